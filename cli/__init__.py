@@ -1,0 +1,1 @@
+"""The commands. Only the engine imports torch and Triton, so that the screen opens at once."""

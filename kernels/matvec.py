@@ -1,0 +1,67 @@
+"""Matrix times vector: where nearly all of a generated token's time goes.
+
+With a single token, each weight is read once and used for one multiply-add. Memory sets the speed,
+not arithmetic, so there is nothing for `tl.dot` to win. Each program streams through a few rows of
+the matrix and keeps a partial sum per column, which it reduces only once, at the end.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+from streamscope.kernels.epilogue import store_product
+from streamscope.kernels.tiles import Tiles
+from streamscope.runtime.launch import Label, Launch, size_of
+
+
+@triton.jit
+def matvec_kernel(
+    out_ptr: tl.tensor,  # [N]
+    x_ptr: tl.tensor,  # [K]
+    weight_ptr: tl.tensor,  # [N, K]
+    bias_ptr: tl.tensor,
+    residual_ptr: tl.tensor,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+) -> None:
+    offs_n = tl.program_id(0).to(tl.int64) * BLOCK_N + tl.arange(0, BLOCK_N)
+    mask_n = offs_n < N
+
+    acc = tl.zeros((BLOCK_N, BLOCK_K), dtype=tl.float32)
+    for k in range(0, K, BLOCK_K):
+        offs_k = k + tl.arange(0, BLOCK_K)
+        mask_k = offs_k < K
+        x = tl.load(x_ptr + offs_k, mask=mask_k, other=0.0)
+        weight = tl.load(
+            weight_ptr + offs_n[:, None] * K + offs_k[None, :],
+            mask=mask_n[:, None] & mask_k[None, :],
+            other=0.0,
+        )
+        acc += weight.to(tl.float32) * x.to(tl.float32)[None, :]
+
+    store_product(tl.sum(acc, axis=1), out_ptr, bias_ptr, residual_ptr, offs_n, mask_n, offs_n, N)
+
+
+def matvec(
+    label: Label,
+    out: torch.Tensor,
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    tiles: Tiles,
+    bias: torch.Tensor | None = None,
+    residual: torch.Tensor | None = None,
+) -> Launch:
+    """out = x @ weight.T + bias + residual, for one row of x."""
+    n, k = weight.shape
+    block_n, block_k = tiles.matvec
+    return Launch(
+        label,
+        matvec_kernel,
+        grid=(triton.cdiv(n, block_n),),
+        args=(out, x, weight, bias, residual),
+        constants={"N": n, "K": k, "BLOCK_N": block_n, "BLOCK_K": min(block_k, triton.next_power_of_2(k))},
+        bytes=size_of(out, x, weight, bias, residual),
+        flops=2 * n * k,
+    )

@@ -1,0 +1,50 @@
+"""Tile sizes: the one thing about a kernel that differs by device.
+
+A GPU wants enough programs to fill its multiprocessors, and tiles that fit shared memory. A CPU
+wants tiles that stay in its first-level cache. The interpreter pays for each program and hardly for
+its size, so it wants few and large ones. Every size is a power of two.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tiles:
+    elementwise: int  # elements per program
+    matvec: tuple[int, int]  # weight rows per program, and columns per step of its loop
+    matmul: tuple[int, int, int]  # M, N and K
+    attention_queries: int
+    attention_keys: int
+    attention_splits: int  # programs that share one head's keys while decoding
+    attention_bytes: int  # the most that one block of queries or keys may hold
+
+
+TILES = {
+    "cuda": Tiles(
+        elementwise=1024,
+        matvec=(4, 512),
+        matmul=(64, 64, 32),
+        attention_queries=64,
+        attention_keys=64,
+        attention_splits=16,
+        attention_bytes=8192,
+    ),
+    "cpu": Tiles(
+        elementwise=512,
+        matvec=(4, 64),
+        matmul=(64, 64, 64),
+        attention_queries=32,
+        attention_keys=64,
+        attention_splits=2,
+        attention_bytes=32768,
+    ),
+    "interpreter": Tiles(
+        elementwise=4096,
+        matvec=(512, 1024),
+        matmul=(64, 512, 512),
+        attention_queries=64,
+        attention_keys=128,
+        attention_splits=2,
+        attention_bytes=1 << 20,
+    ),
+}

@@ -1,0 +1,80 @@
+"""A batch of tokens: checked on the host, cut into micro-batches, and packed for the device."""
+
+import operator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+HEADER_SIZE = 4
+
+
+class Inputs(NamedTuple):
+    """A packed micro-batch, seen from the device. All int32, and all filled by a single copy."""
+
+    position: torch.Tensor  # of its first token
+    first_cell: torch.Tensor  # where its sequence starts in the KV cache
+    rows_before: torch.Tensor  # tokens in the batch's earlier micro-batches
+    batch_size: torch.Tensor
+    tokens: torch.Tensor
+    output_rows: torch.Tensor  # which of the tokens are outputs
+
+    @classmethod
+    def unpack(cls, packed: torch.Tensor, n_tokens: int, n_outputs: int) -> "Inputs":
+        sizes = [*[1] * HEADER_SIZE, n_tokens, n_outputs]
+        return cls(*packed[: sum(sizes)].split(sizes))
+
+
+class MicroBatch(NamedTuple):
+    n_tokens: int
+    n_outputs: int
+    packed: list[int]  # in the order of `Inputs`
+
+
+@dataclass(frozen=True)
+class Batch:
+    tokens: list[int]
+    outputs: list[int]  # the indices of the tokens whose results are wanted
+
+    @classmethod
+    def checked(cls, tokens: Any, outputs: Any, *, vocab_size: int, all_by_default: bool) -> "Batch":
+        """A kernel would read whatever lies past the embedding table, so every id is checked here."""
+        ids = _whole_numbers(tokens, "tokens")
+        if not ids:
+            raise ValueError("the batch is empty: decode needs at least one token")
+        if stray := [token for token in ids if not 0 <= token < vocab_size]:
+            raise ValueError(f"token id {stray[0]} is out of range: the vocabulary has {vocab_size} tokens")
+        if outputs is None:
+            return cls(ids, list(range(len(ids))) if all_by_default else [len(ids) - 1])
+        flags = _whole_numbers(outputs, "outputs")
+        if len(flags) != len(ids) or not set(flags) <= {0, 1}:
+            raise ValueError(f"outputs must be one bool for each of the {len(ids)} tokens")
+        return cls(ids, [i for i, flag in enumerate(flags) if flag])
+
+    def split(self, size: int, position: int, first_cell: int) -> Iterator[MicroBatch]:
+        for start in range(0, len(self.tokens), size):
+            tokens = self.tokens[start : start + size]
+            rows = [i - start for i in self.outputs if start <= i < start + size]
+            header = [position + start, first_cell, start, len(self.tokens)]
+            yield MicroBatch(len(tokens), len(rows), header + tokens + rows)
+
+    def output_row(self, i: int) -> int:
+        """As in llama.cpp: i >= 0 is a token's index, and i < 0 counts back through the output rows."""
+        if i < 0:
+            if -i > len(self.outputs):
+                raise IndexError(f"{i} is out of range: the last batch has {len(self.outputs)} output row(s)")
+            return len(self.outputs) + i
+        if i >= len(self.tokens):
+            raise IndexError(f"{i} is out of range: the last batch has {len(self.tokens)} token(s)")
+        if i not in self.outputs:
+            raise IndexError(f"token {i} of the last batch was not an output: mark it in decode's `outputs`")
+        return self.outputs.index(i)
+
+
+def _whole_numbers(values: Any, name: str) -> list[int]:
+    items: Iterable[Any] = values.tolist() if hasattr(values, "tolist") else values
+    try:
+        return [operator.index(item.item() if hasattr(item, "item") else item) for item in items]
+    except TypeError as error:
+        raise ValueError(f"{name} must be a flat sequence of whole numbers: {error}") from None

@@ -1,0 +1,116 @@
+"""The weights as the kernels want them, and the checkpoint tensors that each is made of.
+
+Queries, keys and values are all computed from the same input, so their matrices are stacked and one
+launch does for three. So are gate and up.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from streamscope.llama.config import Config
+from streamscope.runtime.interface import Device, Shape
+
+EMBEDDING = "model.embed_tokens.weight"
+HEAD = "lm_head.weight"
+
+# Gives the tensor of that name and shape, in host memory.
+TensorSource = Callable[[str, Shape], torch.Tensor]
+
+
+class Linear(NamedTuple):
+    weight: torch.Tensor  # [outputs, inputs]
+    bias: torch.Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Layer:
+    attention_norm: torch.Tensor
+    qkv: Linear
+    attention_out: Linear
+    ffn_norm: torch.Tensor
+    gate_up: Linear
+    down: Linear
+
+
+@dataclass(frozen=True)
+class Weights:
+    embedding: torch.Tensor  # [vocabulary, hidden]
+    layers: list[Layer]
+    final_norm: torch.Tensor
+    head: Linear
+
+
+def _assemble(c: Config, stack: Callable[[dict[str, Shape]], torch.Tensor]) -> Weights:
+    """The one description of the layout. `stack` joins the named tensors, one below the other."""
+    q_size, kv_size = c.n_heads * c.head_dim, c.n_kv_heads * c.head_dim
+
+    def norm(name: str) -> torch.Tensor:
+        return stack({f"{name}.weight": (c.hidden_size,)})
+
+    def linear(block: str, n_inputs: int, has_bias: bool, **n_outputs: int) -> Linear:
+        return Linear(
+            stack({f"{block}.{part}.weight": (n, n_inputs) for part, n in n_outputs.items()}),
+            stack({f"{block}.{part}.bias": (n,) for part, n in n_outputs.items()}) if has_bias else None,
+        )
+
+    def layer(prefix: str) -> Layer:
+        attention, mlp = f"{prefix}.self_attn", f"{prefix}.mlp"
+        return Layer(
+            norm(f"{prefix}.input_layernorm"),
+            linear(attention, c.hidden_size, c.attention_bias, q_proj=q_size, k_proj=kv_size, v_proj=kv_size),
+            linear(attention, q_size, c.attention_bias, o_proj=c.hidden_size),
+            norm(f"{prefix}.post_attention_layernorm"),
+            linear(mlp, c.hidden_size, c.mlp_bias, gate_proj=c.ffn_size, up_proj=c.ffn_size),
+            linear(mlp, c.ffn_size, c.mlp_bias, down_proj=c.hidden_size),
+        )
+
+    embedding = stack({EMBEDDING: (c.vocab_size, c.hidden_size)})
+    return Weights(
+        embedding,
+        [layer(f"model.layers.{i}") for i in range(c.n_layers)],
+        norm("model.norm"),
+        Linear(embedding if c.tied_embeddings else stack({HEAD: (c.vocab_size, c.hidden_size)})),
+    )
+
+
+def expected_tensors(config: Config) -> dict[str, Shape]:
+    """The name and shape of every tensor that a checkpoint of this config holds."""
+    shapes: dict[str, Shape] = {}
+    nothing = torch.empty(0)
+
+    def note(parts: dict[str, Shape]) -> torch.Tensor:
+        shapes.update(parts)
+        return nothing
+
+    _assemble(config, note)
+    return shapes
+
+
+def upload_weights(config: Config, source: TensorSource, device: Device[Any], dtype: torch.dtype) -> Weights:
+    """One tensor at a time, so that the host never holds a second copy of the model."""
+
+    def stack(parts: dict[str, Shape]) -> torch.Tensor:
+        shapes = list(parts.values())
+        heights = [shape[0] for shape in shapes]
+        stacked = device.empty((sum(heights), *shapes[0][1:]), dtype)
+        for rows, (name, shape) in zip(stacked.split(heights), parts.items(), strict=True):
+            device.fill(rows, source(name, shape))
+        return stacked
+
+    return _assemble(config, stack)
+
+
+def random_tensors(seed: int = 0) -> TensorSource:
+    """Weights that keep activations near one, so that timings are a trained model's. The text is noise."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def tensor(name: str, shape: Shape) -> torch.Tensor:
+        if name.endswith("norm.weight"):
+            return torch.ones(shape)
+        bound = (3 / shape[-1]) ** 0.5
+        return torch.empty(shape).uniform_(-bound, bound, generator=generator)
+
+    return tensor

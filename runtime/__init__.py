@@ -1,0 +1,1 @@
+"""Devices, streams, events, graphs and host buffers. Start with `interface.py`."""

@@ -1,0 +1,95 @@
+"""Builds C into shared libraries with the system's compiler, and keeps them in the user's cache."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from streamscope.runtime.errors import DeviceUnavailableError
+
+_HEADERS = Path(__file__).parent / "compiler"
+_ABANDONED_AFTER_S = 24 * 3600
+
+_FLAGS = [
+    *("-std=gnu11", "-O3", "-shared", "-fPIC", "-pthread"),
+    *("-fwrapv", "-fno-strict-aliasing"),  # Triton's integers wrap, and its pointers can be cast
+    *("-fno-trapping-math", "-fno-math-errno", "-ffp-contract=fast"),  # no -ffast-math: -inf must work
+]
+_NATIVE_FLAGS = {"x86_64": ["-march=native", "-mprefer-vector-width=512"], "aarch64": ["-mcpu=native"]}
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamscope"
+
+
+class Builder:
+    """Uses the compiler named by $CC, or `cc`, and adds $STREAMSCOPE_CFLAGS to its flags."""
+
+    def __init__(self) -> None:
+        compiler = shlex.split(os.environ.get("CC") or "cc")
+        if not shutil.which(compiler[0]):
+            raise DeviceUnavailableError(
+                f"the cpu device needs a C compiler, and {compiler[0]!r} was not found. Install one "
+                "(Debian, Ubuntu: apt install gcc; Fedora: dnf install gcc), or name yours in CC."
+            )
+        extra_flags = shlex.split(os.environ.get("STREAMSCOPE_CFLAGS", ""))
+        self._command = [*compiler, *_FLAGS, *_NATIVE_FLAGS.get(platform.machine(), []), *extra_flags]
+        # The predefined macros name the compiler's version and every CPU feature that it may use.
+        self._toolchain = sorted(self._run("-dM", "-E", "-x", "c", os.devnull).splitlines())
+
+    def library(self, name: str, identity: object, source: Callable[[], str]) -> ctypes.CDLL:
+        """Load a library, building it first unless cached. `identity` must determine `source()`."""
+        digest = hashlib.sha256(repr((identity, self._command, self._toolchain)).encode()).hexdigest()
+        path = cache_folder() / f"{name}-{digest[:24]}.so"
+        try:
+            return ctypes.CDLL(str(path))
+        except OSError:
+            text = source()
+        try:
+            self._build(text, path)
+            return ctypes.CDLL(str(path))
+        except OSError as error:
+            raise DeviceUnavailableError(
+                f"cannot keep compiled kernels in {path.parent}: {error.strerror or error}. "
+                "Set XDG_CACHE_HOME to a folder that you can write to and run programs from."
+            ) from error
+
+    def _build(self, source: str, path: Path) -> None:
+        """Build aside and rename. Neither a kill nor a second process can leave half a file in place."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned_builds(path.parent)
+        with tempfile.TemporaryDirectory(prefix="building-", dir=path.parent) as folder:
+            c_file, library = Path(folder, "source.c"), Path(folder, "library.so")
+            c_file.write_text(source, encoding="utf-8")
+            self._run(f"-I{_HEADERS}", str(c_file), "-o", str(library), "-lm")
+            with library.open("rb") as file:
+                os.fsync(file.fileno())
+            c_file.replace(path.with_suffix(".c"))  # kept for the curious
+            library.replace(path)
+
+    def _run(self, *arguments: str) -> str:
+        result = subprocess.run([*self._command, *arguments], capture_output=True, text=True, errors="replace")
+        if result.returncode:
+            errors = [line for line in result.stderr.splitlines() if "error" in line]
+            raise DeviceUnavailableError(
+                f"the C compiler {self._command[0]!r} failed: {errors[0] if errors else result.stderr[-300:]}\n"
+                "It needs the C library's headers (Debian, Ubuntu: apt install build-essential). "
+                "To use another compiler, name it in CC."
+            )
+        return result.stdout
+
+
+def _remove_abandoned_builds(cache: Path) -> None:
+    for folder in cache.glob("building-*"):
+        try:
+            if time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_S:
+                shutil.rmtree(folder)
+        except OSError:
+            continue  # another process has just finished with it

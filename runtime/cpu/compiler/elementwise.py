@@ -1,0 +1,237 @@
+"""Operations that work element by element: constants, arithmetic, comparisons, casts and math."""
+
+import math
+import re
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from streamscope.runtime.cpu.compiler.ir import Op, Type, UnsupportedKernelError
+from streamscope.runtime.cpu.compiler.scope import Rule, Scope
+from streamscope.runtime.cpu.compiler.values import HALF_FLOATS, Index, Value, c_type, replace_at
+
+# In a template, {0} is the first operand, {u0} the same read as unsigned, {T} the result's C type,
+# {bits} the result's width and {f} the suffix of libm's single-precision functions.
+_LIBM = ["ceil", "cos", "erf", "exp2", "floor", "log", "log2", "sin", "sqrt"]
+_TEMPLATES = {
+    **{f"arith.{name}": f"({{0}} {sign} {{1}})" for name, sign in [
+        ("addi", "+"), ("subi", "-"), ("muli", "*"), ("andi", "&"), ("ori", "|"), ("xori", "^"),
+        ("addf", "+"), ("subf", "-"), ("mulf", "*"), ("divf", "/"),
+    ]},
+    **{f"math.{name}": f"{name}{{f}}({{0}})" for name in _LIBM},
+    "arith.divsi": "(({T})divide({0}, {1}))",
+    "arith.remsi": "(({T})remainder_of({0}, {1}))",
+    "arith.divui": "(({T})({1} ? {u0} / {u1} : 0))",
+    "arith.remui": "(({T})({1} ? {u0} % {u1} : 0))",
+    "arith.shli": "(({T})({u0} << ({1} & ({bits} - 1))))",
+    "arith.shrui": "(({T})({u0} >> ({1} & ({bits} - 1))))",
+    "arith.shrsi": "({0} >> ({1} & ({bits} - 1)))",
+    "arith.minsi": "({0} < {1} ? {0} : {1})",
+    "arith.maxsi": "({0} > {1} ? {0} : {1})",
+    "arith.minui": "({u0} < {u1} ? {0} : {1})",
+    "arith.maxui": "({u0} > {u1} ? {0} : {1})",
+    "arith.negf": "(-{0})",
+    "arith.remf": "fmod{f}({0}, {1})",
+    "arith.minnumf": "MIN_NUMBER({0}, {1})",
+    "arith.maxnumf": "MAX_NUMBER({0}, {1})",
+    "arith.minimumf": "MIN_OR_NAN({0}, {1})",
+    "arith.maximumf": "MAX_OR_NAN({0}, {1})",
+    "arith.select": "({0} ? {1} : {2})",
+    "arith.extsi": "(({T}){s0})",
+    "arith.extui": "(({T}){u0})",
+    "arith.trunci": "(({T}){0})",
+    "arith.extf": "(({T}){0})",
+    "arith.truncf": "(({T}){0})",
+    "arith.sitofp": "(({T}){s0})",
+    "arith.uitofp": "(({T}){u0})",
+    "arith.fptosi": "(({T}){0})",
+    "arith.fptoui": "(({T})(uint64_t){0})",
+    "math.absf": "fabs{f}({0})",
+    "math.absi": "({0} < 0 ? -{0} : {0})",
+    "math.exp": "vector_exp{f}({0})",
+    "math.fma": "fma{f}({0}, {1}, {2})",
+    "math.rsqrt": "(1 / sqrt{f}({0}))",
+    "tt.addptr": "({0} + {1})",
+    "tt.mulhiui": "multiply_high{bits}({0}, {1})",
+    "tt.precise_divf": "({0} / {1})",
+    "tt.precise_sqrt": "sqrt{f}({0})",
+}  # fmt: skip
+
+_RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_OPPOSITES = {"lt": ">=", "le": ">", "gt": "<=", "ge": "<"}
+
+
+def _apply(template: str, type_: Type, operands: Sequence[Value]) -> Value:
+    """The value whose every element is the template, filled with the operands' elements."""
+    fields = {
+        "T": c_type(type_.element),
+        "bits": type_.element.lstrip("*bfi"),
+        "f": "" if type_.element == "f64" else "f",
+    }
+
+    def at(index: Index) -> str:
+        texts = [operand.at(index[: len(operand.type.shape)]) for operand in operands]
+        casts = {}
+        for i, (operand, text) in enumerate(zip(operands, texts, strict=True)):
+            is_bit = operand.type.element == "i1"
+            casts[f"u{i}"] = text if is_bit else f"(u{c_type(operand.type.element)}){text}"
+            casts[f"s{i}"] = f"-{text}" if is_bit else text
+        return template.format(*texts, **casts, **fields)
+
+    tensors = [operand for operand in operands if operand.type.shape]
+    return Value(
+        type_,
+        at,
+        steps=tuple(
+            0 if all(tensor.step(axis) == 0 for tensor in tensors) else None
+            for axis in range(len(type_.shape))
+        ),
+        reads=frozenset().union(*(operand.reads for operand in operands)),
+        reads_elsewhere=frozenset().union(*(operand.reads_elsewhere for operand in operands)),
+    )
+
+
+def _narrowed(template: str, op: Op, element: str) -> str:
+    """C computes in int or float, so a result of a smaller type has to be cut back to it."""
+    if element in HALF_FLOATS and op.name != "arith.select":
+        return f"round_to_{element}({template})"
+    if element == "i1" and op.name not in ("arith.andi", "arith.ori", "arith.xori", "arith.select"):
+        return f"({template} & 1)"
+    return f"(({{T}}){template})" if element in ("i8", "i16") else template
+
+
+def _arithmetic(scope: Scope, op: Op) -> list[Value]:
+    operands = scope.operands(op)
+    type_ = op.types[0] if op.name == "tt.addptr" else op.types[-1]
+    value = _apply(_narrowed(_TEMPLATES[op.name], op, type_.element), type_, operands)
+    if op.name == "arith.andi" and type_.element == "i1":
+        return [replace(value, proof=_both(*operands))]
+    if type_.element in ("i32", "i64") or type_.is_pointer:
+        steps = tuple(
+            0 if step == 0 else _step(op.name, operands, axis) for axis, step in enumerate(value.steps or ())
+        )
+        value = replace(value, steps=steps, origin=operands[0].origin)
+    return [value]
+
+
+def _step(name: str, operands: Sequence[Value], axis: int) -> int | None:
+    """The result's step along an axis, for the operations that keep it regular."""
+    left, right = operands[0].step(axis), operands[-1].step(axis)
+    if left is None or right is None:
+        return None
+    match name:
+        case "arith.addi" | "tt.addptr":
+            return left + right
+        case "arith.subi":
+            return left - right
+        case "arith.muli" if operands[1].constant is not None:
+            return left * operands[1].constant
+        case "arith.extsi" if operands[0].type.element == "i32":
+            return left
+    return None
+
+
+def _both(left: Value, right: Value) -> Callable[[int, Index], str | None]:
+    def proof(axis: int, index: Index) -> str | None:
+        first, second = left.true_along(axis, index), right.true_along(axis, index)
+        return f"{first} && {second}" if first and second else None
+
+    return proof
+
+
+def _compare_integers(scope: Scope, op: Op) -> list[Value]:
+    left, right = scope.operands(op)
+    predicate = op.text.split(",")[0].strip()
+    relation = _RELATIONS[predicate[-2:]]
+    template = f"({{u0}} {relation} {{u1}})" if predicate[0] == "u" else f"({{0}} {relation} {{1}})"
+    mask = _apply(template, Type("i1", left.type.shape), [left, right])
+
+    def proof(axis: int, index: Index) -> str | None:
+        """An order between two straight lines holds all along if it holds at both ends."""
+        size = left.type.shape[axis]
+        first, last = replace_at(index, axis, "0"), replace_at(index, axis, str(size - 1))
+        conditions = [mask.at(first), mask.at(last)]
+        for side in (left, right):
+            step = side.step(axis)
+            if step is None or abs(step) * size >= 2**31:
+                return None
+            if step:  # a line that wraps around is not straight
+                conditions.append(f"{side.at(first)} {'<=' if step > 0 else '>='} {side.at(last)}")
+        return " && ".join(conditions)
+
+    return [replace(mask, proof=proof) if predicate[0] == "s" else mask]
+
+
+def _compare_floats(scope: Scope, op: Op) -> list[Value]:
+    predicate = op.text.split(",")[0].strip()
+    special = {
+        "one": "({0} < {1} || {0} > {1})",
+        "ueq": "(!({0} < {1} || {0} > {1}))",
+        "une": "({0} != {1})",
+        "ord": "({0} == {0} && {1} == {1})",
+        "uno": "({0} != {0} || {1} != {1})",
+    }
+    if predicate in special:
+        template = special[predicate]
+    elif predicate[0] == "o":
+        template = f"({{0}} {_RELATIONS[predicate[1:]]} {{1}})"
+    else:  # also true for NaN
+        template = f"(!({{0}} {_OPPOSITES[predicate[1:]]} {{1}}))"
+    return [_apply(template, Type("i1", op.types[0].shape), scope.operands(op))]
+
+
+def _clamp(scope: Scope, op: Op) -> list[Value]:
+    nan = "OR_NAN" if "propagateNan = all" in op.text else "NUMBER"
+    return [_apply(f"MIN_{nan}(MAX_{nan}({{0}}, {{1}}), {{2}})", op.types[-1], scope.operands(op))]
+
+
+def _bitcast(scope: Scope, op: Op) -> list[Value]:
+    (source,), target = scope.operands(op), op.types[-1]
+    if target.is_pointer:
+        return [replace(_apply("(({T}){0})", target, [source]), origin=source.origin)]
+    bits = f"{source.type.element}_to_bits({{0}})" if source.type.is_float else "{0}"
+    template = f"{target.element}_from_bits({bits})" if target.is_float else f"(({{T}}){bits})"
+    return [_apply(template, target, [source])]
+
+
+def _constant(scope: Scope, op: Op) -> list[Value]:
+    type_ = op.types[-1] if op.types else Type("i1")
+    literal = re.sub(r"dense<(.*)>", r"\1", op.text.split(" : ")[0].strip())
+    if literal.startswith(("[", '"')):
+        raise UnsupportedKernelError("a constant with differing elements", op.location)
+    number = None
+    if type_.is_float:
+        text = _float_literal(literal, type_.element)
+    else:
+        number = int({"true": "1", "false": "0"}.get(literal, literal))
+        is_wide = type_.element == "i64"
+        if number == -(2 ** (63 if is_wide else 31)):  # C has no literal for it
+            text = "INT64_MIN" if is_wide else "INT32_MIN"
+        else:
+            text = f"{number}{'L' if is_wide else ''}"
+    text = f"({text})" if text.startswith("-") else text
+    return [Value(type_, lambda _: text, steps=(0,) * len(type_.shape), constant=number)]
+
+
+def _float_literal(literal: str, element: str) -> str:
+    if literal.startswith("0x"):  # the bits, which is how infinities and awkward fractions are printed
+        bits = bytes.fromhex(literal[2:] + ("0000" if element == "bf16" else ""))
+        (number,) = struct.unpack({2: ">e", 4: ">f", 8: ">d"}[len(bits)], bits)
+    else:
+        number = float(literal)
+    if not math.isfinite(number):
+        return "NAN" if math.isnan(number) else "INFINITY" if number > 0 else "-INFINITY"
+    text = repr(number) + ("" if element == "f64" else "f")
+    # The printer gives a 16-bit float only the digits that tell it from its neighbours.
+    return f"round_to_{element}({text})" if element in HALF_FLOATS and number else text
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(_TEMPLATES, _arithmetic),
+    "arith.bitcast": _bitcast,
+    "arith.cmpf": _compare_floats,
+    "arith.cmpi": _compare_integers,
+    "arith.constant": _constant,
+    "tt.bitcast": _bitcast,
+    "tt.clampf": _clamp,
+}

@@ -1,0 +1,97 @@
+"""Walks a kernel's IR and writes one C function, which runs one program of the grid."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from streamscope.runtime.cpu.compiler import control, elementwise, memory, reductions, shapes
+from streamscope.runtime.cpu.compiler.ir import Block, Op, UnsupportedKernelError
+from streamscope.runtime.cpu.compiler.parser import parse
+from streamscope.runtime.cpu.compiler.scope import Scope
+from streamscope.runtime.cpu.compiler.values import C_TYPES, Value, c_type, scalar
+
+_RULES = control.RULES | elementwise.RULES | memory.RULES | reductions.RULES | shapes.RULES
+_YIELDS = ("scf.yield", "scf.condition", "tt.reduce.return", "tt.scan.return")
+
+# gcc vectorises these only in a loop of their own.
+_ALWAYS_TILED = ("math.exp", "arith.select")
+_REPEATING = ("tt.broadcast", "tt.expand_dims")
+_LONGEST_EXPRESSION = 400
+_MAX_STACK_BYTES = 48 << 20  # stream.c gives each worker 64 MiB
+
+
+def lower(ir_text: str, *, checked: bool = False) -> str:
+    """C source for a kernel. A checked one returns a message in place of a stray access."""
+    return _Lowering(parse(ir_text), checked).source()
+
+
+class _Lowering(Scope):
+    def __init__(self, kernel: Op, checked: bool) -> None:
+        super().__init__(checked)
+        self._kernel = kernel
+        self._last_location = ""
+        self._users: dict[str, list[Op]] = defaultdict(list)
+        for op in kernel.walk():
+            for name in op.operands:
+                self._users[name].append(op)
+
+    def source(self) -> str:
+        entry, *other_blocks = self._kernel.regions[0]
+        self.c.line('#include "prelude.h"\n')
+        with self.c.block("const char *program(const Argument *args, const int *program_id, const int *grid)"):
+            self._read_arguments(entry)
+            for block in other_blocks:
+                self.block_arguments[block.label] = [self.c.declare(*each) for each in block.arguments]
+            self.lower_block(entry)
+            for block in other_blocks:
+                self.c.line(f"{block.label}:;")
+                control.enter(self, [name for name, _ in block.arguments], self.block_arguments[block.label])
+                self.lower_block(block)
+        if self.c.stack_bytes > _MAX_STACK_BYTES:
+            raise UnsupportedKernelError(f"{self.c.stack_bytes >> 20} MiB of tiles", self._kernel.location)
+        return "\n".join(self.c.lines) + "\n"
+
+    def _read_arguments(self, entry: Block) -> None:
+        self._check_types(self._kernel)
+        for i, (name, type_) in enumerate(entry.arguments):
+            member = "pointer" if type_.is_pointer else "real" if type_.is_float else "integer"
+            text = f"({c_type(type_.element)})args[{i}].{member}"
+            argument = self.c.evaluate(name, scalar(text, type_))
+            self.values[name] = replace(argument, origin=i if type_.is_pointer else None)
+            self.parameters.append(name.lstrip("%"))
+
+    def lower_block(self, block: Block) -> list[Value]:
+        for op in block.ops:
+            if op.name in _YIELDS:
+                return self.operands(op)
+            if op.name not in _RULES:
+                raise UnsupportedKernelError(f"the operation {op.name}", op.location)
+            self._check_types(op)
+            first_line = len(self.c.lines)
+            results = zip(op.results, _RULES[op.name](self, op), strict=True)
+            self.bind(op.results, [self._settle(op, name, value) for name, value in results])
+            self._credit(op, first_line)
+        return []
+
+    def _settle(self, op: Op, name: str, value: Value) -> Value:
+        """Decide whether a result stays an expression, or is computed now into a variable."""
+        if value.tile or op.name == "arith.constant":
+            return value
+        if not value.type.shape or len(value.at(("i",) * len(value.type.shape))) > _LONGEST_EXPRESSION:
+            return self.c.evaluate(name, value)
+        if value.type.is_float and op.name in elementwise.RULES:
+            users = self._users[name]
+            if op.name in _ALWAYS_TILED or len(users) > 1 or any(user.name in _REPEATING for user in users):
+                return self.c.evaluate(name, value)
+        return value
+
+    def _credit(self, op: Op, first_line: int) -> None:
+        """Mark the C that an operation produced with the kernel's line that it came from."""
+        if first_line < len(self.c.lines) and op.location not in (self._last_location, "?"):
+            self._last_location = op.location
+            self.c.lines[first_line] += f"  // {op.location}"
+
+    @staticmethod
+    def _check_types(op: Op) -> None:
+        for type_ in op.types:
+            if type_.element.lstrip("*") not in C_TYPES:
+                raise UnsupportedKernelError(f"the type {type_.element}", op.location)

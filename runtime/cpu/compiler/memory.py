@@ -1,0 +1,102 @@
+"""Loads and stores.
+
+A row whose mask is proven true gets a plain loop, and any other a masked one. The plain loop is the one
+that vectorises on every CPU, and all but the last tile of a tensor take it.
+"""
+
+import json
+from collections.abc import Callable
+
+from streamscope.runtime.cpu.compiler.ir import Op, Type
+from streamscope.runtime.cpu.compiler.scope import Rule, Scope
+from streamscope.runtime.cpu.compiler.values import HALF_FLOATS, Index, Value, c_type, element_bytes
+
+# Given an index and the memory that it points at, the C statement that makes the access.
+Access = Callable[[Index, str], str]
+
+
+def _load(scope: Scope, op: Op) -> list[Value]:
+    pointer, mask, other = [*scope.operands(op), None, None][:3]
+    assert pointer
+    element = pointer.type.element[1:]
+    result = scope.c.declare(op.results[0], Type(element, pointer.type.shape))
+
+    def read(index: Index, memory: str) -> str:
+        if "isVolatile = true" in op.text:
+            memory = f"*(volatile {c_type(pointer.type.element)})&{memory}"
+        return f"{result.at(index)} = {f'{element}_from_bits({memory})' if element in HALF_FLOATS else memory};"
+
+    def fill(index: Index) -> str:
+        return f"{result.at(index)} = {other.at(index) if other else 0};"
+
+    _each_element(scope, op, pointer, mask, read, fill)
+    return [result]
+
+
+def _store(scope: Scope, op: Op) -> list[Value]:
+    pointer, value, *mask = scope.operands(op)
+    element = value.type.element
+
+    def write(index: Index, memory: str) -> str:
+        text = value.at(index)
+        return f"{memory} = {f'{element}_to_bits({text})' if element in HALF_FLOATS else text};"
+
+    _each_element(scope, op, pointer, mask[0] if mask else None, write, None)
+    return []
+
+
+def _each_element(
+    scope: Scope,
+    op: Op,
+    pointer: Value,
+    mask: Value | None,
+    access: Access,
+    masked_off: Callable[[Index], str] | None,
+) -> None:
+    c, shape = scope.c, pointer.type.shape
+    last_axis = len(shape) - 1
+    is_contiguous = bool(shape) and pointer.step(last_axis) == 1
+
+    with c.loops(shape[:-1]) as outer:
+        row = c.name("row") if is_contiguous else ""
+        if is_contiguous:
+            c.line(f"{c_type(pointer.type.element)}{row} = {pointer.at((*outer, '0'))};")
+            if op.name == "tt.load" and len(shape) > 1 and scope.loop_depth:
+                c.line(f"prefetch_ahead({row}, {shape[-1] * element_bytes(pointer.type.element[1:])});")
+
+        def write_access(index: Index) -> None:
+            memory = f"{row}[{index[-1]}]" if is_contiguous else f"*{pointer.at(index)}"
+            if scope.checked:
+                _check_bounds(scope, op, pointer, memory)
+            c.line(access(index, memory))
+
+        def write_row(row_mask: Value | None) -> None:
+            with c.loops(shape[-1:], last_axis) as inner:
+                if row_mask is None:
+                    write_access(outer + inner)
+                    return
+                with c.block(f"if ({row_mask.at(outer + inner)})"):
+                    write_access(outer + inner)
+                if masked_off:
+                    c.line(f"else {masked_off(outer + inner)}")
+
+        whole_row = mask.true_along(last_axis, (*outer, "0")) if mask and shape else None
+        if whole_row:
+            with c.block(f"if ({whole_row})"):
+                write_row(None)
+            with c.block("else"):
+                write_row(mask)
+        else:
+            write_row(mask)
+
+
+def _check_bounds(scope: Scope, op: Op, pointer: Value, memory: str) -> None:
+    # A pointer that went through a loop or a `where` may be in any argument.
+    known = pointer.origin
+    first, count = (0, len(scope.parameters)) if known is None else (known, 1)
+    tensor = "every argument" if known is None else scope.parameters[known]
+    message = json.dumps(f"{op.location}: a {op.name.removeprefix('tt.')} outside {tensor}")
+    scope.c.line(f"if (!is_inside(args + {first}, {count}, &{memory}, sizeof {memory})) return {message};")
+
+
+RULES: dict[str, Rule] = {"tt.load": _load, "tt.store": _store}

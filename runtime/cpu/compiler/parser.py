@@ -1,0 +1,91 @@
+"""Reads the printed form of Triton IR, since not every Triton lets Python read an attribute.
+
+The printer puts one operation on a line. A line that ends with `{` opens one of its regions, a line
+that starts with `}` closes it, and a line that starts with `^` begins a block.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from streamscope.runtime.cpu.compiler.ir import Block, Op, Type
+
+_OPERATION = re.compile(r'(?:(%[^=]+?) = )?"?([\w.]+)"?(.*)')
+_VALUE = re.compile(r"%[\w.$\\-]+(?:#\d+)?")
+_ELEMENT = r"!tt\.ptr<\w+>|\b(?:i\d+|b?f\d+\w*)\b"
+_TYPE = re.compile(rf"tensor<((?:\d+x)*)(!tt\.ptr<\w+>|\w+)>|({_ELEMENT})")
+_LOCATION = re.compile(r' loc\((?:"[^"]*"|[^()"]|\((?:"[^"]*"|[^()"]|\([^()]*\))*\))*\)')
+_ALIAS = re.compile(r"^(#loc\d*) = (.*)$", re.MULTILINE)
+_FILE_OR_ALIAS = re.compile(r'"([^"]*)":(\d+)|(#loc\d*)')
+
+
+def parse(text: str) -> Op:
+    """The kernel: the module's public function."""
+    lines = (line.strip() for line in text.splitlines() if line.strip() and not line.startswith("#"))
+    module = _Parser(lines, dict(_ALIAS.findall(text))).operation(next(lines))
+    return next(op for op in module.regions[0][0].ops if op.text.startswith(" public"))
+
+
+class _Parser:
+    def __init__(self, lines: Iterator[str], location_aliases: dict[str, str]) -> None:
+        self._lines = lines
+        self._aliases = location_aliases
+
+    def operation(self, line: str) -> Op:
+        match = _OPERATION.fullmatch(_LOCATION.sub("", line))
+        assert match, f"not an operation: {line}"
+        results, name, text = match.groups()
+        op = Op(name, _result_names(results or ""), _VALUE.findall(text), text, _types(text))
+        while line.endswith("{"):
+            region, line = self._region()
+            op.regions.append(region)
+        if name == "tt.func":
+            op.regions[0][0].arguments = _arguments(text)
+        op.location = self._source_line(line) or "?"
+        return op
+
+    def _region(self) -> tuple[list[Block], str]:
+        """The region's blocks, and the line that closes it."""
+        blocks: list[Block] = []
+        while not (line := next(self._lines)).startswith("}"):
+            if line.startswith("^"):
+                blocks.append(Block(re.split(r"[(:]", line[1:])[0], _arguments(_LOCATION.sub("", line))))
+                continue
+            if not blocks:
+                blocks.append(Block())
+            blocks[-1].ops.append(self.operation(line))
+        return blocks or [Block()], line
+
+    def _source_line(self, text: str) -> str | None:
+        """The innermost line of a chain of calls that is not in Triton's own library."""
+        for path, line, alias in _FILE_OR_ALIAS.findall(text):
+            if alias and (found := self._source_line(self._aliases[alias])):
+                return found
+            if path and "/triton/language/" not in path:
+                return f"{PurePath(path).name}:{line}"
+        return None
+
+
+def _result_names(text: str) -> list[str]:
+    """`%a:2` is short for two results, used as `%a#0` and `%a#1`."""
+    names: list[str] = []
+    for group in filter(None, text.split(", ")):
+        name, _, count = group.partition(":")
+        names += [f"{name}#{i}" for i in range(int(count))] if count else [name]
+    return names
+
+
+def _types(text: str) -> list[Type]:
+    without_names = _VALUE.sub("", re.sub(r"\{[^{}]*\}", "", text))
+    return [
+        Type(
+            re.sub(r"!tt\.ptr<(\w+)>", r"*\1", element or scalar),
+            tuple(int(size) for size in shape.split("x")[:-1]),
+        )
+        for shape, element, scalar in _TYPE.findall(without_names)
+    ]
+
+
+def _arguments(text: str) -> list[tuple[str, Type]]:
+    inside = text.partition("(")[2].partition(")")[0]
+    return list(zip(_VALUE.findall(inside), _types(inside), strict=True))

@@ -1,0 +1,78 @@
+"""Operations that combine elements along an axis: reductions, scans and `dot`."""
+
+from collections.abc import Sequence
+
+from streamscope.runtime.cpu.compiler.ir import Op, Type, UnsupportedKernelError
+from streamscope.runtime.cpu.compiler.scope import Rule, Scope
+from streamscope.runtime.cpu.compiler.values import Index, Value, replace_at, scalar
+
+
+def _combine(
+    scope: Scope, op: Op, targets: Sequence[Value], index: Index, elements: Sequence[tuple[Value, Index]]
+) -> None:
+    """Write the operation's own combining function, for one element of the targets."""
+    (block,) = op.regions[0]
+    for (name, type_), (source, at) in zip(block.arguments, elements, strict=True):
+        scope.values[name] = scope.c.evaluate(name, scalar(source.at(at), type_))
+    for target, result in zip(targets, scope.lower_block(block), strict=True):
+        scope.c.line(f"{target.at(index)} = {result.scalar};")
+
+
+def _reduce(scope: Scope, op: Op) -> list[Value]:
+    """Fold the axis in half until one element is left. Unlike a running total, that vectorises."""
+    axis, values = op.integer("axis"), scope.operands(op)
+    shape = values[0].type.shape
+    while (half := shape[axis] // 2) >= 1:
+        shape = (*shape[:axis], half, *shape[axis + 1 :])
+        halves = [scope.c.declare("half", Type(value.type.element, shape)) for value in values]
+        with scope.c.loops(shape) as index:
+            partner = replace_at(index, axis, f"({index[axis]} + {half})")
+            _combine(scope, op, halves, index, [(value, at) for at in (index, partner) for value in values])
+        values = halves
+
+    def without_axis(value: Value) -> Value:
+        return Value(
+            Type(value.type.element, shape[:axis] + shape[axis + 1 :]),
+            lambda index: value.at((*index[:axis], "0", *index[axis:])),
+            reads_elsewhere=value.reads | value.reads_elsewhere,
+        )
+
+    return [without_axis(value) for value in values]
+
+
+def _scan(scope: Scope, op: Op) -> list[Value]:
+    axis = op.integer("axis")
+    totals = [scope.c.evaluate(name, value) for name, value in zip(op.results, scope.operands(op), strict=True)]
+    shape = totals[0].type.shape
+    with scope.c.loops((*shape[:axis], shape[axis] - 1, *shape[axis + 1 :])) as index:
+        if shape[axis] > 1:
+            i, last = index[axis], shape[axis] - 1
+            before, here = (f"{last} - {i}", f"{last - 1} - {i}") if "reverse = true" in op.text else (i, f"{i} + 1")
+            pair = replace_at(index, axis, before), replace_at(index, axis, here)
+            _combine(scope, op, totals, pair[1], [(total, at) for at in pair for total in totals])
+    # What was known about the operands' steps does not hold for their running totals.
+    return [Value(total.type, total.at, tile=total.tile, reads=total.reads) for total in totals]
+
+
+def _dot(scope: Scope, op: Op) -> list[Value]:
+    a, b, acc = scope.operands(op)
+    if len(a.type.shape) != 2 or acc.type.element != "f32":
+        raise UnsupportedKernelError("a `dot` that is batched or does not accumulate in fp32", op.location)
+    (m, k), (_, n) = a.type.shape, b.type.shape
+    a, b, acc = (_float_tile(scope, name, value) for name, value in zip(op.operands, (a, b, acc), strict=True))
+    result = scope.c.declare(op.results[0], acc.type)
+    scope.c.line(f"dot({m}, {n}, {k}, *{result.tile}, *{a.tile}, *{b.tile}, *{acc.tile});")
+    return [result]
+
+
+def _float_tile(scope: Scope, name: str, value: Value) -> Value:
+    if value.transpose_of is None:
+        return scope.c.as_tile(name, value)
+    source = scope.c.as_tile(name, value.transpose_of)
+    result = scope.c.declare(name, value.type)
+    rows, columns = source.type.shape
+    scope.c.line(f"transpose({rows}, {columns}, *{result.tile}, *{source.tile});")
+    return result
+
+
+RULES: dict[str, Rule] = {"tt.dot": _dot, "tt.reduce": _reduce, "tt.scan": _scan}

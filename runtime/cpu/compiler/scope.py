@@ -1,0 +1,32 @@
+"""What the lowering of each operation works with: the writer, and the values defined so far."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+from streamscope.runtime.cpu.compiler.ir import Block, Op
+from streamscope.runtime.cpu.compiler.values import Value
+from streamscope.runtime.cpu.compiler.writer import Writer
+
+
+class Scope(ABC):
+    def __init__(self, checked: bool) -> None:
+        self.c = Writer()
+        self.checked = checked
+        self.values: dict[str, Value] = {}  # by IR name; a name is reused only once its region has ended
+        self.parameters: list[str] = []
+        self.block_arguments: dict[str, list[Value]] = {}  # by block label
+        self.loop_depth = 0
+
+    def operands(self, op: Op) -> list[Value]:
+        return [self.values[name] for name in op.operands]
+
+    def bind(self, names: Sequence[str], values: Sequence[Value]) -> None:
+        self.values.update(zip(names, values, strict=True))
+
+    @abstractmethod
+    def lower_block(self, block: Block) -> list[Value]:
+        """Write a block's operations, and return the values that it yields."""
+
+
+# Writes the C for one operation, and returns its results.
+Rule = Callable[[Scope, Op], list[Value]]

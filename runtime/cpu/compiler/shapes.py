@@ -1,0 +1,90 @@
+"""Operations that make indices or rearrange them. None of them moves any data."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from streamscope.runtime.cpu.compiler.ir import Op, Type
+from streamscope.runtime.cpu.compiler.scope import Rule, Scope
+from streamscope.runtime.cpu.compiler.values import Index, Value, scalar
+
+
+def _view(source: Value, type_: Type, source_axes: Sequence[int | None]) -> Value:
+    """Each axis of the result runs along one of the source's, or repeats it (None)."""
+
+    def source_index(index: Index) -> Index:
+        positions = dict(zip(source_axes, index, strict=True))
+        return tuple(positions.get(axis, "0") for axis in range(len(source.type.shape)))
+
+    def proof(axis: int, index: Index) -> str | None:
+        source_axis = source_axes[axis]
+        return None if source_axis is None else source.true_along(source_axis, source_index(index))
+
+    return Value(
+        type_,
+        lambda index: source.at(source_index(index)),
+        steps=tuple(0 if axis is None else source.step(axis) for axis in source_axes),
+        constant=source.constant,
+        proof=proof,
+        origin=source.origin,
+        reads_elsewhere=source.reads | source.reads_elsewhere,
+    )
+
+
+def _splat(scope: Scope, op: Op) -> list[Value]:
+    return [_view(scope.operands(op)[0], op.types[-1], [None] * len(op.types[-1].shape))]
+
+
+def _broadcast(scope: Scope, op: Op) -> list[Value]:
+    (source,) = scope.operands(op)
+    axes = [None if size == 1 else axis for axis, size in enumerate(source.type.shape)]
+    return [_view(source, op.types[-1], axes)]
+
+
+def _expand_dims(scope: Scope, op: Op) -> list[Value]:
+    (source,) = scope.operands(op)
+    axes: list[int | None] = list(range(len(source.type.shape)))
+    axes.insert(op.integer("axis"), None)
+    return [_view(source, op.types[-1], axes)]
+
+
+def _transpose(scope: Scope, op: Op) -> list[Value]:
+    (source,) = scope.operands(op)
+    order = [int(axis) for axis in re.findall(r"array<i32: ([\d, ]+)>", op.text)[0].split(",")]
+    return [replace(_view(source, op.types[-1], order), transpose_of=source if order == [1, 0] else None)]
+
+
+def _reshape(scope: Scope, op: Op) -> list[Value]:
+    (source,), type_ = scope.operands(op), op.types[-1]
+
+    def at(index: Index) -> str:
+        flat = " + ".join(f"({i}) * {math.prod(type_.shape[a + 1 :])}" for a, i in enumerate(index)) or "0"
+        shape = source.type.shape
+        return source.at(tuple(f"(({flat}) / {math.prod(shape[a + 1 :])} % {n})" for a, n in enumerate(shape)))
+
+    return [Value(type_, at, origin=source.origin, reads_elsewhere=source.reads | source.reads_elsewhere)]
+
+
+def _make_range(scope: Scope, op: Op) -> list[Value]:
+    start = op.integer("start")
+    return [Value(op.types[-1], lambda index: f"({start} + {index[0]})" if start else index[0], steps=(1,))]
+
+
+def _grid_position(scope: Scope, op: Op) -> list[Value]:
+    array = "program_id" if op.name == "tt.get_program_id" else "grid"
+    axis = "xyz".index(op.text.split()[0])
+    return [scalar(f"{array}[{axis}]", Type("i32"))]
+
+
+RULES: dict[str, Rule] = {
+    "tt.broadcast": _broadcast,
+    "tt.expand_dims": _expand_dims,
+    "tt.get_num_programs": _grid_position,
+    "tt.get_program_id": _grid_position,
+    "tt.make_range": _make_range,
+    "tt.reshape": _reshape,
+    "tt.splat": _splat,
+    "tt.trans": _transpose,
+    "tt.unsplat": _reshape,
+}

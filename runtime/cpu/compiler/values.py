@@ -1,0 +1,93 @@
+"""The compiler's one idea: a tensor is a function from indices to a C expression.
+
+`offs * 64 + 1` makes no array; it is the text `((i0 * 64) + 1)`, written out inside the loops of
+whatever finally uses it. Only loads, reductions, `dot`, loop-carried values and costly values get a
+tile, an array on the stack. What is left is plain loops, which the C compiler vectorises.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from streamscope.runtime.cpu.compiler.ir import Type
+
+Index = tuple[str, ...]
+
+# A 16-bit float is only a storage format. In expressions and tiles it is a float, already rounded.
+C_TYPES = {
+    "i1": "uint8_t",
+    "i8": "int8_t",
+    "i16": "int16_t",
+    "i32": "int32_t",
+    "i64": "int64_t",
+    "f16": "float",
+    "bf16": "float",
+    "f32": "float",
+    "f64": "double",
+}
+HALF_FLOATS = ("f16", "bf16")
+
+
+@dataclass(frozen=True)
+class Value:
+    type: Type
+    at: Callable[[Index], str]
+
+    # How much an integer or a pointer grows from one element to the next along each axis, where that
+    # is known when compiling. A pointer whose last step is 1 has rows that are contiguous in memory.
+    steps: tuple[int | None, ...] | None = None
+    constant: int | None = None  # an integer that is the same everywhere, and known when compiling
+
+    # For a mask: a C condition that proves it true along a whole axis, through the given index.
+    proof: Callable[[int, Index], str | None] | None = None
+
+    tile: str | None = None  # the array that holds exactly this value
+    transpose_of: "Value | None" = None
+    origin: int | None = None  # the kernel argument that a pointer was derived from
+
+    # The tiles that the expression reads at its own index, and those that it reads at some other.
+    reads: frozenset[str] = frozenset()
+    reads_elsewhere: frozenset[str] = frozenset()
+
+    @property
+    def scalar(self) -> str:
+        return self.at(())
+
+    def step(self, axis: int) -> int | None:
+        return self.steps[axis] if self.steps else None
+
+    def true_along(self, axis: int, index: Index) -> str | None:
+        if self.step(axis) == 0:
+            return self.at(replace_at(index, axis, "0"))
+        return self.proof(axis, index) if self.proof else None
+
+
+def variable(name: str, type_: Type) -> Value:
+    """A C scalar or array."""
+    return Value(
+        type_,
+        lambda index: name + "".join(f"[{i}]" for i in index),
+        tile=name,
+        reads=frozenset([name] if type_.shape else []),
+    )
+
+
+def scalar(text: str, type_: Type) -> Value:
+    """A C expression with no indices in it."""
+    return Value(type_, lambda _: text)
+
+
+def replace_at(index: Index, axis: int, position: str) -> Index:
+    return (*index[:axis], position, *index[axis + 1 :])
+
+
+def c_type(element: str) -> str:
+    """The C type of one element in an expression or a tile."""
+    if element.startswith("*"):
+        pointee = element[1:]
+        return f"{pointee if pointee in HALF_FLOATS else C_TYPES[pointee]} *"
+    return C_TYPES[element]
+
+
+def element_bytes(element: str) -> int:
+    """The size of one element in memory."""
+    return 8 if element.startswith("*") else max(1, int(element.lstrip("bfi")) // 8)

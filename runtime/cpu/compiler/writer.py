@@ -1,0 +1,70 @@
+"""Writes C: lines, blocks, loops over a shape, and variables."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from streamscope.runtime.cpu.compiler.ir import Type
+from streamscope.runtime.cpu.compiler.values import Index, Value, c_type, element_bytes, variable
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.stack_bytes = 0
+        self._depth = 0
+        self._name_counts: Counter[str] = Counter()
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self._depth + text)
+
+    @contextmanager
+    def block(self, opening: str = "") -> Iterator[None]:
+        self.line(f"{opening} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line("}")
+
+    @contextmanager
+    def loops(self, shape: tuple[int, ...], first_axis: int = 0) -> Iterator[Index]:
+        """Visit every index of a shape, the last axis innermost."""
+        with ExitStack() as stack:
+            index = tuple(f"i{axis}" if size > 1 else "0" for axis, size in enumerate(shape, first_axis))
+            for i, size in zip(index, shape, strict=True):
+                if size > 1:
+                    stack.enter_context(self.block(f"for (int {i} = 0; {i} < {size}; {i}++)"))
+            yield index
+
+    def name(self, hint: str) -> str:
+        """A new C name that keeps the kernel's own. The number sets it apart from any keyword."""
+        stem = re.sub(r"^[^A-Za-z]+|(_\d+)*(#\d+)?$|\W", "", hint, flags=re.ASCII) or "t"
+        self._name_counts[stem] += 1
+        return f"{stem}_{self._name_counts[stem]}"
+
+    def declare(self, hint: str, type_: Type) -> Value:
+        """A new variable, not yet set."""
+        name = self.name(hint)
+        sizes = "".join(f"[{size}]" for size in type_.shape)
+        self.line(f"{c_type(type_.element)} {name}{sizes}{' ALIGNED' if sizes else ''};")
+        self.stack_bytes += type_.size * max(4, element_bytes(type_.element))
+        return variable(name, type_)
+
+    def assign(self, target: Value, source: Value) -> None:
+        with self.loops(target.type.shape) as index:
+            self.line(f"{target.at(index)} = {source.at(index)};")
+
+    def evaluate(self, hint: str, value: Value) -> Value:
+        """Compute a value now, into a new variable. What was known about it still holds."""
+        if value.type.shape:
+            result = self.declare(hint, value.type)
+            self.assign(result, value)
+        else:
+            result = variable(self.name(hint), value.type)
+            self.line(f"{c_type(value.type.element)} {result.scalar} = {value.scalar};")
+        return replace(result, steps=value.steps, constant=value.constant, origin=value.origin)
+
+    def as_tile(self, hint: str, value: Value) -> Value:
+        return value if value.tile else self.evaluate(hint, value)

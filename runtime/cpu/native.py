@@ -1,0 +1,53 @@
+"""The C side as Python sees it: the structures and functions of stream.c and commands.c."""
+
+import ctypes
+from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+from streamscope.runtime.cpu.build import Builder
+
+
+class Command(ctypes.Structure):
+    _fields_ = (("program", c_void_p), ("args", c_void_p), ("grid", c_int * 3))
+
+    @classmethod
+    def of(cls, program: Any, args: "ctypes.Array[Any]", grid: tuple[int, int, int] = (1, 1, 1)) -> "Command":
+        command = cls(ctypes.cast(program, c_void_p), ctypes.addressof(args), grid)
+        command._keep_alive = program, args
+        return command
+
+
+class _Number(ctypes.Union):
+    _fields_ = (("pointer", c_void_p), ("integer", c_int64), ("real", c_double))
+
+
+class Argument(ctypes.Structure):
+    """One argument of a kernel; see compiler/prelude.h."""
+
+    _anonymous_ = ("number",)
+    _fields_ = (("number", _Number), ("bytes", c_uint64))
+
+
+def words(*values: int) -> "ctypes.Array[c_uint64]":
+    """The arguments of a copy or a wait: addresses and counts."""
+    return (c_uint64 * len(values))(*values)
+
+
+def load_stream_library(builder: Builder) -> ctypes.CDLL:
+    source = "\n".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("stream.c", "commands.c"))
+    library = builder.library("stream", source, lambda: source)
+    signatures: dict[str, tuple[Any, list[Any]]] = {
+        "stream_open": (c_void_p, [c_int]),
+        "stream_close": (None, [c_void_p]),
+        "stream_enqueue": (None, [c_void_p, POINTER(Command), c_int]),
+        "stream_wait": (None, [c_void_p, c_uint64]),
+        "stream_drain": (None, [c_void_p]),
+        "stream_completed": (c_uint64, [c_void_p]),
+        "stream_times": (None, [c_void_p, c_uint64, c_int, POINTER(c_int64), POINTER(c_int64)]),
+        "stream_fault": (c_char_p, [c_void_p, POINTER(c_uint64)]),
+    }
+    for name, (result, arguments) in signatures.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, arguments
+    return library

@@ -1,0 +1,24 @@
+"""Opens a device by name."""
+
+import re
+from typing import Any
+
+import torch
+
+from streamscope.runtime.cpu.device import CpuDevice
+from streamscope.runtime.cuda.device import CudaDevice
+from streamscope.runtime.interface import Device
+from streamscope.runtime.interpreter import InterpreterDevice, triton_is_interpreting
+
+
+def open_device(name: str = "auto", *, threads: int | None = None) -> Device[Any]:
+    """`auto` is the GPU if there is one. `threads` is the number of workers on `cpu`."""
+    if name == "auto":
+        name = "interpreter" if triton_is_interpreting() else "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "interpreter":
+        return InterpreterDevice()
+    if not (match := re.fullmatch(r"cpu|cuda(?::(\d+))?", str(name))):
+        raise ValueError(f"unknown device {name!r}: use auto, cuda, cuda:N, cpu or interpreter")
+    if triton_is_interpreting():
+        raise ValueError(f"TRITON_INTERPRET is set, so nothing can be compiled for {name}: unset it")
+    return CpuDevice(threads) if name == "cpu" else CudaDevice(int(match[1] or 0))

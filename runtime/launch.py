@@ -1,0 +1,74 @@
+"""The description of one kernel launch: what to run, not yet where or when."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from streamscope.tracing.records import OpInfo
+
+Argument = torch.Tensor | int | float | None
+
+
+class Label(NamedTuple):
+    """What the screen calls a launch."""
+
+    name: str
+    layer: int | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`kernel[grid](*args, **constants)`, kept as data so that any device can bind it."""
+
+    label: Label
+    kernel: Any  # a @triton.jit function
+    grid: tuple[int, ...]
+    args: tuple[Argument, ...]
+    constants: dict[str, int | float] = field(default_factory=dict)
+
+    # The least memory traffic and arithmetic that the job needs. Attention's grows with the tokens
+    # already in the cache, a number that only the device holds when the launch is replayed.
+    bytes: int = 0
+    flops: int = 0
+    bytes_per_position: int = 0
+    flops_per_position: int = 0
+
+    # Only a GPU uses these: threads per program (in 32s), and how far ahead a loop loads.
+    num_warps: int = 4
+    num_stages: int = 2
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.grid) <= 3 or min(self.grid) < 1:
+            raise ValueError(f"{self.label.name}: a grid is one to three positive sizes, not {self.grid}")
+
+    @property
+    def grid_xyz(self) -> tuple[int, int, int]:
+        x, y, z = (*self.grid, 1, 1)[:3]
+        return x, y, z
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The value of each of the kernel's parameters, in their order."""
+        bound = self.kernel.signature.bind(*self.args, **self.constants)
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+    @property
+    def info(self) -> OpInfo:
+        return OpInfo(
+            "kernel",
+            self.label.name,
+            self.label.layer,
+            self.kernel.__name__,
+            self.grid_xyz,
+            self.bytes,
+            self.flops,
+            self.bytes_per_position,
+            self.flops_per_position,
+        )
+
+
+def size_of(*tensors: torch.Tensor | None) -> int:
+    """The bytes that these tensors hold together."""
+    return sum(tensor.nbytes for tensor in tensors if tensor is not None)

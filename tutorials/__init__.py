@@ -1,0 +1,1 @@
+"""Lessons: each is a page and a script."""
