@@ -27,6 +27,7 @@ class Inputs(NamedTuple):
 
 
 class MicroBatch(NamedTuple):
+    position: int
     n_tokens: int
     n_outputs: int
     packed: list[int]  # in the order of `Inputs`
@@ -57,7 +58,7 @@ class Batch:
             tokens = self.tokens[start : start + size]
             rows = [i - start for i in self.outputs if start <= i < start + size]
             header = [position + start, first_cell, start, len(self.tokens)]
-            yield MicroBatch(len(tokens), len(rows), header + tokens + rows)
+            yield MicroBatch(position + start, len(tokens), len(rows), header + tokens + rows)
 
     def output_row(self, i: int) -> int:
         """As in llama.cpp: i >= 0 is a token's index, and i < 0 counts back through the output rows."""

@@ -1,5 +1,6 @@
 """All the device memory that a forward pass works in, allocated before the first token."""
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -55,6 +56,8 @@ class History:
     def __init__(self, model: Model, layers: range, n_ctx: int, n_seq: int) -> None:
         c, device = model.config, model.device
         shape = (c.n_kv_heads, n_seq * n_ctx, c.head_dim)
+        n_bytes = 2 * len(layers) * math.prod(shape) * model.dtype.itemsize
+        device.require_memory(n_bytes, f"a KV cache for {n_seq * n_ctx} tokens", "Use a smaller context.")
         self._keys = {layer: device.empty(shape, model.dtype) for layer in layers}
         self._values = {layer: device.empty(shape, model.dtype) for layer in layers}
         self.cos, self.sin = (device.upload(table) for table in rope_table(c.rope, c.head_dim, n_ctx))

@@ -12,6 +12,7 @@ from streamscope.llama.settings import Settings
 from streamscope.llama.stage import Stage
 from streamscope.llama.staging import Slots
 from streamscope.runtime.interface import HostBuffer
+from streamscope.tracing.records import Switches
 
 
 class _Results(NamedTuple):
@@ -44,6 +45,7 @@ class Context:
         self._settings = settings = Settings(n_ctx, n_ubatch, n_seq, embeddings, pooling, launch).resolved(model)
         self._config = config = model.config
         self._tracer = model.device.tracer
+        self._tracer.emit(Switches({"launch": settings.launch}))
         self._stage = Stage(model, range(config.n_layers), settings)
         self._stream = self._stage.stream
         self._output_name = "embeddings" if embeddings else "logits"

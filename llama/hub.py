@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.utils._validators import validate_repo_id
 from tqdm import tqdm
 
@@ -15,6 +15,7 @@ from streamscope.llama.files import ModelFiles
 # Told what is going on, and what fraction of it is done.
 Progress = Callable[[str, float | None], None]
 
+_PROBE_TIMEOUT_S = 30
 _Bar = tqdm[Any] if TYPE_CHECKING else tqdm
 
 
@@ -58,6 +59,8 @@ class HubRepo(ModelFiles):
     def _download(self, filename: str) -> Path | None:
         bar = _reporting_bar(f"Downloading {filename}", self._progress) if self._progress else None
         try:
+            # A download retries for half a minute before it admits that there is no network. This does not.
+            get_hf_file_metadata(hf_hub_url(self.name, filename, revision=self._revision), timeout=_PROBE_TIMEOUT_S)
             return Path(hf_hub_download(self.name, filename, revision=self._revision, tqdm_class=bar))
         except errors.RemoteEntryNotFoundError:
             return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from time import monotonic_ns
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from streamscope.llama.forward import forward
 from streamscope.llama.model import Model
 from streamscope.llama.settings import Settings
 from streamscope.runtime.interface import HostBuffer, Operation
+from streamscope.tracing.records import Pass
 
 _ONE_TOKEN = (1, 1)  # (tokens, outputs): the shape of every step after the prompt
 _SHAPES_KEPT = 8
@@ -45,6 +47,7 @@ class Stage:
 
     def enqueue(self, micro_batch: MicroBatch, staged: HostBuffer) -> Outputs:
         """Queue the upload of a packed micro-batch, then its kernels. They will fill what is returned."""
+        self._model.device.tracer.emit(Pass(monotonic_ns(), micro_batch.position, micro_batch.n_tokens))
         self.stream.copy("tokens", self._inputs[: len(micro_batch.packed)], staged)
         shape = (micro_batch.n_tokens, micro_batch.n_outputs)
         if shape == _ONE_TOKEN and self._graph:

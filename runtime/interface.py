@@ -9,11 +9,15 @@
 Streams are not ordered with each other, except by events.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from itertools import repeat
+from pathlib import Path
+from time import monotonic_ns
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -21,6 +25,7 @@ import torch
 from streamscope.runtime.launch import Launch
 from streamscope.tracing.records import OpInfo, OpKind
 from streamscope.tracing.tracer import Times, Tracer
+from streamscope.tracing.units import size
 
 Shape = tuple[int, ...]
 Native = TypeVar("Native")  # an operation in the form that one device runs
@@ -62,11 +67,13 @@ class Event:
 
     stream: "Stream[Any]"
     count: int  # operations ahead of it
-    native: Any = None
+    native: Any
 
     def query(self) -> bool:
         """Whether it is complete. Never blocks."""
-        return self.stream._query(self)
+        if is_complete := self.stream._query(self):
+            self.stream._release(self.count)
+        return is_complete
 
     def synchronize(self) -> None:
         """Block the host until it is complete. What was enqueued after it may still be running."""
@@ -84,20 +91,19 @@ class Stream(ABC, Generic[Native]):
 
     def enqueue(self, *operations: Operation[Native]) -> None:
         """Launch eagerly: one call into the device for each operation."""
+        self._retain(operations)
+        log, submit = self._log, self._submit
         with self._made_current():
             for operation in operations:
-                if self._log:
-                    self._log.note((operation.info,))
-                self._in_flight.append(operation)
-                self._count += 1
-                self._submit(operation.native)
+                if log:
+                    log.entries.append((operation.info, monotonic_ns()))
+                submit(operation.native)
 
     def replay(self, graph: Graph[Native]) -> None:
         """Launch a whole graph, in one call."""
+        self._retain(graph.kernels)
         if self._log:
-            self._log.note(graph.infos)
-        self._in_flight.extend(graph.kernels)
-        self._count += len(graph.kernels)
+            self._log.entries.extend(zip(graph.infos, repeat(monotonic_ns())))
         with self._made_current():
             self._submit_graph(graph)
 
@@ -116,7 +122,7 @@ class Stream(ABC, Generic[Native]):
 
     def record(self) -> Event:
         """An event at the present end of the queue."""
-        return Event(self, self._count)
+        return Event(self, self._count, self._record())
 
     def wait(self, event: Event) -> None:
         """Hold back what follows on this stream until the event. The host does not wait."""
@@ -127,6 +133,13 @@ class Stream(ABC, Generic[Native]):
         with self.device.tracer.waiting("synchronize"):
             self._block_until_empty()
         self._release(self._count)
+
+    def _retain(self, operations: Sequence[Operation[Native]]) -> None:
+        """Keep operations, and so their memory, alive until they are known to have run."""
+        self._in_flight.extend(operations)
+        self._count += len(operations)
+        if self._log:
+            self._log.make_room()
 
     def _release(self, finished: int) -> None:
         for _ in range(len(self._in_flight) - (self._count - finished)):
@@ -156,6 +169,9 @@ class Stream(ABC, Generic[Native]):
     def _prepare_wait(self, event: Event) -> Native: ...
 
     @abstractmethod
+    def _record(self) -> object: ...
+
+    @abstractmethod
     def _query(self, event: Event) -> bool: ...
 
     @abstractmethod
@@ -178,6 +194,14 @@ class Device(ABC, Generic[Native]):
 
     def choose_dtype(self, requested: torch.dtype | None, checkpoint: torch.dtype) -> torch.dtype:
         return requested or checkpoint
+
+    def free_memory(self) -> int:
+        return int(re.findall(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text())[0]) * 1024
+
+    def require_memory(self, n_bytes: int, what: str, remedy: str) -> None:
+        """Refuse now what would otherwise get the process killed halfway through."""
+        if n_bytes > (free := self.free_memory()):
+            raise ValueError(f"{what} would take {size(n_bytes)}, and {self.kind} has {size(free)} free. {remedy}")
 
     def empty(self, shape: Shape, dtype: torch.dtype) -> torch.Tensor:
         """Device memory, with whatever it held before."""

@@ -51,6 +51,9 @@ class InterpreterStream(Stream[Call]):
     def _prepare_wait(self, event: Event) -> Call:
         return lambda: None
 
+    def _record(self) -> None:
+        pass
+
     def _query(self, event: Event) -> bool:
         return True
 

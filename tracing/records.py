@@ -41,10 +41,16 @@ class RunInfo:
     device: str
     device_description: str
     dtype: str
-    launch: str
     timing: str  # how the device's times were taken, if that limits what they mean
     prompt: str
     host_source: list[str]  # the generation loop; a span's line is an index into it
+
+
+@dataclass(frozen=True)
+class Switches:
+    """How the work is scheduled, by each switch's name."""
+
+    values: dict[str, str | int | float | bool]
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,15 @@ class SpanEnd:
 
 
 @dataclass(frozen=True)
+class Pass:
+    """The operations enqueued from now on are a forward pass over these tokens."""
+
+    time: int
+    position: int
+    n_tokens: int
+
+
+@dataclass(frozen=True)
 class Token:
     """A sampled token, the text that it adds, and the likeliest candidates with their probabilities."""
 
@@ -110,8 +125,8 @@ class Horizon:
 class Stopped:
     """Generation ended."""
 
+    time: int
     reason: StopReason
-    text: str  # what the tokenizer still held back
 
 
 @dataclass(frozen=True)
@@ -123,5 +138,5 @@ class Failed:
 
 
 Record = (
-    Status | RunInfo | OpTable | Enqueued | Finished | SpanBegin | SpanEnd | Token | Horizon | Stopped | Failed
+    Status | RunInfo | Switches | OpTable | Enqueued | Finished | SpanBegin | SpanEnd | Pass | Token | Horizon | Stopped | Failed
 )

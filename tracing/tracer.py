@@ -7,7 +7,7 @@ in a wait and has no use for the GIL. Nothing here ever waits for a device.
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from time import monotonic_ns
 from types import CodeType, FrameType
@@ -47,16 +47,12 @@ class StreamLog:
 
     def __init__(self, read_times: Callable[[], Times], flush: Callable[[], None]) -> None:
         self.read_times = read_times
-        self.entries: deque[tuple[Sequence[OpInfo], int]] = deque()
-        self.unreported = 0
+        self.entries: deque[tuple[OpInfo, int]] = deque()  # each with the time of its enqueue
         self.unfinished = 0
         self._flush = flush
 
-    def note(self, ops: Sequence[OpInfo]) -> None:
-        """The host is about to enqueue these, in one call."""
-        self.entries.append((ops, monotonic_ns()))
-        self.unreported += len(ops)
-        if self.unreported > _MAX_UNREPORTED_OPS:
+    def make_room(self) -> None:
+        if len(self.entries) > _MAX_UNREPORTED_OPS:
             self._flush()
 
 
@@ -152,15 +148,13 @@ class Recorder(Tracer):
 
     def _read(self, stream: int, log: StreamLog) -> Iterator[Record]:
         times = log.read_times()  # first, so that no operation is reported finished before it is enqueued
-        log.unreported = 0
-        calls = _drain(log.entries)
-        ops = [op for call, _ in calls for op in call]
+        entries = _drain(log.entries)
+        ops = [op for op, _ in entries]
         if new_ops := [op for op in dict.fromkeys(ops) if op not in self._op_indices]:
             self._op_indices.update({op: i for i, op in enumerate(new_ops, len(self._op_indices))})
             yield OpTable(new_ops)
         if ops:
-            enqueue_times = [time for call, time in calls for _ in call]
-            yield Enqueued(stream, [self._op_indices[op] for op in ops], enqueue_times)
+            yield Enqueued(stream, [self._op_indices[op] for op in ops], [time for _, time in entries])
         if times.ends:
             yield Finished(stream, *times)
         log.unfinished += len(ops) - len(times.ends)

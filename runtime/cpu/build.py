@@ -21,6 +21,7 @@ _FLAGS = [
     *("-std=gnu11", "-O3", "-shared", "-fPIC", "-pthread"),
     *("-fwrapv", "-fno-strict-aliasing"),  # Triton's integers wrap, and its pointers can be cast
     *("-fno-trapping-math", "-fno-math-errno", "-ffp-contract=fast"),  # no -ffast-math: -inf must work
+    "-fno-tree-loop-distribute-patterns",  # a loop turned into memcpy stalls the vector loads after it
 ]
 _NATIVE_FLAGS = {"x86_64": ["-march=native", "-mprefer-vector-width=512"], "aarch64": ["-mcpu=native"]}
 

@@ -32,6 +32,7 @@ class CpuStream(Stream[Command]):
         self.handle: int = self._c.stream_open(workers)
         if not self.handle:
             raise DeviceUnavailableError(f"could not start {workers} worker threads: ask for fewer")
+        self._address = ctypes.c_void_p(self.handle)
         self._times_read = 0
         super().__init__(device)
         # The workers must finish before the memory of what is still queued is freed.
@@ -39,10 +40,10 @@ class CpuStream(Stream[Command]):
         _open_streams.add(self)
 
     def _submit(self, native: Command) -> None:
-        self._c.stream_enqueue(self.handle, native, 1)
+        self._c.stream_enqueue(self._address, native.address, 1)
 
     def _submit_graph(self, graph: CpuGraph) -> None:
-        self._c.stream_enqueue(self.handle, graph.commands, len(graph.commands))
+        self._c.stream_enqueue(self._address, graph.commands, len(graph.commands))
 
     def _prepare_copy(self, to: torch.Tensor, source: torch.Tensor) -> Command:
         return Command.of(self._c.copy_program, words(to.data_ptr(), source.data_ptr(), to.nbytes))
@@ -53,16 +54,24 @@ class CpuStream(Stream[Command]):
 
     def _prepare_wait(self, event: Event) -> Command:
         assert isinstance(event.stream, CpuStream)
-        return Command.of(self._c.wait_program, words(event.stream.handle, event.count))
+        return Command.of(self._c.wait_program, words(event.stream.handle, event.native))
+
+    def _record(self) -> int:
+        return int(self._c.stream_submitted(self.handle))
 
     def _query(self, event: Event) -> bool:
-        return bool(self._c.stream_completed(self.handle) >= event.count)
+        is_complete: bool = self._c.stream_completed(self.handle) >= event.native
+        self._report_fault()
+        return is_complete
 
     def _block_until(self, event: Event) -> None:
-        self._c.stream_wait(self.handle, event.count)
+        self._c.stream_wait(self.handle, event.native)
+        self._report_fault()
+
+    def _report_fault(self) -> None:
         number = ctypes.c_uint64()
         if fault := self._c.stream_fault(self.handle, number):
-            culprit = self._in_flight[number.value - self._count].info
+            culprit = self._in_flight[number.value - self._record()].info
             raise KernelFaultError(f"{culprit.kernel} ({culprit.name}) faulted at {fault.decode()}")
 
     def _read_times(self) -> Times:
@@ -84,7 +93,7 @@ _open_streams: weakref.WeakSet[CpuStream] = weakref.WeakSet()
 def _drain_open_streams() -> None:
     """Without closing any: one may yet have to wait for another."""
     for stream in _open_streams:
-        stream._c.stream_drain(stream.handle)
+        stream._c.stream_wait(stream.handle, stream._record())
 
 
 class CpuDevice(Device[Command]):

@@ -14,6 +14,7 @@ class Command(ctypes.Structure):
     @classmethod
     def of(cls, program: Any, args: "ctypes.Array[Any]", grid: tuple[int, int, int] = (1, 1, 1)) -> "Command":
         command = cls(ctypes.cast(program, c_void_p), ctypes.addressof(args), grid)
+        command.address = ctypes.c_void_p(ctypes.addressof(command))
         command._keep_alive = program, args
         return command
 
@@ -37,12 +38,12 @@ def words(*values: int) -> "ctypes.Array[c_uint64]":
 def load_stream_library(builder: Builder) -> ctypes.CDLL:
     source = "\n".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("stream.c", "commands.c"))
     library = builder.library("stream", source, lambda: source)
-    signatures: dict[str, tuple[Any, list[Any]]] = {
+    signatures: dict[str, tuple[Any, Any]] = {
         "stream_open": (c_void_p, [c_int]),
         "stream_close": (None, [c_void_p]),
-        "stream_enqueue": (None, [c_void_p, POINTER(Command), c_int]),
+        "stream_enqueue": (None, None),  # converting its arguments would double the cost of a launch
         "stream_wait": (None, [c_void_p, c_uint64]),
-        "stream_drain": (None, [c_void_p]),
+        "stream_submitted": (c_uint64, [c_void_p]),
         "stream_completed": (c_uint64, [c_void_p]),
         "stream_times": (None, [c_void_p, c_uint64, c_int, POINTER(c_int64), POINTER(c_int64)]),
         "stream_fault": (c_char_p, [c_void_p, POINTER(c_uint64)]),

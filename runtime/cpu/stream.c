@@ -97,8 +97,7 @@ void stream_enqueue(Stream *s, const Command *commands, int count) {
     }
 }
 
-void stream_drain(Stream *s) { stream_wait(s, s->submitted); }
-
+uint64_t stream_submitted(Stream *s) { return s->submitted; }
 uint64_t stream_completed(Stream *s) { return s->completed; }
 
 void stream_times(Stream *s, uint64_t first, int count, int64_t *starts, int64_t *ends) {
@@ -109,8 +108,9 @@ void stream_times(Stream *s, uint64_t first, int count, int64_t *starts, int64_t
 }
 
 const char *stream_fault(Stream *s, uint64_t *command) {
+    const char *fault = s->fault;
     *command = s->faulty_command;
-    return s->fault;
+    return fault;
 }
 
 // The device's side
@@ -184,7 +184,7 @@ static void *work(void *stream) {
 // Opening and closing
 
 void stream_close(Stream *s) {
-    stream_drain(s);
+    stream_wait(s, s->submitted);
     s->closing = true;
     wake(s, &s->has_work);
     for (int i = 0; i < s->n_workers; i++) pthread_join(s->workers[i], NULL);

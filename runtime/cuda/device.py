@@ -60,11 +60,6 @@ class CudaStream(Stream[Call]):
         # torch's allocator would hand out the memory of what is still queued, unaware of this stream.
         weakref.finalize(self, _finish, self._stream, self._in_flight).atexit = False
 
-    def record(self) -> Event:
-        event = torch.cuda.Event()
-        event.record(self._stream)
-        return Event(self, self._count, event)
-
     def _made_current(self) -> AbstractContextManager[object]:
         return torch.cuda.stream(self._stream)
 
@@ -87,6 +82,11 @@ class CudaStream(Stream[Call]):
 
     def _prepare_wait(self, event: Event) -> Call:
         return partial(self._stream.wait_event, event.native)
+
+    def _record(self) -> torch.cuda.Event:
+        event = torch.cuda.Event()
+        event.record(self._stream)
+        return event
 
     def _query(self, event: Event) -> bool:
         return bool(event.native.query())
@@ -121,6 +121,10 @@ class CudaDevice(Device[Call]):
     def choose_dtype(self, requested: torch.dtype | None, checkpoint: torch.dtype) -> torch.dtype:
         has_bf16 = torch.cuda.get_device_capability(self.memory) >= (8, 0)
         return requested or (torch.float16 if checkpoint == torch.bfloat16 and not has_bf16 else checkpoint)
+
+    def free_memory(self) -> int:
+        kept_by_torch = torch.cuda.memory_reserved(self.memory) - torch.cuda.memory_allocated(self.memory)
+        return torch.cuda.mem_get_info(self.memory)[0] + kept_by_torch
 
     def fill(self, tensor: torch.Tensor, values: torch.Tensor) -> None:
         with torch.cuda.stream(self._setup_stream):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from streamscope.runtime.cpu.compiler.ir import Op, Type, UnsupportedKernelError
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
-from streamscope.runtime.cpu.compiler.values import HALF_FLOATS, Index, Value, c_type, replace_at
+from streamscope.runtime.cpu.compiler.values import HALF_FLOATS, Index, Value, c_type
 
 # In a template, {0} is the first operand, {u0} the same read as unsigned, {T} the result's C type,
 # {bits} the result's width and {f} the suffix of libm's single-precision functions.
@@ -103,9 +103,11 @@ def _narrowed(template: str, op: Op, element: str) -> str:
 def _arithmetic(scope: Scope, op: Op) -> list[Value]:
     operands = scope.operands(op)
     type_ = op.types[0] if op.name == "tt.addptr" else op.types[-1]
+    if op.name == "arith.extf" and type_.element == "f32":
+        return [replace(operands[0], type=type_)]  # a 16-bit float is held as a float already
     value = _apply(_narrowed(_TEMPLATES[op.name], op, type_.element), type_, operands)
     if op.name == "arith.andi" and type_.element == "i1":
-        return [replace(value, proof=_both(*operands))]
+        return [replace(value, prefix=_both(*operands))]
     if type_.element in ("i32", "i64") or type_.is_pointer:
         steps = tuple(
             0 if step == 0 else _step(op.name, operands, axis) for axis, step in enumerate(value.steps or ())
@@ -132,11 +134,11 @@ def _step(name: str, operands: Sequence[Value], axis: int) -> int | None:
 
 
 def _both(left: Value, right: Value) -> Callable[[int, Index], str | None]:
-    def proof(axis: int, index: Index) -> str | None:
-        first, second = left.true_along(axis, index), right.true_along(axis, index)
-        return f"{first} && {second}" if first and second else None
+    def prefix(axis: int, index: Index) -> str | None:
+        first, second = left.true_prefix(axis, index), right.true_prefix(axis, index)
+        return f"shorter({first}, {second})" if first and second else None
 
-    return proof
+    return prefix
 
 
 def _compare_integers(scope: Scope, op: Op) -> list[Value]:
@@ -146,20 +148,14 @@ def _compare_integers(scope: Scope, op: Op) -> list[Value]:
     template = f"({{u0}} {relation} {{u1}})" if predicate[0] == "u" else f"({{0}} {relation} {{1}})"
     mask = _apply(template, Type("i1", left.type.shape), [left, right])
 
-    def proof(axis: int, index: Index) -> str | None:
-        """An order between two straight lines holds all along if it holds at both ends."""
-        size = left.type.shape[axis]
-        first, last = replace_at(index, axis, "0"), replace_at(index, axis, str(size - 1))
-        conditions = [mask.at(first), mask.at(last)]
-        for side in (left, right):
-            step = side.step(axis)
-            if step is None or abs(step) * size >= 2**31:
-                return None
-            if step:  # a line that wraps around is not straight
-                conditions.append(f"{side.at(first)} {'<=' if step > 0 else '>='} {side.at(last)}")
-        return " && ".join(conditions)
+    rising, limit = (left, right) if predicate[1] == "l" else (right, left)
 
-    return [replace(mask, proof=proof) if predicate[0] == "s" else mask]
+    def prefix(axis: int, index: Index) -> str | None:
+        if (rising.step(axis), limit.step(axis)) != (1, 0):
+            return None
+        return f"count_below({rising.at(index)}, {limit.at(index)}, {int(predicate[2] == 'e')})"
+
+    return [replace(mask, prefix=prefix) if predicate[0] == "s" else mask]
 
 
 def _compare_floats(scope: Scope, op: Op) -> list[Value]:

@@ -1,11 +1,12 @@
 """Loads and stores.
 
-A row whose mask is proven true gets a plain loop, and any other a masked one. The plain loop is the one
-that vectorises on every CPU, and all but the last tile of a tensor take it.
+Few CPUs have masked vector loads of every width. But most masks only cut off the end of a row, and all
+but the last tile of a tensor cut off nothing. Those rows get plain loops; any other tests each element.
 """
 
 import json
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from streamscope.runtime.cpu.compiler.ir import Op, Type
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
@@ -70,24 +71,24 @@ def _each_element(
                 _check_bounds(scope, op, pointer, memory)
             c.line(access(index, memory))
 
-        def write_row(row_mask: Value | None) -> None:
-            with c.loops(shape[-1:], last_axis) as inner:
-                if row_mask is None:
-                    write_access(outer + inner)
-                    return
-                with c.block(f"if ({row_mask.at(outer + inner)})"):
-                    write_access(outer + inner)
-                if masked_off:
-                    c.line(f"else {masked_off(outer + inner)}")
-
-        whole_row = mask.true_along(last_axis, (*outer, "0")) if mask and shape else None
-        if whole_row:
-            with c.block(f"if ({whole_row})"):
-                write_row(None)
+        if mask and shape and (prefix := mask.true_prefix(last_axis, (*outer, "0"))):
+            count, i = c.name("count"), f"i{last_axis}"
+            c.line(f"int {count} = {prefix};")
+            with c.block(f"if (LIKELY({count} >= {shape[-1]}))"), c.loops(shape[-1:], last_axis) as inner:
+                write_access(outer + inner)
             with c.block("else"):
-                write_row(mask)
-        else:
-            write_row(mask)
+                if masked_off:
+                    with c.loops(shape[-1:], last_axis) as inner:
+                        c.line(masked_off(outer + inner))
+                with c.block(f"for (int {i} = 0; {i} < {count}; {i}++)"):
+                    write_access((*outer, i))
+            return
+
+        with c.loops(shape[-1:], last_axis) as inner:
+            with c.block(f"if ({mask.at(outer + inner)})") if mask else nullcontext():
+                write_access(outer + inner)
+            if mask and masked_off:
+                c.line(f"else {masked_off(outer + inner)}")
 
 
 def _check_bounds(scope: Scope, op: Op, pointer: Value, memory: str) -> None:

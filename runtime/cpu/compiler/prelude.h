@@ -8,6 +8,7 @@
 
 #define INLINE static inline __attribute__((always_inline, unused))
 #define ALIGNED __attribute__((aligned(64)))
+#define LIKELY(condition) __builtin_expect_with_probability(condition, 1, 0.999)
 
 #include "dot.h"
 
@@ -28,9 +29,19 @@ INLINE int is_inside(const Argument *args, int count, const void *address, size_
     return 0;
 }
 
-// A loop over tiles usually goes on where this one ends. A prefetch never faults.
+// How many of start, start + 1, ... are below the limit, or else at most equal to it.
+INLINE int count_below(int64_t start, int64_t limit, int or_equal) {
+    uint64_t gap = (uint64_t)limit - (uint64_t)start;
+    return start > limit ? 0 : gap >= INT32_MAX ? INT32_MAX : (int)gap + or_equal;
+}
+
+INLINE int shorter(int a, int b) { return a < b ? a : b; }
+
+// The next programs usually read what follows these rows, so start fetching that into the second-level
+// cache. A prefetch never faults.
 INLINE void prefetch_ahead(const void *row, int bytes) {
-    for (int line = 0; line < bytes; line += 64) __builtin_prefetch((const char *)row + 4096 + line, 0, 3);
+    for (int line = 0; line < bytes; line += 64)
+        __builtin_prefetch((const char *)row + 12288 + line, 0, 2);
 }
 
 // Floats as bits

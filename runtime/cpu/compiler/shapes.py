@@ -17,16 +17,16 @@ def _view(source: Value, type_: Type, source_axes: Sequence[int | None]) -> Valu
         positions = dict(zip(source_axes, index, strict=True))
         return tuple(positions.get(axis, "0") for axis in range(len(source.type.shape)))
 
-    def proof(axis: int, index: Index) -> str | None:
+    def prefix(axis: int, index: Index) -> str | None:
         source_axis = source_axes[axis]
-        return None if source_axis is None else source.true_along(source_axis, source_index(index))
+        return None if source_axis is None else source.true_prefix(source_axis, source_index(index))
 
     return Value(
         type_,
         lambda index: source.at(source_index(index)),
         steps=tuple(0 if axis is None else source.step(axis) for axis in source_axes),
         constant=source.constant,
-        proof=proof,
+        prefix=prefix,
         origin=source.origin,
         reads_elsewhere=source.reads | source.reads_elsewhere,
     )

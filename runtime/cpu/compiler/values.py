@@ -37,8 +37,9 @@ class Value:
     steps: tuple[int | None, ...] | None = None
     constant: int | None = None  # an integer that is the same everywhere, and known when compiling
 
-    # For a mask: a C condition that proves it true along a whole axis, through the given index.
-    proof: Callable[[int, Index], str | None] | None = None
+    # For a mask such as `offs < n`, which along an axis is true for a while and then false: how many
+    # elements are true, given the axis and the index at its start. None if it may be of another form.
+    prefix: Callable[[int, Index], str | None] | None = None
 
     tile: str | None = None  # the array that holds exactly this value
     transpose_of: "Value | None" = None
@@ -55,10 +56,10 @@ class Value:
     def step(self, axis: int) -> int | None:
         return self.steps[axis] if self.steps else None
 
-    def true_along(self, axis: int, index: Index) -> str | None:
+    def true_prefix(self, axis: int, index: Index) -> str | None:
         if self.step(axis) == 0:
-            return self.at(replace_at(index, axis, "0"))
-        return self.proof(axis, index) if self.proof else None
+            return f"({self.at(index)} ? INT32_MAX : 0)"
+        return self.prefix(axis, index) if self.prefix else None
 
 
 def variable(name: str, type_: Type) -> Value:

@@ -1,0 +1,3 @@
+from streamscope.cli.main import main
+
+raise SystemExit(main())

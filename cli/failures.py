@@ -1,0 +1,25 @@
+"""How an error reaches the user: a short message and an exit code, never a traceback."""
+
+import os
+
+from streamscope.tracing.records import Failed
+
+BAD_INPUT = 2
+FAILURE = 1
+
+
+def describe(error: Exception) -> Failed:
+    if os.environ.get("STREAMSCOPE_TRACEBACK"):
+        raise error
+    if isinstance(error, ValueError):
+        return Failed(str(error), BAD_INPUT)
+    if isinstance(error, ModuleNotFoundError):
+        remedy = (
+            "Triton exists only for Linux; on Windows, use WSL."
+            if error.name == "triton"
+            else "Install streamscope's dependencies: pip install . in its folder."
+        )
+        return Failed(f"{error.name} is not installed. {remedy}", FAILURE)
+    if isinstance(error, RuntimeError | OSError):
+        return Failed(str(error), FAILURE)
+    return Failed(f"{type(error).__name__}: {error}\nSet STREAMSCOPE_TRACEBACK=1 to see where.", FAILURE)

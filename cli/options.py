@@ -1,0 +1,109 @@
+"""The options that `watch` and `generate` share."""
+
+import argparse
+import math
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import TypeVar
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_PROMPT = "Why is the sky blue?"
+
+Number = TypeVar("Number", int, float)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    prompt: str = DEFAULT_PROMPT
+    model: str = DEFAULT_MODEL
+    random_weights: bool = False
+    device: str = "auto"
+    dtype: str = "auto"
+    threads: int | None = None
+    context: int = 2048
+    launch: str = "auto"
+    system: str | None = None
+    raw: bool = False
+    max_tokens: int = 256
+    ignore_eos: bool = False
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    seed: int | None = None
+
+    @classmethod
+    def from_arguments(cls, arguments: argparse.Namespace) -> "RunOptions":
+        values = {field.name: getattr(arguments, field.name) for field in fields(cls)}
+        try:
+            if values["prompt"] == "-":
+                values["prompt"] = sys.stdin.buffer.read().decode("utf-8-sig")
+            f"{values['prompt']}{values['system']}".encode()
+        except UnicodeError:
+            raise ValueError("the prompt is not valid UTF-8: convert it, for example with iconv") from None
+        return cls(**values)
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    count = _number(int, "a whole number of at least 1", lambda n: n >= 1)
+    natural = _number(int, "a whole number of at least 0", lambda n: n >= 0)
+
+    add = parser.add_argument_group("model").add_argument
+    add("--model", metavar="ID_OR_FOLDER", help="a Hugging Face hub id, or a folder (default: %(default)s)")
+    add("--random-weights", action="store_true", help="only the model's shapes: no weights to fetch, ids for text")
+    add("--device", type=_device, metavar="auto|cuda[:N]|cpu|interpreter", help="auto is cuda if there is a GPU")
+    add("--dtype", choices=["auto", "float32", "bfloat16", "float16"], help="auto is the checkpoint's")
+    add(
+        "--threads",
+        type=_number(int, "a whole number from 1 to 1024", lambda n: 1 <= n <= 1024),
+        metavar="N",
+        help="workers on cpu (default: one for each core)",
+    )
+    add("--context", type=count, metavar="N", help="tokens that the KV cache holds (default: %(default)s)")
+
+    add = parser.add_argument_group("text").add_argument
+    add("--system", metavar="TEXT", help="a system message")
+    add("--raw", action="store_true", help="continue the prompt as it is, with no chat template")
+    add("--max-tokens", type=count, metavar="N", help="stop after this many (default: %(default)s)")
+    add("--ignore-eos", action="store_true", help="go on when the model ends its answer")
+    add(
+        "--temperature",
+        type=_number(float, "a number of at least 0", lambda t: 0 <= t < math.inf),
+        metavar="T",
+        help="0, the default, always takes the likeliest token",
+    )
+    add("--top-k", type=natural, metavar="K", help="sample among the K likeliest (default: 0, all)")
+    add(
+        "--top-p",
+        type=_number(float, "a number above 0 and at most 1", lambda p: 0 < p <= 1),
+        metavar="P",
+        help="sample among the likeliest whose probabilities reach P (default: 1)",
+    )
+    add("--seed", type=natural, metavar="N", help="repeat a sampled text (default: a new one each time)")
+
+    add = parser.add_argument_group("switches").add_argument
+    add(
+        "--launch",
+        choices=["auto", "eager", "graph"],
+        help="a token's kernels one by one, or in one call; auto is graph on cuda, else eager",
+    )
+    parser.set_defaults(**vars(RunOptions()))
+
+
+def _number(kind: type[Number], wanted: str, accepts: Callable[[Number], bool]) -> Callable[[str], Number]:
+    def parse(text: str) -> Number:
+        try:
+            if accepts(value := kind(text)):
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"must be {wanted}, not {text!r}")
+
+    return parse
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(r"auto|cpu|interpreter|cuda(:[0-9]+)?", text):
+        raise argparse.ArgumentTypeError(f"must be auto, cuda, cuda:N, cpu or interpreter, not {text!r}")
+    return text

@@ -1,0 +1,37 @@
+"""Shows what is being prepared, on standard error."""
+
+import sys
+from typing import Self
+
+from streamscope.tracing.text import printable
+
+
+class ProgressLine:
+    """On a terminal, one line that is rewritten and then erased. Elsewhere, only downloads are mentioned."""
+
+    def __init__(self) -> None:
+        self._is_terminal = sys.stderr.isatty()
+        self._last = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
+
+    def __call__(self, text: str, fraction: float | None) -> None:
+        from tqdm import tqdm
+
+        if self._is_terminal:
+            line = f"{printable(text)}..."
+            if fraction is not None:
+                line = tqdm.format_meter(fraction, 1, 0, prefix=printable(text), bar_format="{l_bar}{bar:24}|")
+            print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
+        elif fraction is not None and text != self._last:
+            print(f"{printable(text)}...", file=sys.stderr)
+        self._last = text
+
+    def clear(self) -> None:
+        if self._is_terminal and self._last:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        self._last = ""

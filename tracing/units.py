@@ -1,0 +1,20 @@
+"""Figures as people read them."""
+
+
+def duration(nanoseconds: float) -> str:
+    for unit, scale in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
+        if nanoseconds >= 0.9995 * scale:
+            value = nanoseconds / scale
+            return f"{value:.{0 if value >= 99.95 else 1}f} {unit}"
+    return f"{nanoseconds:.0f} ns"
+
+
+def size(n_bytes: int) -> str:
+    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if n_bytes >= scale:
+            return f"{n_bytes / scale:,.1f}".removesuffix(".0") + f" {unit}"
+    return f"{n_bytes} B"
+
+
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
