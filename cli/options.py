@@ -51,8 +51,17 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("model").add_argument
     add("--model", metavar="ID_OR_FOLDER", help="a Hugging Face hub id, or a folder (default: %(default)s)")
-    add("--random-weights", action="store_true", help="only the model's shapes: no weights to fetch, ids for text")
-    add("--device", type=_device, metavar="auto|cuda[:N]|cpu|interpreter", help="auto is cuda if there is a GPU")
+    add(
+        "--random-weights",
+        action="store_true",
+        help="only the model's shapes: no weights to fetch, ids for text",
+    )
+    add(
+        "--device",
+        type=_device,
+        metavar="auto|cuda[:N]|cpu|interpreter",
+        help="auto is cuda if there is a GPU",
+    )
     add("--dtype", choices=["auto", "float32", "bfloat16", "float16"], help="auto is the checkpoint's")
     add(
         "--threads",

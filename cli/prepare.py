@@ -38,12 +38,15 @@ def _prepare(options: RunOptions, progress: Progress, tracer: Tracer) -> Run:
     """The cheap checks come first, so that a mistake costs no download."""
     device = open_device(options.device, threads=options.threads)
     device.tracer = tracer
-    dtype = device.choose_dtype(requested, requested) if (requested := parse_dtype(options.dtype)) else None
+    if dtype := parse_dtype(options.dtype):
+        device.choose_dtype(dtype, dtype)  # a device may refuse it
 
     progress(f"Finding {options.model}", None)
     files = None if options.random_weights and options.model in PRESETS else locate(options.model, progress)
     config = read_config(files) if files else PRESETS[options.model]
-    vocabulary: Vocabulary = Tokenizer(files) if files and not options.random_weights else IdsAsText(config.vocab_size)
+    vocabulary: Vocabulary = (
+        Tokenizer(files) if files and not options.random_weights else IdsAsText(config.vocab_size)
+    )
     prompt = vocabulary.encode_prompt(options.prompt, system=options.system, raw=options.raw)
     n_ctx = min(options.context, config.window or options.context)
     if not prompt.ids:
@@ -72,4 +75,6 @@ def _prepare(options: RunOptions, progress: Progress, tracer: Tracer) -> Run:
         prompt=options.prompt,
         host_source=inspect.getsource(loops.generate).splitlines(),
     )
-    return Run(Generation(ctx, vocabulary, prompt, sampler, stop_ids, options.max_tokens, n_ctx, tracer), info)
+    return Run(
+        Generation(ctx, vocabulary, prompt, sampler, stop_ids, options.max_tokens, n_ctx, tracer), info
+    )

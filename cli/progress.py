@@ -25,7 +25,9 @@ class ProgressLine:
         if self._is_terminal:
             line = f"{printable(text)}..."
             if fraction is not None:
-                line = tqdm.format_meter(fraction, 1, 0, prefix=printable(text), bar_format="{l_bar}{bar:24}|")
+                line = tqdm.format_meter(
+                    fraction, 1, 0, prefix=printable(text), bar_format="{l_bar}{bar:24}|"
+                )
             print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
         elif fraction is not None and text != self._last:
             print(f"{printable(text)}...", file=sys.stderr)

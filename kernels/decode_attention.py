@@ -93,7 +93,9 @@ def merge_attention_kernel(
     tl.store(out_ptr + head * HEAD_DIM + offs_d, out, mask=mask)
 
 
-def split_attention(label: Label, partials: Partials, q: torch.Tensor, cache: KVCache, tiles: Tiles) -> Launch:
+def split_attention(
+    label: Label, partials: Partials, q: torch.Tensor, cache: KVCache, tiles: Tiles
+) -> Launch:
     """Attend from one token's queries to each slice of the cached keys."""
     n_heads, n_splits, head_dim = partials.acc.shape
     n_kv_heads, n_cells, _ = cache.keys.shape

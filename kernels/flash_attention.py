@@ -44,7 +44,15 @@ def flash_attention_kernel(
     end = position + tl.minimum(first_token + BLOCK_QUERIES, n_tokens)
     sequence = (head // GROUP * n_cells + tl.load(first_cell_ptr)) * HEAD_DIM
     acc, _, total = attend(
-        q, position + tokens, keys_ptr + sequence, values_ptr + sequence, 0, end, HEAD_DIM, BLOCK_D, BLOCK_KEYS
+        q,
+        position + tokens,
+        keys_ptr + sequence,
+        values_ptr + sequence,
+        0,
+        end,
+        HEAD_DIM,
+        BLOCK_D,
+        BLOCK_KEYS,
     )
     tl.store(out_ptr + offs, acc / total[:, None], mask=mask)
 

@@ -50,10 +50,16 @@ class ChatTemplate:
         environment.globals.update(raise_exception=_refuse, strftime_now=datetime.now().strftime)
         try:
             return environment.from_string(self._source).render(
-                messages=messages, add_generation_prompt=True, tools=None, documents=None, **self._special_tokens
+                messages=messages,
+                add_generation_prompt=True,
+                tools=None,
+                documents=None,
+                **self._special_tokens,
             )
         except Exception as error:  # a template is a program, and can fail in any way
-            raise CheckpointError(f"the model's chat template failed: {error}. Use --raw to go without.") from error
+            raise CheckpointError(
+                f"the model's chat template failed: {error}. Use --raw to go without."
+            ) from error
 
 
 def _refuse(message: str) -> NoReturn:

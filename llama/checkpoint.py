@@ -70,10 +70,14 @@ class Checkpoint:
         if missing := sorted(expected.keys() - self._entries.keys()):
             raise CheckpointError(f"{self._name} lacks the tensor {_some(missing)}. {remedy}")
         if unused := sorted(self._entries.keys() - expected.keys()):
-            raise CheckpointError(f"{self._name} has the tensor {_some(unused)}, which we would ignore. {remedy}")
+            raise CheckpointError(
+                f"{self._name} has the tensor {_some(unused)}, which we would ignore. {remedy}"
+            )
         for name, shape in expected.items():
             if (entry := self._entries[name]).shape != shape:
-                raise CheckpointError(f"{entry.path}: {name} is {list(entry.shape)}, not {list(shape)}. {remedy}")
+                raise CheckpointError(
+                    f"{entry.path}: {name} is {list(entry.shape)}, not {list(shape)}. {remedy}"
+                )
 
 
 def _some(names: list[str]) -> str:

@@ -81,7 +81,9 @@ def parse_config(values: dict[str, Any], source: str) -> Config:
     hidden_size, n_heads = fields.size("hidden_size"), fields.size("num_attention_heads")
     n_kv_heads = fields.size("num_key_value_heads", n_heads)
     if n_heads % n_kv_heads:
-        raise fields.error(f"num_attention_heads {n_heads} is no multiple of num_key_value_heads {n_kv_heads}")
+        raise fields.error(
+            f"num_attention_heads {n_heads} is no multiple of num_key_value_heads {n_kv_heads}"
+        )
     if values.get("head_dim") is None and hidden_size % n_heads:
         raise fields.error(f"hidden_size {hidden_size} is no multiple of num_attention_heads {n_heads}")
     head_dim = fields.size("head_dim", hidden_size // n_heads)
@@ -108,7 +110,9 @@ def parse_config(values: dict[str, Any], source: str) -> Config:
 def _refuse_other_models(fields: _Fields) -> None:
     if quantization := fields.values.get("quantization_config"):
         method = quantization.get("quant_method", "bitsandbytes") if isinstance(quantization, dict) else "?"
-        raise fields.error(f"the weights are quantized ({method}). Use the model's fp32, fp16 or bf16 original.")
+        raise fields.error(
+            f"the weights are quantized ({method}). Use the model's fp32, fp16 or bf16 original."
+        )
     if (model_type := fields.get("model_type")) not in _ARCHITECTURES:
         raise fields.error(f"the architecture {model_type!r} is not supported. Use a Llama or Mistral model.")
     if (activation := fields.get("hidden_act", "silu")) not in ("silu", "swish"):

@@ -42,7 +42,9 @@ class Context:
         pooling: str | None = None,
         launch: str = "auto",
     ) -> None:
-        self._settings = settings = Settings(n_ctx, n_ubatch, n_seq, embeddings, pooling, launch).resolved(model)
+        self._settings = settings = Settings(n_ctx, n_ubatch, n_seq, embeddings, pooling, launch).resolved(
+            model
+        )
         self._config = config = model.config
         self._tracer = model.device.tracer
         self._tracer.emit(Switches({"launch": settings.launch}))
@@ -51,7 +53,8 @@ class Context:
         self._output_name = "embeddings" if embeddings else "logits"
         self._slots = Slots(
             model.device,
-            n_inputs=(HEADER_SIZE + 2) * settings.n_ctx,  # at worst, each token is a micro-batch and an output
+            n_inputs=(HEADER_SIZE + 2)
+            * settings.n_ctx,  # at worst, each token is a micro-batch and an output
             output_width=config.hidden_size if embeddings else config.vocab_size,
         )
         self._pooled = model.device.host_buffer((n_seq, config.hidden_size), torch.float32)
@@ -77,11 +80,15 @@ class Context:
             first_cell = seq_id * self._settings.n_ctx
             try:
                 for micro_batch in batch.split(self._settings.n_ubatch, self._lengths[seq_id], first_cell):
-                    results = self._stage.enqueue(micro_batch, slot.write_inputs(n_staged, micro_batch.packed))
+                    results = self._stage.enqueue(
+                        micro_batch, slot.write_inputs(n_staged, micro_batch.packed)
+                    )
                     rows = results.rows if self._settings.embeddings else results.logits
                     if rows is not None:
                         # The stream runs in order, so this copy starts only when the last kernel is done.
-                        self._stream.copy(self._output_name, slot.outputs[n_results : n_results + len(rows)], rows)
+                        self._stream.copy(
+                            self._output_name, slot.outputs[n_results : n_results + len(rows)], rows
+                        )
                     n_staged += len(micro_batch.packed)
                     n_results += micro_batch.n_outputs
                 if self._settings.pooling:

@@ -65,7 +65,9 @@ def forward(
     if layers.stop == model.config.n_layers:
         yield rmsnorm(Label("final norm"), a.final, a.x, weights.final_norm, eps)
         if outputs.mean is not None:
-            yield mean_pool(Label("mean"), outputs.mean, a.final, inputs.rows_before, inputs.batch_size, tiles)
+            yield mean_pool(
+                Label("mean"), outputs.mean, a.final, inputs.rows_before, inputs.batch_size, tiles
+            )
         if outputs.rows is not None:
             # The head is the largest matrix, so it runs only on the rows that were asked for.
             yield embedding(Label("pick outputs"), outputs.rows, a.final, inputs.output_rows, tiles)

@@ -30,7 +30,9 @@ class Generation:
 
     tokens: list[int] = field(default_factory=list, init=False)
     stop: StopReason | None = field(default=None, init=False)
-    _durations: list[int] = field(default_factory=list, init=False)  # without the caller's time between tokens
+    _durations: list[int] = field(
+        default_factory=list, init=False
+    )  # without the caller's time between tokens
 
     def __iter__(self) -> Iterator[str]:
         """A piece of text for each token, which may be empty."""

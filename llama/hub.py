@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.utils._validators import validate_repo_id
@@ -16,7 +16,6 @@ from streamscope.llama.files import ModelFiles
 Progress = Callable[[str, float | None], None]
 
 _PROBE_TIMEOUT_S = 30
-_Bar = tqdm[Any] if TYPE_CHECKING else tqdm
 
 
 class HubRepo(ModelFiles):
@@ -60,7 +59,9 @@ class HubRepo(ModelFiles):
         bar = _reporting_bar(f"Downloading {filename}", self._progress) if self._progress else None
         try:
             # A download retries for half a minute before it admits that there is no network. This does not.
-            get_hf_file_metadata(hf_hub_url(self.name, filename, revision=self._revision), timeout=_PROBE_TIMEOUT_S)
+            get_hf_file_metadata(
+                hf_hub_url(self.name, filename, revision=self._revision), timeout=_PROBE_TIMEOUT_S
+            )
             return Path(hf_hub_download(self.name, filename, revision=self._revision, tqdm_class=bar))
         except errors.RemoteEntryNotFoundError:
             return None
@@ -77,14 +78,16 @@ class HubRepo(ModelFiles):
             cause = str(error.__cause__ or error).strip().partition("\n")[0] or type(error).__name__
             raise DownloadError(
                 f"cannot fetch {filename} of {self.name} from the Hugging Face hub: {cause}\n"
-                "Check the network, give --model a local folder, or use --random-weights, which needs neither."
+                "Check the network, give --model a local folder, or use --random-weights to go without."
             ) from error
 
 
-def _reporting_bar(text: str, progress: Progress) -> type[_Bar]:
-    class Bar(_Bar):
+def _reporting_bar(text: str, progress: Progress) -> "type[tqdm[Any]]":
+    class Bar(tqdm):  # type: ignore[type-arg]  # generic only in its stubs
         def __init__(self, **options: Any) -> None:
-            super().__init__(total=options.get("total"), initial=options.get("initial", 0), file=io.StringIO())
+            super().__init__(
+                total=options.get("total"), initial=options.get("initial", 0), file=io.StringIO()
+            )
 
         def display(self, msg: str | None = None, pos: int | None = None) -> None:
             progress(text, min(1.0, self.n / self.total) if self.total else None)

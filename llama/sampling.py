@@ -53,12 +53,12 @@ def top_candidates(logits: torch.Tensor, count: int) -> list[tuple[int, float]]:
 
 def _likeliest(values: NDArray[np.float32], count: int) -> NDArray[np.intp]:
     """The ids of the largest values, largest first, and the lowest id first among ties."""
-    ids = np.flatnonzero(values >= np.partition(values, -count)[-count]) if count < len(values) else None
-    ids = np.arange(len(values)) if ids is None else ids
+    least = np.partition(values, -count)[-count] if count < len(values) else -np.inf
+    ids = np.flatnonzero(values >= least)
     return ids[np.argsort(-values[ids], kind="stable")][:count]
 
 
 def _softmax(values: NDArray[np.float32], temperature: float) -> NDArray[np.float64]:
     with np.errstate(over="ignore"):  # a tiny temperature sends all but the best to -inf, rightly
-        weights = np.exp((values.astype(np.float64) - values.max()) / temperature)
-    return np.divide(weights, weights.sum(), dtype=np.float64)
+        weights: NDArray[np.float64] = np.exp((values.astype(np.float64) - values.max()) / temperature)
+    return weights / float(weights.sum())

@@ -33,7 +33,9 @@ class Stage:
         self._model, self._layers, self._settings = model, layers, settings
         self._history = History(model, layers, settings.n_ctx, settings.n_seq)
         self._inputs = device.upload(torch.zeros(HEADER_SIZE + 2 * n_ubatch, dtype=torch.int32))
-        self._rows = device.empty((n_ubatch, hidden_size), torch.float32 if settings.embeddings else model.dtype)
+        self._rows = device.empty(
+            (n_ubatch, hidden_size), torch.float32 if settings.embeddings else model.dtype
+        )
         self._logits = device.empty((1, model.config.vocab_size), torch.float32)
         self._mean = device.empty((hidden_size,), torch.float32) if settings.pooling == "mean" else None
 
@@ -57,7 +59,7 @@ class Stage:
             self.stream.enqueue(*binding.kernels)
             return binding.outputs
 
-        # A new shape. Each kernel is enqueued as soon as it is bound, so the device need not wait for the last.
+        # A new shape. Each kernel is enqueued as soon as it is bound, so the device can start at once.
         binding = _Binding([], self._outputs(micro_batch.n_outputs))
         for kernel in self._bind(*shape, binding.outputs):
             self.stream.enqueue(kernel)
@@ -68,7 +70,10 @@ class Stage:
         return binding.outputs
 
     def _bind(self, n_tokens: int, n_outputs: int, outputs: Outputs) -> Iterator[Operation[Any]]:
-        inputs, activations = Inputs.unpack(self._inputs, n_tokens, n_outputs), self.activations.first(n_tokens)
+        inputs, activations = (
+            Inputs.unpack(self._inputs, n_tokens, n_outputs),
+            self.activations.first(n_tokens),
+        )
         launches = forward(self._model, self._layers, inputs, activations, self._history, outputs)
         return map(self._model.device.bind, launches)
 

@@ -28,7 +28,9 @@ class Tokenizer:
     def __init__(self, files: ModelFiles) -> None:
         path = files.find("tokenizer.json")
         if path is None:
-            raise CheckpointError(f"{files.name} has no tokenizer.json, which is needed to turn text into tokens")
+            raise CheckpointError(
+                f"{files.name} has no tokenizer.json, which is needed to turn text into tokens"
+            )
         text = read_text(path)
         try:
             self._tokenizer = tokenizers.Tokenizer.from_str(text)
@@ -46,7 +48,9 @@ class Tokenizer:
             return Prompt(self._tokenizer.encode(prompt).ids, is_continued=True)
         messages = [] if system is None else [{"role": "system", "content": system}]
         text = self._template.render([*messages, {"role": "user", "content": prompt}])
-        return Prompt(self._tokenizer.encode(text, add_special_tokens=False).ids)  # the template has added them
+        return Prompt(
+            self._tokenizer.encode(text, add_special_tokens=False).ids
+        )  # the template has added them
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(ids), skip_special_tokens=True))
@@ -56,7 +60,7 @@ class Tokenizer:
 
 
 class IdsAsText:
-    """For random weights, whose tokens mean nothing. A prompt is a list of ids, or else stands for its bytes."""
+    """For random weights, whose tokens mean nothing. A prompt is ids, or else stands for its bytes."""
 
     def __init__(self, vocab_size: int) -> None:
         self._vocab_size = vocab_size

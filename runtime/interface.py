@@ -42,7 +42,7 @@ class HostBuffer:
         return HostBuffer(self.tensor[rows], self.pinned)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Operation(Generic[Native]):
     """A kernel, copy or wait, prepared once and ready to be enqueued any number of times."""
 
@@ -110,7 +110,11 @@ class Stream(ABC, Generic[Native]):
     def copy(self, name: str, to: torch.Tensor | HostBuffer, source: torch.Tensor | HostBuffer) -> None:
         """Enqueue a copy. Both sides are touched when it runs, not now. Pageable memory makes it block."""
         kind: OpKind = (
-            "download" if isinstance(to, HostBuffer) else "upload" if isinstance(source, HostBuffer) else "copy"
+            "download"
+            if isinstance(to, HostBuffer)
+            else "upload"
+            if isinstance(source, HostBuffer)
+            else "copy"
         )
         is_pageable = any(isinstance(side, HostBuffer) and not side.pinned for side in (to, source))
         a, b = (side.tensor if isinstance(side, HostBuffer) else side for side in (to, source))
@@ -201,7 +205,9 @@ class Device(ABC, Generic[Native]):
     def require_memory(self, n_bytes: int, what: str, remedy: str) -> None:
         """Refuse now what would otherwise get the process killed halfway through."""
         if n_bytes > (free := self.free_memory()):
-            raise ValueError(f"{what} would take {size(n_bytes)}, and {self.kind} has {size(free)} free. {remedy}")
+            raise ValueError(
+                f"{what} would take {size(n_bytes)}, and {self.kind} has {size(free)} free. {remedy}"
+            )
 
     def empty(self, shape: Shape, dtype: torch.dtype) -> torch.Tensor:
         """Device memory, with whatever it held before."""
@@ -228,7 +234,7 @@ class Device(ABC, Generic[Native]):
         """Record kernels as a graph, without running them."""
         return Graph(kernels)
 
-    def warm_up(self, kernels: Sequence[Operation[Native]]) -> None:  # noqa: B027
+    def warm_up(self, kernels: Sequence[Operation[Native]]) -> None:
         """Pay whatever a kernel's first run costs, now. The kernels may or may not be run."""
 
     @abstractmethod

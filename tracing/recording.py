@@ -125,7 +125,9 @@ class Recording:
     def op(self, stream: int, number: int) -> Op:
         track = self.tracks[stream]
         enqueued = track.enqueued[number]
-        start, end = (track.starts[number], track.ends[number]) if number < len(track.ends) else (NEVER, NEVER)
+        start, end = (
+            (track.starts[number], track.ends[number]) if number < len(track.ends) else (NEVER, NEVER)
+        )
         n_passes = bisect_right(self.passes, enqueued, key=attrgetter("time"))
         position = self.passes[n_passes - 1].position if n_passes else 0
         return Op(self.table[track.ops[number]], stream, enqueued, start, end, position)

@@ -138,5 +138,17 @@ class Failed:
 
 
 Record = (
-    Status | RunInfo | Switches | OpTable | Enqueued | Finished | SpanBegin | SpanEnd | Pass | Token | Horizon | Stopped | Failed
+    Status
+    | RunInfo
+    | Switches
+    | OpTable
+    | Enqueued
+    | Finished
+    | SpanBegin
+    | SpanEnd
+    | Pass
+    | Token
+    | Horizon
+    | Stopped
+    | Failed
 )

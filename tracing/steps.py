@@ -53,7 +53,9 @@ class Step:
         copy = sum(overlap(span, self.copy.start, self.copy.end) for span in waits) if self.copy else 0
         enqueue = overlap(self.decode) - sum(overlap(span, self.begin, self.decode.end) for span in waits)
         sample = sum(overlap(span) for span in self.spans if span.name == "sample")
-        return HostTime(enqueue, waiting - copy, copy, sample, until - self.begin - enqueue - waiting - sample)
+        return HostTime(
+            enqueue, waiting - copy, copy, sample, until - self.begin - enqueue - waiting - sample
+        )
 
 
 def step(recording: Recording, number: int) -> Step:
@@ -65,7 +67,9 @@ def step(recording: Recording, number: int) -> Step:
         end = recording.stopped.time if recording.stopped else NEVER
     spans = recording.spans_begun(decode.begin, end)
     end = next((span.begin for span in spans if span.name == "hold"), end)
-    return Step(number, decode, end, [s for s in spans if s.begin < end], recording.ops_enqueued(decode.begin, end))
+    return Step(
+        number, decode, end, [s for s in spans if s.begin < end], recording.ops_enqueued(decode.begin, end)
+    )
 
 
 def step_number_at(recording: Recording, time: int) -> int:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from typing import get_args
+from typing import Any, get_args
 
 from streamscope.tracing.records import OpInfo, OpTable, Record
 
@@ -18,5 +18,10 @@ def decode(line: bytes) -> Record:
     fields = json.loads(line)
     record: Record = _CLASSES[fields.pop("type")](**fields)
     if isinstance(record, OpTable):
-        return OpTable([OpInfo(*entry)._replace(grid=tuple(OpInfo(*entry).grid)) for entry in record.entries])
+        return OpTable([_op_info(*entry) for entry in record.entries])
     return record
+
+
+def _op_info(*fields: Any) -> OpInfo:
+    """JSON has only lists, and an entry has to be hashable."""
+    return OpInfo._make(tuple(field) if isinstance(field, list) else field for field in fields)

@@ -82,9 +82,9 @@ class StreamscopeApp(App[None]):
 
     def _tick(self) -> None:
         elapsed = monotonic() - self._last_frame
-        if self._engine_is_working():
-            if elapsed < (_FRAME_AT_REAL_TIME_S if self.playback.is_real_time else _FRAME_DURING_BURST_S):
-                return
+        spared_frame = _FRAME_AT_REAL_TIME_S if self.playback.is_real_time else _FRAME_DURING_BURST_S
+        if self._engine_is_working() and elapsed < spared_frame:
+            return
         self._last_frame += elapsed
         self.playback.advance(elapsed if self.playback.is_real_time else min(elapsed, 3 * _FRAME_S))
         recording = self.recording

@@ -29,7 +29,9 @@ class Picture:
 def op_ink(info: OpInfo) -> Ink:
     if info.kind != "kernel":
         return "wait" if info.kind == "wait" else "copy"
-    return "product" if info.kernel.startswith("mat") else "attention" if "attention" in info.kernel else "small"
+    return (
+        "product" if info.kernel.startswith("mat") else "attention" if "attention" in info.kernel else "small"
+    )
 
 
 def op_name(info: OpInfo) -> str:

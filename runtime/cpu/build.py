@@ -27,6 +27,8 @@ _NATIVE_FLAGS = {"x86_64": ["-march=native", "-mprefer-vector-width=512"], "aarc
 
 
 def cache_folder() -> Path:
+    if chosen := os.environ.get("STREAMSCOPE_CACHE"):
+        return Path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamscope"
 
 
@@ -59,7 +61,7 @@ class Builder:
         except OSError as error:
             raise DeviceUnavailableError(
                 f"cannot keep compiled kernels in {path.parent}: {error.strerror or error}. "
-                "Set XDG_CACHE_HOME to a folder that you can write to and run programs from."
+                "Set STREAMSCOPE_CACHE to a folder that you can write to and run programs from."
             ) from error
 
     def _build(self, source: str, path: Path) -> None:
@@ -76,11 +78,14 @@ class Builder:
             library.replace(path)
 
     def _run(self, *arguments: str) -> str:
-        result = subprocess.run([*self._command, *arguments], capture_output=True, text=True, errors="replace")
+        result = subprocess.run(
+            [*self._command, *arguments], capture_output=True, text=True, errors="replace"
+        )
         if result.returncode:
             errors = [line for line in result.stderr.splitlines() if "error" in line]
+            cause = errors[0] if errors else result.stderr[-300:]
             raise DeviceUnavailableError(
-                f"the C compiler {self._command[0]!r} failed: {errors[0] if errors else result.stderr[-300:]}\n"
+                f"the C compiler {self._command[0]!r} failed: {cause}\n"
                 "It needs the C library's headers (Debian, Ubuntu: apt install build-essential). "
                 "To use another compiler, name it in CC."
             )

@@ -1,8 +1,6 @@
 // The two commands that are not kernels. To a stream they look like any other: a grid of one program.
 // This file is compiled after stream.c, as one unit with it.
 
-#include <string.h>
-
 typedef struct {
     void *to;
     const void *from;

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from streamscope.runtime.cpu.build import Builder
-from streamscope.runtime.cpu.native import Command, load_stream_library, words
+from streamscope.runtime.cpu.native import Command, Commands, load_stream_library, words
 from streamscope.runtime.cpu.programs import Programs
 from streamscope.runtime.errors import DeviceUnavailableError, KernelFaultError
 from streamscope.runtime.interface import Device, Event, Graph, Operation, Stream
@@ -18,15 +18,15 @@ from streamscope.runtime.launch import Launch
 from streamscope.tracing.tracer import Times
 
 
-class CpuGraph(Graph[Command]):
+class CpuGraph(Graph[Commands]):
     """The commands side by side in one array, which C enqueues without returning to Python."""
 
-    def __init__(self, kernels: Sequence[Operation[Command]]) -> None:
+    def __init__(self, kernels: Sequence[Operation[Commands]]) -> None:
         super().__init__(kernels)
-        self.commands = (Command * len(kernels))(*(kernel.native for kernel in kernels))
+        self.commands = (Command * len(kernels))(*(kernel.native[0] for kernel in kernels))
 
 
-class CpuStream(Stream[Command]):
+class CpuStream(Stream[Commands]):
     def __init__(self, device: "CpuDevice", workers: int) -> None:
         self._c = device.library
         self.handle: int = self._c.stream_open(workers)
@@ -39,20 +39,20 @@ class CpuStream(Stream[Command]):
         weakref.finalize(self, _close, self._c, self.handle, self._in_flight).atexit = False
         _open_streams.add(self)
 
-    def _submit(self, native: Command) -> None:
-        self._c.stream_enqueue(self._address, native.address, 1)
+    def _submit(self, native: Commands) -> None:
+        self._c.stream_enqueue(self._address, native, 1)
 
     def _submit_graph(self, graph: CpuGraph) -> None:
         self._c.stream_enqueue(self._address, graph.commands, len(graph.commands))
 
-    def _prepare_copy(self, to: torch.Tensor, source: torch.Tensor) -> Command:
+    def _prepare_copy(self, to: torch.Tensor, source: torch.Tensor) -> Commands:
         return Command.of(self._c.copy_program, words(to.data_ptr(), source.data_ptr(), to.nbytes))
 
     def _after_pageable_copy(self) -> None:
         # Modelled: to a CPU all memory is alike, but CUDA makes the host wait here.
         self.synchronize()
 
-    def _prepare_wait(self, event: Event) -> Command:
+    def _prepare_wait(self, event: Event) -> Commands:
         assert isinstance(event.stream, CpuStream)
         return Command.of(self._c.wait_program, words(event.stream.handle, event.native))
 
@@ -96,7 +96,7 @@ def _drain_open_streams() -> None:
         stream._c.stream_wait(stream.handle, stream._record())
 
 
-class CpuDevice(Device[Command]):
+class CpuDevice(Device[Commands]):
     """`checked` builds kernels that test every access against its tensor's extent."""
 
     kind = "cpu"
@@ -114,10 +114,10 @@ class CpuDevice(Device[Command]):
     def stream(self) -> CpuStream:
         return CpuStream(self, self.workers)
 
-    def capture(self, kernels: Sequence[Operation[Command]]) -> CpuGraph:
+    def capture(self, kernels: Sequence[Operation[Commands]]) -> CpuGraph:
         return CpuGraph(kernels)
 
-    def _prepare_kernel(self, launch: Launch) -> Command:
+    def _prepare_kernel(self, launch: Launch) -> Commands:
         return self._programs.command(launch)
 
 

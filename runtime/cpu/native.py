@@ -12,11 +12,16 @@ class Command(ctypes.Structure):
     _fields_ = (("program", c_void_p), ("args", c_void_p), ("grid", c_int * 3))
 
     @classmethod
-    def of(cls, program: Any, args: "ctypes.Array[Any]", grid: tuple[int, int, int] = (1, 1, 1)) -> "Command":
-        command = cls(ctypes.cast(program, c_void_p), ctypes.addressof(args), grid)
-        command.address = ctypes.c_void_p(ctypes.addressof(command))
-        command._keep_alive = program, args
-        return command
+    def of(
+        cls, program: Any, args: "ctypes.Array[Any]", grid: tuple[int, int, int] = (1, 1, 1)
+    ) -> "Commands":
+        """An array of one command. It keeps the program and the arguments alive."""
+        commands = (cls * 1)(cls(c_void_p.from_buffer(program), ctypes.addressof(args), grid))
+        commands._keep_alive = program, args  # type: ignore[attr-defined]
+        return commands
+
+
+Commands = ctypes.Array[Command]
 
 
 class _Number(ctypes.Union):
@@ -36,7 +41,9 @@ def words(*values: int) -> "ctypes.Array[c_uint64]":
 
 
 def load_stream_library(builder: Builder) -> ctypes.CDLL:
-    source = "\n".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("stream.c", "commands.c"))
+    source = "\n".join(
+        Path(__file__).with_name(name).read_text("utf-8") for name in ("stream.c", "commands.c")
+    )
     library = builder.library("stream", source, lambda: source)
     signatures: dict[str, tuple[Any, Any]] = {
         "stream_open": (c_void_p, [c_int]),

@@ -12,7 +12,7 @@ import triton
 from streamscope.runtime.cpu.build import Builder
 from streamscope.runtime.cpu.compiler.frontend import Specialization, triton_ir
 from streamscope.runtime.cpu.compiler.lowering import lower
-from streamscope.runtime.cpu.native import Argument, Command
+from streamscope.runtime.cpu.native import Argument, Command, Commands
 from streamscope.runtime.launch import Launch
 
 _POINTER_TYPES = {
@@ -37,7 +37,7 @@ class Programs:
         self._checked = checked
         self._compiled: dict[Specialization, Any] = {}
 
-    def command(self, launch: Launch) -> Command:
+    def command(self, launch: Launch) -> Commands:
         specialization, values = specialize(launch)
         if specialization not in self._compiled:
             self._compiled[specialization] = self._compile(specialization)

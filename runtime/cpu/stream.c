@@ -14,6 +14,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 enum {
@@ -42,10 +43,12 @@ typedef struct {
     Slot ring[RING_SIZE];
     int64_t starts[LOG_SIZE], ends[LOG_SIZE];
 
-    _Atomic uint64_t submitted, completed;     // commands
-    _Atomic uint64_t issued, claimed, done;    // tickets
+    // Commands, and tickets. What the host writes has a cache line apart from what the workers write.
+    _Alignas(64) _Atomic uint64_t submitted;
+    uint64_t issued;
+    _Alignas(64) _Atomic uint64_t completed, claimed, done;
 
-    pthread_mutex_t lock;       // only for going to sleep and waking up
+    _Alignas(64) pthread_mutex_t lock;  // only for going to sleep and waking up
     pthread_cond_t has_work, has_progressed;
     _Atomic int sleeping_workers;
     _Atomic uint64_t awaited;   // the least `completed` that anybody is waiting for
@@ -90,10 +93,11 @@ void stream_enqueue(Stream *s, const Command *commands, int count) {
         if (s->submitted >= RING_SIZE) stream_wait(s, s->submitted - RING_SIZE + 1);
         Slot *slot = &s->ring[s->submitted % RING_SIZE];
         slot->command = *command;
-        slot->first = s->issued;
-        slot->end = s->issued += (uint64_t)command->grid[0] * command->grid[1] * command->grid[2];
+        atomic_store_explicit(&slot->first, s->issued, memory_order_release);
+        s->issued += (uint64_t)command->grid[0] * command->grid[1] * command->grid[2];
+        atomic_store_explicit(&slot->end, s->issued, memory_order_release);
         uint64_t number = s->submitted++;  // from here on, the workers can see it
-        if (number == s->completed && s->sleeping_workers) wake(s, &s->has_work);
+        if (s->sleeping_workers && number == s->completed) wake(s, &s->has_work);
     }
 }
 
@@ -192,8 +196,9 @@ void stream_close(Stream *s) {
 }
 
 Stream *stream_open(int n_workers) {
-    Stream *s = calloc(1, sizeof(Stream) + n_workers * sizeof(pthread_t));
-    if (!s) return NULL;
+    Stream *s;
+    if (posix_memalign((void **)&s, 64, sizeof(Stream) + n_workers * sizeof(pthread_t))) return NULL;
+    memset(s, 0, sizeof(Stream));
     pthread_mutex_init(&s->lock, NULL);
     pthread_cond_init(&s->has_work, NULL);
     pthread_cond_init(&s->has_progressed, NULL);

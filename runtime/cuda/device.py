@@ -27,7 +27,7 @@ class Capture:
         collects_garbage = gc.isenabled()
         gc.disable()  # freeing an older graph now would spoil the capture
         with torch.cuda.stream(stream):
-            # `with torch.cuda.graph(...)` would synchronize the device, and let other threads break the capture.
+            # `with torch.cuda.graph(...)` would synchronize the device, and let other threads spoil this.
             self.graph.capture_begin(capture_error_mode="thread_local")
             try:
                 for i, kernel in enumerate(kernels):

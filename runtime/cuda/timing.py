@@ -67,7 +67,9 @@ class EventTimer:
         start.record()
         enqueue()
         end.record()
-        self._unread.append(_Interval(anchor, (start, end), end))  # only now: unrecorded, it reads as complete
+        self._unread.append(
+            _Interval(anchor, (start, end), end)
+        )  # only now: unrecorded, it reads as complete
 
     def time_graph(
         self, replay: Callable[[], object], marks: Sequence[torch.cuda.Event], on_read: Callable[[], None]

@@ -10,7 +10,11 @@ _TOKENS_AVERAGED = 8
 def draw(playback: Playback, width: int, height: int) -> Picture:
     info = playback.recording.info
     left: Line = [(" streamscope", "brand")]
-    right: Line = [*_speed(playback, with_bandwidth=width >= 110), ("  ", "plain"), (_state(playback), "badge")]
+    right: Line = [
+        *_speed(playback, with_bandwidth=width >= 110),
+        ("  ", "plain"),
+        (_state(playback), "badge"),
+    ]
     if info:
         device: Line = [("  " + info.device_description, "plain")]
         model: Line = [("  " + info.model.rstrip("/").rpartition("/")[2], "strong")]

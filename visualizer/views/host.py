@@ -34,12 +34,18 @@ def draw_source(playback: Playback, width: int, height: int) -> Picture:
         code = _reindented(code, compact=width < 60)
         marker: Line = [("▶ " if is_current else "  ", _INKS.get(call.name, "wait") if call else "plain")]
         timer = _timer(moment, call, _INKS.get(call.name, "wait"), width >= 60) if call else []
-        lines.append(spread([*marker, (code, "current" if is_current else "plain" if call else "dim")], timer, width))
+        lines.append(
+            spread([*marker, (code, "current" if is_current else "plain" if call else "dim")], timer, width)
+        )
         if wait := next((span for span in reversed(on_line) if span.name in WAITS), None):
             indent = " " * (len(code) - len(code.lstrip()) + 4)
             ink: Ink = "wait" if wait in moment.calls else "dim"
             verb = "waiting" if wait in moment.calls else "waited"
-            lines.append(spread([(f"{indent}└ {wait.name}()", ink)], [(f"{verb} {_elapsed(moment, wait)}", ink)], width))
+            lines.append(
+                spread(
+                    [(f"{indent}└ {wait.name}()", ink)], [(f"{verb} {_elapsed(moment, wait)}", ink)], width
+                )
+            )
     first = max(0, min(focus - height // 2, len(lines) - height))
     return Picture(lines[first : first + height], "Host")
 
@@ -65,7 +71,11 @@ def draw_time(playback: Playback, width: int, height: int) -> Picture:
         return Picture(title=title)
     whole = max(1, min(moment.step.end, playback.recording.horizon) - moment.step.begin)
     lines: list[Line] = [
-        [(fit(name, 18), "plain" if part else "dim"), (bar(part / whole, width - 27), ink), (f"{duration(part) if part else '':>9}", ink)]
+        [
+            (fit(name, 18), "plain" if part else "dim"),
+            (bar(part / whole, width - 27), ink),
+            (f"{duration(part) if part else '':>9}", ink),
+        ]
         for (name, ink), part in zip(_PARTS, moment.step.host_time(moment.time), strict=True)
     ]
     return Picture(lines, title, "this token, so far")

@@ -19,9 +19,16 @@ def sentence(playback: Playback) -> Line:
         status = recording.status
         if status.fraction is None:
             return [(f"{status.text}...", "plain")]
-        return [(f"{status.text} ", "plain"), (bar(status.fraction, 24), "product"), (f" {status.fraction:.0%}", "dim")]
+        return [
+            (f"{status.text} ", "plain"),
+            (bar(status.fraction, 24), "product"),
+            (f" {status.fraction:.0%}", "dim"),
+        ]
     if playback.is_at_end:
-        return [("Done. ", "good"), ("Press ← to watch a token again, or q to leave and get a summary.", "plain")]
+        return [
+            ("Done. ", "good"),
+            ("Press ← to watch a token again, or q to leave and get a summary.", "plain"),
+        ]
     if moment.time < moment.step.decode.end:
         return _enqueueing(moment)
     return _waiting(moment) if moment.buffer is not BufferState.READY else _sampling(moment)
@@ -42,12 +49,18 @@ def _enqueueing(moment: Moment) -> Line:
 def _waiting(moment: Moment) -> Line:
     copy = moment.step.copy
     if copy and moment.buffer is BufferState.IN_FLIGHT:
-        text = f"The last kernel is done, so the copy runs: {size(copy.bytes)} in only {duration(copy.duration)}."
-        return [("3 Copy. ", "copy"), (text + (" The host is still waiting." if moment.wait else ""), "plain")]
+        text = f"The last kernel is done, so the copy runs: {size(copy.bytes)} in {duration(copy.duration)}."
+        return [
+            ("3 Copy. ", "copy"),
+            (text + (" The host is still waiting." if moment.wait else ""), "plain"),
+        ]
     returned = f"decode() returned {duration(moment.time - moment.step.decode.end)} ago."
     host = "The getter's synchronize() is only waiting" if moment.wait else "The stream works on alone"
     ahead = f"the copy is last, behind {counted(moment.ahead_of_copy, 'operation')}"
-    return [("2 Wait. ", "wait"), (f"{returned} {host}: {ahead if moment.ahead_of_copy else 'the copy is next'}.", "plain")]
+    return [
+        ("2 Wait. ", "wait"),
+        (f"{returned} {host}: {ahead if moment.ahead_of_copy else 'the copy is next'}.", "plain"),
+    ]
 
 
 def _sampling(moment: Moment) -> Line:
@@ -56,7 +69,9 @@ def _sampling(moment: Moment) -> Line:
     share = waited / max(1, sum(times))
     text = "The logits are on the host, and the sampler can read them."
     if share > 0.5:
-        text += f" A profiler would bill {share:.0%} of this token to synchronize(), which did none of the work."
+        text += (
+            f" A profiler would bill {share:.0%} of this token to synchronize(), which did none of the work."
+        )
     else:
         text += f" The host waited only {duration(waited)}: the device kept up with the launches."
     return [("4 Sample. ", "strong"), (text, "plain")]

@@ -14,7 +14,7 @@ _WIDTH_FOR_DETAILS = 66
 def draw(playback: Playback, width: int, height: int) -> Picture:
     if not (moment := playback.moment):
         return Picture(title="Stream")
-    sent = [(op, state) for op, state in moment.ops if state is not OpState.UNSENT]
+    sent = [each for each in moment.ops if each[1] is not OpState.UNSENT]
     done, queued = moment.count(OpState.DONE), moment.count(OpState.QUEUED)
     overview = _map(sent, len(moment.ops), width)
     if len(overview) > height // 2:
@@ -71,7 +71,12 @@ def _row(moment: Moment, op: Op, state: OpState, width: int) -> Line:
 
     if width >= _WIDTH_FOR_DETAILS:
         kernel = op.info.kernel.removesuffix("_kernel")
-        left = [left[0], (fit(left[1][0], 26), name_ink), (fit(kernel, 16), ink), (f"{size(op.bytes):>10}", "dim")]
+        left = [
+            left[0],
+            (fit(left[1][0], 26), name_ink),
+            (fit(kernel, 16), ink),
+            (f"{size(op.bytes):>10}", "dim"),
+        ]
         if state is OpState.QUEUED:
             right = []
         elif state is OpState.DONE and width >= _WIDTH_FOR_DETAILS + 12:

@@ -4,7 +4,11 @@ from streamscope.visualizer.ink import Line, Picture, bar, fit, spread
 from streamscope.visualizer.playback import Playback
 from streamscope.visualizer.wrapping import wrapped
 
-_ENDINGS = {"eos": "the model ended its answer", "length": "reached --max-tokens", "context": "the context is full"}
+_ENDINGS = {
+    "eos": "the model ended its answer",
+    "length": "reached --max-tokens",
+    "context": "the context is full",
+}
 
 
 def draw_text(playback: Playback, width: int, height: int) -> Picture:
@@ -28,6 +32,9 @@ def draw_candidates(playback: Playback, width: int, height: int) -> Picture:
     lines = []
     for rank, (spelling, probability) in enumerate(playback.recording.tokens[made - 1].candidates[:height]):
         visible = spelling.replace("\n", "\\n").replace("\t", "\\t").replace(" ", "·")
-        figure: Line = [(bar(probability, width - 18), "faint" if rank else "product"), (f"{probability:4.0%}", "dim")]
+        figure: Line = [
+            (bar(probability, width - 18), "faint" if rank else "product"),
+            (f"{probability:4.0%}", "dim"),
+        ]
         lines.append(spread([(fit(visible, 13), "plain" if rank else "strong")], figure, width))
     return Picture(lines, f"Token {made}")

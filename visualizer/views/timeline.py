@@ -46,12 +46,18 @@ def draw(playback: Playback, width: int, height: int) -> Picture:
     if not moment or width <= _LABEL_WIDTH:
         return Picture(title="Timeline")
     step = moment.step
-    axis = _Axis(step.begin, max(step.begin + 1, min(step.end, playback.recording.horizon)), width - _LABEL_WIDTH)
+    axis = _Axis(
+        step.begin, max(step.begin + 1, min(step.end, playback.recording.horizon)), width - _LABEL_WIDTH
+    )
     is_tall = height >= 6
     rows = [
         ("host", _host(moment, axis)),
         ("stream", _stream(moment, axis)),
-        *zip(["queue"] + [""] * height, _depth(moment, axis, max(1, height - (4 if is_tall else 2))), strict=False),
+        *zip(
+            ["queue"] + [""] * height,
+            _depth(moment, axis, max(1, height - (4 if is_tall else 2))),
+            strict=False,
+        ),
     ]
     ahead = axis.column(moment.time) + 1
     lines: list[Line] = []
@@ -62,10 +68,11 @@ def draw(playback: Playback, width: int, height: int) -> Picture:
         lines += [_ticks(axis), spread([], _LEGEND, width)]
 
     subject = f"token {step.number + 1}" + ("" if step.number else ", from the prompt")
+    length = duration(axis.end - axis.begin) + (" so far" if step.end == NEVER else "")
     notes = [
         playback.recording.info.timing if playback.recording.info else "",
         "engine held until the playhead nears" if playback.recording.is_held else "",
-        f"{duration(moment.time - step.begin)} of {duration(axis.end - axis.begin)}{'+' * (step.end == NEVER)}",
+        f"{duration(moment.time - step.begin)} of {length}",
     ]
     return Picture(lines, f"Timeline: {subject}", " · ".join(filter(None, notes)))
 
@@ -107,7 +114,8 @@ def _depth(moment: Moment, axis: _Axis, height: int) -> list[Cells]:
     depths = [moment.recording.depth_at(min(axis.time(c + 1), moment.time)) for c in range(axis.columns)]
     eighths = [max(1, round(depth / top * height * 8)) if depth else 0 for depth in depths]
     return [
-        [(_LEVELS[max(0, min(8, level - 8 * row))], "faint") for level in eighths] for row in reversed(range(height))
+        [(_LEVELS[max(0, min(8, level - 8 * row))], "faint") for level in eighths]
+        for row in reversed(range(height))
     ]
 
 
@@ -117,7 +125,10 @@ def _ticks(axis: _Axis) -> Line:
     interval = next(step for step in steps if step * axis.columns >= 14 * span)
     text = ""
     for time in range(0, span, interval):
-        column, label = axis.column(axis.begin + time), f"╵{duration(time).replace('.0 ', ' ') if time else 0}"
+        column, label = (
+            axis.column(axis.begin + time),
+            f"╵{duration(time).replace('.0 ', ' ') if time else 0}",
+        )
         if column + len(label) <= axis.columns:
             text = text.ljust(column) + label
     return [(" " * _LABEL_WIDTH + text, "dim")]

@@ -37,7 +37,9 @@ class _Lowering(Scope):
     def source(self) -> str:
         entry, *other_blocks = self._kernel.regions[0]
         self.c.line('#include "prelude.h"\n')
-        with self.c.block("const char *program(const Argument *args, const int *program_id, const int *grid)"):
+        with self.c.block(
+            "const char *program(const Argument *args, const int *program_id, const int *grid)"
+        ):
             self._read_arguments(entry)
             for block in other_blocks:
                 self.block_arguments[block.label] = [self.c.declare(*each) for each in block.arguments]

@@ -25,7 +25,9 @@ def _load(scope: Scope, op: Op) -> list[Value]:
     def read(index: Index, memory: str) -> str:
         if "isVolatile = true" in op.text:
             memory = f"*(volatile {c_type(pointer.type.element)})&{memory}"
-        return f"{result.at(index)} = {f'{element}_from_bits({memory})' if element in HALF_FLOATS else memory};"
+        return (
+            f"{result.at(index)} = {f'{element}_from_bits({memory})' if element in HALF_FLOATS else memory};"
+        )
 
     def fill(index: Index) -> str:
         return f"{result.at(index)} = {other.at(index) if other else 0};"

@@ -42,12 +42,16 @@ def _reduce(scope: Scope, op: Op) -> list[Value]:
 
 def _scan(scope: Scope, op: Op) -> list[Value]:
     axis = op.integer("axis")
-    totals = [scope.c.evaluate(name, value) for name, value in zip(op.results, scope.operands(op), strict=True)]
+    totals = [
+        scope.c.evaluate(name, value) for name, value in zip(op.results, scope.operands(op), strict=True)
+    ]
     shape = totals[0].type.shape
     with scope.c.loops((*shape[:axis], shape[axis] - 1, *shape[axis + 1 :])) as index:
         if shape[axis] > 1:
             i, last = index[axis], shape[axis] - 1
-            before, here = (f"{last} - {i}", f"{last - 1} - {i}") if "reverse = true" in op.text else (i, f"{i} + 1")
+            before, here = (
+                (f"{last} - {i}", f"{last - 1} - {i}") if "reverse = true" in op.text else (i, f"{i} + 1")
+            )
             pair = replace_at(index, axis, before), replace_at(index, axis, here)
             _combine(scope, op, totals, pair[1], [(total, at) for at in pair for total in totals])
     # What was known about the operands' steps does not hold for their running totals.
@@ -59,7 +63,9 @@ def _dot(scope: Scope, op: Op) -> list[Value]:
     if len(a.type.shape) != 2 or acc.type.element != "f32":
         raise UnsupportedKernelError("a `dot` that is batched or does not accumulate in fp32", op.location)
     (m, k), (_, n) = a.type.shape, b.type.shape
-    a, b, acc = (_float_tile(scope, name, value) for name, value in zip(op.operands, (a, b, acc), strict=True))
+    a, b, acc = (
+        _float_tile(scope, name, value) for name, value in zip(op.operands, (a, b, acc), strict=True)
+    )
     result = scope.c.declare(op.results[0], acc.type)
     scope.c.line(f"dot({m}, {n}, {k}, *{result.tile}, *{a.tile}, *{b.tile}, *{acc.tile});")
     return [result]

@@ -61,7 +61,9 @@ def _reshape(scope: Scope, op: Op) -> list[Value]:
     def at(index: Index) -> str:
         flat = " + ".join(f"({i}) * {math.prod(type_.shape[a + 1 :])}" for a, i in enumerate(index)) or "0"
         shape = source.type.shape
-        return source.at(tuple(f"(({flat}) / {math.prod(shape[a + 1 :])} % {n})" for a, n in enumerate(shape)))
+        return source.at(
+            tuple(f"(({flat}) / {math.prod(shape[a + 1 :])} % {n})" for a, n in enumerate(shape))
+        )
 
     return [Value(type_, at, origin=source.origin, reads_elsewhere=source.reads | source.reads_elsewhere)]
 

@@ -1,0 +1,48 @@
+# `make demo` and `make test` set up all that they need, in .venv. ARGS is passed on to either.
+PYTHON ?= python3
+VENV ?= .venv
+
+FOLDERS := cli kernels llama runtime tracing tutorials visualizer
+LINKED := build/linked
+
+.PHONY: demo test lint gpu-check
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
+
+demo: $(VENV)/.has-app
+	@$(VENV)/bin/streamscope watch $(ARGS)
+
+test: $(VENV)/.has-test
+	$(VENV)/bin/pytest $(ARGS)
+
+lint: $(VENV)/.has-lint $(LINKED)
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	cd $(LINKED) && "$(abspath $(VENV))/bin/mypy" --config-file ../../pyproject.toml -p streamscope
+
+# Installs and downloads nothing. It uses the environment of `make test` if there is one, or else $(PYTHON).
+# The generation comes first, since it fails where there is no GPU, and the tests would only skip.
+gpu-check: FOUND := $(if $(wildcard $(VENV)/.has-test),$(VENV)/bin/python,$(PYTHON))
+gpu-check: export PYTHONPATH := $(CURDIR)/$(LINKED)$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu-check: export HF_HUB_OFFLINE := 1
+gpu-check: $(LINKED)
+	$(FOUND) -P -m streamscope.cli watch --device cuda --random-weights --max-tokens 64 | cat
+	$(FOUND) -P -m pytest -m gpu $(ARGS)
+
+# The folders under their import name, for what does not go through an installed package.
+$(LINKED): Makefile
+	@rm -rf $@ && mkdir -p $@/streamscope && ln -s $(FOLDERS:%=../../../%) $@/streamscope
+
+$(VENV)/.has-test: EXTRA := [test]
+$(VENV)/.has-lint: EXTRA := [lint]
+$(VENV)/.has-%: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	@echo "Installing into $(VENV). The first time takes a few minutes." >&2
+	@$(VENV)/bin/pip install --disable-pip-version-check --constraint constraints.txt --editable '.$(EXTRA)' >&2
+	@touch $@
+
+# Debian's and Colab's Pythons make environments without pip, unless python3-venv is installed.
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "streamscope needs Python 3.11 or later. Name one: make PYTHON=python3.12" >&2; exit 1; }
+	@$(PYTHON) -m venv $(VENV) >/dev/null || $(PYTHON) -m pip --python $(VENV)/bin/python install pip >&2 || \
+		{ echo "$(PYTHON) cannot make an environment (Debian, Ubuntu: apt install python3-venv)." >&2; exit 1; }

@@ -1,0 +1,72 @@
+import os
+from functools import cache
+
+import pytest
+import torch
+
+from streamscope.llama.errors import DownloadError
+from streamscope.llama.model import locate
+from streamscope.runtime.cpu.device import CpuDevice
+from streamscope.runtime.devices import open_device
+from streamscope.runtime.errors import DeviceUnavailableError
+from streamscope.tracing.tracer import Tracer
+
+pytest.register_assert_rewrite("support")
+
+from support.checkpoints import REAL_MODEL, write_checkpoint, write_tokenizer  # noqa: E402
+from support.cuda_double import cuda_double  # noqa: E402
+
+
+def pytest_configure(config):
+    os.environ.setdefault("STREAMSCOPE_CACHE", str(config.rootpath / "build" / "test-kernels"))
+
+
+def pytest_collection_modifyitems(items):
+    if not torch.cuda.is_available():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+
+
+@cache
+def _cpu(checked):
+    return CpuDevice(checked=checked)
+
+
+@pytest.fixture
+def device(request):
+    """The device that `support.devices.on` names; `cpu` by default."""
+    name = getattr(request, "param", "cpu")
+    if name == "cuda-double":
+        with cuda_double():
+            yield open_device("cuda")
+    elif name in ("cpu", "cpu-checked"):
+        device = _cpu(checked=name == "cpu-checked")
+        yield device
+        device.tracer = Tracer()
+    elif name == "cuda":
+        yield open_device(name)
+    else:
+        try:
+            device = open_device(name)
+        except DeviceUnavailableError as error:
+            pytest.skip(str(error))
+        yield device
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """A two-layer checkpoint with a tokenizer. Do not change it."""
+    return write_tokenizer(write_checkpoint(tmp_path_factory.mktemp("small")))
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    """The folder of the real model."""
+    try:
+        files = locate(REAL_MODEL)
+        for name in ("generation_config.json", "tokenizer.json", "tokenizer_config.json"):
+            files.require(name)
+        return files.require("model.safetensors").parent
+    except DownloadError as error:
+        pytest.skip(f"needs the Hugging Face hub: {str(error).splitlines()[0]}")

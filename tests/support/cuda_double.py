@@ -1,0 +1,207 @@
+"""A strict stand-in for `torch.cuda`, so that the cuda device's own code runs without a GPU.
+
+This is not a GPU, and no result from it says anything about hardware. It is as unhelpful as CUDA's
+documented rules allow: no operation runs until something waits for it, and a wait runs only what it
+must. Triton really compiles each kernel for the chosen architecture; what then runs is the same kernel
+on the bounds-checked `cpu` device.
+"""
+
+import threading
+import time
+from collections import deque
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import torch
+
+from support.cuda_memory import DeviceMemory
+from support.triton_stub import stub_driver
+
+state = None  # the active Cuda
+
+
+class Stream:
+    def __init__(self, device=None, priority=0, **kwargs):
+        self.queue = deque()
+        self.capturing_into = None
+        self.cuda_stream = len(state.streams)
+        state.streams.append(self)
+
+    def put(self, work):
+        if self.capturing_into is not None:
+            self.capturing_into.nodes.append(work)
+        else:
+            self.queue.append(work)
+
+    def run_until(self, is_enough):
+        with state.lock:
+            while self.queue and not is_enough():
+                self.queue.popleft()()
+
+    def wait_event(self, event):
+        if (mark := event.mark) is not None:  # waiting for an unrecorded event waits for nothing
+            self.put(mark.force)
+
+    def query(self):
+        state.forbid_during_capture("Stream.query")
+        return not self.queue
+
+    def synchronize(self):
+        state.forbid_during_capture("Stream.synchronize")
+        self.run_until(lambda: False)
+
+
+class _Mark:
+    """One recording of an event."""
+
+    def __init__(self, stream):
+        self.stream = stream
+        self.time = None
+
+    def fire(self):
+        self.time = time.monotonic_ns()
+
+    def force(self):
+        self.stream.run_until(lambda: self.time is not None)
+
+
+class Event:
+    def __init__(self, enable_timing=False, blocking=False, interprocess=False, external=False):
+        self.enable_timing, self.external = enable_timing, external
+        self.mark = None
+        self.is_captured = False
+
+    def record(self, stream=None):
+        stream = stream or state.current_stream()
+        self.is_captured = stream.capturing_into is not None and not self.external
+        if stream.capturing_into is None:
+            self.mark = _Mark(stream)
+            stream.put(self.mark.fire)
+        elif self.external:
+            stream.put(self._fire_in_graph)
+
+    def _fire_in_graph(self):
+        # Until a replay gets here the event still shows the replay before: the worst that CUDA might do.
+        self.mark = _Mark(None)
+        self.mark.fire()
+
+    def query(self):
+        state.forbid_during_capture("Event.query")
+        if self.is_captured:
+            raise RuntimeError("an event recorded during capture cannot be queried")
+        return self.mark is None or self.mark.time is not None
+
+    def synchronize(self):
+        if not self.query():
+            self.mark.force()
+
+    def elapsed_time(self, end_event):
+        if not (self.enable_timing and end_event.enable_timing):
+            raise ValueError("both events must be created with enable_timing=True")
+        if not all(event.query() and event.mark for event in (self, end_event)):
+            raise RuntimeError("both events must be recorded and complete")
+        return torch.tensor((end_event.mark.time - self.mark.time) / 1e6, dtype=torch.float32).item()
+
+
+class CUDAGraph:
+    def __init__(self, keep_graph=False):
+        self.nodes = []
+        self._stream = None
+        self._is_complete = False
+
+    def capture_begin(self, pool=None, capture_error_mode="global", check_input_liveness=False):
+        self._stream = state.current_stream()
+        if self._stream is state.default_stream:
+            raise RuntimeError("a graph must be captured on a non-default stream")
+        self._stream.capturing_into = self
+        state.capture = (threading.get_ident(), capture_error_mode)
+
+    def capture_end(self):
+        if state.current_stream() is not self._stream:
+            raise RuntimeError("a capture must end on the stream that it began on")
+        self._stream.capturing_into = state.capture = None
+        self._is_complete = True
+
+    def replay(self):
+        if not self._is_complete:
+            raise RuntimeError("replay without a finished capture")
+        state.replays += 1
+        for node in self.nodes:
+            state.current_stream().put(node)
+
+
+class Cuda:
+    def __init__(self, capability):
+        self.capability = capability
+        self.lock = threading.RLock()
+        self.streams = []
+        self.capture = None  # (thread, mode)
+        self.replays = 0
+        self.compiled = {}  # what Triton has loaded, by its hash
+        self._thread = threading.local()
+
+    @property
+    def default_stream(self):
+        return self.streams[0]
+
+    def current_stream(self, device=None):
+        return getattr(self._thread, "stream", self.default_stream)
+
+    @contextmanager
+    def stream(self, stream):
+        previous, self._thread.stream = self.current_stream(), stream
+        try:
+            yield
+        finally:
+            self._thread.stream = previous
+
+    def synchronize(self, device=None):
+        for stream in self.streams:
+            stream.synchronize()
+
+    def forbid_during_capture(self, what):
+        capture = self.capture
+        if capture and (capture[0] == threading.get_ident() or capture[1] == "global"):
+            raise RuntimeError(f"{what} is not permitted during capture")
+
+
+@contextmanager
+def _device_guard(device):
+    yield
+
+
+def replacements(cuda):
+    """Each name in `torch.cuda` that the double stands in for."""
+    return {
+        "Stream": Stream,
+        "Event": Event,
+        "CUDAGraph": CUDAGraph,
+        "stream": cuda.stream,
+        "current_stream": cuda.current_stream,
+        "synchronize": cuda.synchronize,
+        "device": _device_guard,
+        "is_available": lambda: True,
+        "device_count": lambda: 1,
+        "get_device_name": lambda device=None: "test double, not hardware",
+        "get_device_capability": lambda device=None: divmod(cuda.capability, 10),
+        "mem_get_info": lambda device=None: (8 << 30, 8 << 30),
+        "memory_reserved": lambda device=None: 0,
+        "memory_allocated": lambda device=None: 0,
+        "_sleep": lambda cycles: cuda.current_stream().put(lambda: None),
+    }
+
+
+@contextmanager
+def cuda_double(capability=80):
+    global state
+    state = cuda = Cuda(capability)
+    Stream()  # the default stream
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.multiple(torch.cuda, **replacements(cuda)))
+        stack.enter_context(stub_driver(cuda))
+        stack.enter_context(DeviceMemory(cuda))
+        try:
+            yield cuda
+        finally:
+            for stream in cuda.streams:
+                stream.queue.clear()

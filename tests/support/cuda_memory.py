@@ -1,0 +1,64 @@
+"""The double's memory: ordinary tensors, tagged as device or pinned, and usable only as CUDA allows."""
+
+import ctypes
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+# What the host may do with a device tensor: nothing that reads or writes an element.
+_METADATA = {
+    *("__get__", "__getitem__", "__len__", "data_ptr", "dim", "element_size", "is_contiguous", "numel"),
+    *("size", "split", "stride", "untyped_storage", "view", "is_floating_point"),
+}
+
+
+def kind_of(tensor):
+    return getattr(tensor.untyped_storage(), "double_kind", "pageable")
+
+
+class DeviceMemory(TorchFunctionMode):
+    def __init__(self, cuda):
+        super().__init__()
+        self._cuda = cuda
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        kwargs = dict(kwargs or {})
+        name = getattr(func, "__name__", "")
+        if name == "is_pinned":
+            return kind_of(args[0]) == "pinned"
+        if name == "copy_" and "device" in map(kind_of, args[:2]):
+            return self._copy(*args, **kwargs)
+        if kwargs.pop("pin_memory", False):
+            self._cuda.forbid_during_capture("a pinned allocation")
+            return _tagged(func(*args, **kwargs), "pinned")
+        if str(kwargs.get("device")).startswith("cuda"):
+            assert name == "empty", f"torch.{name} would launch a kernel of torch's own"
+            tensor = func(*args, **kwargs | {"device": "cpu"})
+            ctypes.memset(
+                tensor.data_ptr(), 0xFF, tensor.nbytes
+            )  # NaN, or -1: new device memory holds anything
+            return _tagged(tensor, "device")
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        if name not in _METADATA and "device" in map(kind_of, tensors):
+            raise RuntimeError(f"the host touched device memory, with {name}")
+        return func(*args, **kwargs)
+
+    def _copy(self, to, source, non_blocking=False):
+        def run():
+            with torch._C.DisableTorchFunction():
+                to.copy_(source)  # the source is read now, not when the copy was enqueued
+
+        stream = self._cuda.current_stream()
+        blocks = not non_blocking or "pageable" in (kind_of(to), kind_of(source))
+        if blocks:
+            self._cuda.forbid_during_capture("a blocking copy")
+        stream.put(run)
+        if blocks:
+            stream.synchronize()
+        return to
+
+
+def _tagged(tensor, kind):
+    tensor.untyped_storage().double_kind = kind
+    return tensor

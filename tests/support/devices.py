@@ -1,0 +1,67 @@
+"""Runs things on any device, through the runtime's interface alone."""
+
+import ctypes
+import threading
+from contextlib import contextmanager
+
+import pytest
+import torch
+
+from streamscope.runtime.cpu.native import Command, words
+from streamscope.runtime.interface import Operation
+from streamscope.tracing.records import OpInfo
+
+GPU = pytest.param("cuda", marks=pytest.mark.gpu)
+ALL = ["cpu", "interpreter", "cuda-double", GPU]
+ASYNCHRONOUS = ["cpu", "cuda-double", GPU]
+
+_SLEEP_CYCLES = 2_000_000_000  # about a second
+_GATE_TIMEOUT_S = 60
+
+
+def on(*names):
+    """Run a test on these devices."""
+    return pytest.mark.parametrize("device", names, indirect=True)
+
+
+def run(device, *launches):
+    stream = device.stream()
+    stream.enqueue(*map(device.bind, launches))
+    stream.synchronize()
+
+
+def download(device, tensor):
+    buffer, stream = device.host_buffer(tuple(tensor.shape), tensor.dtype), device.stream()
+    stream.copy("result", buffer, tensor)
+    stream.synchronize()
+    return buffer.tensor
+
+
+def poisoned(device, shape, dtype):
+    """An output in which any element that a kernel skips will show."""
+    return device.upload(torch.full(shape, torch.nan), dtype)
+
+
+@contextmanager
+def held_up(stream):
+    """Keep a stream from running what is enqueued inside this block. Yields the function that lets it go.
+
+    On CUDA the hold is a bounded sleep, which ends by itself: one that the host had to end could deadlock.
+    """
+    if stream.device.kind == "cuda":
+        stream.enqueue(Operation(OpInfo("kernel", "gate"), lambda: torch.cuda._sleep(_SLEEP_CYCLES), None))
+        yield lambda: None
+        return
+    opened = threading.Event()
+
+    @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+    def gate(args, program_id, grid):
+        opened.wait(_GATE_TIMEOUT_S)
+
+    stream.enqueue(Operation(OpInfo("kernel", "gate"), Command.of(gate, words(0)), None))
+    passed = stream.record()
+    try:
+        yield opened.set
+    finally:
+        opened.set()
+        passed.synchronize()

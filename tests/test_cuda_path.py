@@ -1,0 +1,180 @@
+"""The cuda device's own code without a GPU: compiled for real, and run against the test double."""
+
+import importlib
+import inspect
+import pkgutil
+import threading
+from dataclasses import replace
+
+import pytest
+import torch
+import triton
+
+import streamscope.kernels
+from streamscope.cli.options import DEFAULT_MODEL, RunOptions
+from streamscope.cli.prepare import prepared
+from streamscope.kernels.add import add_kernel
+from streamscope.llama import Context
+from streamscope.llama.model import random_model
+from streamscope.llama.presets import PRESETS
+from streamscope.runtime.devices import open_device
+from streamscope.tracing.recording import Recording
+from support import cuda_double as double
+from support.checkpoints import reference_greedy
+from support.recordings import assert_possible
+
+
+def every_kernel():
+    modules = pkgutil.iter_modules(streamscope.kernels.__path__, "streamscope.kernels.")
+    return {
+        name
+        for each in modules
+        for name in vars(importlib.import_module(each.name))
+        if name.endswith("_kernel")
+    }
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_every_kernel_compiles_up_front_at_the_real_models_shapes(capability, monkeypatch):
+    with double.cuda_double(capability) as cuda:
+        model = random_model(replace(PRESETS[DEFAULT_MODEL], n_layers=1), open_device("cuda"))
+        contexts = [Context(model, n_ctx=64), Context(model, n_ctx=64, embeddings=True, pooling="mean")]
+        late = []
+        monkeypatch.setattr(
+            triton.knobs.runtime, "jit_post_compile_hook", lambda **call: late.append(call["repr"])
+        )
+        for ctx in contexts:
+            for length in (16, 1, 5):
+                ctx.decode([1] * length)
+            ctx.synchronize()
+    assert model.dtype == torch.bfloat16
+    assert {kernel.name for kernel in cuda.compiled.values()} == every_kernel()
+    assert {kernel.target.arch for kernel in cuda.compiled.values()} == {capability}
+    assert late == []
+
+
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize(("launch", "replays"), [("auto", 11), ("eager", 0)])
+def test_generates_the_right_tokens(small, launch, replays, traced):
+    options = RunOptions("Hello", str(small), launch=launch, max_tokens=12, ignore_eos=True, context=64)
+    recording = Recording()
+    with (
+        double.cuda_double() as cuda,
+        prepared(options, lambda *_: None, recording.extend if traced else None) as (generation, info),
+    ):
+        list(generation)
+        assert not cuda.default_stream.queue
+    assert (info.device, cuda.replays) == ("cuda", replays)
+    assert generation.tokens == reference_greedy(small, generation.prompt.ids, 12)
+    if traced:
+        assert_possible(recording)
+        assert len(recording.tracks[0].ends) == len(recording.tracks[0].ops) > 12 * 24
+        assert recording.clock_error > 0
+
+
+def test_a_gpu_without_bf16_gets_fp16():
+    with double.cuda_double(75):
+        assert open_device("cuda").choose_dtype(None, torch.bfloat16) == torch.float16
+
+
+def test_a_gpu_that_is_not_there_is_refused():
+    with double.cuda_double(), pytest.raises(ValueError, match="no cuda:3"):
+        open_device("cuda:3")
+
+
+# The double itself: it is worth something only if it is as strict as it claims.
+
+
+@pytest.fixture
+def cuda():
+    with double.cuda_double() as cuda:
+        yield cuda
+
+
+def on_device(value):
+    return torch.empty(4, device="cuda").copy_(torch.full((4,), float(value)))
+
+
+def read(tensor):
+    return torch.empty(4).copy_(tensor)[0].item()
+
+
+def test_the_double_has_the_real_signatures():
+    def parameters(function):
+        return [
+            (p.name, p.default)
+            for p in inspect.signature(function).parameters.values()
+            if p.name not in ("self", "cls")
+        ]
+
+    pairs = []
+    for name, fake in double.replacements(double.Cuda(80)).items():
+        real = getattr(torch.cuda, name)
+        if not inspect.isclass(fake):
+            pairs.append((fake, real))
+            continue
+        pairs.append((fake.__init__, real.__new__))
+        pairs += [
+            (method, getattr(real, key))
+            for key, method in vars(fake).items()
+            if key[0] != "_" and hasattr(real, key)
+        ]
+    assert len(pairs) > 20
+    for fake, real in pairs:
+        shared = min(len(parameters(fake)), len(parameters(real)))  # later versions append options
+        assert parameters(fake)[:shared] == parameters(real)[:shared], real
+
+
+def test_the_current_stream_is_per_thread(cuda):
+    seen = []
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        thread = threading.Thread(target=lambda: seen.append(torch.cuda.current_stream()))
+        thread.start()
+        thread.join()
+        assert (torch.cuda.current_stream(), seen) == (side, [cuda.default_stream])
+
+
+def test_a_side_stream_is_not_ordered_with_the_default_one(cuda):
+    x = on_device(1)
+    add_kernel[(1,)](x, x, 4, BLOCK=4, enable_fp_fusion=True)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert read(x) == 1
+    assert read(x) == 2
+
+
+def test_an_unrecorded_event_reads_as_complete_and_a_recorded_one_is_held_back(cuda):
+    event = torch.cuda.Event()
+    assert event.query()
+    event.record()
+    assert not event.query()
+    with pytest.raises(ValueError, match="enable_timing"):
+        event.elapsed_time(event)
+
+
+def test_capture_forbids_waits_and_freezes_scalars(cuda):
+    x, graph, count = on_device(1), torch.cuda.CUDAGraph(), 1
+    with pytest.raises(RuntimeError, match="non-default"):
+        graph.capture_begin()
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        graph.capture_begin()
+        add_kernel[(1,)](x, x, count, BLOCK=4, enable_fp_fusion=True)
+        for forbidden in (side.synchronize, side.query, torch.cuda.Event().query, lambda: read(x)):
+            with pytest.raises(RuntimeError, match="during capture"):
+                forbidden()
+        graph.capture_end()
+    count = 4
+    graph.replay()
+    assert torch.empty(4).copy_(x).tolist() == [2, 1, 1, 1]
+
+
+def test_only_a_pinned_copy_is_asynchronous(cuda):
+    x, pinned, pageable = on_device(7), torch.zeros(4, pin_memory=True), torch.zeros(4)
+    pinned.copy_(x, non_blocking=True)
+    assert (pinned.is_pinned(), pinned[0]) == (True, 0)
+    pageable.copy_(x, non_blocking=True)
+    assert (pageable[0], pinned[0]) == (7, 7)
+
+
+def test_the_host_cannot_touch_device_memory(cuda):
+    with pytest.raises(RuntimeError, match="touched device memory"):
+        on_device(1).sum()

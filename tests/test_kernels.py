@@ -1,0 +1,196 @@
+"""Each kernel against a float64 reference, at awkward sizes, into outputs filled with NaN."""
+
+import pytest
+import torch
+
+from streamscope.kernels.add import add
+from streamscope.kernels.decode_attention import Partials, merge_attention, split_attention
+from streamscope.kernels.embedding import embedding
+from streamscope.kernels.flash_attention import flash_attention
+from streamscope.kernels.kv_cache import KVCache
+from streamscope.kernels.matmul import matmul
+from streamscope.kernels.matvec import matvec
+from streamscope.kernels.mean_pool import mean_pool
+from streamscope.kernels.rmsnorm import rmsnorm
+from streamscope.kernels.rope import rope
+from streamscope.kernels.swiglu import swiglu
+from streamscope.kernels.tiles import TILES
+from streamscope.runtime.launch import Label
+from support.devices import download, poisoned, run
+
+FP32, BF16, FP16 = torch.float32, torch.bfloat16, torch.float16
+LABEL = Label("test")
+
+pytestmark = pytest.mark.parametrize(
+    ("device", "dtype"),
+    [
+        *(("cpu", dtype) for dtype in (FP32, BF16, FP16)),
+        ("cpu-checked", BF16),
+        ("interpreter", FP32),
+        *(pytest.param("cuda", dtype, marks=pytest.mark.gpu) for dtype in (FP32, BF16, FP16)),
+    ],
+    indirect=["device"],
+    ids=str,
+)
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def tiles(device):
+    return TILES[device.kind]
+
+
+def random(device, dtype, *shape, scale=1.0):
+    """A tensor on the device, and exactly the same numbers in float64."""
+    values = (torch.randn(shape) * scale).to(dtype)
+    return device.upload(values), values.double()
+
+
+def integer(device, *values):
+    return device.upload(torch.tensor(values, dtype=torch.int32))
+
+
+def assert_matches(device, ours, reference, roundings=1):
+    """Allows fp32's error of summation, and this many roundings to the result's own dtype."""
+    rounding = roundings * torch.finfo(ours.dtype).eps / 2
+    size = float(reference.nan_to_num().abs().max())
+    atol = size * (4e-6 + (rounding if roundings > 1 else 0)) + torch.finfo(ours.dtype).tiny
+    torch.testing.assert_close(
+        download(device, ours).double(), reference, rtol=rounding, atol=atol, equal_nan=True
+    )
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 577), (5, 1024)])
+def test_add(device, dtype, tiles, shape):
+    (x, x64), (delta, delta64) = random(device, dtype, *shape), random(device, dtype, *shape)
+    run(device, add(LABEL, x, delta, tiles))
+    assert_matches(device, x, x64 + delta64)
+
+
+@pytest.mark.parametrize("width", [5, 1100])
+def test_embedding(device, dtype, tiles, width):
+    (table, table64), ids = random(device, dtype, 11, width), [10, 0, 3, 3]
+    out = poisoned(device, (4, width), FP32)
+    run(device, embedding(LABEL, out, table, integer(device, *ids), tiles))
+    assert torch.equal(download(device, out).double(), table64[ids])
+
+
+@pytest.mark.parametrize(("width", "scale"), [(1, 1.0), (576, 300.0), (128, 1e-3)])
+def test_rmsnorm(device, dtype, width, scale):
+    (x, x64), (weight, weight64) = random(device, dtype, 3, width, scale=scale), random(device, dtype, width)
+    out = poisoned(device, (3, width), dtype)
+    run(device, rmsnorm(LABEL, out, x, weight, 1e-5))
+    assert_matches(device, out, x64 / (x64.square().mean(-1, keepdim=True) + 1e-5).sqrt() * weight64)
+
+
+@pytest.mark.parametrize(
+    ("product", "m", "n", "k", "has_epilogue"),
+    [
+        (matvec, 1, 1, 1, False),
+        (matvec, 1, 131, 1201, True),
+        (matvec, 1, 64, 576, False),
+        (matmul, 2, 3, 5, False),
+        (matmul, 67, 131, 601, True),
+        (matmul, 128, 64, 128, False),
+    ],
+)
+def test_matrix_product(device, dtype, tiles, product, m, n, k, has_epilogue):
+    (x, x64), (weight, weight64) = random(device, dtype, m, k), random(device, dtype, n, k)
+    bias, bias64 = random(device, dtype, n) if has_epilogue else (None, 0)
+    residual, residual64 = random(device, FP32, m, n) if has_epilogue else (None, 0)
+    out = poisoned(device, (m, n), FP32)
+    run(device, product(LABEL, out, x, weight, tiles, bias, residual))
+    assert_matches(device, out, x64 @ weight64.T + bias64 + residual64)
+
+
+@pytest.mark.parametrize(("width", "scale"), [(7, 1.0), (1100, 40.0)])
+def test_swiglu(device, dtype, tiles, width, scale):
+    gate_up, gate_up64 = random(device, FP32, 3, 2 * width, scale=scale)
+    out = poisoned(device, (3, width), dtype)
+    run(device, swiglu(LABEL, out, gate_up, tiles))
+    gate, up = gate_up64.chunk(2, dim=-1)
+    assert_matches(device, out, torch.nn.functional.silu(gate) * up)
+
+
+def test_mean_pool_over_micro_batches(device, dtype, tiles):
+    x, x64 = random(device, dtype, 8, 600)
+    mean, size = poisoned(device, (600,), FP32), integer(device, 8)
+    for start, end in [(0, 5), (5, 6), (6, 8)]:
+        run(device, mean_pool(LABEL, mean, x[start:end], integer(device, start), size, tiles))
+    assert_matches(device, mean, x64.mean(0))
+
+
+@pytest.mark.parametrize(("n_tokens", "n_heads", "n_kv_heads", "head_dim"), [(1, 1, 1, 2), (5, 6, 2, 100)])
+def test_rope_rotates_and_writes_only_its_own_cells(device, dtype, n_tokens, n_heads, n_kv_heads, head_dim):
+    first_cell, position, half = 20, 7, head_dim // 2
+    qkv, qkv64 = random(device, FP32, n_tokens, n_heads + 2 * n_kv_heads, head_dim)
+    angles = torch.rand(20, half) * 6
+    q = poisoned(device, (n_tokens, n_heads, head_dim), dtype)
+    keys, values = (poisoned(device, (n_kv_heads, 40, head_dim), dtype) for _ in range(2))
+    cache = KVCache(keys, values, integer(device, first_cell), integer(device, position))
+    run(device, rope(LABEL, q, cache, qkv, device.upload(angles.cos()), device.upload(angles.sin())))
+
+    turns = torch.exp(1j * angles[position : position + n_tokens, None].double())
+    pairs = torch.complex(qkv64[..., :half], qkv64[..., half:]) * turns
+    rotated = torch.cat([pairs.real, pairs.imag], dim=-1)
+    assert_matches(device, q, rotated[:, :n_heads])
+    for ours, written in [(keys, rotated[:, n_heads:-n_kv_heads]), (values, qkv64[:, -n_kv_heads:])]:
+        expected = torch.full(ours.shape, torch.nan, dtype=torch.float64)
+        expected[:, first_cell + position :][:, :n_tokens] = written.transpose(0, 1)
+        assert_matches(device, ours, expected)
+
+
+def attention_case(device, dtype, n_tokens, position, n_heads, n_kv_heads, head_dim, scale=1.0):
+    """Queries, a cache that is NaN outside the sequence, and the right answer."""
+    first_cell, length = 3, position + n_tokens
+    q, q64 = random(device, dtype, n_tokens, n_heads, head_dim, scale=scale)
+    stored = torch.full((2, n_kv_heads, first_cell + length + 2, head_dim), torch.nan, dtype=dtype)
+    used = stored[:, :, first_cell : first_cell + length]
+    used.copy_(torch.randn(used.shape) * scale)
+    cache = KVCache(*map(device.upload, stored), integer(device, first_cell), integer(device, position))
+
+    keys, values = used.double().repeat_interleave(n_heads // n_kv_heads, dim=1)
+    scores = torch.einsum("thd,hkd->htk", q64, keys) / head_dim**0.5
+    is_future = torch.arange(length) > position + torch.arange(n_tokens)[:, None]
+    return (
+        q,
+        cache,
+        torch.einsum("htk,hkd->thd", scores.masked_fill(is_future, -torch.inf).softmax(-1), values),
+    )
+
+
+HEADS = [(6, 2, 12), (2, 2, 100), (9, 3, 64)]
+
+
+@pytest.mark.parametrize("heads", HEADS, ids=str)
+@pytest.mark.parametrize(("n_tokens", "position"), [(2, 0), (70, 0), (33, 150)])
+def test_flash_attention(device, dtype, tiles, heads, n_tokens, position):
+    q, cache, expected = attention_case(device, dtype, n_tokens, position, *heads)
+    out = poisoned(device, q.shape, dtype)
+    run(device, flash_attention(LABEL, out, q, cache, tiles))
+    assert_matches(device, out, expected, roundings=2)  # the softmax weights, then the result
+
+
+def decode_attention(device, dtype, tiles, q, cache):
+    _, n_heads, head_dim = q.shape
+    slices = (n_heads, tiles.attention_splits)
+    partials = Partials(*(poisoned(device, shape, FP32) for shape in [(*slices, head_dim), slices, slices]))
+    out = poisoned(device, q.shape, dtype)
+    run(device, split_attention(LABEL, partials, q, cache, tiles), merge_attention(LABEL, out, partials))
+    return out
+
+
+@pytest.mark.parametrize("heads", HEADS, ids=str)
+@pytest.mark.parametrize("position", [0, 63, 64, 300, 1100])
+def test_decode_attention(device, dtype, tiles, heads, position):
+    q, cache, expected = attention_case(device, dtype, 1, position, *heads)
+    assert_matches(device, decode_attention(device, dtype, tiles, q, cache), expected, roundings=2)
+
+
+def test_attention_survives_scores_that_overflow_fp16(device, dtype, tiles):
+    q, cache, expected = attention_case(device, dtype, 1, 200, 9, 3, 64, scale=100.0)
+    assert_matches(device, decode_attention(device, dtype, tiles, q, cache), expected, roundings=2)
