@@ -54,6 +54,11 @@ def device(request):
         yield device
 
 
+@pytest.fixture
+def checked_cpu():
+    return _cpu(checked=True)
+
+
 @pytest.fixture(scope="session")
 def small(tmp_path_factory):
     """A two-layer checkpoint with a tokenizer. Do not change it."""

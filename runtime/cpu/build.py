@@ -52,11 +52,8 @@ class Builder:
         digest = hashlib.sha256(repr((identity, self._command, self._toolchain)).encode()).hexdigest()
         path = cache_folder() / f"{name}-{digest[:24]}.so"
         try:
-            return ctypes.CDLL(str(path))
-        except OSError:
-            text = source()
-        try:
-            self._build(text, path)
+            if not _is_whole(path):
+                self._build(source(), path)
             return ctypes.CDLL(str(path))
         except OSError as error:
             raise DeviceUnavailableError(
@@ -72,8 +69,8 @@ class Builder:
             c_file, library = Path(folder, "source.c"), Path(folder, "library.so")
             c_file.write_text(source, encoding="utf-8")
             self._run(f"-I{_HEADERS}", str(c_file), "-o", str(library), "-lm")
-            with library.open("rb") as file:
-                os.fsync(file.fileno())
+            code = library.read_bytes()
+            library.write_bytes(code + hashlib.sha256(code).digest())  # the loader ignores this tail
             c_file.replace(path.with_suffix(".c"))  # kept for the curious
             library.replace(path)
 
@@ -90,6 +87,12 @@ class Builder:
                 "To use another compiler, name it in CC."
             )
         return result.stdout
+
+
+def _is_whole(library: Path) -> bool:
+    """A file that a power cut has left short would not fail to load: it would crash the process."""
+    content = library.read_bytes() if library.is_file() else b""
+    return hashlib.sha256(content[:-32]).digest() == content[-32:]
 
 
 def _remove_abandoned_builds(cache: Path) -> None:

@@ -1,0 +1,58 @@
+"""Imports point down, the screen loads no torch, and nothing of ours shadows another package."""
+
+import ast
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+MAY_IMPORT = {
+    "cli": ["tutorials", "visualizer", "llama", "kernels", "runtime", "tracing"],
+    "tutorials": ["llama", "kernels", "runtime", "tracing"],
+    "visualizer": ["tracing"],
+    "llama": ["kernels", "runtime", "tracing"],
+    "kernels": ["runtime.launch"],
+    "runtime": ["tracing"],
+    "tracing": [],
+}
+
+
+def imports_of(folder):
+    nodes = [
+        node for path in (ROOT / folder).rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))
+    ]
+    names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    return names | {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_imports_point_down(folder):
+    names = imports_of(folder)
+    allowed = tuple(f"streamscope.{name}" for name in [folder, *MAY_IMPORT[folder]])
+    ours = {name for name in names if name.startswith("streamscope")}
+    assert ours
+    assert {name for name in ours if not name.startswith(allowed)} == set()
+    assert not any(name.startswith("transformers") for name in names)
+
+
+def python(code):
+    return subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip()
+
+
+def test_the_screens_process_loads_neither_torch_nor_triton():
+    code = "import sys, streamscope.cli.main, streamscope.cli.engine_process, streamscope.visualizer.app"
+    assert python(f"{code}; print(sorted({{'torch', 'triton'}} & set(sys.modules)))") == "[]"
+
+
+def test_transformers_imports_from_the_repositorys_root():
+    assert not (ROOT / "kernels" / "__init__.py").exists()
+    assert python("from transformers import LlamaForCausalLM as M; print(M.__name__)") == "LlamaForCausalLM"
+
+
+def test_every_folder_of_source_is_packaged():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = {path.parent.relative_to(ROOT) for top in MAY_IMPORT for path in (ROOT / top).rglob("*.py")}
+    assert set(listed) == {".".join(["streamscope", *folder.parts]) for folder in folders}
