@@ -25,15 +25,15 @@ def draw_source(playback: Playback, width: int, height: int) -> Picture:
     lines: list[Line] = []
     focus = 0
     for number, code in enumerate(info.host_source):
-        if number == 0 and len(info.host_source) + 1 > height:
+        if number == 0 and (len(info.host_source) + 1 > height or len(code) + 2 > width):
             continue  # the signature goes first when room is short
         on_line = [span for span in begun if span.line == number]
         call = next((span for span in on_line if span.depth == 0), None)
         is_current = call in moment.calls
         focus = len(lines) if call else focus
-        code = _reindented(code, compact=width < 60)
+        code = _reindented(code, compact=width < 72)
         marker: Line = [("▶ " if is_current else "  ", _INKS.get(call.name, "wait") if call else "plain")]
-        timer = _timer(moment, call, _INKS.get(call.name, "wait"), width >= 60) if call else []
+        timer = _timer(moment, call, _INKS.get(call.name, "wait"), width >= 58) if call else []
         lines.append(
             spread([*marker, (code, "current" if is_current else "plain" if call else "dim")], timer, width)
         )
