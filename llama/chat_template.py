@@ -18,12 +18,11 @@ class ChatTemplate:
 
     @classmethod
     def find(cls, files: ModelFiles) -> "ChatTemplate | None":
-        settings = files.json("tokenizer_config.json")
-        source: Any
-        if path := files.find("chat_template.jinja"):
-            source = read_text(path)
-        else:
-            source = settings.get("chat_template") or files.json("chat_template.json").get("chat_template")
+        path, legacy = files.find("chat_template.jinja"), files.json("chat_template.json")
+        settings = files.json("special_tokens_map.json") | files.json("tokenizer_config.json")
+        source: Any = (
+            read_text(path) if path else settings.get("chat_template") or legacy.get("chat_template")
+        )
         if source is None:
             return None
         if isinstance(source, list):  # several, by name
@@ -33,7 +32,7 @@ class ChatTemplate:
             raise CheckpointError(f"{files.name} has a chat_template that holds no default template")
         tokens = {
             name: token.get("content") if isinstance(token, dict) else token
-            for name, token in (files.json("special_tokens_map.json") | settings).items()
+            for name, token in settings.items()
             if name.endswith("_token")
         }
         return cls(source, {name: token for name, token in tokens.items() if isinstance(token, str)})

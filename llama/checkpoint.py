@@ -85,7 +85,7 @@ def _some(names: list[str]) -> str:
 
 
 def _weight_files(files: ModelFiles) -> list[Path]:
-    if not files.find(_INDEX):
+    if files.find(_SINGLE_FILE) or not files.find(_INDEX):
         return [files.require(_SINGLE_FILE)]
     weight_map = files.json(_INDEX).get("weight_map")
     if not isinstance(weight_map, dict):

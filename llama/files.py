@@ -30,8 +30,8 @@ class ModelFiles(ABC):
 class Folder(ModelFiles):
     def __init__(self, path: Path) -> None:
         self._folder = path if path.is_dir() else path.parent
-        self.name = str(path)
-        if path.suffix == ".json" and not (self._folder / "config.json").exists():
+        self.name = str(self._folder)
+        if path.is_file() and path.suffix == ".json" and "model_type" in read_json(path):
             self.config_name = path.name  # a config by itself is enough for random weights
 
     def find(self, filename: str) -> Path | None:

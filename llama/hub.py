@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,18 @@ Progress = Callable[[str, float | None], None]
 
 _PROBE_TIMEOUT_S = 30
 
+# With no hub to ask, a file that is not cached may be absent, or just never fetched. Guessing wrong would
+# silently drop a chat template. So each of these counts as absent only beside a file that we fetch after it.
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+_ABSENT_IF_CACHED = {
+    "generation_config.json": _WEIGHTS,
+    "model.safetensors": _WEIGHTS,
+    "tokenizer.json": ("tokenizer.model",),
+    **dict.fromkeys(
+        ["chat_template.jinja", "chat_template.json", "special_tokens_map.json"], ("tokenizer_config.json",)
+    ),
+}
+
 
 class HubRepo(ModelFiles):
     """Without `progress`, a download shows the hub's own bar on the terminal."""
@@ -28,32 +41,40 @@ class HubRepo(ModelFiles):
             raise CheckpointError(f"{repo_id!r} is neither a folder nor a hub id like owner/name") from None
         self.name = repo_id
         self._progress = progress
-        self._revision: str | None = None
-        self._outage: DownloadError | None = None
+        self._snapshot: Path | None = None
+        self._outage: Exception | None = None
         # All the other files come from the commit that the config came from.
-        self._revision = self.require(self.config_name).parent.name
+        self._snapshot = self.require(self.config_name).parent
+
+    @property
+    def _revision(self) -> str | None:
+        return self._snapshot.name if self._snapshot else None
 
     def find(self, filename: str) -> Path | None:
         cached = try_to_load_from_cache(self.name, filename, revision=self._revision)
         if cached is not None:
             return Path(cached) if isinstance(cached, str) else None  # else it is known not to exist
-        if self._outage is None:
-            try:
-                return self._download(filename)
-            except DownloadError as error:
-                self._outage = error
-        # A model whose weights are cached works offline: what is not beside them is taken to be absent.
-        if self._revision and any(self._is_cached(f"model.safetensors{end}") for end in ("", ".index.json")):
+        may_be_absent = any(map(self._is_cached, _ABSENT_IF_CACHED.get(filename, ())))
+        if self._outage and may_be_absent:
             return None
-        raise self._outage
-
-    def require(self, filename: str) -> Path:
-        if self.find(filename) is None and self._outage:
-            raise self._outage
-        return super().require(filename)
+        try:
+            return self._download(filename)
+        except (DownloadError, CheckpointError) as error:
+            self._outage = error
+            if may_be_absent:
+                return None
+            raise
 
     def _is_cached(self, filename: str) -> bool:
         return isinstance(try_to_load_from_cache(self.name, filename, revision=self._revision), str)
+
+    def _remember_absence(self, filename: str) -> None:
+        """As the hub's own cache does, so that a model that was fetched once never needs the network."""
+        if self._snapshot:
+            marker = self._snapshot.parent.parent / ".no_exist" / self._snapshot.name / filename
+            with suppress(OSError):
+                marker.parent.mkdir(parents=True, exist_ok=True)
+                marker.touch()
 
     def _download(self, filename: str) -> Path | None:
         bar = _reporting_bar(f"Downloading {filename}", self._progress) if self._progress else None
@@ -63,8 +84,6 @@ class HubRepo(ModelFiles):
                 hf_hub_url(self.name, filename, revision=self._revision), timeout=_PROBE_TIMEOUT_S
             )
             return Path(hf_hub_download(self.name, filename, revision=self._revision, tqdm_class=bar))
-        except errors.RemoteEntryNotFoundError:
-            return None
         except errors.GatedRepoError as error:
             raise CheckpointError(
                 f"{self.name} is gated: accept its terms on huggingface.co, then run: hf auth login"
@@ -75,6 +94,9 @@ class HubRepo(ModelFiles):
                 "for a private model, run: hf auth login"
             ) from error
         except Exception as error:  # the HTTP client's errors have no base class that the hub promises
+            if isinstance(error, errors.HfHubHTTPError) and error.response.status_code == 404:
+                self._remember_absence(filename)  # by the status alone: a mirror sends no error code
+                return None
             cause = str(error.__cause__ or error).strip().partition("\n")[0] or type(error).__name__
             raise DownloadError(
                 f"cannot fetch {filename} of {self.name} from the Hugging Face hub: {cause}\n"

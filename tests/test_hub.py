@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -20,8 +21,12 @@ def hub(small):
             path = small / rest.partition("/")[2]
             code = "RepoNotFound" if repo != "/owner/small" else None if path.is_file() else "EntryNotFound"
             content = b"" if code else path.read_bytes()
-            self.send_response(404 if code else 200)
-            self.send_header(*("X-Error-Code", code) if code else ("ETag", hashlib.sha1(content).hexdigest()))
+            server.asked.append(path.name)
+            self.send_response(503 if path.name in server.failing else 404 if code else 200)
+            if not code:
+                self.send_header("ETag", hashlib.sha1(content).hexdigest())
+            elif server.sends_error_codes:
+                self.send_header("X-Error-Code", code)
             self.send_header("X-Repo-Commit", COMMIT)
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
@@ -36,7 +41,7 @@ def hub(small):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.fetched = []
+        server.fetched, server.asked, server.failing, server.sends_error_codes = [], [], [], True
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -63,14 +68,25 @@ def unplug(hub):
     hub.server_close()
 
 
-def test_a_model_is_fetched_once_and_then_works_offline(hub, generate, small):
-    online = generate("owner/small")
-    assert "Downloading model.safetensors" in online.stderr
+@pytest.mark.parametrize("is_a_mirror", [False, True])
+def test_a_model_is_fetched_once_and_then_needs_no_hub(hub, generate, small, is_a_mirror):
+    hub.sends_error_codes = not is_a_mirror
+    first = generate("owner/small")
+    assert "Downloading model.safetensors" in first.stderr
     assert sorted(hub.fetched) == sorted(path.name for path in small.iterdir())
-    unplug(hub)
-    offline = generate("owner/small")
-    assert (offline.returncode, offline.stderr) == (0, "")
-    assert json.loads(offline.stdout)["tokens"] == json.loads(online.stdout)["tokens"]
+    hub.asked.clear()
+    second = generate("owner/small")
+    assert (second.returncode, second.stderr, hub.asked) == (0, "", [])
+    assert json.loads(second.stdout)["tokens"] == json.loads(first.stdout)["tokens"]
+
+
+def test_offline_a_whole_snapshot_works_and_a_part_of_one_is_not_guessed_at(hub, generate, tmp_path):
+    generate("owner/small")
+    shutil.rmtree(next(tmp_path.glob("hub/*/.no_exist")))  # as after `hf download`
+    hub.failing += ["chat_template.jinja", "tokenizer_config.json"]
+    assert generate("owner/small").returncode == 0
+    next(tmp_path.glob("hub/*/snapshots/*/tokenizer_config.json")).unlink()
+    assert_refused(generate("owner/small"), 1, "cannot fetch chat_template.jinja")
 
 
 def test_no_hub(hub, generate):
