@@ -5,7 +5,7 @@ VENV ?= .venv
 FOLDERS := cli kernels llama runtime tracing tutorials visualizer
 LINKED := build/linked
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test lint gpu-check recordings
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
@@ -19,6 +19,9 @@ lint: $(VENV)/.has-lint $(LINKED)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	cd $(LINKED) && "$(abspath $(VENV))/bin/mypy" --config-file ../../pyproject.toml -p streamscope
+
+recordings: $(VENV)/.has-app
+	$(VENV)/bin/python scripts/make_recordings.py $(ARGS)
 
 # Installs and downloads nothing. It uses the environment of `make test` if there is one, or else $(PYTHON).
 # The generation comes first, since it fails where there is no GPU, and the tests would only skip.

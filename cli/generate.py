@@ -1,53 +1,86 @@
 """Generation with no screen: text on standard output, progress on standard error."""
 
-import io
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from streamscope.cli.failures import describe
 from streamscope.cli.options import RunOptions
 from streamscope.cli.progress import ProgressLine
+from streamscope.tracing import wire
+from streamscope.tracing.file import RecordingWriter
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.summary import summary
+from streamscope.tracing.records import Record
+from streamscope.tracing.report import report
+from streamscope.tracing.report_text import summary
 from streamscope.tracing.text import printable
+
+if TYPE_CHECKING:
+    from streamscope.llama.generation import Generation
 
 
 def generate(options: RunOptions, as_json: bool) -> None:
-    from streamscope.cli.prepare import prepared  # slow, and not needed for --help
-
-    with ProgressLine() as progress, prepared(options, progress) as (generation, info):
-        progress.clear()
+    with _answer(options) as answer:
         if not as_json:
-            _stream(generation)
+            _stream(answer)
             return
-        text = "".join(generation)
+        text = "".join(answer)
     result = {
-        "prompt_tokens": generation.prompt.ids,
-        "tokens": generation.tokens,
+        "prompt_tokens": answer.prompt.ids,
+        "tokens": answer.tokens,
         "text": text,
-        "stop": generation.stop,
-        "device": info.device,
-        "prefill_tok_s": generation.prefill_tok_s,
-        "decode_tok_s": generation.decode_tok_s,
+        "stop": answer.stop,
+        "device": answer.ctx.device.kind,
+        "prefill_tok_s": answer.prefill_tok_s,
+        "decode_tok_s": answer.decode_tok_s,
     }
     print(json.dumps(result))
 
 
 def generate_and_explain(options: RunOptions) -> None:
     """What `watch` does in a pipe or a notebook."""
-    from streamscope.cli.prepare import prepared
-
-    recording = Recording()
-    with ProgressLine() as progress, prepared(options, progress, recording.extend) as (generation, _):
-        progress.clear()
+    records: list[Record] = []
+    with _answer(options, records) as answer:
         _stream([f"> {options.prompt.strip()}"])
-        _stream(generation)
-    _stream(["\n", summary(recording)])
+        _stream(answer)
+    _stream(["\n", summary(report(Recording(records), with_tokens=False))])
+
+
+@contextmanager
+def _answer(options: RunOptions, kept: list[Record] | None = None) -> Iterator["Generation"]:
+    with trace_file(options.trace) as writer, ProgressLine() as progress:
+        from streamscope.cli.prepare import prepared  # slow, so after the file's name has been checked
+
+        def sink(records: list[Record]) -> None:
+            if writer:
+                writer.write(wire.encode(records))
+            if kept is not None:
+                kept.extend(records)
+
+        try:
+            with prepared(options, progress, sink if writer or kept is not None else None) as chat:
+                progress.clear()
+                yield chat.ask(options.prompt)
+        except Exception as error:
+            sink([describe(error)])
+            raise
+
+
+@contextmanager
+def trace_file(name: str | None) -> Iterator[RecordingWriter | None]:
+    if name is None:
+        yield None
+        return
+    with RecordingWriter(Path(name)) as writer:
+        yield writer
+    if writer.problem:
+        print(f"streamscope: {printable(name)}: {writer.problem}", file=sys.stderr)
 
 
 def _stream(pieces: Iterable[str]) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # an emoji must not end a run in an ASCII locale
     is_terminal = sys.stdout.isatty()
     try:
         for piece in pieces:

@@ -5,8 +5,10 @@ import math
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from typing import TypeVar
+
+from streamscope.tracing.switches import CHOICES, MEANINGS, Switches, flag
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_PROMPT = "Why is the sky blue?"
@@ -23,7 +25,6 @@ class RunOptions:
     dtype: str = "auto"
     threads: int | None = None
     context: int = 2048
-    launch: str = "auto"
     system: str | None = None
     raw: bool = False
     max_tokens: int = 256
@@ -32,10 +33,13 @@ class RunOptions:
     top_k: int = 0
     top_p: float = 1.0
     seed: int | None = None
+    trace: str | None = None
+    switches: Switches = field(default_factory=Switches)
 
     @classmethod
     def from_arguments(cls, arguments: argparse.Namespace) -> "RunOptions":
-        values = {field.name: getattr(arguments, field.name) for field in fields(cls)}
+        values = {name: getattr(arguments, name) for name in vars(cls())}
+        values["switches"] = Switches(**{name: getattr(arguments, name) for name in MEANINGS})
         try:
             if values["prompt"] == "-":
                 values["prompt"] = sys.stdin.buffer.read().decode("utf-8-sig")
@@ -67,7 +71,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         "--threads",
         type=_number(int, "a whole number from 1 to 1024", lambda n: 1 <= n <= 1024),
         metavar="N",
-        help="workers on cpu (default: one for each core)",
+        help="workers for each stream on cpu (default: the cores, shared among the stages)",
     )
     add("--context", type=count, metavar="N", help="tokens that the KV cache holds (default: %(default)s)")
 
@@ -91,13 +95,24 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--seed", type=natural, metavar="N", help="repeat a sampled text (default: a new one each time)")
 
-    add = parser.add_argument_group("switches").add_argument
-    add(
-        "--launch",
-        choices=["auto", "eager", "graph"],
-        help="a token's kernels one by one, or in one call; auto is graph on cuda, else eager",
-    )
-    parser.set_defaults(**vars(RunOptions()))
+    parser.add_argument("--trace", metavar="FILE", help="save a recording, as the run goes")
+
+    add = parser.add_argument_group(
+        "switches", "Each changes what really executes. The default is first."
+    ).add_argument
+    delay = _number(float, "a number of at least 0", lambda t: 0 <= t < math.inf)
+    for name, choices in CHOICES.items():
+        add(flag(name), choices=choices, help=MEANINGS[name])
+    for name in ("fuse", "copy_stream"):
+        add(flag(name), action="store_true", help=MEANINGS[name])
+    for name, kind, unit in [
+        ("stages", count, "N"),
+        ("ubatch", count, "N"),
+        ("host_work", delay, "MS"),
+        ("launch_cost", delay, "US"),
+    ]:
+        add(flag(name), type=kind, metavar=unit, help=f"{MEANINGS[name]} (default: %(default)s)")
+    parser.set_defaults(**vars(RunOptions()), **vars(Switches()))
 
 
 def _number(kind: type[Number], wanted: str, accepts: Callable[[Number], bool]) -> Callable[[str], Number]:

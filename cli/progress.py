@@ -29,7 +29,7 @@ class ProgressLine:
                     fraction, 1, 0, prefix=printable(text), bar_format="{l_bar}{bar:24}|"
                 )
             print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
-        elif fraction is not None and text != self._last:
+        elif text.startswith("Downloading") and text != self._last:
             print(f"{printable(text)}...", file=sys.stderr)
         self._last = text
 

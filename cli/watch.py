@@ -1,44 +1,100 @@
-"""The live view: starts the engine's process and hands it to the visualizer."""
+"""The screen, live or as a replay."""
 
-import os
 import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
-from streamscope.cli.generate import generate_and_explain
+from streamscope.cli.failures import FAILURE, describe
+from streamscope.cli.generate import generate_and_explain, trace_file
 from streamscope.cli.options import RunOptions
+from streamscope.cli.terminal import Terminal, claim_terminal
+from streamscope.tracing.file import read_recording
+from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Failed
-from streamscope.tracing.summary import summary
+from streamscope.tracing.report import report
+from streamscope.tracing.report_text import summary
 from streamscope.tracing.text import printable
+from streamscope.visualizer.bundled import BUNDLED, find_recording
+
+if TYPE_CHECKING:
+    from streamscope.visualizer.live import Engine, Live
+    from streamscope.visualizer.scene import Scene
+
+_NOT_LINUX = Failed(
+    "running a model needs Triton, which exists only for Linux. On Windows, use WSL.", FAILURE
+)
+_TOKENS_SUMMARISED = 64
 
 
-def watch(options: RunOptions) -> Failed | None:
-    if not _claim_terminal():
-        generate_and_explain(options)
-        return None
+class Look(NamedTuple):
+    theme: str = "dark"
+    is_ascii: bool = False
 
+
+def watch(options: RunOptions, look: Look) -> Failed | None:
+    if not claim_terminal():
+        return _explain(options)
+    if sys.platform != "linux":
+        return _show_live(None, options, look)
     from streamscope.cli.engine_process import EngineProcess
 
-    with EngineProcess(options) as engine:  # first, so that it loads while Textual is imported
-        from streamscope.visualizer.app import StreamscopeApp
-
-        app = StreamscopeApp(engine)
-        app.run()
-
-    recording = app.recording
-    if recording.tokens:  # the screen is gone; leave what it showed
-        print(printable("".join(token.text for token in recording.tokens)), end="\n\n")
-        print(printable(summary(recording)))
-    return Failed("the screen failed, as shown above", 1) if app.return_code else recording.failure
+    # The engine first, so that it loads while Textual is imported.
+    with trace_file(options.trace) as trace, EngineProcess(options, trace, Terminal.current()) as engine:
+        return _show_live(engine, options, look)
 
 
-def _claim_terminal() -> bool:
-    """Whether there is a terminal to draw on and to read keys from."""
-    if not (sys.stdout.isatty() and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
-        return False
-    if "JPY_PARENT_PID" in os.environ or "matplotlib_inline" in os.environ.get("MPLBACKEND", ""):
-        return False  # a notebook's `!command` gets a pseudo-terminal, but nobody can press a key in it
-    if not sys.stdin.isatty():  # the prompt came through a pipe
-        try:
-            os.dup2(os.open("/dev/tty", os.O_RDONLY), sys.stdin.fileno())
-        except OSError:
-            return False
-    return True
+def _explain(options: RunOptions) -> Failed | None:
+    try:
+        generate_and_explain(options)
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        failure = describe(error)
+        offer = "\nThe bundled recordings need none of this: streamscope replay" * (
+            failure.exit_code == FAILURE
+        )
+        return replace(failure, message=failure.message + offer)
+    return None
+
+
+def _show_live(engine: "Engine | None", options: RunOptions, look: Look) -> Failed | None:
+    from streamscope.visualizer.live import Live
+    from streamscope.visualizer.scene import Scene
+
+    scene = Scene(recording := Recording([] if engine else [_NOT_LINUX]), is_live=True)
+    failure = _show(scene, Live(engine, scene, options.switches) if engine else None, look)
+    if recording.tokens and recording.questions:  # the screen is gone; leave what it showed
+        answer = recording.tokens.between(recording.questions[-1].time, recording.tokens[-1].time + 1)
+        print(printable("".join(token.text for token in answer)), end="\n\n")
+        recording.forget(max(0, len(recording.steps) - _TOKENS_SUMMARISED))
+        print(summary(report(recording, with_tokens=False)))
+    return failure or recording.failure
+
+
+def _show(scene: "Scene", live: "Live | None", look: Look) -> Failed | None:
+    from streamscope.visualizer.app import StreamscopeApp
+
+    is_ascii = look.is_ascii or "utf" not in sys.stdout.encoding.lower()
+    app = StreamscopeApp(scene, live, theme=look.theme, is_ascii=is_ascii)
+    app.run()
+    return Failed("the screen failed, as shown above", FAILURE) if app.return_code else None
+
+
+def replay(names: list[str], look: Look) -> Failed | None:
+    if len(names) > 2:
+        raise ValueError(f"replay takes one recording, or two to compare, not {len(names)}")
+    recordings = [read_recording(find_recording(name)) for name in names]
+    if not claim_terminal():
+        shelf = [f"{name:<14}{bundled.shows}" for name, bundled in BUNDLED.items()]
+        print(
+            "\n\n".join(summary(report(each, with_tokens=False)) for each in recordings) or "\n".join(shelf)
+        )
+        return None
+    from streamscope.visualizer.scene import Scene
+
+    scene, *others = [Scene(each, name=name) for each, name in zip(recordings, names, strict=True)] or [
+        Scene(Recording())
+    ]
+    if others:
+        scene.other, scene.page, scene.playback.is_paused = others[0], "compare", True
+    return _show(scene, None, look)

@@ -1,8 +1,8 @@
 """Embedding lookup: copy the table's row for each id.
 
 The ids are loaded from device memory instead of being passed as arguments. That is what lets one
-launch, bound or captured once, serve every token. Nothing here checks an id: a load has no bounds
-check, so the host must do that before it enqueues.
+launch, bound or captured once, serve every token. A load has no bounds check, so the host must check
+each id before it enqueues.
 """
 
 import torch
@@ -21,6 +21,7 @@ def embedding_kernel(
     offs = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     mask = offs < WIDTH
     table_row = tl.load(ids_ptr + row).to(tl.int64)  # a large table has offsets past 2**31
+    table_row = tl.maximum(table_row, 0)  # a step queued ahead can get argmax's NO_TOKEN
     values = tl.load(table_ptr + table_row * WIDTH + offs, mask=mask)
     tl.store(out_ptr + row * WIDTH + offs, values, mask=mask)
 

@@ -10,18 +10,14 @@ import triton.language as tl
 
 
 @triton.jit
-def store_product(
-    acc: tl.tensor,
-    out_ptr: tl.tensor,
-    bias_ptr: tl.tensor,
-    residual_ptr: tl.tensor,
-    offs_out: tl.tensor,
-    mask_out: tl.tensor,
-    offs_n: tl.tensor,
-    N: tl.constexpr,
-) -> None:
+def add_bias(acc: tl.tensor, bias_ptr: tl.tensor, offs_n: tl.tensor, mask_n: tl.tensor) -> tl.tensor:
     if bias_ptr is not None:
-        acc += tl.load(bias_ptr + offs_n, mask=offs_n < N).to(tl.float32)
+        acc += tl.load(bias_ptr + offs_n, mask=mask_n).to(tl.float32)
+    return acc
+
+
+@triton.jit
+def add_residual(acc: tl.tensor, residual_ptr: tl.tensor, offs: tl.tensor, mask: tl.tensor) -> tl.tensor:
     if residual_ptr is not None:
-        acc += tl.load(residual_ptr + offs_out, mask=mask_out).to(tl.float32)
-    tl.store(out_ptr + offs_out, acc, mask=mask_out)
+        acc += tl.load(residual_ptr + offs, mask=mask).to(tl.float32)
+    return acc

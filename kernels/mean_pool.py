@@ -27,8 +27,10 @@ def mean_pool_kernel(
     total = tl.zeros((BLOCK,), dtype=tl.float32)
     for row in range(0, n_rows.to(tl.int64)):
         total += tl.load(x_ptr + row * WIDTH + offs, mask=mask, other=0.0).to(tl.float32)
-    so_far = tl.load(mean_ptr + offs, mask=mask & (tl.load(rows_before_ptr) > 0), other=0.0)
-    tl.store(mean_ptr + offs, so_far + total / tl.load(batch_size_ptr), mask=mask)
+    mean = total / tl.load(batch_size_ptr)
+    if tl.load(rows_before_ptr) > 0:
+        mean += tl.load(mean_ptr + offs, mask=mask)
+    tl.store(mean_ptr + offs, mean, mask=mask)
 
 
 def mean_pool(

@@ -13,6 +13,13 @@ from streamscope.runtime.launch import Label, Launch, size_of
 
 
 @triton.jit
+def normalize(
+    x: tl.tensor, weight: tl.tensor, sum_of_squares: tl.tensor, eps: tl.tensor, WIDTH: tl.constexpr
+) -> tl.tensor:
+    return x * tl.rsqrt(sum_of_squares / WIDTH + eps) * weight.to(tl.float32)
+
+
+@triton.jit
 def rmsnorm_kernel(
     out_ptr: tl.tensor,
     x_ptr: tl.tensor,
@@ -25,9 +32,8 @@ def rmsnorm_kernel(
     offs = tl.arange(0, BLOCK)
     mask = offs < WIDTH
     x = tl.load(x_ptr + row * WIDTH + offs, mask=mask, other=0.0).to(tl.float32)  # padding adds nothing
-    weight = tl.load(weight_ptr + offs, mask=mask).to(tl.float32)
-    scale = tl.rsqrt(tl.sum(x * x) / WIDTH + eps)
-    tl.store(out_ptr + row * WIDTH + offs, x * scale * weight, mask=mask)
+    weight = tl.load(weight_ptr + offs, mask=mask)
+    tl.store(out_ptr + row * WIDTH + offs, normalize(x, weight, tl.sum(x * x), eps, WIDTH), mask=mask)
 
 
 def rmsnorm(label: Label, out: torch.Tensor, x: torch.Tensor, weight: torch.Tensor, eps: float) -> Launch:

@@ -13,6 +13,43 @@ from streamscope.kernels.kv_cache import KVCache
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
+@triton.jit
+def rotate_and_store(
+    x: tl.tensor,  # the first of each pair, in fp32
+    y: tl.tensor,  # the second
+    token: tl.tensor,
+    head: tl.tensor,  # the query heads come first, then the key heads, then the value heads
+    pairs: tl.tensor,
+    mask: tl.tensor,
+    q_ptr: tl.tensor,
+    cos_ptr: tl.tensor,
+    sin_ptr: tl.tensor,
+    keys_ptr: tl.tensor,
+    values_ptr: tl.tensor,
+    first_cell_ptr: tl.tensor,
+    position_ptr: tl.tensor,
+    n_cells: tl.tensor,
+    N_HEADS: tl.constexpr,
+    N_KV_HEADS: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
+) -> None:
+    HALF: tl.constexpr = HEAD_DIM // 2
+    position = tl.load(position_ptr) + token
+    if head < N_HEADS + N_KV_HEADS:
+        cos = tl.load(cos_ptr + position * HALF + pairs, mask=mask)
+        sin = tl.load(sin_ptr + position * HALF + pairs, mask=mask)
+        x, y = x * cos - y * sin, x * sin + y * cos
+
+    if head < N_HEADS:
+        to = q_ptr + (token * N_HEADS + head) * HEAD_DIM
+    else:
+        cache_ptr = keys_ptr if head < N_HEADS + N_KV_HEADS else values_ptr
+        kv_head = (head - N_HEADS) % N_KV_HEADS
+        to = cache_ptr + (kv_head * n_cells + tl.load(first_cell_ptr) + position) * HEAD_DIM
+    tl.store(to + pairs, x, mask=mask)
+    tl.store(to + pairs + HALF, y, mask=mask)
+
+
 @triton.jit(do_not_specialize=["n_cells"])
 def rope_kernel(
     q_ptr: tl.tensor,  # [tokens, N_HEADS, HEAD_DIM]
@@ -31,30 +68,16 @@ def rope_kernel(
 ) -> None:
     HALF: tl.constexpr = HEAD_DIM // 2
     token = tl.program_id(0).to(tl.int64)
-    head = tl.program_id(1).to(tl.int64)  # the query heads come first, then the key heads
-    position = tl.load(position_ptr) + token
-    offs = tl.arange(0, BLOCK_HALF)
-    mask = offs < HALF
-
-    source = qkv_ptr + (token * (N_HEADS + 2 * N_KV_HEADS) + head) * HEAD_DIM + offs
+    head = tl.program_id(1).to(tl.int64)
+    pairs = tl.arange(0, BLOCK_HALF)
+    mask = pairs < HALF
+    source = qkv_ptr + (token * (N_HEADS + 2 * N_KV_HEADS) + head) * HEAD_DIM + pairs
     x = tl.load(source, mask=mask).to(tl.float32)
     y = tl.load(source + HALF, mask=mask).to(tl.float32)
-    cos = tl.load(cos_ptr + position * HALF + offs, mask=mask)
-    sin = tl.load(sin_ptr + position * HALF + offs, mask=mask)
-    rotated_x = x * cos - y * sin
-    rotated_y = x * sin + y * cos
-
-    if head < N_HEADS:
-        offs_q = (token * N_HEADS + head) * HEAD_DIM + offs
-        tl.store(q_ptr + offs_q, rotated_x, mask=mask)
-        tl.store(q_ptr + offs_q + HALF, rotated_y, mask=mask)
-    else:
-        offs_cache = ((head - N_HEADS) * n_cells + tl.load(first_cell_ptr) + position) * HEAD_DIM + offs
-        tl.store(keys_ptr + offs_cache, rotated_x, mask=mask)
-        tl.store(keys_ptr + offs_cache + HALF, rotated_y, mask=mask)
-        value = source + N_KV_HEADS * HEAD_DIM
-        tl.store(values_ptr + offs_cache, tl.load(value, mask=mask), mask=mask)
-        tl.store(values_ptr + offs_cache + HALF, tl.load(value + HALF, mask=mask), mask=mask)
+    rotate_and_store(
+        x, y, token, head, pairs, mask, q_ptr, cos_ptr, sin_ptr,
+        keys_ptr, values_ptr, first_cell_ptr, position_ptr, n_cells, N_HEADS, N_KV_HEADS, HEAD_DIM,
+    )  # fmt: skip
 
 
 def rope(
@@ -66,7 +89,7 @@ def rope(
     return Launch(
         label,
         rope_kernel,
-        grid=(n_tokens, n_heads + n_kv_heads),
+        grid=(n_tokens, n_heads + 2 * n_kv_heads),
         args=(q, qkv, cos, sin, *cache, n_cells),
         constants={
             "N_HEADS": n_heads,

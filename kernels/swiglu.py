@@ -14,6 +14,11 @@ from streamscope.runtime.launch import Label, Launch, size_of
 
 
 @triton.jit
+def gated(gate: tl.tensor, up: tl.tensor) -> tl.tensor:
+    return gate * tl.sigmoid(gate) * up
+
+
+@triton.jit
 def swiglu_kernel(
     out_ptr: tl.tensor,  # [rows, WIDTH]
     gate_up_ptr: tl.tensor,  # [rows, 2 * WIDTH]
@@ -25,7 +30,7 @@ def swiglu_kernel(
     mask = offs < WIDTH
     gate = tl.load(gate_up_ptr + row * 2 * WIDTH + offs, mask=mask).to(tl.float32)
     up = tl.load(gate_up_ptr + row * 2 * WIDTH + WIDTH + offs, mask=mask).to(tl.float32)
-    tl.store(out_ptr + row * WIDTH + offs, gate * tl.sigmoid(gate) * up, mask=mask)
+    tl.store(out_ptr + row * WIDTH + offs, gated(gate, up), mask=mask)
 
 
 def swiglu(label: Label, out: torch.Tensor, gate_up: torch.Tensor, tiles: Tiles) -> Launch:

@@ -7,6 +7,8 @@ its size, so it wants few and large ones. Every size is a power of two.
 
 from dataclasses import dataclass
 
+import triton
+
 
 @dataclass(frozen=True)
 class Tiles:
@@ -17,6 +19,11 @@ class Tiles:
     attention_keys: int
     attention_splits: int  # programs that share one head's keys while decoding
     attention_bytes: int  # the most that one block of queries or keys may hold
+    vocabulary: int  # logits per step, in the sampling kernels that are a single program
+
+    def matvec_for(self, n_columns: int) -> tuple[int, int]:
+        rows, columns = self.matvec
+        return rows, min(columns, triton.next_power_of_2(n_columns))
 
 
 TILES = {
@@ -28,6 +35,7 @@ TILES = {
         attention_keys=64,
         attention_splits=16,
         attention_bytes=8192,
+        vocabulary=4096,
     ),
     "cpu": Tiles(
         elementwise=512,
@@ -37,6 +45,7 @@ TILES = {
         attention_keys=64,
         attention_splits=2,
         attention_bytes=32768,
+        vocabulary=256,
     ),
     "interpreter": Tiles(
         elementwise=4096,
@@ -46,5 +55,6 @@ TILES = {
         attention_keys=128,
         attention_splits=2,
         attention_bytes=1 << 20,
+        vocabulary=4096,
     ),
 }

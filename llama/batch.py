@@ -1,7 +1,8 @@
 """A batch of tokens: checked on the host, cut into micro-batches, and packed for the device."""
 
 import operator
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -31,12 +32,20 @@ class MicroBatch(NamedTuple):
     n_tokens: int
     n_outputs: int
     packed: list[int]  # in the order of `Inputs`
+    outputs_before: int  # in the batch's earlier micro-batches
+    is_last: bool
+    is_on_device: bool
+
+    @property
+    def end(self) -> int:
+        return self.position + self.n_tokens
 
 
 @dataclass(frozen=True)
 class Batch:
     tokens: list[int]
     outputs: list[int]  # the indices of the tokens whose results are wanted
+    is_on_device: bool = False  # its one token is the one that the device sampled last
 
     @classmethod
     def checked(cls, tokens: Any, outputs: Any, *, vocab_size: int, all_by_default: bool) -> "Batch":
@@ -56,9 +65,13 @@ class Batch:
     def split(self, size: int, position: int, first_cell: int) -> Iterator[MicroBatch]:
         for start in range(0, len(self.tokens), size):
             tokens = self.tokens[start : start + size]
-            rows = [i - start for i in self.outputs if start <= i < start + size]
-            header = [position + start, first_cell, start, len(self.tokens)]
-            yield MicroBatch(position + start, len(tokens), len(rows), header + tokens + rows)
+            first, last = bisect_left(self.outputs, start), bisect_left(self.outputs, start + size)
+            rows = [i - start for i in self.outputs[first:last]]
+            packed = [position + start, first_cell, start, len(self.tokens), *tokens, *rows]
+            is_last = start + size >= len(self.tokens)
+            yield MicroBatch(
+                position + start, len(tokens), len(rows), packed, first, is_last, self.is_on_device
+            )
 
     def output_row(self, i: int) -> int:
         """As in llama.cpp: i >= 0 is a token's index, and i < 0 counts back through the output rows."""
@@ -75,6 +88,8 @@ class Batch:
 
 def _whole_numbers(values: Any, name: str) -> list[int]:
     items: Iterable[Any] = values.tolist() if hasattr(values, "tolist") else values
+    if isinstance(items, bytes | Set):
+        raise ValueError(f"{name} must be a sequence of whole numbers, not {type(items).__name__}")
     try:
         return [operator.index(item.item() if hasattr(item, "item") else item) for item in items]
     except TypeError as error:

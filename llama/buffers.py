@@ -12,6 +12,8 @@ from streamscope.llama.batch import Inputs
 from streamscope.llama.model import Model
 from streamscope.llama.rope_table import rope_table
 
+WARM_UP_TOKENS = 2  # these compile the same kernels as any prompt
+
 
 @dataclass(frozen=True)
 class Activations:
@@ -53,15 +55,16 @@ class Activations:
 
 
 class History:
-    """What attention knows of earlier tokens: these layers' KV caches, and each position's angles."""
+    """What attention knows of earlier tokens: each layer's KV cache, and each position's angles."""
 
-    def __init__(self, model: Model, layers: range, n_ctx: int, n_seq: int) -> None:
+    def __init__(self, model: Model, n_ctx: int, n_seq: int) -> None:
         c, device = model.config, model.device
-        shape = (c.n_kv_heads, n_seq * n_ctx, c.head_dim)
-        n_bytes = 2 * len(layers) * math.prod(shape) * model.dtype.itemsize
+        self.spare_cell = n_seq * n_ctx  # where a warm-up writes, so that it spoils no sequence
+        shape = (c.n_kv_heads, self.spare_cell + WARM_UP_TOKENS, c.head_dim)
+        n_bytes = 2 * c.n_layers * math.prod(shape) * model.dtype.itemsize
         device.require_memory(n_bytes, f"a KV cache for {n_seq * n_ctx} tokens", "Use a smaller context.")
-        self._keys = {layer: device.empty(shape, model.dtype) for layer in layers}
-        self._values = {layer: device.empty(shape, model.dtype) for layer in layers}
+        self._keys = [device.empty(shape, model.dtype) for _ in range(c.n_layers)]
+        self._values = [device.empty(shape, model.dtype) for _ in range(c.n_layers)]
         self.cos, self.sin = (device.upload(table) for table in rope_table(c.rope, c.head_dim, n_ctx))
 
     def cache(self, layer: int, inputs: Inputs) -> KVCache:

@@ -11,7 +11,7 @@ from streamscope.llama.config import Config
 from streamscope.llama.errors import CheckpointError
 from streamscope.llama.files import ModelFiles
 from streamscope.llama.weights import EMBEDDING, HEAD, expected_tensors
-from streamscope.runtime.interface import Shape
+from streamscope.runtime.operations import Shape
 
 _SINGLE_FILE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"

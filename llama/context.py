@@ -2,33 +2,37 @@
 
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 import torch
 
-from streamscope.llama.batch import HEADER_SIZE, Batch
+from streamscope.llama.batch import HEADER_SIZE, Batch, MicroBatch
+from streamscope.llama.buffers import History, Outputs
+from streamscope.llama.device_sampling import DeviceSampler
 from streamscope.llama.model import Model
+from streamscope.llama.pipeline import Pipeline
+from streamscope.llama.results import ResultBuffer
 from streamscope.llama.settings import Settings
-from streamscope.llama.stage import Stage
+from streamscope.llama.stage import Job
 from streamscope.llama.staging import Slots
-from streamscope.runtime.interface import HostBuffer
-from streamscope.tracing.records import Switches
-
-
-class _Results(NamedTuple):
-    batch: Batch
-    buffer: HostBuffer  # a row per output, once the stream gets there
+from streamscope.tracing.records import Switched
+from streamscope.tracing.switches import Switches
 
 
 class Context:
     """A KV cache and a stream, for running a model. Use it from one thread at a time.
 
-    n_ctx       tokens that each sequence can hold
-    n_ubatch    a longer batch is cut into micro-batches of this many tokens
-    n_seq       independent sequences, chosen by `seq_id`
-    embeddings  give the final hidden states in place of logits
-    pooling     "mean" or "last": also give one embedding for each sequence
-    launch      "eager" or "graph": a token's kernels one by one, or in one call; "auto" suits the device
+    n_ctx        tokens that each sequence can hold
+    n_ubatch     a longer batch is cut into micro-batches of this many tokens
+    n_seq        independent sequences, chosen by `seq_id`
+    embeddings   give the final hidden states in place of logits
+    pooling      "mean" or "last": also give one embedding for each sequence
+    sync         wait "on-read", after "every-op", or "never", which makes the getters give stale results
+    copy         "async", or one that makes `decode` wait: "pageable" or "blocking"
+    launch       "eager" or "graph": a token's kernels one by one, or in one call; "auto" suits the device
+    fuse         fold the small kernels into the matrix products
+    copy_stream  copy the results on a second stream
+    stages       split the layers over this many streams
     """
 
     def __init__(
@@ -40,30 +44,49 @@ class Context:
         n_seq: int = 1,
         embeddings: bool = False,
         pooling: str | None = None,
+        sync: str = "on-read",
+        copy: str = "async",
         launch: str = "auto",
+        fuse: bool = False,
+        copy_stream: bool = False,
+        stages: int = 1,
     ) -> None:
-        self._settings = settings = Settings(n_ctx, n_ubatch, n_seq, embeddings, pooling, launch).resolved(
-            model
+        switches = Switches(
+            sync, copy, launch, fuse=fuse, copy_stream=copy_stream, stages=stages, ubatch=n_ubatch
         )
-        self._config = config = model.config
-        self._tracer = model.device.tracer
-        self._tracer.emit(Switches({"launch": settings.launch}))
-        self._stage = Stage(model, range(config.n_layers), settings)
-        self._stream = self._stage.stream
-        self._output_name = "embeddings" if embeddings else "logits"
+        self._allocate(model, Settings(n_ctx, n_seq, embeddings, pooling))
+        self._connect(switches)
+
+    def _allocate(self, model: Model, settings: Settings) -> None:
+        """What stays the same whatever the switches."""
+        self._model, self._device = model, model.device
+        self._settings = settings = replace(
+            settings, n_ctx=min(settings.n_ctx, model.config.window or settings.n_ctx)
+        )
+        self._history = History(model, settings.n_ctx, settings.n_seq)
         self._slots = Slots(
-            model.device,
-            n_inputs=(HEADER_SIZE + 2)
-            * settings.n_ctx,  # at worst, each token is a micro-batch and an output
-            output_width=config.hidden_size if embeddings else config.vocab_size,
-        )
-        self._pooled = model.device.host_buffer((n_seq, config.hidden_size), torch.float32)
+            model.device, (HEADER_SIZE + 2) * settings.n_ctx
+        )  # each token a micro-batch, at worst
+        self._output_name = "embeddings" if settings.embeddings else "logits"
         self.reset()
+
+    def _connect(self, switches: Switches, sampler: DeviceSampler | None = None) -> None:
+        device, config, settings = self._device, self._model.config, self._settings
+        switches = switches.resolved(prefers_graphs=device.prefers_graphs)
+        self._pipeline = Pipeline(Job(self._model, self._history, settings, switches, sampler))
+        self._switches = switches
+        width = config.hidden_size if settings.embeddings else config.vocab_size
+        self._results = ResultBuffer(device, self._output_name, width, torch.float32, switches.copy)
+        self._pooled = ResultBuffer(
+            device, "pooled embedding", config.hidden_size, torch.float32, switches.copy
+        )
+        self._pooled.reserve(settings.n_seq)
+        device.tracer.emit(Switched(device.tracer.now(), vars(switches), device.describe(switches.stages)))
 
     def reset(self) -> None:
         """Forget every sequence, and the last batch's results."""
         self._lengths = [0] * self._settings.n_seq
-        self._last: _Results | None = None
+        self._last: Batch | None = None
 
     def decode(self, tokens: Sequence[int], outputs: Sequence[bool] | None = None, seq_id: int = 0) -> None:
         """Queue these tokens' forward pass and the copy of its results, and return without waiting.
@@ -71,39 +94,42 @@ class Context:
         `outputs` has one bool per token. By default only the last is an output, or all with `embeddings`.
         A bad batch raises ValueError and changes nothing.
         """
-        with self._tracer.span("decode"):
-            batch = self._check(tokens, outputs, seq_id)
-            slot = self._slots.acquire()
-            slot.reserve_outputs(len(batch.outputs))
+        with self._device.span("decode"):
+            self._enqueue(self._check(tokens, outputs, seq_id), seq_id)
 
-            n_staged = n_results = 0
+    def _enqueue(self, batch: Batch, seq_id: int) -> None:
+        self._last = None  # its results are about to be overwritten
+        self._results.reserve(len(batch.outputs))
+        slot, n_staged = self._slots.acquire(), 0
+        try:
             first_cell = seq_id * self._settings.n_ctx
-            try:
-                for micro_batch in batch.split(self._settings.n_ubatch, self._lengths[seq_id], first_cell):
-                    results = self._stage.enqueue(
-                        micro_batch, slot.write_inputs(n_staged, micro_batch.packed)
-                    )
-                    rows = results.rows if self._settings.embeddings else results.logits
-                    if rows is not None:
-                        # The stream runs in order, so this copy starts only when the last kernel is done.
-                        self._stream.copy(
-                            self._output_name, slot.outputs[n_results : n_results + len(rows)], rows
-                        )
-                    n_staged += len(micro_batch.packed)
-                    n_results += micro_batch.n_outputs
-                if self._settings.pooling:
-                    last_row = self._stage.activations.final[micro_batch.n_tokens - 1]
-                    pooled = last_row if results.mean is None else results.mean
-                    self._stream.copy("pooled embedding", self._pooled[seq_id : seq_id + 1], pooled)
-            finally:
-                slot.guard = self._stream.record()
+            for micro_batch in batch.split(self._switches.ubatch, self._lengths[seq_id], first_cell):
+                outputs = self._pipeline.enqueue(micro_batch, slot.write_inputs(n_staged, micro_batch.packed))
+                self._enqueue_copies(micro_batch, outputs, seq_id)
+                n_staged += len(micro_batch.packed)
+        except KeyboardInterrupt:
+            self._pipeline.synchronize()  # no one event covers a pass that was cut short
+            raise
+        slot.guard = self._pipeline.record()
+        self._lengths[seq_id] += len(batch.tokens)
+        self._last = batch
 
-            self._lengths[seq_id] += len(batch.tokens)
-            self._last = _Results(batch, slot.outputs[:n_results])
+    def _enqueue_copies(self, micro_batch: MicroBatch, outputs: Outputs, seq_id: int) -> None:
+        rows = outputs.rows if self._settings.embeddings else outputs.logits
+        is_pooled = self._settings.pooling and micro_batch.is_last
+        if rows is None and not is_pooled:
+            return
+        with self._pipeline.downloading() as stream:
+            if rows is not None:
+                self._results.enqueue_copy(stream, micro_batch.outputs_before, rows, micro_batch.end)
+            if is_pooled:
+                last_row = self._pipeline.stages[-1].activations.final[micro_batch.n_tokens - 1]
+                pooled = last_row if outputs.mean is None else outputs.mean
+                self._pooled.enqueue_copy(stream, seq_id, pooled.view(1, -1), micro_batch.end)
 
     def synchronize(self) -> None:
         """Wait until everything queued has run. The getters call this, so you need not."""
-        self._stream.synchronize()
+        self._pipeline.synchronize()
 
     def get_logits(self) -> torch.Tensor:
         """The last batch's logits, as [outputs, vocabulary]."""
@@ -123,36 +149,41 @@ class Context:
 
     def get_embeddings_seq(self, seq_id: int) -> torch.Tensor:
         """The pooled embedding of a sequence's last batch."""
-        with self._tracer.span("get_embeddings_seq"):
-            self.synchronize()
+        with self._device.span("get_embeddings_seq"):
+            self._wait_for_results()
             if not self._settings.pooling:
                 raise RuntimeError('nothing is pooled: make the Context with embeddings=True, pooling="mean"')
             self._check_sequence(seq_id)
             if not self._lengths[seq_id]:
                 raise RuntimeError(f"sequence {seq_id} has no embedding: nothing has been decoded for it")
-            return _own_copy(self._pooled, seq_id)
+            return self._pooled.read(seq_id)
 
     def _read(self, getter: str, wanted: str, i: int | None) -> torch.Tensor:
-        with self._tracer.span(getter):
-            self.synchronize()  # a profiler bills the whole forward pass to this line
+        with self._device.span(getter):
+            self._wait_for_results()
             if wanted != self._output_name:
                 embeddings = self._settings.embeddings
                 raise RuntimeError(f"there are no {wanted}: this Context was made with {embeddings=}")
             if self._last is None:
                 raise RuntimeError(f"there are no {wanted} yet: call decode first")
-            batch, buffer = self._last
-            if not batch.outputs:
+            if not self._last.outputs:
                 raise RuntimeError(f"there are no {wanted}: no token of the last batch was an output")
-            return _own_copy(buffer, slice(None) if i is None else batch.output_row(i))
+            return self._results.read(
+                slice(len(self._last.outputs)) if i is None else self._last.output_row(i)
+            )
+
+    def _wait_for_results(self) -> None:
+        if self._switches.sync != "never":
+            self.synchronize()  # a profiler bills the whole forward pass to this line
 
     def _check(self, tokens: object, outputs: object, seq_id: int) -> Batch:
         self._check_sequence(seq_id)
+        config, n_ctx, length = self._model.config, self._settings.n_ctx, self._lengths[seq_id]
         batch = Batch.checked(
-            tokens, outputs, vocab_size=self._config.vocab_size, all_by_default=self._settings.embeddings
+            tokens, outputs, vocab_size=config.vocab_size, all_by_default=self._settings.embeddings
         )
-        n_ctx, length = self._settings.n_ctx, self._lengths[seq_id]
         if length + len(batch.tokens) > n_ctx:
-            limit = "the model's sliding window" if n_ctx == self._config.window else "n_ctx"
+            limit = "the model's sliding window" if n_ctx == config.window else "n_ctx"
             raise ValueError(
                 f"no room in the context for {len(batch.tokens)} more token(s): sequence {seq_id} holds "
                 f"{length}, and {limit} is {n_ctx}"
@@ -162,8 +193,3 @@ class Context:
     def _check_sequence(self, seq_id: int) -> None:
         if not hasattr(seq_id, "__index__") or not 0 <= seq_id < self._settings.n_seq:
             raise ValueError(f"seq_id {seq_id!r} is out of range: n_seq is {self._settings.n_seq}")
-
-
-def _own_copy(buffer: HostBuffer, rows: int | slice) -> torch.Tensor:
-    # Through NumPy: torch would copy on its thread pool, which then spins on the cores that `cpu` needs.
-    return torch.from_numpy(buffer.tensor.numpy()[rows].copy())

@@ -10,4 +10,8 @@ class DownloadError(RuntimeError):
 
 
 class NonFiniteLogitsError(RuntimeError):
-    """The forward pass produced NaN or infinity."""
+    def __init__(self) -> None:
+        super().__init__(
+            "the model's logits are not finite. Its weights may be damaged; "
+            "in float16 it may have overflowed, so try bfloat16 or float32."
+        )

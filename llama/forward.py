@@ -13,6 +13,7 @@ from streamscope.kernels.add import add
 from streamscope.kernels.decode_attention import merge_attention, split_attention
 from streamscope.kernels.embedding import embedding
 from streamscope.kernels.flash_attention import flash_attention
+from streamscope.kernels.fused import fused_rope, fused_swiglu
 from streamscope.kernels.matmul import matmul
 from streamscope.kernels.matvec import matvec
 from streamscope.kernels.mean_pool import mean_pool
@@ -28,14 +29,30 @@ from streamscope.runtime.launch import Label, Launch
 
 
 def forward(
-    model: Model, layers: range, inputs: Inputs, a: Activations, history: History, outputs: Outputs
+    model: Model,
+    layers: range,
+    inputs: Inputs,
+    a: Activations,
+    history: History,
+    outputs: Outputs,
+    *,
+    fuse: bool,
 ) -> Iterator[Launch]:
     """One micro-batch through these layers: with the embedding before layer 0, the head after the last."""
     weights, eps, tiles = model.weights, model.config.norm_eps, TILES[model.device.kind]
+    angles, product = (history.cos, history.sin), matvec if len(a.x) == 1 else matmul
 
     def linear(label: Label, out: torch.Tensor, x: torch.Tensor, w: Linear) -> Launch:
-        product = matvec if len(x) == 1 else matmul
         return product(label, out, x, w.weight, tiles, w.bias)
+
+    def add_to_x(label: Label, x: torch.Tensor, w: Linear) -> Iterator[Launch]:
+        if fuse:
+            yield product(
+                label._replace(name=f"{label.name} + residual"), a.x, x, w.weight, tiles, w.bias, a.x
+            )
+        else:
+            yield linear(label, a.delta, x, w)
+            yield add(label._replace(name="residual"), a.x, a.delta, tiles)
 
     if layers.start == 0:
         yield embedding(Label("embedding"), a.x, weights.embedding, inputs.tokens, tiles)
@@ -44,23 +61,29 @@ def forward(
         w, cache, label = weights.layers[layer], history.cache(layer, inputs), partial(Label, layer=layer)
 
         # Attention: each token gathers from the tokens before it.
-        yield rmsnorm(label("attention norm"), a.normed, a.x, w.attention_norm, eps)
-        yield linear(label("q, k, v"), a.qkv, a.normed, w.qkv)
-        yield rope(label("rope, cache"), a.q, cache, a.qkv, history.cos, history.sin)
+        if fuse:
+            name = label("norm + q, k, v + rope")
+            yield fused_rope(name, a.q, cache, a.x, w.attention_norm, eps, *w.qkv, *angles, tiles)
+        else:
+            yield rmsnorm(label("attention norm"), a.normed, a.x, w.attention_norm, eps)
+            yield linear(label("q, k, v"), a.qkv, a.normed, w.qkv)
+            yield rope(label("rope, cache"), a.q, cache, a.qkv, *angles)
         if len(a.x) == 1:
             yield split_attention(label("attention"), a.partials, a.q, cache, tiles)
             yield merge_attention(label("attention merge"), a.attended, a.partials)
         else:
             yield flash_attention(label("attention"), a.attended, a.q, cache, tiles)
-        yield linear(label("attention out"), a.delta, a.attended, w.attention_out)
-        yield add(label("residual"), a.x, a.delta, tiles)
+        yield from add_to_x(label("attention out"), a.attended, w.attention_out)
 
         # Feed-forward: each token on its own.
-        yield rmsnorm(label("ffn norm"), a.normed, a.x, w.ffn_norm, eps)
-        yield linear(label("gate, up"), a.gate_up, a.normed, w.gate_up)
-        yield swiglu(label("swiglu"), a.gated, a.gate_up, tiles)
-        yield linear(label("down"), a.delta, a.gated, w.down)
-        yield add(label("residual"), a.x, a.delta, tiles)
+        if fuse:
+            name = label("norm + gate, up + swiglu")
+            yield fused_swiglu(name, a.gated, a.x, w.ffn_norm, eps, *w.gate_up, tiles)
+        else:
+            yield rmsnorm(label("ffn norm"), a.normed, a.x, w.ffn_norm, eps)
+            yield linear(label("gate, up"), a.gate_up, a.normed, w.gate_up)
+            yield swiglu(label("swiglu"), a.gated, a.gate_up, tiles)
+        yield from add_to_x(label("down"), a.gated, w.down)
 
     if layers.stop == model.config.n_layers:
         yield rmsnorm(Label("final norm"), a.final, a.x, weights.final_norm, eps)
@@ -72,4 +95,5 @@ def forward(
             # The head is the largest matrix, so it runs only on the rows that were asked for.
             yield embedding(Label("pick outputs"), outputs.rows, a.final, inputs.output_rows, tiles)
             if outputs.logits is not None:
-                yield linear(Label("head"), outputs.logits, outputs.rows, weights.head)
+                head = matvec if len(outputs.rows) == 1 else matmul
+                yield head(Label("head"), outputs.logits, outputs.rows, weights.head.weight, tiles)

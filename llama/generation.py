@@ -1,61 +1,83 @@
 """Runs a generation loop to its end: decides when to stop, keeps the time, and reports each token."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from time import monotonic_ns
 
 import torch
 
-from streamscope.llama import loops
-from streamscope.llama.context import Context
-from streamscope.llama.sampling import Sampler, top_candidates
+from streamscope.llama.generation_context import GenerationContext
+from streamscope.llama.loops import LOOPS
+from streamscope.llama.sampling import top_candidates
 from streamscope.llama.tokenizer import Prompt, TextStream, Vocabulary
-from streamscope.tracing.records import Stopped, StopReason, Token
-from streamscope.tracing.tracer import Tracer
+from streamscope.tracing.records import Discarded, StepBegan, Stopped, StopReason, Token
 
 _CANDIDATES = 5
 
 
 @dataclass
 class Generation:
-    ctx: Context
+    """One answer. The context may already hold the first part of the prompt."""
+
+    ctx: GenerationContext
     vocabulary: Vocabulary
     prompt: Prompt
-    sampler: Sampler
     stop_ids: frozenset[int]
     max_tokens: int
-    n_ctx: int
-    tracer: Tracer
+    will_pause_after: Callable[[int], bool] = lambda n_tokens: False  # then nothing is queued ahead
 
     tokens: list[int] = field(default_factory=list, init=False)
+    text: str = field(default="", init=False)
     stop: StopReason | None = field(default=None, init=False)
-    _durations: list[int] = field(
-        default_factory=list, init=False
-    )  # without the caller's time between tokens
+
+    def __post_init__(self) -> None:
+        self._device, self._tracer = self.ctx.device, self.ctx.device.tracer
+        self._n_fed = len(self.prompt.ids) - self.ctx.length
+        self._text = TextStream(self.vocabulary, self.prompt.ids if self.prompt.is_continued else ())
+        self._loop: Iterator[int] | None = None
+        self._logits: torch.Tensor | None = None
+        self._durations: list[int] = []  # without the caller's time between tokens
 
     def __iter__(self) -> Iterator[str]:
         """A piece of text for each token, which may be empty."""
-        text = TextStream(self.vocabulary, self.prompt.ids if self.prompt.is_continued else ())
-        loop = loops.generate(self.ctx, self.prompt.ids, self._sample)
         while self.stop is None:
-            begin = monotonic_ns()
-            token, logits = next(loop)
-            end = monotonic_ns()
-            self._durations.append(end - begin)
+            begin, tracer = time.monotonic_ns(), self._tracer
+            tracer.emit(StepBegan(tracer.now(), self._position, 0 if self.tokens else self._n_fed))
+            self._logits = None
+            token = next(self._loop or self._start_loop())
+            token_time = tracer.now()
+
             self.tokens.append(token)
-            self.stop = self._reason_to_stop()
-            piece = "" if self.stop == "eos" else text.push(token)
-            if self.stop:
-                piece += text.held_text()
-            self.tracer.emit(partial(self._describe, end, token, piece, logits))
-            if self.stop:
-                self.tracer.emit(Stopped(monotonic_ns(), self.stop))
+            reason = self._reason_to_stop()
+            piece = "" if reason == "eos" else self._text.push(token)
+            piece += self._text.held_text() if reason else ""
+            self.text += piece
+            tracer.emit(partial(self._describe, token_time, token, piece, self._logits))
+            if reason:
+                self.end(reason)
+            elif self.ctx.switches.sample == "ahead" and self.ctx.length < self._position:
+                self._loop = None  # it has not queued the next token, so it must start again
+            self._durations.append(time.monotonic_ns() - begin)
             yield piece
+
+    def pause(self) -> None:
+        """Leave nothing queued, and the cache holding every token but the last, which has not been fed."""
+        self._loop = None
+        if self.ctx.is_busy:
+            self.ctx.synchronize()
+        if self.tokens and self.ctx.length == self._position:
+            self._tracer.emit(Discarded(self._tracer.now(), self._position))
+            self.ctx.rewind(self._position - 1)
+
+    def end(self, reason: StopReason) -> None:
+        self.pause()
+        self.stop = reason
+        self._tracer.emit(Stopped(self._tracer.now(), reason))
 
     @property
     def prefill_tok_s(self) -> float:
-        return len(self.prompt.ids) * 1e9 / self._durations[0]
+        return self._n_fed * 1e9 / self._durations[0]
 
     @property
     def decode_tok_s(self) -> float | None:
@@ -63,17 +85,43 @@ class Generation:
         later = self._durations[1:]
         return len(later) * 1e9 / sum(later) if later else None
 
-    def _sample(self, logits: torch.Tensor) -> int:
-        with self.tracer.span("sample"):
-            return self.sampler(logits)
+    # What the loops call
+
+    def sample(self, logits: torch.Tensor) -> int:
+        self._logits = logits
+        with self._device.span("sample"):
+            return self.ctx.sampler(logits)
+
+    def other_work(self) -> None:
+        if milliseconds := self.ctx.switches.host_work:
+            with self._device.span("other_work"):
+                time.sleep(milliseconds / 1000)  # computing would take a core from the cpu device
+
+    def wants_another(self) -> bool:
+        n_tokens = len(self.tokens) + 1
+        return not (self._limit_after(n_tokens) or self.will_pause_after(n_tokens))
+
+    @property
+    def _position(self) -> int:
+        """That of the token to come."""
+        return len(self.prompt.ids) + len(self.tokens)
+
+    def _start_loop(self) -> Iterator[int]:
+        loop = LOOPS[self.ctx.switches.sample]
+        self._tracer.follow(loop)
+        self._loop = loop(self.ctx, self.tokens[-1:] or self.prompt.ids[self.ctx.length :], self)
+        return self._loop
 
     def _reason_to_stop(self) -> StopReason | None:
-        if self.tokens[-1] in self.stop_ids:
-            return "eos"
-        if len(self.tokens) >= self.max_tokens:
-            return "length"
-        return "context" if len(self.prompt.ids) + len(self.tokens) > self.n_ctx else None
+        return "eos" if self.tokens[-1] in self.stop_ids else self._limit_after(len(self.tokens))
 
-    def _describe(self, time: int, token: int, piece: str, logits: torch.Tensor) -> Token:
-        candidates = [(self.vocabulary.spell(each), p) for each, p in top_candidates(logits, _CANDIDATES)]
-        return Token(time, token, piece, candidates)
+    def _limit_after(self, n_tokens: int) -> StopReason | None:
+        if n_tokens >= self.max_tokens:
+            return "length"
+        return "context" if len(self.prompt.ids) + n_tokens > self.ctx.n_ctx else None
+
+    def _describe(self, time: int, token: int, piece: str, logits: torch.Tensor | None) -> Token:
+        likeliest = [] if logits is None else top_candidates(logits, _CANDIDATES)
+        return Token(
+            time, token, piece, [(self.vocabulary.spell(each), round(p, 5)) for each, p in likeliest]
+        )

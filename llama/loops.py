@@ -1,19 +1,52 @@
-"""The host's side of generation. The screen shows this source as it runs, so it fits on a slide."""
+"""The host's side of generation. The screen shows this source as it runs, so each loop fits on a slide."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Protocol
 
 import torch
 
-from streamscope.llama.context import Context
+from streamscope.llama.generation_context import GenerationContext as Context
 
-Sample = Callable[[torch.Tensor], int]
-Tokens = Iterator[tuple[int, torch.Tensor]]  # each token, and the logits that it was chosen from
+Tokens = Iterator[int]
 
 
-def generate(ctx: Context, batch: list[int], sampler: Sample) -> Tokens:
+class Host(Protocol):
+    def sample(self, logits: torch.Tensor) -> int: ...
+
+    def other_work(self) -> None:
+        """Nothing, unless `--host-work` asks for some."""
+
+    def wants_another(self) -> bool:
+        """Whether a token will be wanted right after the coming one, unless that one ends the text."""
+
+
+def sample_on_host(ctx: Context, batch: list[int], host: Host) -> Tokens:
     while True:
         ctx.decode(batch)
+        host.other_work()
         logits = ctx.get_logits_ith(-1)
-        token = sampler(logits)
-        yield token, logits
+        token = host.sample(logits)
+        yield token
         batch = [token]
+
+
+def sample_on_device(ctx: Context, batch: list[int], host: Host) -> Tokens:
+    while True:
+        ctx.decode(batch)
+        host.other_work()
+        token = ctx.sampled_token().wait()
+        yield token
+        batch = [token]
+
+
+def run_ahead(ctx: Context, batch: list[int], host: Host) -> Tokens:
+    ctx.decode(batch)
+    while True:
+        token = ctx.sampled_token()
+        if host.wants_another():
+            ctx.decode_sampled_token()
+        host.other_work()
+        yield token.wait()
+
+
+LOOPS = {"host": sample_on_host, "device": sample_on_device, "ahead": run_ahead}

@@ -12,8 +12,8 @@ from streamscope.llama.config import Config, parse_config, parse_stop_ids
 from streamscope.llama.files import Folder, ModelFiles, read_json
 from streamscope.llama.hub import HubRepo, Progress
 from streamscope.llama.weights import Weights, random_tensors, upload_weights
+from streamscope.runtime.device import Device
 from streamscope.runtime.devices import open_device
-from streamscope.runtime.interface import Device
 
 DTYPES = {"auto": None, "float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 

@@ -18,21 +18,20 @@ class Sampler:
     top_k: int = 0
     top_p: float = 1.0
     seed: int | None = None
+    device_seed: int = field(init=False, repr=False)
     _random: np.random.Generator = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not (0 <= self.temperature < math.inf and self.top_k >= 0 and 0 < self.top_p <= 1):
             raise ValueError(f"{self} needs temperature >= 0, top_k >= 0 and 0 < top_p <= 1")
         self._random = np.random.default_rng(self.seed)
+        self.device_seed = int(self._random.integers(2**31))
 
     def __call__(self, logits: torch.Tensor) -> int:
         values = logits.numpy()
         best = int(values.argmax())  # the lowest id among ties, and a NaN if there is one
         if not math.isfinite(values[best]):
-            raise NonFiniteLogitsError(
-                f"the model gave a logit of {values[best]}. Its weights may be damaged; "
-                "in float16 it may have overflowed, so try bfloat16 or float32."
-            )
+            raise NonFiniteLogitsError
         if self.temperature == 0:
             return best
 

@@ -1,6 +1,7 @@
 """From a prompt to token ids, and from a stream of ids back to text."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple, Protocol
 
 import tokenizers
@@ -15,8 +16,15 @@ class Prompt(NamedTuple):
     is_continued: bool = False  # the output goes on with the same text, instead of answering it
 
 
+class Turn(NamedTuple):
+    question: str
+    answer: str
+
+
 class Vocabulary(Protocol):
-    def encode_prompt(self, prompt: str, *, system: str | None = None, raw: bool = False) -> Prompt: ...
+    def encode_prompt(
+        self, prompt: str, *, system: str | None = None, raw: bool = False, earlier: Sequence[Turn] = ()
+    ) -> Prompt: ...
 
     def decode(self, ids: Sequence[int]) -> str: ...
 
@@ -40,13 +48,20 @@ class Tokenizer:
         self._tokenizer.no_padding()
         self._template = ChatTemplate.find(files)
 
-    def encode_prompt(self, prompt: str, *, system: str | None = None, raw: bool = False) -> Prompt:
+    def encode_prompt(
+        self, prompt: str, *, system: str | None = None, raw: bool = False, earlier: Sequence[Turn] = ()
+    ) -> Prompt:
         """As a chat turn, unless `raw` or the model has no chat template."""
         if raw or self._template is None:
             if system is not None:
                 raise ValueError("a system message needs a chat template, and this prompt is raw text")
-            return Prompt(self._tokenizer.encode(prompt).ids, is_continued=True)
+            return Prompt(self._tokenizer.encode("".join([*chain(*earlier), prompt])).ids, is_continued=True)
         messages = [] if system is None else [{"role": "system", "content": system}]
+        for turn in earlier:
+            messages += [
+                {"role": "user", "content": turn.question},
+                {"role": "assistant", "content": turn.answer},
+            ]
         text = self._template.render([*messages, {"role": "user", "content": prompt}])
         return Prompt(
             self._tokenizer.encode(text, add_special_tokens=False).ids
@@ -65,11 +80,17 @@ class IdsAsText:
     def __init__(self, vocab_size: int) -> None:
         self._vocab_size = vocab_size
 
-    def encode_prompt(self, prompt: str, *, system: str | None = None, raw: bool = False) -> Prompt:
-        text = prompt if system is None else f"{system} {prompt}"
+    def encode_prompt(
+        self, prompt: str, *, system: str | None = None, raw: bool = False, earlier: Sequence[Turn] = ()
+    ) -> Prompt:
+        return Prompt(
+            [token for text in [system or "", *chain(*earlier), prompt] for token in self._ids(text)]
+        )
+
+    def _ids(self, text: str) -> list[int]:
         if all(word.isdecimal() for word in text.split()):
-            return Prompt([int(word) for word in text.split()])
-        return Prompt([byte % self._vocab_size for byte in text.encode()])
+            return [int(word) for word in text.split()]
+        return [byte % self._vocab_size for byte in text.encode()]
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(map(str, ids))

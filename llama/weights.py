@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import torch
 
 from streamscope.llama.config import Config
-from streamscope.runtime.interface import Device, Shape
+from streamscope.runtime.device import Device
+from streamscope.runtime.operations import Shape
 
 EMBEDDING = "model.embed_tokens.weight"
 HEAD = "lm_head.weight"

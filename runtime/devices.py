@@ -7,7 +7,7 @@ import torch
 
 from streamscope.runtime.cpu.device import CpuDevice
 from streamscope.runtime.cuda.device import CudaDevice
-from streamscope.runtime.interface import Device
+from streamscope.runtime.device import Device
 from streamscope.runtime.interpreter import InterpreterDevice, triton_is_interpreting
 
 

@@ -17,9 +17,11 @@ import triton
 import triton.language as tl
 from triton.runtime.interpreter import InterpretedFunction
 
+from streamscope.runtime.device import Bound, Device
 from streamscope.runtime.errors import DeviceUnavailableError
-from streamscope.runtime.interface import Device, Event, Graph, Stream
 from streamscope.runtime.launch import Launch
+from streamscope.runtime.operations import Graph, Operation
+from streamscope.runtime.stream import Event, Stream
 from streamscope.tracing.tracer import Times
 
 Call = Callable[[], object]
@@ -31,9 +33,13 @@ def triton_is_interpreting() -> bool:
 
 
 class InterpreterStream(Stream[Call]):
-    def __init__(self, device: "InterpreterDevice") -> None:
+    def __init__(self, device: "InterpreterDevice", name: str) -> None:
         self._times: deque[tuple[int, int]] = deque()
-        super().__init__(device)
+        super().__init__(device, name)
+
+    def enqueue(self, *operations: Operation[Call]) -> None:
+        for operation in operations:  # each takes long, so each is reported as soon as it is done
+            super().enqueue(operation)
 
     def _submit(self, native: Call) -> None:
         start = monotonic_ns()
@@ -61,13 +67,11 @@ class InterpreterStream(Stream[Call]):
         pass
 
     def _read_times(self) -> Times:
-        times = [self._times.popleft() for _ in range(len(self._times))]
-        return Times([start for start, _ in times], [end for _, end in times])
+        return Times([time for _ in range(len(self._times)) for time in self._times.popleft()])
 
 
 class InterpreterDevice(Device[Call]):
     kind = "interpreter"
-    description = "interpreter, synchronous"
 
     def __init__(self) -> None:
         if triton.__version__.startswith("3.6.") and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
@@ -82,15 +86,18 @@ class InterpreterDevice(Device[Call]):
             raise ValueError("Triton's interpreter gets 16-bit arithmetic wrong: use dtype float32 or auto")
         return torch.float32
 
-    def stream(self) -> InterpreterStream:
-        return InterpreterStream(self)
+    def describe(self, n_streams: int = 1) -> str:
+        return "interpreter, synchronous"
 
-    def _prepare_kernel(self, launch: Launch) -> Call:
+    def stream(self, name: str = "stream", *, one_of: int = 1) -> InterpreterStream:
+        return InterpreterStream(self, name)
+
+    def _prepare_kernel(self, launch: Launch) -> Bound[Call]:
         def run() -> None:
             with _interpreting():
                 InterpretedFunction(launch.kernel.fn)[launch.grid](*launch.args, **launch.constants)
 
-        return run
+        return Bound(run, f"{launch.kernel.__name__}{list(launch.constants.values())}", dict)
 
 
 @contextmanager

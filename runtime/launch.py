@@ -1,5 +1,6 @@
 """The description of one kernel launch: what to run, not yet where or when."""
 
+import inspect
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -55,7 +56,17 @@ class Launch:
         return dict(bound.arguments)
 
     @property
-    def info(self) -> OpInfo:
+    def source(self) -> str:
+        """The kernel, followed by each helper of ours that it calls."""
+        functions = [self.kernel]
+        for function in functions:
+            for name in function.fn.__code__.co_names:
+                helper = function.fn.__globals__.get(name)
+                if isinstance(helper, type(self.kernel)) and not any(helper is each for each in functions):
+                    functions.append(helper)
+        return "\n\n".join(inspect.getsource(function.fn) for function in functions)
+
+    def info(self, variant: str) -> OpInfo:
         return OpInfo(
             "kernel",
             self.label.name,
@@ -66,6 +77,7 @@ class Launch:
             self.flops,
             self.bytes_per_position,
             self.flops_per_position,
+            variant,
         )
 
 

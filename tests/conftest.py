@@ -15,6 +15,7 @@ pytest.register_assert_rewrite("support")
 
 from support.checkpoints import REAL_MODEL, write_checkpoint, write_tokenizer  # noqa: E402
 from support.cuda_double import cuda_double  # noqa: E402
+from support.recordings import every_recording_checked  # noqa: E402
 
 
 def pytest_configure(config):
@@ -26,6 +27,12 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+
+
+@pytest.fixture(autouse=True)
+def _nothing_impossible_is_recorded():
+    with pytest.MonkeyPatch.context() as monkeypatch, every_recording_checked(monkeypatch):
+        yield
 
 
 @cache
@@ -43,7 +50,7 @@ def device(request):
     elif name in ("cpu", "cpu-checked"):
         device = _cpu(checked=name == "cpu-checked")
         yield device
-        device.tracer = Tracer()
+        device.trace(Tracer())
     elif name == "cuda":
         yield open_device(name)
     else:

@@ -7,7 +7,6 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from streamscope.llama import Context, forward
-from streamscope.tracing.steps import step
 from support.checkpoints import load_on, reference_logits, relative_error, some_tokens
 from support.devices import ASYNCHRONOUS, held_up, on
 from support.recordings import recorded
@@ -15,9 +14,13 @@ from support.recordings import recorded
 launches = pytest.mark.parametrize("launch", ["eager", "graph"])
 
 
+def stream_of(ctx):
+    return ctx._pipeline.streams[0]
+
+
 def host_buffer(ctx):
     """The logits as they stand in host memory, read without waiting."""
-    return ctx._last.buffer.tensor.clone()
+    return ctx._results._host.tensor.clone()
 
 
 @on(*ASYNCHRONOUS)
@@ -26,10 +29,10 @@ def test_decode_returns_while_the_host_buffer_is_still_stale(device, small, laun
     ctx = Context(load_on(device, small), launch=launch)
     ctx.decode([5, 6, 7])
     before = ctx.get_logits()
-    with held_up(ctx._stream):
+    with held_up(stream_of(ctx)):
         ctx.decode([8])
         assert torch.equal(host_buffer(ctx), before)
-        assert not ctx._stream.record().query()
+        assert not stream_of(ctx).record().query()
     assert relative_error(ctx.get_logits_ith(-1), reference_logits(small, [5, 6, 7, 8])[-1]) < 1e-4
 
 
@@ -53,9 +56,9 @@ def test_a_getter_returns_only_after_the_copy(device, small, getter):
     ctx.decode([9])  # leaves other numbers in the host buffer
     ctx.synchronize()
     ctx.reset()
-    with held_up(ctx._stream) as release:
+    with held_up(stream_of(ctx)) as release:
         ctx.decode([8])
-        copied = ctx._stream.record()
+        copied = stream_of(ctx).record()
         assert not copied.query()
         threading.Timer(0.05, release).start()
         result = getattr(ctx, getter)(*arguments)
@@ -68,27 +71,26 @@ def test_a_getter_returns_only_after_the_copy(device, small, getter):
 def test_the_copy_is_queued_early_and_starts_after_the_last_kernel(device, small, launch):
     with recorded(device) as recording:
         ctx = Context(load_on(device, small), launch=launch)
-        with held_up(ctx._stream):
+        with held_up(stream_of(ctx)):
             ctx.decode([8])
         ctx.get_logits_ith(-1)
-    token, slack = step(recording, 0), recording.clock_error
-    upload, *kernels, copy = token.ops
-    wait = next(span for span in token.spans if span.name == "synchronize")
+    decode, _, wait = recording.spans_begun()
+    (_gate, upload, *kernels, copy), slack = recording.ops_enqueued(), recording.clock_error
     assert (upload.info.kind, kernels[-1].info.name, copy.info.name) == ("upload", "head", "logits")
-    assert copy.enqueued < token.decode.end <= upload.start + slack
+    assert copy.enqueued < decode.end <= upload.start + slack
     assert max(kernel.end for kernel in kernels) <= copy.start + 2 * slack
     assert copy.end <= wait.end + slack
-    assert recording.depth_at(token.decode.end) == len(token.ops) + 1  # and the gate
+    assert recording.depth_at(decode.end) == len(recording.ops_enqueued())
 
 
 @on(*ASYNCHRONOUS)
 @launches
 def test_batches_in_flight_do_not_overwrite_each_others_tokens(device, small, launch):
     ctx, tokens = Context(load_on(device, small), n_ubatch=2, launch=launch), some_tokens(16)
-    with held_up(ctx._stream):
+    with held_up(stream_of(ctx)):
         for batch in (tokens[:7], tokens[7:8], tokens[8:9], tokens[9:10]):
             ctx.decode(batch)
-        assert not ctx._stream.record().query()
+        assert not stream_of(ctx).record().query()
     for token in tokens[10:]:  # more batches than there are slots
         ctx.decode([token])
     assert relative_error(ctx.get_logits_ith(-1), reference_logits(small, tokens)[-1]) < 1e-4
@@ -121,7 +123,9 @@ def torch_arithmetic_in_forward_pass(device, small, **options):
 
 @on("cpu", "cuda-double")
 @pytest.mark.parametrize(
-    "options", [{}, {"launch": "graph"}, {"embeddings": True, "pooling": "mean"}], ids=str
+    "options",
+    [{}, {"launch": "graph", "fuse": True, "stages": 2}, {"embeddings": True, "pooling": "mean"}],
+    ids=str,
 )
 def test_no_torch_arithmetic_runs_in_the_forward_pass(device, small, options):
     assert torch_arithmetic_in_forward_pass(device, small, **options) == set()

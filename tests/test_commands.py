@@ -95,6 +95,7 @@ def test_random_weights_need_only_a_config(generate, small, tmp_path):
         (["a long prompt", "--context", "4"], "raise --context"),
         (["\udcff"], "not valid UTF-8"),
         (["Hi", "--top-p", "0"], "--top-p: must be a number above 0"),
+        (["Hi", "--sync", "never", "--sample", "device"], "sync never needs"),
         (["Hi", "--device", "gpu"], "must be auto, cuda"),
     ],
 )
@@ -125,7 +126,9 @@ def test_with_no_terminal_the_text_is_followed_by_where_the_time_went(generate, 
     shares = dict(re.findall(r"^  (\w+) .* ([\d.]+)% ", result.stdout, re.MULTILINE))
     assert list(shares) == ["enqueue", "wait", "copy", "sample", "other"]
     assert sum(map(float, shares.values())) == pytest.approx(100, abs=0.3)
-    assert re.search(r"When decode\(\) returned, \d+ of its 30 operations were still queued", result.stdout)
+    assert re.search(
+        r"When decode\(\) returned, \d+ operations were still queued; a token has 30", result.stdout
+    )
 
 
 def test_a_reader_that_leaves_early_gets_no_traceback(small):

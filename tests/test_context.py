@@ -84,6 +84,7 @@ def test_the_caller_owns_what_a_getter_returns(model):
         ({"tokens": [-1]}, "-1 is out of range"),
         ({"tokens": [1.5]}, "whole numbers"),
         ({"tokens": "text"}, "whole numbers"),
+        ({"tokens": b"hi"}, "not bytes"),
         ({"tokens": 7}, "whole numbers"),
         ({"tokens": torch.ones(1, 2, dtype=torch.long)}, "flat"),
         ({"tokens": [1, 2, 3]}, "no room"),

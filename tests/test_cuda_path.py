@@ -14,14 +14,17 @@ import streamscope.kernels
 from streamscope.cli.options import DEFAULT_MODEL, RunOptions
 from streamscope.cli.prepare import prepared
 from streamscope.kernels.add import add_kernel
-from streamscope.llama import Context
+from streamscope.llama import Context, ceiling
+from streamscope.llama.generation_context import GenerationContext
 from streamscope.llama.model import random_model
 from streamscope.llama.presets import PRESETS
+from streamscope.llama.sampling import Sampler
 from streamscope.runtime.devices import open_device
 from streamscope.tracing.recording import Recording
+from streamscope.tracing.switches import Switches
 from support import cuda_double as double
 from support.checkpoints import reference_greedy
-from support.recordings import assert_possible
+from support.generation import answered
 
 
 def every_kernel():
@@ -38,7 +41,15 @@ def every_kernel():
 def test_every_kernel_compiles_up_front_at_the_real_models_shapes(capability, monkeypatch):
     with double.cuda_double(capability) as cuda:
         model = random_model(replace(PRESETS[DEFAULT_MODEL], n_layers=1), open_device("cuda"))
-        contexts = [Context(model, n_ctx=64), Context(model, n_ctx=64, embeddings=True, pooling="mean")]
+        contexts = [
+            Context(model, n_ctx=64, embeddings=True, pooling="mean"),
+            GenerationContext(
+                model, 64, Switches(fuse=True, sample="device"), Sampler(1, top_k=5, top_p=0.5)
+            ),
+        ]
+        with monkeypatch.context() as patch:
+            patch.setitem(ceiling._ROWS_AND_PASSES, "cuda", (64, 1))
+            assert ceiling.read_bandwidth(model.device) > 0
         late = []
         monkeypatch.setattr(
             triton.knobs.runtime, "jit_post_compile_hook", lambda **call: late.append(call["repr"])
@@ -55,19 +66,23 @@ def test_every_kernel_compiles_up_front_at_the_real_models_shapes(capability, mo
 
 @pytest.mark.parametrize("traced", [False, True])
 @pytest.mark.parametrize(("launch", "replays"), [("auto", 11), ("eager", 0)])
-def test_generates_the_right_tokens(small, launch, replays, traced):
-    options = RunOptions("Hello", str(small), launch=launch, max_tokens=12, ignore_eos=True, context=64)
+def test_generates_the_right_tokens(small, launch, replays, traced, monkeypatch):
+    monkeypatch.setitem(ceiling._ROWS_AND_PASSES, "cuda", (64, 1))
+    options = RunOptions(
+        "Hello", str(small), switches=Switches(launch=launch), max_tokens=12, ignore_eos=True, context=64
+    )
     recording = Recording()
     with (
         double.cuda_double() as cuda,
-        prepared(options, lambda *_: None, recording.extend if traced else None) as (generation, info),
+        prepared(options, lambda *_: None, recording.extend if traced else None) as chat,
     ):
-        list(generation)
+        generation = answered(chat, "Hello")
         assert not cuda.default_stream.queue
-    assert (info.device, cuda.replays) == ("cuda", replays)
+    assert (chat.ctx.device.kind, cuda.replays) == ("cuda", replays)
+    assert cuda.nvtx_ranges[-4:] == ["decode", "get_logits_ith", "synchronize", "sample"]
     assert generation.tokens == reference_greedy(small, generation.prompt.ids, 12)
     if traced:
-        assert_possible(recording)
+        assert all(".entry" in code.listings["PTX"] for code in recording.code.values())
         assert len(recording.tracks[0].ends) == len(recording.tracks[0].ops) > 12 * 24
         assert recording.clock_error > 0
 

@@ -9,7 +9,7 @@ import torch
 from streamscope.kernels.add import add
 from streamscope.kernels.tiles import TILES
 from streamscope.runtime.launch import Label
-from streamscope.tracing.recording import NEVER
+from streamscope.tracing.track import NEVER
 from support.devices import ALL, ASYNCHRONOUS, download, held_up, on
 from support.recordings import recorded
 

@@ -7,6 +7,7 @@ from streamscope.kernels.add import add
 from streamscope.kernels.decode_attention import Partials, merge_attention, split_attention
 from streamscope.kernels.embedding import embedding
 from streamscope.kernels.flash_attention import flash_attention
+from streamscope.kernels.fused import fused_rope, fused_swiglu
 from streamscope.kernels.kv_cache import KVCache
 from streamscope.kernels.matmul import matmul
 from streamscope.kernels.matvec import matvec
@@ -124,24 +125,54 @@ def test_mean_pool_over_micro_batches(device, dtype, tiles):
     assert_matches(device, mean, x64.mean(0))
 
 
-@pytest.mark.parametrize(("n_tokens", "n_heads", "n_kv_heads", "head_dim"), [(1, 1, 1, 2), (5, 6, 2, 100)])
-def test_rope_rotates_and_writes_only_its_own_cells(device, dtype, n_tokens, n_heads, n_kv_heads, head_dim):
+def normed_product(device, dtype, m, n, k):
+    """The arguments of a fused kernel's norm and product, and the product."""
+    (x, x64), (norm, norm64) = random(device, FP32, m, k, scale=300.0), random(device, dtype, k)
+    (weight, weight64), (bias, bias64) = random(device, dtype, n, k, scale=k**-0.5), random(device, dtype, n)
+    normed = x64 / (x64.square().mean(-1, keepdim=True) + 1e-5).sqrt() * norm64
+    return (x, norm, 1e-5, weight, bias), normed @ weight64.T + bias64
+
+
+@pytest.mark.parametrize(("m", "width", "k"), [(1, 131, 601), (1, 1, 3), (67, 100, 72)])
+def test_fused_swiglu(device, dtype, tiles, m, width, k):
+    arguments, product = normed_product(device, dtype, m, 2 * width, k)
+    out = poisoned(device, (m, width), dtype)
+    run(device, fused_swiglu(LABEL, out, *arguments, tiles))
+    gate, up = product.chunk(2, dim=-1)
+    assert_matches(
+        device, out, torch.nn.functional.silu(gate) * up, roundings=2
+    )  # the input, then the result
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+@pytest.mark.parametrize(
+    ("n_tokens", "n_heads", "n_kv_heads", "head_dim"), [(1, 1, 1, 2), (1, 6, 2, 100), (5, 6, 2, 100)]
+)
+def test_rope_rotates_and_writes_only_its_own_cells(
+    device, dtype, tiles, n_tokens, n_heads, n_kv_heads, head_dim, is_fused
+):
     first_cell, position, half = 20, 7, head_dim // 2
     qkv, qkv64 = random(device, FP32, n_tokens, n_heads + 2 * n_kv_heads, head_dim)
     angles = torch.rand(20, half) * 6
     q = poisoned(device, (n_tokens, n_heads, head_dim), dtype)
     keys, values = (poisoned(device, (n_kv_heads, 40, head_dim), dtype) for _ in range(2))
     cache = KVCache(keys, values, integer(device, first_cell), integer(device, position))
-    run(device, rope(LABEL, q, cache, qkv, device.upload(angles.cos()), device.upload(angles.sin())))
+    tables, roundings = (device.upload(angles.cos()), device.upload(angles.sin())), 1 + is_fused
+    if is_fused:
+        arguments, product = normed_product(device, dtype, n_tokens, qkv64[0].numel(), 77)
+        run(device, fused_rope(LABEL, q, cache, *arguments, *tables, tiles))
+        qkv64 = product.view(qkv64.shape)
+    else:
+        run(device, rope(LABEL, q, cache, qkv, *tables))
 
     turns = torch.exp(1j * angles[position : position + n_tokens, None].double())
     pairs = torch.complex(qkv64[..., :half], qkv64[..., half:]) * turns
     rotated = torch.cat([pairs.real, pairs.imag], dim=-1)
-    assert_matches(device, q, rotated[:, :n_heads])
+    assert_matches(device, q, rotated[:, :n_heads], roundings)
     for ours, written in [(keys, rotated[:, n_heads:-n_kv_heads]), (values, qkv64[:, -n_kv_heads:])]:
         expected = torch.full(ours.shape, torch.nan, dtype=torch.float64)
         expected[:, first_cell + position :][:, :n_tokens] = written.transpose(0, 1)
-        assert_matches(device, ours, expected)
+        assert_matches(device, ours, expected, roundings)
 
 
 def attention_case(device, dtype, n_tokens, position, n_heads, n_kv_heads, head_dim, scale=1.0):

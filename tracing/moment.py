@@ -1,19 +1,16 @@
 """The state of a run at one instant: what the host is in, what is queued, what the host buffer holds."""
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple
 
-from streamscope.tracing.recording import NEVER, Op, Recording, Span
-from streamscope.tracing.steps import WAITS, Step
+from streamscope.tracing.recording import Recording, Span
+from streamscope.tracing.steps import Step, token_number
+from streamscope.tracing.track import NEVER, Op
 
-
-class OpState(Enum):
-    UNSENT = "not enqueued yet"
-    QUEUED = "queued"
-    RUNNING = "running"
-    DONE = "done"
+_COPY_SEARCH = 4096  # operations; more than lie between two copies of results, but for a long prompt
 
 
 class BufferState(Enum):
@@ -23,61 +20,111 @@ class BufferState(Enum):
     READY = "ready"
 
 
+class Queue(NamedTuple):
+    """One stream now. Its operations are done up to index `head` of its track, and enqueued up to `tail`."""
+
+    stream: int
+    name: str
+    head: int
+    tail: int
+    running: Op | None  # if its times are not known yet, only by inference: it is first in the queue
+
+    @property
+    def depth(self) -> int:
+        return self.tail - self.head
+
+
 @dataclass(frozen=True)
 class Moment:
-    recording: Recording
     step: Step
     time: int
 
-    @classmethod
-    def within(cls, recording: Recording, step: Step, time: int) -> Self:
-        return cls(recording, step, max(step.begin, min(time, step.end)))
+    @property
+    def recording(self) -> Recording:
+        return self.step.recording
 
     @cached_property
     def calls(self) -> list[Span]:
         """The calls that the host is inside, outermost first."""
-        return [span for span in self.step.spans if span.begin <= self.time < span.end]
+        span = self.recording.span_at(self.time)
+        return span.stack if span else []
 
     @property
     def wait(self) -> Span | None:
-        return next((span for span in self.calls if span.name in WAITS), None)
+        return next((span for span in self.calls if span.awaited), None)
 
     @cached_property
-    def ops(self) -> list[tuple[Op, OpState]]:
-        """Each of the step's operations, in stream order."""
-        states = []
-        before = None
-        for op in self.step.ops:
-            states.append((op, self._state(op, before)))
-            before = op
-        return states
-
-    def count(self, state: OpState) -> int:
-        return sum(each is state for _, each in self.ops)
-
-    @property
-    def running(self) -> Op | None:
-        return next((op for op, state in self.ops if state is OpState.RUNNING), None)
+    def queues(self) -> list[Queue]:
+        """Each stream that has work during this step."""
+        queues = []
+        for stream in streams_between(self.recording, self.step.begin, self.step.end):
+            track = self.recording.tracks[stream]
+            tail = bisect_right(track.enqueued, self.time)
+            head = min(tail, bisect_right(track.ends, self.time))
+            first = next(self.recording.ops(stream, head, min(tail, head + 1)), None)
+            is_running = first and (
+                first.start <= self.time or (first.start == NEVER and not self.has_faulted)
+            )
+            queues.append(Queue(stream, track.name, head, tail, first if is_running else None))
+        return queues
 
     @property
-    def ahead_of_copy(self) -> int:
-        """Operations that the stream has to finish before the copy can start."""
-        waiting = (OpState.QUEUED, OpState.RUNNING)
-        return sum(state in waiting and op is not self.step.copy for op, state in self.ops)
+    def depth(self) -> int:
+        return sum(queue.depth for queue in self.queues)
 
     @property
-    def buffer(self) -> BufferState:
-        copy = self.step.copy
-        if copy and copy.start <= self.time:
-            return BufferState.READY if copy.end <= self.time else BufferState.IN_FLIGHT
-        return BufferState.STALE if self.step.number else BufferState.EMPTY
+    def n_ahead_of_copy(self) -> int:
+        """Operations that have to finish before the copy that the host wants can start."""
+        last = self.step.copy.enqueued if self.step.copy else self.time
+        return sum(
+            max(
+                0,
+                min(queue.tail, bisect_left(self.recording.tracks[queue.stream].enqueued, last)) - queue.head,
+            )
+            for queue in self.queues
+        )
 
-    def _state(self, op: Op, before: Op | None) -> OpState:
-        if self.time < op.enqueued:
-            return OpState.UNSENT
-        if op.end <= self.time:
-            return OpState.DONE
-        if op.start == NEVER:  # no times yet, so it is running only by inference: it is first in its queue
-            is_first = before is None or before.stream != op.stream or before.end <= self.time
-            return OpState.RUNNING if is_first else OpState.QUEUED
-        return OpState.RUNNING if op.start <= self.time else OpState.QUEUED
+    @property
+    def faulty_op(self) -> Op | None:
+        fault = self.recording.fault
+        return self.recording.op_before(fault.place) if fault and fault.is_exact else None
+
+    @property
+    def has_faulted(self) -> bool:
+        fault, op = self.recording.fault, self.faulty_op
+        return fault is not None and min(fault.time, op.end if op else NEVER) <= self.time
+
+    @cached_property
+    def buffer(self) -> tuple[BufferState, int | None]:
+        """Its state, and the number of the token whose result it holds or is getting."""
+        wanted = self.step.copy
+        copy = wanted if wanted and wanted.start <= self.time else self._last_download()
+        if copy is None:
+            return BufferState.EMPTY, None
+        number = token_number(self.recording, copy.leads_to, copy.enqueued)
+        if self.time < copy.end:
+            return BufferState.IN_FLIGHT, number
+        return BufferState.READY if copy is wanted else BufferState.STALE, number
+
+    def _last_download(self) -> Op | None:
+        recording, found = self.recording, []
+        since = recording.switches.latest(self.time)  # new switches come with a new buffer
+        for queue in self.queues:
+            track = recording.tracks[queue.stream]
+            n_started = bisect_right(track.starts, self.time)
+            for i in reversed(range(max(0, n_started - _COPY_SEARCH), n_started)):
+                if recording.table[track.ops[i]].kind == "download":
+                    found += recording.ops(queue.stream, i, i + 1)
+                    break
+        found = [op for op in found if not since or op.enqueued >= since.time]
+        return max(found, key=lambda op: op.start, default=None)
+
+
+def streams_between(recording: Recording, begin: int, end: int) -> list[int]:
+    return [
+        stream
+        for stream, track in enumerate(recording.tracks)
+        if track.ops
+        and track.enqueued[0] < max(end, begin + 1)
+        and (len(track.ends) < len(track.ops) or track.ends[-1] > begin)
+    ]

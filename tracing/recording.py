@@ -1,151 +1,242 @@
-"""A run as far as it is known: its records, indexed by time."""
+"""A run as far as it is known: its records, checked against each other and indexed by time."""
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, Protocol, TypeVar
 
 from streamscope.tracing import records
-from streamscope.tracing.records import OpInfo, Record
+from streamscope.tracing.records import OpInfo, Place, Record
+from streamscope.tracing.track import NEVER, Op, Track
 
-NEVER = 2**63 - 1  # the time of what has not happened yet
+_DEEPEST_CALL = 64
+_TIME = attrgetter("time")
 
 
-@dataclass
+class _Timed(Protocol):
+    @property
+    def time(self) -> int: ...
+
+
+T = TypeVar("T", bound=_Timed)
+
+
+class Series(list[T]):
+    """Records of one class, in the order of their times."""
+
+    def add(self, record: T) -> None:
+        if self and record.time < self[-1].time:
+            raise ValueError("it is out of order")
+        self.append(record)
+
+    def count_at(self, time: int) -> int:
+        return bisect_right(self, time, key=_TIME)
+
+    def latest(self, time: int = NEVER) -> T | None:
+        return self[count - 1] if (count := self.count_at(time)) else None
+
+    def between(self, begin: int, end: int) -> list[T]:
+        return self[bisect_left(self, begin, key=_TIME) : bisect_left(self, end, key=_TIME)]
+
+
+@dataclass(slots=True, eq=False)
 class Span:
     """A call on the host."""
 
     name: str
     line: int | None
-    depth: int
+    awaited: tuple[Place, ...]  # a call that blocks waits for these
+    parent: "Span | None"
     begin: int
     end: int = NEVER
 
-
-class Op(NamedTuple):
-    """One run of an operation."""
-
-    info: OpInfo
-    stream: int
-    enqueued: int
-    start: int
-    end: int
-    position: int  # tokens already in the cache
-
     @property
-    def duration(self) -> int:
-        return self.end - self.start
-
-    @property
-    def bytes(self) -> int:
-        return self.info.bytes + self.position * self.info.bytes_per_position
-
-    @property
-    def flops(self) -> int:
-        return self.info.flops + self.position * self.info.flops_per_position
-
-
-class Track:
-    """One stream's operations, in order. `starts` and `ends` lag behind by what is still queued."""
-
-    def __init__(self) -> None:
-        self.ops, self.enqueued, self.starts, self.ends = array("q"), array("q"), array("q"), array("q")
-
-    def depth_at(self, time: int) -> int:
-        """Operations enqueued and not finished."""
-        return max(0, bisect_right(self.enqueued, time) - bisect_right(self.ends, time))
+    def stack(self) -> list["Span"]:
+        """This call and those around it, outermost first."""
+        return [*self.parent.stack, self] if self.parent else [self]
 
 
 class Recording:
     def __init__(self, initial: Iterable[Record] = ()) -> None:
         self.status = records.Status("Starting")
         self.info: records.RunInfo | None = None
-        self.switches: dict[str, str | int | float | bool] = {}
-        self.stopped: records.Stopped | None = None
+        self.fault: records.Fault | None = None
         self.failure: records.Failed | None = None
-        self.horizon = 0
-        self.clock_error = 0
+        self.is_held = False
+        self.horizon = self.clock_error = 0
+        self.version = 0  # rises with every change
+
         self.table: list[OpInfo] = []
-        self.tracks: dict[int, Track] = defaultdict(Track)
-        self.spans: list[Span] = []
-        self.decodes: list[Span] = []
-        self.passes: list[records.Pass] = []
-        self.tokens: list[records.Token] = []
-        self._open_spans: list[Span] = []
+        self.code: dict[str, records.KernelCode] = {}
+        self.tracks: list[Track] = []
+        self.dependencies: dict[Place, Place] = {}
+
+        # Each time that the host entered or left a call, and the innermost call that it was in after that.
+        self.host_times = array("q")
+        self.host_spans: list[Span | None] = []
+
+        self.first_step = 0  # the number of `steps[0]`, which is 0 until some are forgotten
+        self.steps = Series[records.StepBegan]()
+        self.switches = Series[records.Switched]()
+        self.loops = Series[records.HostLoop]()
+        self.questions = Series[records.Asked]()
+        self.passes = Series[records.Pass]()
+        self.reads = Series[records.Read]()
+        self.tokens = Series[records.Token]()
+        self.discards = Series[records.Discarded]()
+        self.stops = Series[records.Stopped]()
+        self.holds = Series[records.Held]()
+        self._series: dict[type, Series[Any]] = {
+            records.StepBegan: self.steps,
+            records.Switched: self.switches,
+            records.HostLoop: self.loops,
+            records.Asked: self.questions,
+            records.Pass: self.passes,
+            records.Read: self.reads,
+            records.Token: self.tokens,
+            records.Discarded: self.discards,
+            records.Stopped: self.stops,
+            records.Held: self.holds,
+        }
         self.extend(initial)
 
     def extend(self, new: Iterable[Record]) -> None:
         for record in new:
-            self._add(record)
+            self.add(record)
 
-    def _add(self, record: Record) -> None:
+    def add(self, record: Record) -> None:
+        """Raises ValueError for a record that cannot follow those before it."""
+        self.version += 1
+        if (series := self._series.get(type(record))) is not None:
+            series.add(record)
         match record:
+            case records.Enqueued() | records.Finished() if record.stream >= len(self.tracks):
+                raise ValueError(f"stream {record.stream} was never opened")
+            case records.Enqueued():
+                self.tracks[record.stream].add_enqueued(record, self.table)
+            case records.Finished():
+                self.tracks[record.stream].add_finished(record, self.table)
+                self.clock_error = max(self.clock_error, record.clock_error)
+            case records.Calls():
+                self._add_calls(record)
+            case records.Horizon():
+                self.horizon = max(self.horizon, record.time)
+            case records.Dependency():
+                self.dependencies[record.waiter] = record.awaited
+            case records.OpTable():
+                self.table += record.entries
+            case records.Held() | records.Resumed():
+                self.is_held = isinstance(record, records.Held)
+            case records.StreamOpened():
+                self.tracks.append(Track(record.name))
+            case records.KernelCode():
+                self.code[record.variant] = record
             case records.Status():
                 self.status = record
             case records.RunInfo():
                 self.info = record
-            case records.Switches():
-                self.switches |= record.values
-            case records.OpTable():
-                self.table += record.entries
-            case records.Enqueued():
-                self.tracks[record.stream].ops.extend(record.ops)
-                self.tracks[record.stream].enqueued.extend(record.times)
-            case records.Finished():
-                self.tracks[record.stream].starts.extend(record.starts)
-                self.tracks[record.stream].ends.extend(record.ends)
-                self.clock_error = max(self.clock_error, record.clock_error)
-            case records.SpanBegin():
-                span = Span(record.name, record.line, len(self._open_spans), record.time)
-                self._open_spans.append(span)
-                self.spans.append(span)
-                if span.name == "decode":
-                    self.decodes.append(span)
-            case records.SpanEnd():
-                self._open_spans.pop().end = record.time
-            case records.Pass():
-                self.passes.append(record)
-            case records.Token():
-                self.tokens.append(record)
-            case records.Horizon():
-                self.horizon = record.time
-            case records.Stopped():
-                self.stopped = record
+            case records.Fault():
+                self.fault = self.fault or record
             case records.Failed():
                 self.failure = record
 
-    @property
-    def is_held(self) -> bool:
-        """Whether the engine is, right now, waiting for a slow viewer to catch up."""
-        return bool(self._open_spans) and self._open_spans[-1].name == "hold"
+    def _add_calls(self, record: records.Calls) -> None:
+        for time, call in zip(record.times, record.calls, strict=True):
+            current = self.host_spans[-1] if self.host_spans else None
+            if self.host_times and time < self.host_times[-1]:
+                raise ValueError("a call is out of order")
+            if call:
+                current = Span(*call, current, time)
+                if len(current.stack) > _DEEPEST_CALL:
+                    raise ValueError("calls nest too deeply")
+            elif current:
+                current.end, current = time, current.parent
+            else:
+                raise ValueError("a call ends that never began")
+            self.host_times.append(time)
+            self.host_spans.append(current)
 
-    def op(self, stream: int, number: int) -> Op:
-        track = self.tracks[stream]
-        enqueued = track.enqueued[number]
-        start, end = (
-            (track.starts[number], track.ends[number]) if number < len(track.ends) else (NEVER, NEVER)
+    def complete(self) -> None:
+        """No more will come, so the horizon is the last time in any record."""
+        times = [
+            self.horizon,
+            *self.host_times[-1:],
+            *(each[-1].time for each in self._series.values() if each),
+        ]
+        self.horizon = max(
+            *times, 0, *(time for t in self.tracks for time in (*t.enqueued[-1:], *t.ends[-1:]))
         )
-        n_passes = bisect_right(self.passes, enqueued, key=attrgetter("time"))
-        position = self.passes[n_passes - 1].position if n_passes else 0
-        return Op(self.table[track.ops[number]], stream, enqueued, start, end, position)
 
-    def ops_enqueued(self, begin: int, end: int) -> list[Op]:
+    @property
+    def size(self) -> int:
+        """In operations, or what takes as much memory."""
+        return sum(len(t.ops) for t in self.tracks) + 4 * len(self.host_spans) + 64 * len(self.steps)
+
+    def forget(self, n_steps: int) -> None:
+        """Drop the oldest steps, so that an endless run takes bounded memory."""
+        time = self.steps[n_steps].time
+        self.first_step += n_steps
+        self.version += 1
+        for series in self._series.values():
+            is_state = any(
+                series is each for each in (self.switches, self.loops, self.questions, self.passes)
+            )
+            del series[: max(0, series.count_at(time - 1) - (2 if is_state else 0))]
+        for track in self.tracks:
+            track.forget_before(time)
+        n_calls = bisect_left(self.host_times, time)
+        del self.host_times[:n_calls], self.host_spans[:n_calls]
+        self.dependencies = {waiter: on for waiter, on in self.dependencies.items() if self.op_before(waiter)}
+
+    # Looking things up
+
+    def ops(self, stream: int, begin: int, end: int) -> Iterator[Op]:
+        """A stream's operations from one index of its track to another."""
+        track, table, passes = self.tracks[stream], self.table, self.passes
+        position = n_tokens = 0
+        next_pass, n_finished = -1, len(track.ends)
+        for i in range(begin, end):
+            if (enqueued := track.enqueued[i]) >= next_pass:
+                if n := passes.count_at(enqueued):
+                    position, n_tokens = passes[n - 1].position, passes[n - 1].n_tokens
+                next_pass = passes[n].time if n < len(passes) else NEVER
+            start, stop = (track.starts[i], track.ends[i]) if i < n_finished else (NEVER, NEVER)
+            info, cost = table[track.ops[i]], track.costs[i]
+            yield Op(info, stream, track.first + i, enqueued, cost, start, stop, position, n_tokens)
+
+    def op_before(self, place: Place) -> Op | None:
+        if place.stream < len(self.tracks):
+            track = self.tracks[place.stream]
+            if 0 <= (i := place.n_ops - 1 - track.first) < len(track.ops):
+                return next(self.ops(place.stream, i, i + 1))
+        return None
+
+    def ops_enqueued(self, begin: int = 0, end: int = NEVER) -> list[Op]:
         """What the host enqueued in [begin, end), stream by stream."""
         return [
-            self.op(stream, number)
-            for stream, track in sorted(self.tracks.items())
-            for number in range(bisect_left(track.enqueued, begin), bisect_left(track.enqueued, end))
+            op
+            for stream, track in enumerate(self.tracks)
+            for op in self.ops(stream, bisect_left(track.enqueued, begin), bisect_left(track.enqueued, end))
         ]
 
-    def spans_begun(self, begin: int, end: int) -> list[Span]:
-        key = attrgetter("begin")
-        return self.spans[bisect_left(self.spans, begin, key=key) : bisect_left(self.spans, end, key=key)]
+    def ops_running(self, begin: int, end: int) -> list[Op]:
+        """What ran during any of [begin, end), stream by stream."""
+        return [
+            op
+            for stream, track in enumerate(self.tracks)
+            for op in self.ops(stream, bisect_left(track.ends, begin), bisect_left(track.starts, end))
+        ]
+
+    def spans_begun(self, begin: int = 0, end: int = NEVER) -> list[Span]:
+        first, last = bisect_left(self.host_times, begin), bisect_left(self.host_times, end)
+        entered = (span for span in self.host_spans[first:last] if span and span.begin >= begin)
+        return list(dict.fromkeys(entered))
+
+    def span_at(self, time: int) -> Span | None:
+        """The innermost call that the host is in."""
+        return self.host_spans[count - 1] if (count := bisect_right(self.host_times, time)) else None
 
     def depth_at(self, time: int) -> int:
-        return sum(track.depth_at(time) for track in self.tracks.values())
-
-    def n_tokens_at(self, time: int) -> int:
-        return bisect_right(self.tokens, time, key=attrgetter("time"))
+        return sum(track.depth_at(time) for track in self.tracks)

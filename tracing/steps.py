@@ -1,76 +1,80 @@
-"""A step is one turn of the generation loop: from one `decode` to the next. Step 0 is the prompt."""
+"""A step is one turn of the host loop, and gives one token. The first of an answer takes in the prompt."""
 
-from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
-from operator import attrgetter
-from typing import NamedTuple
 
-from streamscope.tracing.recording import NEVER, Op, Recording, Span
-
-WAITS = ("synchronize", "event.synchronize")
-
-
-class HostTime(NamedTuple):
-    """Where a step's time went, as the host lived it. The parts add up to the whole."""
-
-    enqueue: float
-    wait: float  # for kernels
-    copy: float  # the part of the waiting during which the results were being copied
-    sample: float
-    other: float
+from streamscope.tracing.recording import Recording, Span
+from streamscope.tracing.records import Read, Token
+from streamscope.tracing.switches import Value
+from streamscope.tracing.track import Op
 
 
 @dataclass(frozen=True)
 class Step:
-    number: int
-    decode: Span
-    end: int  # a hold is no part of any step
-    spans: list[Span]
-    ops: list[Op]
+    recording: Recording
+    number: int  # from 0; its token is called number + 1
+    begin: int
+    end: int  # so far, unless it `is_over`
+    is_over: bool
+    position: int
+    n_prompt_tokens: int
 
-    @property
-    def begin(self) -> int:
-        return self.decode.begin
+    @cached_property
+    def spans(self) -> list[Span]:
+        return self.recording.spans_begun(self.begin, self.end)
+
+    @cached_property
+    def ops(self) -> list[Op]:
+        """What the host enqueued. If it runs ahead, that is the next token's work."""
+        return self.recording.ops_enqueued(self.begin, self.end)
 
     @cached_property
     def copy(self) -> Op | None:
-        """The copy that brings this step's results to the host."""
-        return next((op for op in reversed(self.ops) if op.info.kind == "download"), None)
+        """The copy that brings this step's result to the host."""
+        ops = self.ops
+        if self.switches.get("sample") == "ahead" and not self.n_prompt_tokens:
+            ops = step(self.recording, max(self.recording.first_step, self.number - 1)).ops + ops
+        copies = (op for op in reversed(ops) if op.info.kind == "download" and op.leads_to == self.position)
+        return next(copies, None)
 
-    @cached_property
-    def bytes(self) -> int:
-        return sum(op.bytes for op in self.ops)
+    @property
+    def token(self) -> Token | None:
+        return next(iter(self.recording.tokens.between(self.begin, self.end)), None)
 
-    def host_time(self, until: int = NEVER) -> HostTime:
-        until = min(until, self.end)
+    @property
+    def read(self) -> Read | None:
+        return next(iter(self.recording.reads.between(self.begin, self.end)), None)
 
-        def overlap(span: Span, begin: int = 0, end: int = NEVER) -> int:
-            return max(0, min(span.end, end, until) - max(span.begin, begin))
-
-        waits = [span for span in self.spans if span.name in WAITS]
-        waiting = sum(map(overlap, waits))
-        copy = sum(overlap(span, self.copy.start, self.copy.end) for span in waits) if self.copy else 0
-        enqueue = overlap(self.decode) - sum(overlap(span, self.begin, self.decode.end) for span in waits)
-        sample = sum(overlap(span) for span in self.spans if span.name == "sample")
-        return HostTime(
-            enqueue, waiting - copy, copy, sample, until - self.begin - enqueue - waiting - sample
-        )
+    @property
+    def switches(self) -> dict[str, Value]:
+        switched = self.recording.switches.latest(self.begin)
+        return switched.switches if switched else {}
 
 
 def step(recording: Recording, number: int) -> Step:
-    """A step as far as it is known. Its end is NEVER while it is still going on."""
-    decode = recording.decodes[number]
-    if number + 1 < len(recording.decodes):
-        end = recording.decodes[number + 1].begin
+    i = number - recording.first_step
+    began, stop = recording.steps[i], recording.stops.latest()
+    if i + 1 < len(recording.steps):
+        end, is_over = recording.steps[i + 1].time, True
+    elif stop and stop.time >= began.time:
+        end, is_over = stop.time, True
     else:
-        end = recording.stopped.time if recording.stopped else NEVER
-    spans = recording.spans_begun(decode.begin, end)
-    end = next((span.begin for span in spans if span.name == "hold"), end)
-    return Step(
-        number, decode, end, [s for s in spans if s.begin < end], recording.ops_enqueued(decode.begin, end)
-    )
+        end, is_over = max(began.time, recording.horizon), False
+    return Step(recording, number, began.time, end, is_over, began.position, began.n_prompt_tokens)
+
+
+def step_numbers(recording: Recording) -> range:
+    return range(recording.first_step, recording.first_step + len(recording.steps))
 
 
 def step_number_at(recording: Recording, time: int) -> int:
-    return max(0, bisect_right(recording.decodes, time, key=attrgetter("begin")) - 1)
+    return recording.first_step + max(0, recording.steps.count_at(time) - 1)
+
+
+def token_number(recording: Recording, position: int, time: int) -> int:
+    """What the token at this position is called, as seen from this time. It may lie behind, or ahead."""
+    i = max(0, recording.steps.count_at(time) - 1)
+    for earlier in range(i, max(-1, i - 8), -1):  # no read is staler than the batches that can be in flight
+        if recording.steps[earlier].position <= position:
+            return recording.first_step + earlier + 1 + position - recording.steps[earlier].position
+    return recording.first_step + i + 1

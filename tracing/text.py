@@ -11,3 +11,7 @@ _CONTROLS = {
 def printable(text: str) -> str:
     """The text with each control character made visible, but for newlines and tabs."""
     return text.translate(_CONTROLS)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")

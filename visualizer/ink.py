@@ -1,86 +1,106 @@
 """Lines of styled text, with no markup: whatever a model writes is only ever characters."""
 
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Literal
+from itertools import groupby
+from operator import itemgetter
 
 from rich.cells import cell_len, set_cell_size
 
 from streamscope.tracing.records import OpInfo
+from streamscope.tracing.text import printable
 
-# What a piece of text is. The stylesheet gives each its look.
-Ink = Literal[
-    "plain", "strong", "dim", "faint", "brand", "badge", "error", "good", "current",
-    "enqueue", "wait", "copy", "sample", "product", "attention", "small",
-    "enqueue-bar", "wait-bar", "copy-bar", "sample-bar",
-]  # fmt: skip
+Ink = str  # see palette.style_of
 Line = list[tuple[str, Ink]]
 
 _EIGHTHS = " ▏▎▍▌▋▊▉"
+LEVELS = " ▁▂▃▄▅▆▇█"
+# Joiners, selectors and skin tones. Terminals disagree on the width of what they build, so they are left out.
+_COMBINERS = re.compile(
+    "[\u00ad\u200b-\u200f\u20e3\ufe00-\ufe0f\ufeff\U0001f3fb-\U0001f3ff\U000e0000-\U000e01ef]"
+)
 
 
-@dataclass(frozen=True)
-class Picture:
-    lines: list[Line] = field(default_factory=list)
-    title: str = ""
-    subtitle: str = ""
+def tamed(text: str) -> str:
+    """Foreign text, made safe to lay out. Newlines stay, for `wrapped`."""
+    return _COMBINERS.sub("", printable(text.replace("\r\n", "\n"))).replace("\t", "    ")
+
+
+def flat(text: str) -> str:
+    """The same, on one line."""
+    return text if text.isascii() and text.isprintable() else tamed(text).replace("\n", "\\n")
 
 
 def op_ink(info: OpInfo) -> Ink:
     if info.kind != "kernel":
         return "wait" if info.kind == "wait" else "copy"
+    return kernel_ink(info.kernel)
+
+
+def kernel_ink(kernel: str) -> Ink:
+    if kernel in ("copy", "idle"):
+        return "copy" if kernel == "copy" else "faint"
     return (
-        "product" if info.kernel.startswith("mat") else "attention" if "attention" in info.kernel else "small"
+        "product"
+        if kernel.startswith(("mat", "fused"))
+        else "attention"
+        if "attention" in kernel
+        else "small"
     )
 
 
-def op_name(info: OpInfo) -> str:
-    match info.kind:
-        case "download":
-            return f"copy {info.name} to host"
-        case "upload":
-            return f"copy {info.name} to device"
-    return info.name if info.layer is None else f"layer {info.layer:<2} {info.name}"
-
-
 def width_of(line: Line) -> int:
-    return sum(cell_len(text) for text, _ in line)
+    return sum(cell_len(flat(text)) for text, _ in line)
 
 
 def fit(text: str, width: int) -> str:
     """Exactly this many cells: padded, or cut with an ellipsis."""
+    text = flat(text)
     if cell_len(text) > width > 0:
         return set_cell_size(text, width - 1) + "…"
     return set_cell_size(text, max(0, width))
 
 
-def crop(line: Line, width: int) -> Line:
-    """Exactly this many cells."""
+def crop(line: Line, width: int, padding: Ink = "plain") -> Line:
+    """Exactly this many cells. Every line passes through here before it is shown, so here text is tamed."""
     result: Line = []
-    for text, ink in line:
-        if cell_len(text) > width:
+    for piece, ink in line:
+        text = (
+            piece
+            if piece.isprintable() and (piece.isascii() or not _COMBINERS.search(piece))
+            else flat(piece)
+        )
+        if (n_cells := cell_len(text)) > width:
             return [*result, (fit(text, width), ink)]
         result.append((text, ink))
-        width -= cell_len(text)
-    return [*result, (" " * width, "plain")]
+        width -= n_cells
+    return [*result, (" " * width, padding)] if width > 0 else result
 
 
-def spread(left: Line, right: Line, width: int) -> Line:
+def spread(left: Line, right: Line, width: int, padding: Ink = "plain") -> Line:
     """One part at each edge. The left one gives way."""
-    return [*crop(left, width - width_of(right) - 1), (" ", "plain"), *right] if right else crop(left, width)
+    return [*crop(left, width - width_of(right) - 1, padding), (" ", padding), *right] if right else left
+
+
+def centered(line: Line, width: int) -> Line:
+    return [(" " * ((width - width_of(line)) // 2), "plain"), *line]
+
+
+def first_that_fits(width: int, *lines: Line) -> Line:
+    return next((line for line in lines if width_of(line) <= width), lines[-1])
 
 
 def bar(fraction: float, width: int) -> str:
-    whole, eighths = divmod(round(max(0.0, min(1.0, fraction)) * width * 8), 8)
-    return fit("█" * whole + _EIGHTHS[eighths].strip(), width)
+    whole, eighths = divmod(round(max(0.0, min(1.0, fraction)) * max(0, width) * 8), 8)
+    return ("█" * whole + _EIGHTHS[eighths].strip()).ljust(width)
+
+
+def meter(fraction: float, width: int, ink: Ink) -> Line:
+    """A bar on a visible track. Anything above zero gets at least a sliver."""
+    filled = max(0, min(width, max(round(fraction * width), fraction > 0)))
+    return [("━" * filled, ink), ("┈" * (width - filled), "faint")]
 
 
 def merged(cells: Iterable[tuple[str, Ink]]) -> Line:
     """Neighbours of one ink as one piece, which is far cheaper to draw."""
-    line: Line = []
-    for text, ink in cells:
-        if line and line[-1][1] == ink:
-            line[-1] = (line[-1][0] + text, ink)
-        else:
-            line.append((text, ink))
-    return line
+    return [("".join([text for text, _ in group]), ink) for ink, group in groupby(cells, key=itemgetter(1))]

@@ -1,109 +1,165 @@
 """The playhead: which instant of the recording is on the screen, and how fast it moves.
 
-In slow motion each phase of a token gets a fixed share of the viewer's time. The enqueue and the copy are
-a hundredth of a token or less, and at any one speed they would pass unseen.
+In slow motion each phase of a token gets some of the viewer's time however short it was. The enqueue and
+the copy are a hundredth of a token or less, and at any one speed they would pass unseen.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from functools import lru_cache
 
 from streamscope.tracing.moment import Moment
-from streamscope.tracing.recording import NEVER, Recording
-from streamscope.tracing.steps import Step, step, step_number_at
+from streamscope.tracing.phases import Phase, phases
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.steps import Step, step, step_number_at, step_numbers
+from streamscope.tracing.track import Op
 
-# Seconds on the screen, at the first pace.
-_ENQUEUE_S, _WAIT_S, _COPY_S, _SAMPLE_S = 1.3, 2.6, 1.0, 0.9
-_PACES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8, 16, 32)
+# Seconds on the screen at the first pace: so many for each phase, and the rest by its share of the token.
+_LINGER_S = {"enqueue": 1.4, "wait": 0.4, "copy": 1.2, "sample": 1.2, "work": 0.6}
+_SHARED_S = 2.6
+_ONE_OPERATION_S = 0.6
 
-# The engine runs this many tokens at full speed, and is then held until the playhead is this near.
-BURST = 8
-_LEAD = 2
+BY_OPERATION, REAL_TIME = 0.0, float("inf")
+_PACES = (BY_OPERATION, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8, 16, 32, REAL_TIME)
 
 
 class Playback:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        self.time = 0
         self.is_paused = False
-        self.is_real_time = False
-        self.rate = 1.0  # recorded time per unit of the viewer's, as last played
-        self._pace = _PACES.index(1)
-        self._allowed = 0
-        self._finished_step = lru_cache(maxsize=16)(lambda number: step(recording, number))
+        self.pace = 1.0
+        self._time = 0
+        self._slow_pace = self.pace
+        self._seconds_on_this_op = 0.0
+        self._step = lru_cache(maxsize=32)(self._analyse)
 
-    def faster(self) -> None:
-        self.is_real_time |= self._pace == len(_PACES) - 1
-        self._pace = min(self._pace + 1, len(_PACES) - 1)
+    @property
+    def time(self) -> int:
+        first, last = self.bounds
+        return max(first, min(self._time, last))
 
-    def slower(self) -> None:
-        self._pace = self._pace if self.is_real_time else max(self._pace - 1, 0)
-        self.is_real_time = False
+    def seek(self, time: int) -> None:
+        self._time = time
+        self._time = self.time
 
-    def skip(self, n_steps: int) -> None:
-        """Go to the start of a later or an earlier token."""
-        if decodes := self.recording.decodes:
-            number = step_number_at(self.recording, self.time) + n_steps
-            self.time = decodes[max(0, number)].begin if number < len(decodes) else self._last_instant()
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The first and the last instant that can be shown."""
+        if not (numbers := step_numbers(self.recording)):
+            return 0, 0
+        last = self.step(numbers[-1])
+        return self.recording.steps[0].time, max(last.begin, last.end - last.is_over)
+
+    @property
+    def has_caught_up(self) -> bool:
+        return self.time >= self.bounds[1]
+
+    def step(self, number: int) -> Step:
+        return self._analysed(number)[0]
+
+    def phases(self, number: int) -> list[Phase]:
+        return self._analysed(number)[1]
+
+    def _analysed(self, number: int) -> tuple[Step, list[Phase]]:
+        # The last few steps can still change, since their operations may be queued.
+        is_settled = number + 5 < step_numbers(self.recording).stop
+        return self._step(number, None if is_settled else self.recording.version)
+
+    def _analyse(self, number: int, _version: int | None) -> tuple[Step, list[Phase]]:
+        return (each := step(self.recording, number)), phases(each)
 
     @property
     def moment(self) -> Moment | None:
-        if not self.recording.decodes:
-            return None
-        return Moment.within(self.recording, self.step(step_number_at(self.recording, self.time)), self.time)
+        time = self.time
+        return Moment(self.step(step_number_at(self.recording, time)), time) if self.recording.steps else None
 
     @property
-    def is_at_end(self) -> bool:
-        has_ended = self.recording.stopped or self.recording.failure
-        return bool(has_ended) and (not self.recording.decodes or self.time >= self._last_instant())
+    def phase(self) -> Phase:
+        time = self.time
+        of_step = self.phases(step_number_at(self.recording, time))
+        return next((phase for phase in of_step if time < phase.end), of_step[-1])
 
-    def step(self, number: int) -> Step:
-        is_finished = number + 1 < len(self.recording.decodes)
-        return self._finished_step(number) if is_finished else step(self.recording, number)
+    # Speed
 
-    def tokens_allowed(self) -> int | None:
-        """How many tokens the engine should have made before it holds. At real time it is never held."""
-        made = len(self.recording.tokens)
-        if self.is_real_time and not self.is_paused:
-            self._allowed = 0
-            return None
-        if self._allowed <= made and made - self.recording.n_tokens_at(self.time) <= _LEAD:
-            self._allowed = made + BURST
-        return self._allowed
+    @property
+    def rate(self) -> float:
+        """Recorded time for each unit of the viewer's, at the playhead."""
+        if self.pace == REAL_TIME or not (moment := self.moment):
+            return 1.0
+        phase, step_time = self.phase, max(1, moment.step.end - moment.step.begin)
+        seconds = _LINGER_S[phase.name] + _SHARED_S * phase.duration / step_time
+        return min(1.0, max(1, phase.duration) / 1e9 / seconds * (self.pace or 1))
+
+    def change_pace(self, by: int) -> None:
+        self.pace = _PACES[max(0, min(len(_PACES) - 1, _PACES.index(self.pace) + by))]
+
+    def toggle_real_time(self) -> None:
+        self.pace, self._slow_pace = (
+            (self._slow_pace, 1.0) if self.pace == REAL_TIME else (REAL_TIME, self.pace)
+        )
+
+    # Moving
 
     def advance(self, seconds: float) -> None:
-        """Play for this much of the viewer's time. Holds are skipped: they are no part of the run."""
-        recording = self.recording
-        while recording.decodes and not self.is_paused and seconds > 0:
-            number = step_number_at(recording, self.time)
-            current = self.step(number)
-            self.time = max(self.time, current.begin)
-            if self.time >= min(current.end, recording.horizon):
-                if number + 1 == len(recording.decodes):
-                    return
-                self.time = recording.decodes[number + 1].begin
-                continue
-            begin, end, screen_seconds = _phase(current, self.time, recording.horizon)
-            slowed = (end - begin) / 1e9 / screen_seconds * _PACES[self._pace]
-            self.rate = 1.0 if self.is_real_time else min(1.0, slowed)
-            needed = (end - self.time) / 1e9 / self.rate
-            self.time = end if needed <= seconds else self.time + max(1, round(seconds * self.rate * 1e9))
-            seconds -= needed
+        """Play for this much of the viewer's time."""
+        if self.is_paused or not self.recording.steps:
+            return
+        if self.pace == REAL_TIME:
+            self.seek(self.time + round(seconds * 1e9))
+        elif self.pace == BY_OPERATION:
+            self._seconds_on_this_op += seconds
+            if self._seconds_on_this_op >= _ONE_OPERATION_S:
+                self._seconds_on_this_op = 0
+                self.skip_operation(1)
+        else:
+            while seconds > 0 and not self.has_caught_up:
+                time, end, rate = self.time, self.phase.end, self.rate
+                self.seek(max(time + 1, min(end, time + round(seconds * rate * 1e9))))
+                seconds -= max(1, end - time) / 1e9 / rate
 
-    def _last_instant(self) -> int:
-        return min(self.step(len(self.recording.decodes) - 1).end, self.recording.horizon)
+    def skip_token(self, by: int) -> None:
+        """Playing, go to that token's start. Paused, go to the same point of it, so that two compare."""
+        if not (moment := self.moment):
+            return
+        numbers, now = step_numbers(self.recording), moment.step
+        if (number := now.number + by) not in numbers:
+            self.seek(self.bounds[by > 0])
+            return
+        share = (moment.time - now.begin) / max(1, now.end - now.begin) if self.is_paused else 0
+        then = self.step(number)
+        self.seek(then.begin + int(share * (then.end - then.begin)))
 
+    def skip_operation(self, by: int) -> None:
+        """Go to the middle of the next operation to start, or of the one before the present one."""
+        current, time, candidates = self.operation, self.time, []
+        edge = current.start if current and time < current.end else time
+        for stream, track in enumerate(self.recording.tracks):
+            indices = range(bisect_right(track.starts, time), len(track.starts))
+            for i in indices if by > 0 else reversed(range(bisect_left(track.starts, edge))):
+                if (op := next(self.recording.ops(stream, i, i + 1))).info.kind != "wait":
+                    candidates.append(op)
+                    break
+        chosen = min(candidates, key=lambda op: by * op.start, default=None)
+        self.seek(self.middle_of(chosen) if chosen else self.bounds[by > 0])
 
-def _phase(current: Step, time: int, horizon: int) -> tuple[int, int, float]:
-    """The start and end of the phase around this time, and the seconds that it gets on the screen."""
-    copy_start, copy_end = (current.copy.start, current.copy.end) if current.copy else (NEVER, NEVER)
-    last = min(current.end, horizon)
-    inside = (edge for edge in (current.decode.end, copy_start, copy_end) if current.begin < edge < last)
-    edges = sorted({current.begin, *inside, last})
-    following = bisect_right(edges, time)
-    if copy_start <= time < copy_end:
-        seconds = _COPY_S
-    elif time < current.decode.end:
-        seconds = _ENQUEUE_S
-    else:
-        seconds = _WAIT_S if time < copy_start else _SAMPLE_S
-    return edges[following - 1], edges[following], seconds
+    def middle_of(self, op: Op) -> int:
+        """An instant at which `operation` is this one: nothing on another stream has started since."""
+        later = [
+            t.starts[i]
+            for t in self.recording.tracks
+            if (i := bisect_right(t.starts, op.start)) < len(t.starts)
+        ]
+        return (op.start + min([op.end, *later])) // 2
+
+    @property
+    def operation(self) -> Op | None:
+        """The kernel or copy that started last, or else the very first."""
+        recording, time, started = self.recording, self.time, []
+        for stream, track in enumerate(recording.tracks):
+            n = bisect_right(track.starts, time)
+            started += [op for op in recording.ops(stream, max(0, n - 3), n) if op.info.kind != "wait"]
+        firsts = (
+            op
+            for stream, t in enumerate(recording.tracks)
+            for op in recording.ops(stream, 0, min(1, len(t.ends)))
+        )
+        return max(started, key=lambda op: op.start, default=None) or next(firsts, None)

@@ -21,5 +21,7 @@ typedef struct {
 // One stream waits for another by running a command that lasts until the other's event.
 const char *wait_program(const Event *event, const int *program_id, const int *grid) {
     stream_wait(event->stream, event->count);
-    return NULL;
+    uint64_t faulty;
+    const char *fault = stream_fault(event->stream, &faulty);
+    return fault && faulty < event->count ? fault : NULL;  // what was waited for will never be there
 }

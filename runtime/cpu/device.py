@@ -12,10 +12,13 @@ import torch
 from streamscope.runtime.cpu.build import Builder
 from streamscope.runtime.cpu.native import Command, Commands, load_stream_library, words
 from streamscope.runtime.cpu.programs import Programs
-from streamscope.runtime.errors import DeviceUnavailableError, KernelFaultError
-from streamscope.runtime.interface import Device, Event, Graph, Operation, Stream
+from streamscope.runtime.device import Bound, Device
+from streamscope.runtime.errors import DeviceUnavailableError
 from streamscope.runtime.launch import Launch
+from streamscope.runtime.operations import Graph, Operation
+from streamscope.runtime.stream import Event, Stream
 from streamscope.tracing.tracer import Times
+from streamscope.tracing.units import counted
 
 
 class CpuGraph(Graph[Commands]):
@@ -27,14 +30,15 @@ class CpuGraph(Graph[Commands]):
 
 
 class CpuStream(Stream[Commands]):
-    def __init__(self, device: "CpuDevice", workers: int) -> None:
+    def __init__(self, device: "CpuDevice", name: str, workers: int) -> None:
         self._c = device.library
         self.handle: int = self._c.stream_open(workers)
         if not self.handle:
             raise DeviceUnavailableError(f"could not start {workers} worker threads: ask for fewer")
         self._address = ctypes.c_void_p(self.handle)
+        self._capacity = ctypes.c_int.in_dll(self._c, "stream_capacity").value
         self._times_read = 0
-        super().__init__(device)
+        super().__init__(device, name)
         # The workers must finish before the memory of what is still queued is freed.
         weakref.finalize(self, _close, self._c, self.handle, self._in_flight).atexit = False
         _open_streams.add(self)
@@ -45,12 +49,22 @@ class CpuStream(Stream[Commands]):
     def _submit_graph(self, graph: CpuGraph) -> None:
         self._c.stream_enqueue(self._address, graph.commands, len(graph.commands))
 
+    def _has_room(self, n_ops: int) -> bool:
+        return bool(self._n_enqueued + n_ops - self._c.stream_completed(self.handle) <= self._capacity)
+
+    def _wait_for_room(self, n_ops: int) -> None:
+        # stream.c would wait by itself. Waiting here puts it on the record.
+        if not self._has_room(n_ops := min(n_ops, self._capacity)):
+            place = self._end._replace(n_ops=self._n_enqueued + n_ops - self._capacity)
+            with self.device.span("queue full", (place,), is_brief=True):
+                self._c.stream_wait(self.handle, place.n_ops)
+
     def _prepare_copy(self, to: torch.Tensor, source: torch.Tensor) -> Commands:
         return Command.of(self._c.copy_program, words(to.data_ptr(), source.data_ptr(), to.nbytes))
 
     def _after_pageable_copy(self) -> None:
         # Modelled: to a CPU all memory is alike, but CUDA makes the host wait here.
-        self.synchronize()
+        self._drain()
 
     def _prepare_wait(self, event: Event) -> Commands:
         assert isinstance(event.stream, CpuStream)
@@ -68,18 +82,31 @@ class CpuStream(Stream[Commands]):
         self._c.stream_wait(self.handle, event.native)
         self._report_fault()
 
-    def _report_fault(self) -> None:
+    def _first_fault(self) -> tuple[int, str] | None:
+        """The number of the operation, and where in it."""
         number = ctypes.c_uint64()
-        if fault := self._c.stream_fault(self.handle, number):
-            culprit = self._in_flight[number.value - self._record()].info
-            raise KernelFaultError(f"{culprit.kernel} ({culprit.name}) faulted at {fault.decode()}")
+        where = self._c.stream_fault(self.handle, number)
+        return (number.value, where.decode()) if where else None
+
+    def _report_fault(self) -> None:
+        if fault := self._first_fault():
+            number, where = fault
+            culprit = self._in_flight[number - self._n_enqueued]
+            if isinstance(culprit.needs, Event) and isinstance(culprit.needs.stream, CpuStream):
+                culprit.needs.stream._report_fault()  # this one only waited for the stream that failed
+            self._c.stream_wait(self.handle, number + 1)  # its other programs may still be running
+            info = culprit.info
+            raise self._fault(f"{info.kernel} ({info.title}) faulted at {where}", number + 1, is_exact=True)
 
     def _read_times(self) -> Times:
-        count = self._c.stream_completed(self.handle) - self._times_read
-        starts, ends = (ctypes.c_int64 * count)(), (ctypes.c_int64 * count)()
-        self._c.stream_times(self.handle, self._times_read, count, starts, ends)
+        n_completed, fault = self._c.stream_completed(self.handle), self._first_fault()
+        count = (
+            min(n_completed, fault[0] + 1) if fault else n_completed
+        ) - self._times_read  # the rest never ran
+        times = (ctypes.c_int64 * (2 * count))()
+        self._c.stream_times(self.handle, self._times_read, count, times)
         self._times_read += count
-        return Times(starts[:], ends[:])
+        return Times(times[:])
 
 
 def _close(library: ctypes.CDLL, handle: int, _in_flight: object) -> None:
@@ -97,28 +124,41 @@ def _drain_open_streams() -> None:
 
 
 class CpuDevice(Device[Commands]):
-    """`checked` builds kernels that test every access against its tensor's extent."""
+    """Each stream has `threads` workers of its own, like a GPU of its own. By default they share the cores.
+
+    `checked` builds kernels that test every access against its tensor's extent.
+    """
 
     kind = "cpu"
+    modelled = ("pageable copy",)
 
     def __init__(self, threads: int | None = None, *, checked: bool = False) -> None:
         if threads is not None and threads < 1:
             raise ValueError(f"threads must be at least 1, not {threads}")
         super().__init__()
-        self.workers = threads or physical_cores()
-        self.description = f"cpu, {self.workers} worker{'s' if self.workers > 1 else ''}"
+        self._threads = threads
         builder = Builder()
         self.library = load_stream_library(builder)
         self._programs = Programs(builder, checked=checked)
 
-    def stream(self) -> CpuStream:
-        return CpuStream(self, self.workers)
+    def describe(self, n_streams: int = 1) -> str:
+        workers = counted(self._workers(n_streams), "worker")
+        return f"cpu, {workers}" if n_streams == 1 else f"cpu, {n_streams} × {workers}"
+
+    def stream(self, name: str = "stream", *, one_of: int = 1) -> CpuStream:
+        return CpuStream(self, name, self._workers(one_of))
+
+    def copy_stream(self) -> CpuStream:
+        return CpuStream(self, "copy", 1)
+
+    def _workers(self, n_streams: int) -> int:
+        return self._threads or max(1, physical_cores() // n_streams)
 
     def capture(self, kernels: Sequence[Operation[Commands]]) -> CpuGraph:
         return CpuGraph(kernels)
 
-    def _prepare_kernel(self, launch: Launch) -> Commands:
-        return self._programs.command(launch)
+    def _prepare_kernel(self, launch: Launch) -> Bound[Commands]:
+        return self._programs.bind(launch)
 
 
 def physical_cores() -> int:

@@ -7,6 +7,8 @@ from typing import Any
 
 from streamscope.runtime.cpu.build import Builder
 
+_SOURCES = ("faults.c", "stream.c", "commands.c")
+
 
 class Command(ctypes.Structure):
     _fields_ = (("program", c_void_p), ("args", c_void_p), ("grid", c_int * 3))
@@ -41,9 +43,7 @@ def words(*values: int) -> "ctypes.Array[c_uint64]":
 
 
 def load_stream_library(builder: Builder) -> ctypes.CDLL:
-    source = "\n".join(
-        Path(__file__).with_name(name).read_text("utf-8") for name in ("stream.c", "commands.c")
-    )
+    source = "\n".join(Path(__file__).with_name(name).read_text("utf-8") for name in _SOURCES)
     library = builder.library("stream", source, lambda: source)
     signatures: dict[str, tuple[Any, Any]] = {
         "stream_open": (c_void_p, [c_int]),
@@ -52,7 +52,7 @@ def load_stream_library(builder: Builder) -> ctypes.CDLL:
         "stream_wait": (None, [c_void_p, c_uint64]),
         "stream_submitted": (c_uint64, [c_void_p]),
         "stream_completed": (c_uint64, [c_void_p]),
-        "stream_times": (None, [c_void_p, c_uint64, c_int, POINTER(c_int64), POINTER(c_int64)]),
+        "stream_times": (None, [c_void_p, c_uint64, c_int, POINTER(c_int64)]),
         "stream_fault": (c_char_p, [c_void_p, POINTER(c_uint64)]),
     }
     for name, (result, arguments) in signatures.items():

@@ -1,5 +1,6 @@
 """From a launch to a command for the ring: the compiled program, and its arguments packed for C."""
 
+import ctypes
 import hashlib
 import inspect
 from functools import cache
@@ -13,7 +14,12 @@ from streamscope.runtime.cpu.build import Builder
 from streamscope.runtime.cpu.compiler.frontend import Specialization, triton_ir
 from streamscope.runtime.cpu.compiler.lowering import lower
 from streamscope.runtime.cpu.native import Argument, Command, Commands
+from streamscope.runtime.device import Bound
 from streamscope.runtime.launch import Launch
+from streamscope.runtime.listings import without_locations
+
+# Each C file ends with the IR that it was made from.
+_IR_BEGINS, _IR_ENDS = "\n/* Triton IR\n\n", "\n*/\n"
 
 _POINTER_TYPES = {
     torch.bool: "*i1",
@@ -35,9 +41,9 @@ class Programs:
     def __init__(self, builder: Builder, *, checked: bool) -> None:
         self._builder = builder
         self._checked = checked
-        self._compiled: dict[Specialization, Any] = {}
+        self._compiled: dict[Specialization, ctypes.CDLL] = {}
 
-    def command(self, launch: Launch) -> Commands:
+    def bind(self, launch: Launch) -> Bound[Commands]:
         specialization, values = specialize(launch)
         if specialization not in self._compiled:
             self._compiled[specialization] = self._compile(specialization)
@@ -49,19 +55,31 @@ class Programs:
                 argument.real = value
             else:
                 argument.integer = value
-        return Command.of(self._compiled[specialization], args, launch.grid_xyz)
+        library = self._compiled[specialization]
+        command = Command.of(library.program, args, launch.grid_xyz)
+        return Bound(command, library._name[-11:-3], lambda: _listings(Path(library._name)))
 
-    def _compile(self, specialization: Specialization) -> Any:
+    def _compile(self, specialization: Specialization) -> ctypes.CDLL:
         kernel = specialization.kernel
         identity = (
             (specialization.source_hash, inspect.getfile(kernel.fn)),
             (specialization.types, specialization.constants, self._checked),
             (triton.__version__, _compiler_hash()),
         )
-        library = self._builder.library(
-            kernel.__name__, identity, lambda: lower(triton_ir(specialization), checked=self._checked)
-        )
-        return library.program
+
+        def source() -> str:
+            ir = triton_ir(specialization)
+            return f"{lower(ir, checked=self._checked)}{_IR_BEGINS}{without_locations(ir)}{_IR_ENDS}"
+
+        return self._builder.library(kernel.__name__, identity, source)
+
+
+def _listings(library: Path) -> dict[str, str]:
+    try:
+        c, _, ir = library.with_suffix(".c").read_text("utf-8").partition(_IR_BEGINS)
+    except OSError:
+        return {}  # somebody has tidied the cache
+    return {"IR": ir.removesuffix(_IR_ENDS), "C": c}
 
 
 def specialize(launch: Launch) -> tuple[Specialization, list[Any]]:

@@ -7,7 +7,6 @@
 //
 // The workers are C threads: Python's would need the GIL, and would take turns with the host.
 
-#define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -55,7 +54,7 @@ typedef struct {
     _Atomic bool closing;
 
     _Atomic(const char *) fault;
-    uint64_t faulty_command;
+    _Atomic uint64_t faulty_command;
 
     int n_workers;
     pthread_t workers[];
@@ -101,19 +100,20 @@ void stream_enqueue(Stream *s, const Command *commands, int count) {
     }
 }
 
+const int stream_capacity = RING_SIZE;
 uint64_t stream_submitted(Stream *s) { return s->submitted; }
 uint64_t stream_completed(Stream *s) { return s->completed; }
 
-void stream_times(Stream *s, uint64_t first, int count, int64_t *starts, int64_t *ends) {
+void stream_times(Stream *s, uint64_t first, int count, int64_t *starts_and_ends) {
     for (int i = 0; i < count; i++) {
-        starts[i] = s->starts[(first + i) % LOG_SIZE];
-        ends[i] = s->ends[(first + i) % LOG_SIZE];
+        starts_and_ends[2 * i] = s->starts[(first + i) % LOG_SIZE];
+        starts_and_ends[2 * i + 1] = s->ends[(first + i) % LOG_SIZE];
     }
 }
 
 const char *stream_fault(Stream *s, uint64_t *command) {
     const char *fault = s->fault;
-    *command = s->faulty_command;
+    if (fault) *command = s->faulty_command;
     return fault;
 }
 
@@ -144,6 +144,14 @@ static void run_programs(Stream *s, uint64_t current, uint64_t from, uint64_t co
         if (++id[0] == grid[0]) id[0] = 0, id[1]++;
         if (id[1] == grid[1]) id[1] = 0, id[2]++;
     }
+}
+
+static void run_programs_guarded(Stream *s, uint64_t current, uint64_t from, uint64_t count) {
+    sigjmp_buf here;
+    way_out = &here;  // see faults.c
+    if (!sigsetjmp(here, 0)) run_programs(s, current, from, count);
+    else s->faulty_command = current, s->fault = "an illegal address";
+    way_out = NULL;
 }
 
 static void complete(Stream *s, uint64_t current) {
@@ -179,7 +187,7 @@ static void *work(void *stream) {
         if (!atomic_compare_exchange_strong(&s->claimed, &ticket, ticket + share)) continue;
         if (start) s->starts[current % LOG_SIZE] = start;
 
-        run_programs(s, current, ticket - first, share);
+        run_programs_guarded(s, current, ticket - first, share);
         if ((s->done += share) == end) complete(s, current);
     }
     return NULL;

@@ -2,16 +2,20 @@
 
 import gc
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import torch
 
 from streamscope.runtime.cuda.requirements import check_requirements
 from streamscope.runtime.cuda.timing import EventTimer, timing_event
-from streamscope.runtime.interface import Device, Event, Graph, HostBuffer, Operation, Shape, Stream
+from streamscope.runtime.device import Bound, Device
 from streamscope.runtime.launch import Launch
+from streamscope.runtime.listings import without_debug_lines, without_locations
+from streamscope.runtime.operations import Graph, HostBuffer, Operation, Shape
+from streamscope.runtime.stream import Event, Stream
+from streamscope.tracing.records import Place
 from streamscope.tracing.tracer import Times
 
 # Puts one operation on torch's current stream, and returns.
@@ -53,15 +57,17 @@ class CudaGraph(Graph[Call]):
 
 
 class CudaStream(Stream[Call]):
-    def __init__(self, device: "CudaDevice") -> None:
+    def __init__(self, device: "CudaDevice", name: str) -> None:
         self._stream = torch.cuda.Stream(device.memory)
         self._timer = EventTimer(device.memory)
-        super().__init__(device)
+        super().__init__(device, name)
         # torch's allocator would hand out the memory of what is still queued, unaware of this stream.
         weakref.finalize(self, _finish, self._stream, self._in_flight).atexit = False
 
-    def _made_current(self) -> AbstractContextManager[object]:
-        return torch.cuda.stream(self._stream)
+    @contextmanager
+    def _launching(self) -> Iterator[None]:
+        with self._reporting_faults(), torch.cuda.stream(self._stream):
+            yield
 
     def _submit(self, native: Call) -> None:
         if self._log:
@@ -85,17 +91,44 @@ class CudaStream(Stream[Call]):
 
     def _record(self) -> torch.cuda.Event:
         event = torch.cuda.Event()
-        event.record(self._stream)
+        with self._reporting_faults():
+            event.record(self._stream)
         return event
 
     def _query(self, event: Event) -> bool:
-        return bool(event.native.query())
+        with self._reporting_faults():
+            return bool(event.native.query())
 
     def _block_until(self, event: Event) -> None:
-        event.native.synchronize()
+        with self._reporting_faults():
+            event.native.synchronize()
 
     def _block_until_empty(self) -> None:
-        self._stream.synchronize()
+        with self._reporting_faults():
+            self._stream.synchronize()
+
+    @contextmanager
+    def _reporting_faults(self) -> Iterator[None]:
+        """Once a kernel has faulted, whichever CUDA call comes next fails. None says which kernel it was."""
+        try:
+            yield
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0]
+            if not cause.startswith(("CUDA error", "Triton Error [CUDA]")):
+                raise
+            n_released = self._n_enqueued - len(self._in_flight)
+            n_known = min(max(n_released, self._timer.n_read), self._n_enqueued)
+            last = (
+                self._in_flight[n_known - n_released - 1].info
+                if n_known > n_released
+                else self._last_released
+            )
+            known = (
+                f"The last operation known to have finished is {last.title}."
+                if last
+                else "None had finished."
+            )
+            raise self._fault(f"{cause}. {known}", n_known, is_exact=False) from error
 
     def _read_times(self) -> Times:
         return self._timer.read()
@@ -103,7 +136,8 @@ class CudaStream(Stream[Call]):
 
 def _finish(stream: torch.cuda.Stream, in_flight: Sequence[object]) -> None:
     if in_flight:
-        stream.synchronize()
+        with suppress(RuntimeError):  # after a fault nothing is running
+            stream.synchronize()
 
 
 class CudaDevice(Device[Call]):
@@ -115,8 +149,21 @@ class CudaDevice(Device[Call]):
         check_requirements(index)
         super().__init__()
         self.memory = torch.device("cuda", index)
-        self.description = f"cuda:{index}, {torch.cuda.get_device_name(index)}"
         self._setup_stream = torch.cuda.Stream(self.memory)  # for loading, warming up and capturing
+
+    @contextmanager
+    def span(self, name: str, awaited: tuple[Place, ...] = (), *, is_brief: bool = False) -> Iterator[None]:
+        with (
+            torch.cuda.nvtx.range(name),
+            super().span(name, awaited, is_brief=is_brief),
+        ):  # for Nsight Systems
+            yield
+
+    def describe(self, n_streams: int = 1) -> str:
+        return f"{self.memory}, {self.hardware()}"
+
+    def hardware(self) -> str:
+        return torch.cuda.get_device_name(self.memory)
 
     def choose_dtype(self, requested: torch.dtype | None, checkpoint: torch.dtype) -> torch.dtype:
         has_bf16 = torch.cuda.get_device_capability(self.memory) >= (8, 0)
@@ -134,8 +181,8 @@ class CudaDevice(Device[Call]):
     def host_buffer(self, shape: Shape, dtype: torch.dtype, *, pinned: bool = True) -> HostBuffer:
         return HostBuffer(torch.zeros(shape, dtype=dtype, pin_memory=pinned), pinned)
 
-    def stream(self) -> CudaStream:
-        return CudaStream(self)
+    def stream(self, name: str = "stream", *, one_of: int = 1) -> CudaStream:
+        return CudaStream(self, name)
 
     def capture(self, kernels: Sequence[Operation[Call]]) -> CudaGraph:
         return CudaGraph(kernels, self._setup_stream, timed=self.tracer.is_recording)
@@ -147,7 +194,7 @@ class CudaDevice(Device[Call]):
                 kernel.native()
         self._setup_stream.synchronize()
 
-    def _prepare_kernel(self, launch: Launch) -> Call:
+    def _prepare_kernel(self, launch: Launch) -> Bound[Call]:
         with torch.cuda.device(self.memory):
             compiled = launch.kernel.warmup(
                 *launch.args,
@@ -158,4 +205,12 @@ class CudaDevice(Device[Call]):
                 enable_fp_fusion=True,
             )
             # `kernel[grid](...)` would inspect every argument again on each launch. This does not.
-            return partial(compiled[launch.grid_xyz], *launch.arguments.values())
+            call = partial(compiled[launch.grid_xyz], *launch.arguments.values())
+
+        def listings() -> dict[str, str]:
+            return {
+                "IR": without_locations(compiled.asm["ttir"]),
+                "PTX": without_debug_lines(compiled.asm["ptx"]),
+            }
+
+        return Bound(call, compiled.hash[:8], listings)

@@ -6,7 +6,9 @@ host's clock is known. They are read only once they are complete, so timing neve
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from time import monotonic_ns
 
 import torch
@@ -61,6 +63,7 @@ class EventTimer:
         self._clock_stream = torch.cuda.Stream(device)
         self._anchor: Anchor | None = None
         self._unread: deque[_Interval] = deque()
+        self.n_read = 0
 
     def time_operation(self, enqueue: Callable[[], object]) -> None:
         anchor, start, end = self._recent_anchor(), timing_event(), timing_event()
@@ -80,18 +83,19 @@ class EventTimer:
         self._unread.append(_Interval(anchor, marks, done, on_read))
 
     def read(self) -> Times:
-        starts: list[int] = []
-        ends: list[int] = []
+        starts_and_ends: list[int] = []
         error = 0
-        while self._unread and self._unread[0].done.query():
-            interval = self._unread.popleft()
-            times = [interval.anchor.time_of(mark) for mark in interval.marks]
-            starts += times[:-1]
-            ends += times[1:]
-            error = max(error, interval.anchor.error)
-            if interval.on_read:
-                interval.on_read()
-        return Times(starts, ends, error)
+        with suppress(RuntimeError):  # after a fault every call fails, and the host's next one will say why
+            while self._unread and self._unread[0].done.query():
+                interval = self._unread[0]
+                times = [interval.anchor.time_of(mark) for mark in interval.marks]
+                starts_and_ends += chain.from_iterable(pairwise(times))
+                error = max(error, interval.anchor.error)
+                self._unread.popleft()
+                if interval.on_read:
+                    interval.on_read()
+        self.n_read += len(starts_and_ends) // 2
+        return Times(starts_and_ends, error)
 
     def _recent_anchor(self) -> Anchor:
         if self._anchor is None or monotonic_ns() - self._anchor.time > _ANCHOR_LIFE_NS:

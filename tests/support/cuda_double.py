@@ -28,6 +28,7 @@ class Stream:
         state.streams.append(self)
 
     def put(self, work):
+        state.check()
         if self.capturing_into is not None:
             self.capturing_into.nodes.append(work)
         else:
@@ -37,6 +38,7 @@ class Stream:
         with state.lock:
             while self.queue and not is_enough():
                 self.queue.popleft()()
+                state.check()
 
     def wait_event(self, event):
         if (mark := event.mark) is not None:  # waiting for an unrecorded event waits for nothing
@@ -137,6 +139,8 @@ class Cuda:
         self.streams = []
         self.capture = None  # (thread, mode)
         self.replays = 0
+        self.fault = None
+        self.nvtx_ranges = []
         self.compiled = {}  # what Triton has loaded, by its hash
         self._thread = threading.local()
 
@@ -159,7 +163,18 @@ class Cuda:
         for stream in self.streams:
             stream.synchronize()
 
+    def check(self):
+        """After a fault, every call fails."""
+        if self.fault:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered") from self.fault
+
+    @contextmanager
+    def nvtx_range(self, msg, *args, **kwargs):
+        self.nvtx_ranges.append(msg)
+        yield
+
     def forbid_during_capture(self, what):
+        self.check()
         capture = self.capture
         if capture and (capture[0] == threading.get_ident() or capture[1] == "global"):
             raise RuntimeError(f"{what} is not permitted during capture")
@@ -198,6 +213,7 @@ def cuda_double(capability=80):
     Stream()  # the default stream
     with ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(torch.cuda, **replacements(cuda)))
+        stack.enter_context(mock.patch.object(torch.cuda.nvtx, "range", cuda.nvtx_range))
         stack.enter_context(stub_driver(cuda))
         stack.enter_context(DeviceMemory(cuda))
         try:

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from streamscope.runtime.cpu.native import Command, words
-from streamscope.runtime.interface import Operation
 from streamscope.tracing.records import OpInfo
 
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)
@@ -49,7 +48,9 @@ def held_up(stream):
     On CUDA the hold is a bounded sleep, which ends by itself: one that the host had to end could deadlock.
     """
     if stream.device.kind == "cuda":
-        stream.enqueue(Operation(OpInfo("kernel", "gate"), lambda: torch.cuda._sleep(_SLEEP_CYCLES), None))
+        stream.enqueue(
+            stream.device.operation(OpInfo("kernel", "gate"), lambda: torch.cuda._sleep(_SLEEP_CYCLES), None)
+        )
         yield lambda: None
         return
     opened = threading.Event()
@@ -58,10 +59,10 @@ def held_up(stream):
     def gate(args, program_id, grid):
         opened.wait(_GATE_TIMEOUT_S)
 
-    stream.enqueue(Operation(OpInfo("kernel", "gate"), Command.of(gate, words(0)), None))
+    stream.enqueue(stream.device.operation(OpInfo("kernel", "gate"), Command.of(gate, words(0)), None))
     passed = stream.record()
     try:
         yield opened.set
     finally:
         opened.set()
-        passed.synchronize()
+        stream._c.stream_wait(stream.handle, passed.native)  # not `synchronize`, which would report a fault

@@ -3,33 +3,60 @@
 from contextlib import contextmanager
 from itertools import pairwise
 
-from streamscope.llama import loops
 from streamscope.tracing import wire
-from streamscope.tracing.recording import NEVER, Recording
-from streamscope.tracing.tracer import Recorder
+from streamscope.tracing.file import read_recording
+from streamscope.tracing.recorder import Recorder
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.track import NEVER
 
 
 @contextmanager
 def recorded(device):
     """Trace the streams made inside this block. The recording is whole once the block is left."""
     recording = Recording()
-
-    def through_the_wire(records):
-        recording.extend(map(wire.decode, wire.encode(records).splitlines()))
-
-    with Recorder(through_the_wire, loops.generate.__code__) as device.tracer:
+    with Recorder(recording.extend) as recorder:
+        device.trace(recorder)
         yield recording
+
+
+@contextmanager
+def every_recording_checked(monkeypatch):
+    """Whatever any recorder reports inside this block also goes through the file format, and is checked."""
+    recordings, real_init = [], Recorder.__init__
+
+    def init(self, sink):
+        recordings.append(recording := Recording())
+
+        def both(records):
+            recording.extend(map(wire.decode, wire.encode(records).splitlines()))
+            sink(records)
+
+        real_init(self, both)
+
+    monkeypatch.setattr(Recorder, "__init__", init)
+    yield
+    for recording in recordings:
+        assert_possible(recording)
+
+
+def opened(path):
+    """A recording that another process has made."""
+    recording = read_recording(path)
     assert_possible(recording)
+    return recording
 
 
 def assert_possible(recording):
-    slack = recording.clock_error
-    ops = recording.ops_enqueued(0, NEVER)
+    slack, ops = recording.clock_error, recording.ops_enqueued()
     for op in ops:
-        assert op.enqueued - slack <= op.start <= op.end, op
+        assert op.enqueued - slack <= op.start <= op.end, f"starts before its enqueue: {op}"
     for before, after in pairwise(ops):
         if before.stream == after.stream and after.start != NEVER:
-            assert before.end <= after.start + 2 * slack, (before, after)
-    if len(recording.tracks) == 1:
-        for wait in (span for span in recording.spans if span.name == "synchronize"):
-            assert all(op.end <= wait.end + slack for op in ops if op.enqueued < wait.begin), wait
+            assert before.end <= after.start + 2 * slack, f"overlap: {before}, {after}"
+
+    waits = [(span.end, place) for span in recording.spans_begun() for place in span.awaited]
+    waits += [(op.end, on) for at, on in recording.dependencies.items() if (op := recording.op_before(at))]
+    for end, place in waits:
+        awaited = recording.op_before(place)
+        if awaited and end != NEVER and not (recording.fault and awaited.end == NEVER):
+            assert awaited.end <= end + 2 * slack, f"a wait ends before {awaited}"

@@ -3,6 +3,7 @@ into the double's streams."""
 
 import weakref
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 from unittest import mock
@@ -12,6 +13,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
 from streamscope.runtime.cpu.device import CpuDevice
+from streamscope.runtime.errors import KernelFaultError
 from streamscope.runtime.launch import Label, Launch
 from support.cuda_memory import kind_of
 
@@ -38,12 +40,16 @@ class _Launcher:
             # Addresses and scalars are frozen here, as a launch or a capture freezes them.
             bound = device.bind(Launch(Label(self.source.name), self.source.fn, (x, y, z), args))
             memory = [weakref.ref(arg.untyped_storage()) for arg in args if isinstance(arg, torch.Tensor)]
-        operation = type(bound)(bound.info, bound.native, None)
+        operation = replace(bound, needs=None)
 
         def run():
             assert all(ref() is not None for ref in memory), "a kernel ran after its memory was freed"
             cpu_stream.enqueue(operation)
-            cpu_stream.synchronize()
+            try:
+                cpu_stream.synchronize()
+            except KernelFaultError as fault:
+                _executor.cache_clear()
+                _active.fault = fault
 
         _active.streams[stream].put(run)
 

@@ -1,1 +1,1 @@
-"""One file for each part of the screen: a function from the playhead and a size to lines of text."""
+"""One file for each part of the screen: a function from the scene and a size to a picture."""

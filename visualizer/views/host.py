@@ -1,81 +1,102 @@
-"""The host: the real source of its loop with the line that it is on, and where its time is going."""
+"""The host: the real source of its loop with the line that it is on, its buffer, and where its time goes."""
 
-from streamscope.tracing.moment import Moment
+from streamscope.tracing.breakdown import phase_of
+from streamscope.tracing.moment import BufferState, Moment
 from streamscope.tracing.recording import Span
-from streamscope.tracing.steps import WAITS
-from streamscope.tracing.units import duration
-from streamscope.visualizer.ink import Ink, Line, Picture, bar, fit, spread
-from streamscope.visualizer.playback import Playback
+from streamscope.tracing.units import duration, size
+from streamscope.visualizer.ink import Line, crop, first_that_fits, spread
+from streamscope.visualizer.picture import Picture, boxed
+from streamscope.visualizer.scene import Scene
 
-_INKS: dict[str, Ink] = {"decode": "enqueue", "sample": "sample"}
-_PARTS: list[tuple[str, Ink]] = [
-    ("enqueue", "enqueue"),
-    ("wait for kernels", "wait"),
-    ("wait for the copy", "copy"),
-    ("sample", "sample"),
-    ("other", "dim"),
-]
+_ROOMY = 58
 
 
-def draw_source(playback: Playback, width: int, height: int) -> Picture:
-    moment, info = playback.moment, playback.recording.info
-    if not (moment and info):
-        return Picture(title="Host")
+def draw_source(scene: Scene, moment: Moment, width: int, height: int, *, with_buffer: bool) -> Picture:
+    loop, inside, rows = scene.recording.loops.latest(moment.time), width - 4, height - 2
+    source = loop.lines if loop else []
     begun = [span for span in moment.step.spans if span.begin <= moment.time]
+    calls = {span.line: span for span in begun if span.parent is None}
     lines: list[Line] = []
     focus = 0
-    for number, code in enumerate(info.host_source):
-        if number == 0 and (len(info.host_source) + 1 > height or len(code) + 2 > width):
+    for number, code in enumerate(source):
+        if number == 0 and len(source) + 1 > rows:
             continue  # the signature goes first when room is short
-        on_line = [span for span in begun if span.line == number]
-        call = next((span for span in on_line if span.depth == 0), None)
-        is_current = call in moment.calls
-        focus = len(lines) if call else focus
-        code = _reindented(code, compact=width < 72)
-        marker: Line = [("▶ " if is_current else "  ", _INKS.get(call.name, "wait") if call else "plain")]
-        timer = _timer(moment, call, _INKS.get(call.name, "wait"), width >= 58) if call else []
-        lines.append(
-            spread([*marker, (code, "current" if is_current else "plain" if call else "dim")], timer, width)
-        )
-        if wait := next((span for span in reversed(on_line) if span.name in WAITS), None):
-            indent = " " * (len(code) - len(code.lstrip()) + 4)
-            ink: Ink = "wait" if wait in moment.calls else "dim"
-            verb = "waiting" if wait in moment.calls else "waited"
-            lines.append(
-                spread(
-                    [(f"{indent}└ {wait.name}()", ink)], [(f"{verb} {_elapsed(moment, wait)}", ink)], width
-                )
-            )
-    first = max(0, min(focus - height // 2, len(lines) - height))
-    return Picture(lines[first : first + height], "Host")
-
-
-def _reindented(code: str, *, compact: bool) -> str:
-    indent = len(code) - len(code.lstrip())
-    return " " * max(0, indent // 4 - 1) + code.lstrip() if compact else code
-
-
-def _elapsed(moment: Moment, span: Span) -> str:
-    return duration(min(span.end, moment.time) - span.begin)
-
-
-def _timer(moment: Moment, call: Span, ink: Ink, has_room: bool) -> Line:
-    if call in moment.calls:
-        return [(_elapsed(moment, call), ink)]
-    return [(("returned after " if has_room else "✓ ") + _elapsed(moment, call), "dim")]
-
-
-def draw_time(playback: Playback, width: int, height: int) -> Picture:
-    title = "Where the host's time goes"
-    if not (moment := playback.moment):
-        return Picture(title=title)
-    whole = max(1, min(moment.step.end, playback.recording.horizon) - moment.step.begin)
-    lines: list[Line] = [
-        [
-            (fit(name, 18), "plain" if part else "dim"),
-            (bar(part / whole, width - 27), ink),
-            (f"{duration(part) if part else '':>9}", ink),
+        indent = len(code) - len(code.lstrip())
+        code = " " * (indent // 2 if inside >= _ROOMY else max(0, indent // 4 - 1)) + code.lstrip()
+        if number == 0 and len(code) + 2 > inside:
+            code = code.partition("(")[0] + "(...):"
+        if not (call := calls.get(number)):
+            lines.append([("  " + code, "dim")])
+            continue
+        focus = len(lines) if call is max(calls.values(), key=lambda span: span.begin) else focus
+        waits = [span for span in begun if span.awaited and span.stack[0] is call]
+        lines += [
+            _call(moment, call, code, inside),
+            *([_waits(moment, waits, code, inside)] if waits else []),
         ]
-        for (name, ink), part in zip(_PARTS, moment.step.host_time(moment.time), strict=True)
+    first = max(0, min(focus - rows // 2, len(lines) - rows))
+    return boxed(
+        lines[first:],
+        width,
+        height,
+        "Host",
+        footer=_buffer(moment, width - 6, named=True) if with_buffer else None,
+    )
+
+
+def _elapsed(moment: Moment, span: Span) -> int:
+    return min(span.end, moment.time) - span.begin
+
+
+def _call(moment: Moment, call: Span, code: str, width: int) -> Line:
+    time = duration(_elapsed(moment, call))
+    if call not in moment.calls:
+        timer = first_that_fits(width - len(code) - 3, [(f"returned after {time}", "dim")], [(time, "dim")])
+        return spread([("✓ ", "dim"), (code, "plain")], timer, width)
+    phase = phase_of(moment.calls[-1])
+    ink = f"{'plain' if phase == 'other' else phase} bold raised"
+    return spread([("▶ ", ink), (code, "strong raised")], [(time, ink)], width, "plain raised")
+
+
+def _waits(moment: Moment, waits: list[Span], code: str, width: int) -> Line:
+    last, indent = waits[-1], " " * (len(code) - len(code.lstrip()) + 3)
+    ink, verb = ("wait", "waiting") if last in moment.calls else ("dim", "waited")
+    is_modelled = moment.recording.info and last.name in moment.recording.info.modelled
+    name = last.name + f" ×{len(waits)}" * (len(waits) > 1) + ", modelled" * bool(is_modelled)
+    time = duration(sum(_elapsed(moment, wait) for wait in waits))
+    left: Line = [(f"{indent}└ {name}", ink)]
+    return spread(
+        left, first_that_fits(width - len(left[0][0]) - 1, [(f"{verb} {time}", ink)], [(time, ink)]), width
+    )
+
+
+def _buffer(moment: Moment, width: int, *, named: bool) -> Line:
+    state, number = moment.buffer
+    what = moment.step.copy.info.name if moment.step.copy else "logits"
+    whose = f"token {number}" + ("" if what == "token" else f"'s {what}")
+    mark, ink, text = {
+        BufferState.EMPTY: ("○", "dim bold", "nothing has arrived"),
+        BufferState.STALE: ("○", "wait bold", f"still holds {whose}"),
+        BufferState.IN_FLIGHT: ("◐", "copy bold", f"receiving {whose}"),
+        BufferState.READY: ("●", "good bold", f"holds {whose}"),
+    }[state]
+    label: Line = [*[("buffer ", "dim")] * named, (f"{mark} {state.value.upper()}", ink)]
+    short = whose if number else text
+    return first_that_fits(
+        width,
+        [*label, (f"  {text}", "plain")],
+        [*label, (f" {short}", "plain")],
+        [*label, (f" token {number}", "plain")],
+    )
+
+
+def draw_buffer(moment: Moment, width: int, height: int) -> Picture:
+    copy, memory = (
+        moment.step.copy,
+        "pageable" if moment.step.switches.get("copy") == "pageable" else "pinned",
+    )
+    lines = [
+        crop(_buffer(moment, width - 4, named=False), width - 4),
+        [(f"The host wants token {moment.step.number + 1}.", "dim")],
     ]
-    return Picture(lines, title, "this token, so far")
+    return boxed(lines, width, height, "Host buffer", f"{size(copy.bytes)}, {memory}" if copy else "")

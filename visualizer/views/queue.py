@@ -1,84 +1,143 @@
-"""The stream's queue: what is done, what is running, what waits, and the copy behind it all."""
+"""Each stream's queue: what is done, what is running, what waits, and the copy behind it all."""
 
-from streamscope.tracing.moment import Moment, OpState
-from streamscope.tracing.recording import NEVER, Op
+from bisect import bisect_left, bisect_right
+
+from streamscope.tracing.moment import Moment, Queue
+from streamscope.tracing.records import Place
+from streamscope.tracing.track import NEVER, Op
 from streamscope.tracing.units import duration, size
-from streamscope.visualizer.ink import Ink, Line, Picture, bar, fit, merged, op_ink, op_name, spread
-from streamscope.visualizer.playback import Playback
+from streamscope.visualizer.ink import Ink, Line, bar, fit, merged, op_ink, spread
+from streamscope.visualizer.picture import Picture, Zone, boxed
 
-_MARKS = {OpState.DONE: "✓", OpState.RUNNING: "▶", OpState.QUEUED: "·"}
-_MAP_MARKS = {OpState.DONE: "·", OpState.RUNNING: "▶", OpState.QUEUED: "■"}
-_WIDTH_FOR_DETAILS = 66
+_WIDTH_FOR_DETAILS = 64
+_QUEUED_MARKS = {"product": "■", "attention": "◆", "small": "•", "copy": "↑", "wait": "‖"}
+
+Row = tuple[Line, Op | None]
 
 
-def draw(playback: Playback, width: int, height: int) -> Picture:
-    if not (moment := playback.moment):
-        return Picture(title="Stream")
-    sent = [each for each in moment.ops if each[1] is not OpState.UNSENT]
-    done, queued = moment.count(OpState.DONE), moment.count(OpState.QUEUED)
-    overview = _map(sent, len(moment.ops), width)
-    if len(overview) > height // 2:
-        overview = []
-    return Picture(
-        overview + _list(moment, sent, width, height - len(overview)),
-        f"Stream: {queued} queued" if queued or moment.running else "Stream: empty",
-        f"{done} done, {moment.count(OpState.RUNNING)} running",
+def draw(moment: Moment, width: int, height: int) -> Picture:
+    inside, room, queues = width - 4, height - 3, moment.queues  # the last row is the copy's
+    if len(queues) > room:
+        queues = sorted(
+            sorted(queues, key=lambda q: not (q.running and q.running.info.kernel))[: max(1, room)]
+        )
+    n_large = max(1, sum(queue.name != "copy" for queue in queues))
+    rows: list[Row] = []
+    for queue in queues:
+        share = 1 if queue.name == "copy" else (room - len(queues) + n_large) // n_large
+        rows += _section(moment, queue, inside, share, is_named=len(moment.queues) > 1)
+    rows += [([], None)] * (room - len(rows)) + [_copy_row(moment, inside)]
+    zones = [
+        Zone(0, y, inside, 1, f"app.inspect({op.stream}, {op.number})")
+        for y, (_, op) in enumerate(rows)
+        if op
+    ]
+    title = (
+        f"Stream{'s' * (len(moment.queues) > 1)}: {f'{moment.depth:,} queued' if moment.depth else 'empty'}"
     )
+    legend: Line = [
+        (" ■", "product"),
+        (" matrix ", "dim"),
+        ("◆", "attention"),
+        (" attention ", "dim"),
+        ("•", "small"),
+        (" small", "dim"),
+    ]
+    return boxed([line for line, _ in rows], width, height, title, legend if room >= 10 else "", zones=zones)
 
 
-def _map(sent: list[tuple[Op, OpState]], n_ops: int, width: int) -> list[Line]:
-    """One cell for each operation of the token."""
+def _section(moment: Moment, queue: Queue, width: int, height: int, *, is_named: bool) -> list[Row]:
+    rows: list[Row] = []
+    if is_named:
+        doing: Line = _name(moment, queue.running) if queue.running and height == 1 else []
+        count: Line = [(f"{queue.depth:,} queued" if queue.depth else "empty", "dim")]
+        rows.append((spread([(f"{queue.name} ", "brand bold"), *doing], count, width), queue.running))
+    if (n_map_rows := min(5, (height - len(rows)) // 3)) >= 1 + (not is_named):
+        rows += [(line, None) for line in _map(moment, queue, width, n_map_rows)] + [([], None)] * (
+            not is_named
+        )
+    return rows + _list(moment, queue, width, height - len(rows))
+
+
+def _map(moment: Moment, queue: Queue, width: int, height: int) -> list[Line]:
+    """A cell for each of the step's operations, or for each few."""
+    table, track, step = moment.recording.table, moment.recording.tracks[queue.stream], moment.step
+    first, last = bisect_right(track.ends, step.begin), bisect_left(track.enqueued, step.end)
+    each = max(1, -((first - last) // max(1, width * height)))
     cells: list[tuple[str, Ink]] = []
-    for op, state in sent:
-        if state is OpState.DONE:
-            cells.append((_MAP_MARKS[state], "faint"))
-        elif op.info.kind == "download":
-            cells.append(("↓", "copy-bar"))
+    for i in range(first, queue.tail, each):
+        if i + each <= queue.head or queue.head == queue.tail:
+            cells.append(("·", "faint"))
+        elif i <= queue.head and queue.running:
+            cells.append(("▶", "strong"))
+        elif any(table[op].kind == "download" for op in track.ops[i : min(i + each, queue.tail)]):
+            cells.append(("↓", "copy bar bold"))
         else:
-            cells.append((_MAP_MARKS[state], "strong" if state is OpState.RUNNING else op_ink(op.info)))
-    return [*(merged(cells[start : start + width]) for start in range(0, n_ops, width)), []]
+            cells.append((_QUEUED_MARKS[ink := op_ink(table[track.ops[i]])], ink))
+    return [
+        merged(cells[start : start + width]) for start in range(0, min(last - first, width * height), width)
+    ]
 
 
-def _list(moment: Moment, sent: list[tuple[Op, OpState]], width: int, height: int) -> list[Line]:
-    """The head of the queue, then a count of what does not fit, then always its last operation."""
-    head = next((i for i, (_, state) in enumerate(sent) if state is not OpState.DONE), len(sent))
-    first = max(0, min(head - max(1, height // 4), len(sent) - height))
-    shown = sent[first:]
-    if len(shown) <= height:
-        return [_row(moment, *each, width) for each in shown]
-    lines = [_row(moment, *each, width) for each in shown[: max(0, height - 2)]]
-    gap: Line = [(f"⋮ {len(shown) - len(lines) - 1} more", "dim")]
-    return [*lines, gap, _row(moment, *shown[-1], width)][-height:]
+def _list(moment: Moment, queue: Queue, width: int, height: int) -> list[Row]:
+    """The head of the queue, and a count of what does not fit."""
+    track, copy = moment.recording.tracks[queue.stream], moment.step.copy
+    oldest = bisect_right(track.ends, moment.step.begin)
+    tail = queue.tail - bool(
+        copy and (copy.stream, copy.number) == (queue.stream, track.first + queue.tail - 1)
+    )
+    first = max(oldest, min(queue.head - height // 4, tail - height))
+    last = tail if tail - first <= height else first + max(min(1, height), height - 1)
+    rows: list[Row] = [
+        (op_row(moment, op, width), op) for op in moment.recording.ops(queue.stream, first, last)
+    ]
+    rows += [([(f"⋮ {tail - last:,} more", "dim")], None)] if last < tail else []
+    return (rows + [([], None)] * height)[: max(0, height)]
 
 
-def _row(moment: Moment, op: Op, state: OpState, width: int) -> Line:
-    ink, is_copy = op_ink(op.info), op.info.kind == "download"
-    name_ink: Ink = "copy" if is_copy else "strong" if state is OpState.RUNNING else "plain"
-    if state is OpState.DONE and not is_copy:
-        ink = name_ink = "dim"
-    mark = "↓" if is_copy and state is OpState.QUEUED else _MARKS[state]
-    left: Line = [(f"{mark} ", ink), (op_name(op.info), name_ink)]
+def _copy_row(moment: Moment, width: int) -> Row:
+    copy = moment.step.copy
+    if copy is None or moment.time < copy.enqueued:
+        return [("↓ the copy is not queued yet", "dim")], None
+    return op_row(moment, copy, width), copy
 
-    right: Line
-    if state is OpState.DONE:
-        right = [(duration(op.duration), "dim")]
-    elif state is OpState.QUEUED:
-        right = [(size(op.bytes), "copy")] if is_copy else []
-    elif op.end == NEVER:
-        right = [("inferred", "dim")]
-    else:
-        right = [(bar((moment.time - op.start) / max(1, op.duration), 7), ink)]
 
+def _name(moment: Moment, op: Op) -> Line:
+    title, recording = op.info.title, moment.recording
+    if (awaited := recording.dependencies.get(Place(op.stream, op.number + 1))) and awaited.stream < len(
+        recording.tracks
+    ):
+        title = f"wait for {recording.tracks[awaited.stream].name}"
+    is_download = op.info.kind == "download"
+    if op == moment.faulty_op and moment.has_faulted:
+        return [("✗ ", "error bold"), (title, "error bold")]
+    if op.end <= moment.time:
+        return [("✓ ", "copy" if is_download else "dim"), (title, "copy" if is_download else "dim")]
+    if any(queue.running == op for queue in moment.queues):
+        return [("▶ ", op_ink(op.info)), (title, "copy bold" if is_download else "strong")]
+    return [("↓ " if is_download else "· ", op_ink(op.info)), (title, "copy" if is_download else "plain")]
+
+
+def op_row(moment: Moment, op: Op, width: int) -> Line:
+    left, is_done = _name(moment, op), op.end <= moment.time
+    ink = "dim" if is_done else op_ink(op.info)
+    right: Line = []
+    if is_done:
+        speed = (
+            f"{op.bytes / max(1, op.duration):,.1f} GB/s"
+            if width >= _WIDTH_FOR_DETAILS + 18 and op.bytes
+            else ""
+        )
+        right = [(f"{speed} {duration(op.duration):>8}" if speed else duration(op.duration), "dim")]
+    elif left[0][0] == "▶ ":
+        progress = bar((moment.time - op.start) / max(1, op.duration), 8 if width >= 40 else 4)
+        right = [("inferred", "dim")] if op.end == NEVER else [(progress, f"{ink} raised")]
     if width >= _WIDTH_FOR_DETAILS:
-        kernel = op.info.kernel.removesuffix("_kernel")
+        n_bytes, kernel = size(op.bytes) if op.bytes else "", op.info.kernel.removesuffix("_kernel")
         left = [
             left[0],
-            (fit(left[1][0], 26), name_ink),
+            (fit(left[1][0], min(34, width - 38)), left[1][1]),
             (fit(kernel, 16), ink),
-            (f"{size(op.bytes):>10}", "dim"),
+            (f"{n_bytes:>10}", "dim"),
         ]
-        if state is OpState.QUEUED:
-            right = []
-        elif state is OpState.DONE and width >= _WIDTH_FOR_DETAILS + 12:
-            right = [(f"{op.bytes / max(1, op.duration):.1f} GB/s {duration(op.duration):>9}", "dim")]
     return spread(left, right, width)

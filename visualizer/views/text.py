@@ -1,40 +1,75 @@
-"""The text so far, and what else the newest token might have been."""
+"""The conversation so far, and what else the newest token might have been."""
 
-from streamscope.visualizer.ink import Line, Picture, bar, fit, spread
-from streamscope.visualizer.playback import Playback
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.records import Token
+from streamscope.visualizer.ink import Ink, Line, bar, fit, spread
+from streamscope.visualizer.picture import Picture, boxed
+from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.wrapping import wrapped
 
 _ENDINGS = {
     "eos": "the model ended its answer",
     "length": "reached --max-tokens",
     "context": "the context is full",
+    "stopped": "stopped",
 }
 
 
-def draw_text(playback: Playback, width: int, height: int) -> Picture:
-    recording = playback.recording
-    if recording.info is None:
-        return Picture(title="Text")
-    made = recording.n_tokens_at(playback.time)
-    pieces = [token.text for token in recording.tokens[max(0, made - width * height) : made]]
-    answer: Line = [("".join(pieces[:-1]), "plain"), ("".join(pieces[-1:]), "brand")]
-    ending = _ENDINGS[recording.stopped.reason] if recording.stopped and playback.is_at_end else ""
-    if not ending:
-        answer.append(("▌", "dim"))
-    prompt = wrapped([("> " + recording.info.prompt.strip()[-width * height :], "dim")], width)
-    return Picture((prompt + wrapped(answer, width))[-height:], "Text", ending)
+def draw_text(scene: Scene, width: int, height: int, footer: Line | None = None) -> Picture:
+    recording, time = scene.recording, scene.playback.time
+    key = (
+        recording.first_step,
+        recording.tokens.count_at(time),
+        recording.questions.count_at(time),
+        width,
+        height,
+    )
+    lines = scene.remember("text", key, lambda: _conversation(recording, time, width - 4, height - 2))
+    stop = recording.stops.latest()
+    ending = _ENDINGS[stop.reason] if stop and scene.is_done and stop.time >= time else ""
+    return boxed(lines, width, height, "Text", ending, footer)
 
 
-def draw_candidates(playback: Playback, width: int, height: int) -> Picture:
-    made = playback.recording.n_tokens_at(playback.time)
-    if not made:
-        return Picture(title="Candidates")
+def _conversation(recording: Recording, time: int, width: int, height: int) -> list[Line]:
+    """Built from the newest token back, and only as far as can be seen."""
+    room, made = width * height, recording.tokens.count_at(time)
+    questions = recording.questions[: recording.questions.count_at(time)]
+    pieces: Line = [("▌", "dim")]
+    for i in reversed(range(-1, made)):
+        token = recording.tokens[i] if i >= 0 else None
+        while questions and (token is None or questions[-1].time > token.time):
+            pieces.append((f"\n> {questions.pop().text.strip()[-room:]}\n", "dim"))
+        if token:
+            pieces.append(
+                (token.text[-room:], token_ink(recording, token, "brand bold" if i == made - 1 else "plain"))
+            )
+        room -= sum(len(text) + width // 2 * text.count("\n") for text, _ in pieces[-1:]) or 1
+        if room <= 0:
+            break
+    lines = wrapped(pieces[::-1], width)
+    return [line for i, line in enumerate(lines) if line or (i and height > 3)][-height:]
+
+
+def token_ink(recording: Recording, token: Token, usual: Ink) -> Ink:
+    read = recording.reads.latest(token.time)
+    return "error underline" if read and read.freshness != "fresh" else usual
+
+
+def draw_candidates(scene: Scene, width: int, height: int) -> Picture:
+    recording, time = scene.recording, scene.playback.time
+    if not (token := recording.tokens.latest(time)):
+        return boxed([], width, height, "Candidates")
     lines = []
-    for rank, (spelling, probability) in enumerate(playback.recording.tokens[made - 1].candidates[:height]):
-        visible = spelling.replace("\n", "\\n").replace("\t", "\\t").replace(" ", "·")
+    for rank, (spelling, probability) in enumerate(token.candidates):
         figure: Line = [
-            (bar(probability, width - 18), "faint" if rank else "product"),
-            (f"{probability:4.0%}", "dim"),
+            (bar(probability, width - 22), "depth" if rank else "brand"),
+            (f"{min(1, probability):4.0%}", "dim"),
         ]
-        lines.append(spread([(fit(visible, 13), "plain" if rank else "strong")], figure, width))
-    return Picture(lines, f"Token {made}")
+        lines.append(
+            spread([(fit(spelling.replace(" ", "·"), 13), "plain" if rank else "strong")], figure, width - 4)
+        )
+    lines = lines or wrapped([(f"Only its id, {token.id}, came to the host.", "dim")], width - 4)
+    number = recording.first_step + recording.steps.count_at(token.time)
+    read = recording.reads.latest(token.time)
+    note: Line = [(read.freshness, "error bold")] if read and read.freshness != "fresh" else []
+    return boxed(lines, width, height, f"Token {number}", note)

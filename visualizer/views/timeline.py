@@ -1,134 +1,132 @@
-"""One token on a time axis: the host, the stream and the depth of the queue, drawn up to the playhead."""
+"""The host, each stream and the depth of the queue on one time axis. What the playhead has not reached is grey."""
 
-from collections import Counter
-from dataclasses import dataclass
+from collections import defaultdict
 
-from streamscope.tracing.moment import Moment
-from streamscope.tracing.recording import NEVER
-from streamscope.tracing.steps import WAITS
+from streamscope.tracing.moment import streams_between
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.steps import step_number_at
 from streamscope.tracing.units import duration
-from streamscope.visualizer.ink import Ink, Line, Picture, merged, op_ink, spread
-from streamscope.visualizer.playback import Playback
+from streamscope.visualizer.ink import Line, fit, merged
+from streamscope.visualizer.picture import Picture, Zone, boxed
+from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.views import lanes
+from streamscope.visualizer.views.lanes import Axis, Cells
 
-Cells = list[tuple[str, Ink]]
+LABEL_WIDTH = 10
+_FAMILY_NAMES = {"product": " matrix", "attention": " attention", "small": " small"}
+_DEEPEST_GRAPH = 6
 
-_LABEL_WIDTH = 7
-_LEVELS = " ▁▂▃▄▅▆▇█"
-_HOST_BARS: dict[str, tuple[Ink, list[str]]] = {
-    "decode": ("enqueue-bar", ["decode: enqueue", "decode", "dec"]),
-    "sample": ("sample-bar", ["sample"]),
-    **{name: ("wait-bar", [f"{name}: waiting", name, "wait"]) for name in WAITS},
-}
-_LEGEND: Line = [
-    ("█", "product"), (" matrix product  ", "dim"),
-    ("▓", "attention"), (" attention  ", "dim"),
-    ("▒", "small"), (" other kernel  ", "dim"),
-    ("↓", "copy-bar"), (" copy", "dim"),
-]  # fmt: skip
-_GLYPHS = {ink: glyph for glyph, ink in _LEGEND[::2]}
+Rows = list[tuple[str, Cells]]
 
 
-@dataclass(frozen=True)
-class _Axis:
-    begin: int
-    end: int
-    columns: int
-
-    def column(self, time: int) -> int:
-        return max(0, min(self.columns - 1, (time - self.begin) * self.columns // (self.end - self.begin)))
-
-    def time(self, column: int) -> int:
-        return self.begin + column * (self.end - self.begin) // self.columns
+def n_streams(scene: Scene) -> int:
+    moment = scene.playback.moment
+    return max(1, len(moment.queues)) if moment else 1
 
 
-def draw(playback: Playback, width: int, height: int) -> Picture:
-    moment = playback.moment
-    if not moment or width <= _LABEL_WIDTH:
-        return Picture(title="Timeline")
-    step = moment.step
-    axis = _Axis(
-        step.begin, max(step.begin + 1, min(step.end, playback.recording.horizon)), width - _LABEL_WIDTH
+def full_height(scene: Scene) -> int:
+    return n_streams(scene) + 12
+
+
+def rows_of(recording: Recording, axis: Axis, height: int) -> Rows:
+    """The more height, the more detail. The last row is the axis."""
+    by_name: dict[str, list[int]] = defaultdict(list)
+    for stream in (streams := streams_between(recording, axis.begin, axis.end)):
+        by_name[recording.tracks[stream].name].append(stream)
+    columns = {name: lanes.columns_of(recording, each, axis) for name, each in by_name.items()}
+    busiest = [max(column, key=lambda each: each.busy) for column in zip(*columns.values(), strict=True)]
+    running = [each.op if each.busy >= 0.5 else None for each in busiest] or [None] * axis.columns
+    calls, waits = lanes.host_lanes(recording, running, axis)
+    device: Rows = [
+        (name, lanes.stream_lane(recording, by_name[name], each, axis)) for name, each in columns.items()
+    ]
+
+    spare = height - len(device) - 3
+    host: Rows = [("host", calls), ("", waits)]
+    if spare < 1:
+        host = [
+            (
+                "host",
+                [
+                    call if wait[1] in ("faint", "enqueue") else wait
+                    for call, wait in zip(calls, waits, strict=True)
+                ],
+            )
+        ]
+    if spare >= 5 and (families := lanes.family_lanes(recording, streams, axis)):
+        device += [(_FAMILY_NAMES[family], cells) for family, cells in families.items()]
+    depth_height = max(1, height - len(host) - len(device) - 1)
+    graph, top = lanes.depth_lanes(recording, streams, axis, min(depth_height, _DEEPEST_GRAPH))
+    labels = [f"queue {top}" if top < 10_000 else "queue", *[""] * depth_height]
+    gap: Rows = [("", [])] * (depth_height - len(graph))
+    rows = [*host, *device, *gap, *zip(labels, graph, strict=False)]
+    return [*rows[: height - 1], ("", _ticks(recording, axis))]
+
+
+def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True) -> Picture:
+    recording, time = scene.recording, scene.playback.time
+    axis = Axis(*scene.viewport.window(), max(1, width - 4 - LABEL_WIDTH))
+    key = (axis, height, recording.version)
+    rows = scene.remember("timeline", key, lambda: rows_of(recording, axis, height - 2))
+    lines = [lane(label, cells, axis.column(time) if with_playhead else None) for label, cells in rows[:-1]]
+    ticks = list(rows[-1][1])
+    if with_playhead:
+        ticks[axis.column(time)] = ("▲", "strong")
+    lines.append(lane("", ticks))
+
+    first, last = (step_number_at(recording, each) + 1 for each in (axis.begin, axis.end - 1))
+    subject = f"token {first}" if first == last else f"tokens {first} to {last}"
+    subject += ", from the prompt" * bool(first == last and scene.playback.step(first - 1).n_prompt_tokens)
+    notes = [f"{duration(axis.end - axis.begin)} across"]
+    if recording.clock_error:
+        notes.append(f"device clock ±{duration(recording.clock_error)}")
+    if recording.info and recording.info.timing and width >= 140:
+        notes.append(recording.info.timing)
+    if scene.is_live and recording.is_held and not scene.is_done and width >= 110:
+        notes.append("the engine is held until the playhead nears")
+    zone = Zone(
+        LABEL_WIDTH, 0, axis.columns, height - 2, "app.point({x})", "app.zoom_at({by}, {x})", "app.pan({by})"
     )
-    is_tall = height >= 6
-    rows = [
-        ("host", _host(moment, axis)),
-        ("stream", _stream(moment, axis)),
-        *zip(
-            ["queue"] + [""] * height,
-            _depth(moment, axis, max(1, height - (4 if is_tall else 2))),
-            strict=False,
-        ),
-    ]
-    ahead = axis.column(moment.time) + 1
-    lines: list[Line] = []
-    for label, cells in rows:
-        future: Cells = [("▏", "strong")] if ahead < axis.columns else []
-        lines.append([(label.ljust(_LABEL_WIDTH), "dim"), *merged(cells[:ahead] + future)])
-    if is_tall:
-        lines += [_ticks(axis), spread([], _LEGEND, width)]
-
-    subject = f"token {step.number + 1}" + ("" if step.number else ", from the prompt")
-    length = duration(axis.end - axis.begin) + (" so far" if step.end == NEVER else "")
-    notes = [
-        playback.recording.info.timing if playback.recording.info else "",
-        "engine held until the playhead nears" if playback.recording.is_held else "",
-        f"{duration(moment.time - step.begin)} of {length}",
-    ]
-    return Picture(lines, f"Timeline: {subject}", " · ".join(filter(None, notes)))
+    return boxed(lines, width, height, f"Timeline: {subject}", " · ".join(notes), zones=[zone])
 
 
-def _host(moment: Moment, axis: _Axis) -> Cells:
-    cells: Cells = [("─", "faint")] * axis.columns
-    # The longest first, so that a call shorter than a column still gets one.
-    for span in sorted(moment.step.spans, key=lambda span: span.begin - span.end):
-        if span.name in _HOST_BARS and span.begin <= moment.time:
-            ink, labels = _HOST_BARS[span.name]
-            first = axis.column(span.begin)
-            size = max(1, axis.column(span.end) - first + (span.end >= axis.end))
-            label = next((f" {text}" for text in labels if len(text) < size), span.name[0])
-            cells[first : first + size] = [(letter, ink) for letter in label.ljust(size)]
-    return cells
+def lane(label: str, cells: Cells, playhead: int | None = None) -> Line:
+    if playhead is not None:
+        future = [(letter, _ghost(ink)) for letter, ink in cells[playhead + 1 :]]
+        cells = [*cells[: playhead + 1], *future]
+    return [(fit(label, LABEL_WIDTH), "dim"), *merged(cells)]
 
 
-def _stream(moment: Moment, axis: _Axis) -> Cells:
-    """Each column shows what ran longest in it. The copy always gets one, however short it was."""
-    busy: list[Counter[Ink]] = [Counter() for _ in range(axis.columns)]
-    for op in moment.step.ops:
-        if op.start <= moment.time and op.info.kind == "kernel":
-            for column in range(axis.column(op.start), axis.column(op.end) + 1):
-                overlap = min(op.end, axis.time(column + 1)) - max(op.start, axis.time(column))
-                busy[column][op_ink(op.info)] += overlap
-    cells: Cells = []
-    for column, times in enumerate(busy):
-        is_idle = times.total() < (axis.time(column + 1) - axis.time(column)) / 2 or not times
-        ink: Ink = "faint" if is_idle else times.most_common(1)[0][0]
-        cells.append((_GLYPHS.get(ink, "─"), ink))
-    if (copy := moment.step.copy) and copy.start <= moment.time:
-        for column in range(axis.column(copy.start), axis.column(copy.end) + 1):
-            cells[column] = ("↓", "copy-bar")
-    return cells
+def _ghost(ink: str) -> str:
+    return "dim raised" if " bar" in ink else "faint alternate"
 
 
-def _depth(moment: Moment, axis: _Axis, height: int) -> list[Cells]:
-    top = max(1, len(moment.step.ops))
-    depths = [moment.recording.depth_at(min(axis.time(c + 1), moment.time)) for c in range(axis.columns)]
-    eighths = [max(1, round(depth / top * height * 8)) if depth else 0 for depth in depths]
-    return [
-        [(_LEVELS[max(0, min(8, level - 8 * row))], "faint") for level in eighths]
-        for row in reversed(range(height))
-    ]
-
-
-def _ticks(axis: _Axis) -> Line:
+def _ticks(recording: Recording, axis: Axis) -> Cells:
+    """Time since the start of the first token in view; and marks for holds, wrong reads and a fault."""
+    origin = began.time if (began := recording.steps.latest(axis.begin)) else axis.begin
     span = axis.end - axis.begin
-    steps = (digit * 10**power for power in range(19) for digit in (1, 2, 5))
-    interval = next(step for step in steps if step * axis.columns >= 14 * span)
+    origin = axis.begin if axis.begin - origin > 20 * span else origin  # or every label would read the same
+    intervals = (digit * 10**power for power in range(20) for digit in (1, 2, 5))
+    interval = next((each for each in intervals if each * axis.columns >= 12 * span), span)
     text = ""
-    for time in range(0, span, interval):
-        column, label = (
-            axis.column(axis.begin + time),
-            f"╵{duration(time).replace('.0 ', ' ') if time else 0}",
-        )
-        if column + len(label) <= axis.columns:
+    for time in range(-((origin - axis.begin) // interval) * interval, axis.end - origin, interval):
+        column, label = axis.column(origin + time), f"╵{_exactly(time)}"
+        if len(text) <= column <= axis.columns - len(label):
             text = text.ljust(column) + label
-    return [(" " * _LABEL_WIDTH + text, "dim")]
+    cells: Cells = [(letter, "dim") for letter in text.ljust(axis.columns)]
+    if len(holds := recording.holds.between(axis.begin, axis.end + 1)) < axis.columns // 12:
+        for hold in holds:
+            cells[axis.column(hold.time)] = ("‖", "brand")
+    if len(reads := recording.reads.between(axis.begin, axis.end)) < axis.columns // 6:
+        for read in (read for read in reads if read.freshness != "fresh"):
+            cells[axis.column(read.time)] = ("✗", "error bold")
+    if recording.fault and axis.begin <= recording.fault.time <= axis.end:
+        cells[axis.column(recording.fault.time)] = ("!", "error bar bold")
+    return cells
+
+
+def _exactly(nanoseconds: int) -> str:
+    unit, scale = next(
+        each for each in (("s", 1e9), ("ms", 1e6), ("µs", 1e3), ("ns", 1), ("", 0)) if nanoseconds >= each[1]
+    )
+    return f"{nanoseconds / scale:g} {unit}" if scale else "0"

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from streamscope.runtime.cpu.compiler.ir import Block, Op, Type
+from streamscope.runtime.listings import LOCATION
 
 _OPERATION = re.compile(r'(?:(%[^=]+?) = )?"?([\w.]+)"?(.*)')
 _VALUE = re.compile(r"%[\w.$\\-]+(?:#\d+)?")
 _ELEMENT = r"!tt\.ptr<\w+>|\b(?:i\d+|b?f\d+\w*)\b"
 _TYPE = re.compile(rf"tensor<((?:\d+x)*)(!tt\.ptr<\w+>|\w+)>|({_ELEMENT})")
-_LOCATION = re.compile(r' loc\((?:"[^"]*"|[^()"]|\((?:"[^"]*"|[^()"]|\([^()]*\))*\))*\)')
 _ALIAS = re.compile(r"^(#loc\d*) = (.*)$", re.MULTILINE)
 _FILE_OR_ALIAS = re.compile(r'"([^"]*)":(\d+)|(#loc\d*)')
 
@@ -32,7 +32,7 @@ class _Parser:
         self._aliases = location_aliases
 
     def operation(self, line: str) -> Op:
-        match = _OPERATION.fullmatch(_LOCATION.sub("", line))
+        match = _OPERATION.fullmatch(LOCATION.sub("", line))
         assert match, f"not an operation: {line}"
         results, name, text = match.groups()
         op = Op(name, _result_names(results or ""), _VALUE.findall(text), text, _types(text))
@@ -49,7 +49,7 @@ class _Parser:
         blocks: list[Block] = []
         while not (line := next(self._lines)).startswith("}"):
             if line.startswith("^"):
-                blocks.append(Block(re.split(r"[(:]", line[1:])[0], _arguments(_LOCATION.sub("", line))))
+                blocks.append(Block(re.split(r"[(:]", line[1:])[0], _arguments(LOCATION.sub("", line))))
                 continue
             if not blocks:
                 blocks.append(Block())

@@ -1,0 +1,37 @@
+"""The device's memory bandwidth, measured. A token reads every weight, so this is its speed limit."""
+
+from time import perf_counter_ns
+from typing import Any
+
+import torch
+
+from streamscope.kernels.read_memory import read_memory
+from streamscope.kernels.tiles import TILES
+from streamscope.runtime.device import Device
+from streamscope.runtime.launch import Label
+
+# Rows of 2 KiB, far more of them than a cache holds; and enough passes to dwarf a launch.
+_WIDTH = 512
+_ROWS_AND_PASSES = {"cpu": (1 << 17, 1), "cuda": (1 << 18, 16)}
+_TRIES = 6
+
+
+def read_bandwidth(device: Device[Any]) -> float | None:
+    """In GB/s, the best of a few tries. None where it would mean nothing, or there is no room."""
+    n_rows, n_passes = _ROWS_AND_PASSES.get(device.kind, (0, 0))
+    if not n_rows or device.free_memory() < 8 * n_rows * _WIDTH:
+        return None
+    x = device.empty((n_rows, _WIDTH), torch.int32)
+    device.fill(
+        x, torch.ones(_WIDTH, dtype=torch.int32)
+    )  # untouched pages would all be the same page of zeros
+    read = device.bind(
+        read_memory(Label("read"), device.empty((n_rows,), torch.int32), x, TILES[device.kind])
+    )
+    stream, times = device.stream(), []
+    for _ in range(_TRIES):
+        begin = perf_counter_ns()
+        stream.enqueue(*[read] * n_passes)
+        stream.synchronize()
+        times.append(perf_counter_ns() - begin)
+    return n_passes * read.info.bytes / min(times)

@@ -1,0 +1,53 @@
+"""A conversation: each answer starts from what the earlier ones left in the KV cache."""
+
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from streamscope.llama.generation import Generation
+from streamscope.llama.generation_context import GenerationContext
+from streamscope.llama.tokenizer import Prompt, Turn, Vocabulary
+from streamscope.tracing.records import Asked
+
+
+class ContextFullError(ValueError):
+    """The conversation has outgrown the KV cache."""
+
+
+def check_prompt(prompt: Prompt, n_ctx: int, remedy: str) -> None:
+    if not prompt.ids:
+        raise ValueError("the prompt is empty, and the model needs at least one token to go on from")
+    if len(prompt.ids) > n_ctx:
+        raise ContextFullError(f"the prompt has {len(prompt.ids)} tokens and the context {n_ctx}: {remedy}")
+
+
+@dataclass
+class Chat:
+    ctx: GenerationContext
+    vocabulary: Vocabulary
+    stop_ids: frozenset[int]
+    max_tokens: int
+    system: str | None = None
+    raw: bool = False
+    _answers: list[tuple[str, Generation]] = field(default_factory=list, init=False)
+
+    def ask(self, question: str) -> Generation:
+        """The answer, ready to be iterated. The one before must have ended."""
+        earlier = [Turn(asked, answer.text) for asked, answer in self._answers]
+        prompt = self.vocabulary.encode_prompt(question, system=self.system, raw=self.raw, earlier=earlier)
+        check_prompt(prompt, self.ctx.n_ctx, "start a new conversation, or raise --context")
+
+        # A template may write an earlier turn differently once it is over, so keep only what still agrees.
+        cached = self._answers[-1][1].prompt.ids + self._answers[-1][1].tokens if self._answers else []
+        pairs = zip(cached, prompt.ids[:-1], strict=False)
+        self.ctx.rewind(len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))))
+
+        tracer = self.ctx.device.tracer
+        tracer.emit(Asked(tracer.now(), question))
+        self._answers.append(
+            (question, Generation(self.ctx, self.vocabulary, prompt, self.stop_ids, self.max_tokens))
+        )
+        return self._answers[-1][1]
+
+    def forget(self) -> None:
+        """Start a new conversation."""
+        self._answers.clear()

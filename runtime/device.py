@@ -1,0 +1,131 @@
+"""A device owns memory, turns launches into operations, and makes streams."""
+
+import platform
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Generic, NamedTuple
+
+import torch
+
+from streamscope.runtime.launch import Launch
+from streamscope.runtime.operations import Graph, HostBuffer, Native, Operation, Shape
+from streamscope.runtime.stream import Stream
+from streamscope.tracing.records import KernelCode, OpInfo, Place
+from streamscope.tracing.tracer import Tracer
+from streamscope.tracing.units import size
+
+
+class Bound(NamedTuple, Generic[Native]):
+    """A launch as one device has prepared it."""
+
+    native: Native
+    variant: str  # the same for all launches that run the same compiled code
+    listings: Callable[[], dict[str, str]]  # that code, by language
+
+
+class Device(ABC, Generic[Native]):
+    kind: str  # "cuda", "cpu" or "interpreter"
+    timing_note = ""  # what a reader of its timestamps should know
+    modelled: tuple[str, ...] = ()  # calls that block here only because they would on a GPU
+    prefers_graphs = False
+    memory = torch.device("cpu")
+
+    def __init__(self) -> None:
+        self.progress: Callable[[str, float | None], None] = lambda text, fraction: None
+        self.trace(Tracer())
+
+    def trace(self, tracer: Tracer) -> None:
+        """Report to this tracer. It follows only the streams and operations made from now on."""
+        self.tracer = tracer
+        self._variants_reported: set[str] = set()
+
+    def span(
+        self, name: str, awaited: tuple[Place, ...] = (), *, is_brief: bool = False
+    ) -> AbstractContextManager[None]:
+        """Marks a call on the host."""
+        return self.tracer.span(name, awaited, is_brief=is_brief)
+
+    def describe(self, n_streams: int = 1) -> str:
+        return self.kind
+
+    def hardware(self) -> str:
+        names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        return f"{names[0]}, {len(names)} threads" if names else platform.machine()
+
+    # Memory
+
+    def choose_dtype(self, requested: torch.dtype | None, checkpoint: torch.dtype) -> torch.dtype:
+        return requested or checkpoint
+
+    def free_memory(self) -> int:
+        return int(re.findall(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text())[0]) * 1024
+
+    def require_memory(self, n_bytes: int, what: str, remedy: str) -> None:
+        """Refuse now what would otherwise get the process killed halfway through."""
+        if n_bytes > (free := self.free_memory()):
+            raise ValueError(
+                f"{what} would take {size(n_bytes)}, and {self.kind} has {size(free)} free. {remedy}"
+            )
+
+    def empty(self, shape: Shape, dtype: torch.dtype) -> torch.Tensor:
+        """Device memory, with whatever it held before."""
+        return torch.empty(shape, dtype=dtype, device=self.memory)
+
+    def fill(self, tensor: torch.Tensor, values: torch.Tensor) -> None:
+        """Set device memory and return when that is done: for loading, before any stream uses it."""
+        tensor.copy_(values)
+
+    def upload(self, values: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
+        """New device memory that holds these values."""
+        tensor = self.empty(tuple(values.shape), dtype or values.dtype)
+        self.fill(tensor, values)
+        return tensor
+
+    def host_buffer(self, shape: Shape, dtype: torch.dtype, *, pinned: bool = True) -> HostBuffer:
+        return HostBuffer(torch.zeros(shape, dtype=dtype), pinned)
+
+    # Work
+
+    def bind(self, launch: Launch) -> Operation[Native]:
+        """Compile a launch if need be, and resolve its arguments, so that enqueueing it is cheap."""
+        native, variant, listings = self._prepare_kernel(launch)
+        if self.tracer.is_recording and variant not in self._variants_reported:
+            self._variants_reported.add(variant)
+            constants = {name: str(value) for name, value in launch.constants.items()}
+            self.tracer.emit(KernelCode(variant, constants, {"Triton": launch.source, **listings()}))
+        return self.operation(launch.info(variant), native, launch)
+
+    def bind_all(self, launches: Sequence[Launch]) -> list[Operation[Native]]:
+        """Tells `progress` how many of the different kernels are ready."""
+        kinds = [(launch.kernel.__name__, *launch.constants.values()) for launch in launches]
+        ranks, operations = {kind: i for i, kind in enumerate(dict.fromkeys(kinds))}, []
+        n_kinds = len(ranks)
+        for launch, kind in zip(launches, kinds, strict=True):
+            if kind in ranks:
+                self.progress(f"Compiling {kind[0]}", ranks.pop(kind) / n_kinds)
+            operations.append(self.bind(launch))
+        return operations
+
+    def operation(self, info: OpInfo, native: Native, needs: object = None) -> Operation[Native]:
+        return Operation(info, self.tracer.index_of(info), native, needs)
+
+    def capture(self, kernels: Sequence[Operation[Native]]) -> Graph[Native]:
+        """Record kernels as a graph, without running them."""
+        return Graph(kernels)
+
+    def warm_up(self, kernels: Sequence[Operation[Native]]) -> None:
+        """Pay whatever a kernel's first run costs, now. The kernels may or may not be run."""
+
+    @abstractmethod
+    def stream(self, name: str = "stream", *, one_of: int = 1) -> Stream[Native]:
+        """A new stream, one of so many that will compute at the same time."""
+
+    def copy_stream(self) -> Stream[Native]:
+        """A new stream that will run no kernels."""
+        return self.stream("copy")
+
+    @abstractmethod
+    def _prepare_kernel(self, launch: Launch) -> Bound[Native]: ...

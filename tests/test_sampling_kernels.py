@@ -1,0 +1,85 @@
+"""The sampler as kernels, against the one on the host."""
+
+from collections import Counter
+
+import pytest
+import torch
+
+from streamscope.kernels.argmax import argmax
+from streamscope.kernels.cutoff import cutoff
+from streamscope.kernels.draw import draw, weigh
+from streamscope.kernels.tiles import TILES
+from streamscope.runtime.launch import Label
+from support.devices import GPU, download, on, poisoned, run
+
+LABEL = Label("test")
+SIZES = [1, 301, 9001]
+
+pytestmark = on("cpu", "cpu-checked", "interpreter", GPU)
+
+
+def random_logits(size):
+    """Rounded, so that there are many ties, and zeros of both signs."""
+    return (torch.randn(size, generator=torch.Generator().manual_seed(size)) * 8).round() / 4
+
+
+def best_of(device, logits):
+    token = device.upload(torch.tensor([-7], dtype=torch.int32))
+    run(device, argmax(LABEL, token, device.upload(logits), TILES[device.kind]))
+    return token
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_argmax_takes_the_lowest_id_among_ties(device, size):
+    for logits in (random_logits(size).clamp(max=2), random_logits(size) - 99, torch.arange(float(size))):
+        assert download(device, best_of(device, logits)).item() == logits.numpy().argmax()
+
+
+def test_argmax_reports_logits_that_are_not_finite(device):
+    for logits in ([1, torch.nan, 2], [1, torch.inf], [-torch.inf] * 3):
+        assert download(device, best_of(device, torch.tensor(logits))).item() == -1
+
+
+@pytest.mark.parametrize("temperature", [0.7, 1e-320])
+def test_weights_are_the_softmax_but_for_a_factor(device, temperature):
+    logits, weights = random_logits(1301) + 500, poisoned(device, (1301,), torch.float32)
+    run(
+        device,
+        weigh(
+            LABEL, weights, device.upload(logits), best_of(device, logits), temperature, TILES[device.kind]
+        ),
+    )
+    expected = ((logits - logits.max()).double() / max(temperature, 1e-300)).exp()
+    torch.testing.assert_close(download(device, weights).double(), expected, rtol=4e-6, atol=1e-30)
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize(
+    ("limit", "by_weight"), [(1, False), (40, False), (1e-60, True), (0.3, True), (0.93, True)]
+)
+def test_cutoff_keeps_what_sorting_would(device, size, limit, by_weight):
+    logits = random_logits(size)
+    before = (logits - logits.max()).exp()
+    weights = device.upload(before)
+    run(device, cutoff(LABEL, weights, device.upload(logits), limit, TILES[device.kind], by_weight=by_weight))
+    order = (-logits).argsort(stable=True)
+    shares = before[order].double().cumsum(0) / before.double().sum()
+    expected = before.clone()
+    expected[order[int((shares < limit).sum()) + 1 if by_weight else limit :]] = 0
+    assert torch.equal(download(device, weights), expected)
+
+
+def test_draws_follow_the_weights_and_never_take_a_zero(device):
+    chosen, n_draws = {3: 1.0, 255: 0.5, 256: 2.0, 4500: 1.5}, 300 if device.kind == "interpreter" else 4000
+    weights = torch.zeros(4600)
+    weights[list(chosen)] = torch.tensor(list(chosen.values()))
+    tokens, weights = device.upload(torch.zeros(n_draws, 4, dtype=torch.int32)), device.upload(weights)
+    position = device.upload(torch.tensor([5], dtype=torch.int32))
+    run(
+        device,
+        *(draw(LABEL, tokens[i, :1], weights, position, i, 9, TILES[device.kind]) for i in range(n_draws)),
+    )
+    counts = Counter(download(device, tokens)[:, 0].tolist())
+    assert counts.keys() == chosen.keys()
+    for token, weight in chosen.items():
+        assert counts[token] / n_draws == pytest.approx(weight / 5, abs=2 / n_draws**0.5)  # four sigma

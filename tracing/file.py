@@ -1,0 +1,135 @@
+"""A recording on disk: a header line, and then the records as they came. See docs/recordings.md."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from streamscope.tracing import wire
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.records import Failed
+from streamscope.tracing.units import size
+
+VERSION = 1
+LARGEST_FILE = 512 << 20
+HEADER = json.dumps({"format": "streamscope", "version": VERSION}).encode() + b"\n"
+_LONGEST_HEADER = 256
+
+
+class RecordingError(ValueError):
+    """A file cannot be read or written as a recording."""
+
+
+def read_recording(path: Path) -> Recording:
+    """A last line that was cut short is left out. Anything else that is wrong is refused."""
+    recording = Recording()
+    with _opened(path) as file:
+        if (version := _version(file)) is None:
+            raise RecordingError(f"{path} is not a streamscope recording. Make one with --trace FILE.")
+        if version > VERSION:
+            raise RecordingError(
+                f"{path} is in format version {version}, and this streamscope reads up to {VERSION}. Upgrade it."
+            )
+        if (n_bytes := path.stat().st_size) > LARGEST_FILE:
+            raise RecordingError(
+                f"{path} is {size(n_bytes)}, and a recording is at most {size(LARGEST_FILE)}. "
+                f"To open its first part: head -c {LARGEST_FILE} FILE > PART"
+            )
+        for number, line in enumerate(file, 2):
+            try:
+                if line.strip():
+                    recording.add(wire.decode(line))
+            except (ValueError, OverflowError) as error:
+                if line.endswith(b"\n"):
+                    raise RecordingError(
+                        f"{path} is damaged at line {number}: {error}. "
+                        f"To open what comes before: head -n {number - 1} FILE > PART"
+                    ) from None
+    recording.complete()
+    return recording
+
+
+def is_recording(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with _opened(path) as file:
+        return _version(file) is not None
+
+
+def check_writable(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise RecordingError(f"cannot write {path}: there is no folder {path.parent}")
+    if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or is_recording(path))):
+        raise RecordingError(
+            f"{path} exists and is not a recording, so it is left alone. Choose another name."
+        )
+    try:
+        is_new = not path.exists()
+        path.open("ab").close()
+        if is_new:
+            path.resolve().unlink()
+    except OSError as error:
+        raise RecordingError(f"cannot write {path}: {error.strerror}") from None
+
+
+class RecordingWriter:
+    """Writes as the run goes. An older recording at `path` is replaced only once there is a new one."""
+
+    def __init__(self, path: Path) -> None:
+        check_writable(path)
+        self.path = path
+        self.problem: str | None = None  # why the file stops short of the run
+        self._file: BinaryIO | None = None
+        self._before_the_run = b""
+        self._n_bytes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._file:
+            self._file.close()
+
+    def write(self, lines: bytes) -> None:
+        """Whole lines, as `wire.encode` gives them. Trouble here ends the recording, and not the run."""
+        if self.problem:
+            return
+        try:
+            if self._file is None:
+                self._before_the_run += lines
+                if b'{"type":"RunInfo"' not in lines:
+                    return
+                self._file, lines = self.path.open("wb", buffering=0), HEADER + self._before_the_run
+            if self._n_bytes + len(lines) > LARGEST_FILE - 1024:
+                self.problem = f"the recording ends at its limit of {size(LARGEST_FILE)}"
+                lines = wire.encode([Failed(self.problem, 0)])
+            self._n_bytes += len(lines)
+            while lines:
+                lines = lines[self._file.write(lines) :]
+        except OSError as error:
+            self.problem = f"the recording ends early: {error.strerror}"
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    try:
+        if path.exists() and not path.is_file():
+            raise RecordingError(f"{path} is not a file")
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise RecordingError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _version(file: BinaryIO) -> int | None:
+    try:
+        header = json.loads(file.readline(_LONGEST_HEADER))
+    except ValueError:
+        return None
+    is_ours = isinstance(header, dict) and header.get("format") == "streamscope"
+    return (
+        header["version"]
+        if is_ours and type(header.get("version")) is int and header["version"] > 0
+        else None
+    )

@@ -1,0 +1,199 @@
+"""Turns what the host and the streams do into records, while staying out of the run's way.
+
+The host only appends timestamps to queues. A collector thread does the rest, when the host is blocked
+in a wait and has no use for the GIL. Nothing here ever waits for a device.
+"""
+
+import inspect
+import sys
+import textwrap
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from operator import sub
+from time import monotonic_ns
+from types import CodeType, FrameType
+from typing import Self, TypeVar
+
+from streamscope.tracing import records
+from streamscope.tracing.records import Call, OpInfo, Place, Record
+from streamscope.tracing.tracer import Deferred, StreamLog, Times, Tracer
+
+T = TypeVar("T")
+Sink = Callable[[list[Record]], None]
+
+# A long wait, or a host that never waits, is reported at least this often.
+_REPORT_EVERY_S = 0.05
+# The host reports for itself if it gets this far ahead: a device keeps only so many timestamps.
+_MAX_UNREPORTED_OPS = 16384
+
+
+class Recorder(Tracer):
+    """Hands records to `sink` while it is entered."""
+
+    is_recording = True
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._epoch = monotonic_ns()  # what the monotonic clock reads when the run's clock reads 0
+        self._held_at: int | None = None
+
+        # Filled by the host, and drained by the collector.
+        self._records: deque[Record | Deferred] = deque()
+        self._calls: deque[tuple[int, Call | None]] = deque()
+        self._new_ops: deque[OpInfo] = deque()
+        self._logs: list[StreamLog] = []
+
+        self._host_loop: CodeType | None = None
+        self._depth = self._n_streams = self._n_unreported = 0
+        self._op_indices: dict[OpInfo, int] = {}
+        self._n_unfinished: dict[int, int] = defaultdict(int)
+        self._early_times: dict[int, Times] = {}
+
+        self._flushing = threading.Lock()
+        self._host_is_waiting = threading.Event()
+        self._is_closing = False
+        self._collector = threading.Thread(target=self._collect, name="collector", daemon=True)
+        self._collector_error: Exception | None = None
+
+    def __enter__(self) -> Self:
+        self._collector.start()
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._is_closing = True
+        self._host_is_waiting.set()
+        self._collector.join()
+        if self._collector_error is None:
+            self.flush()
+        elif error_type is None:
+            raise self._collector_error
+
+    # The host's side
+
+    def now(self) -> int:
+        return (self._held_at or monotonic_ns()) - self._epoch
+
+    def emit(self, record: Record | Deferred) -> None:
+        self._records.append(record)
+
+    @contextmanager
+    def span(self, name: str, awaited: tuple[Place, ...] = (), *, is_brief: bool = False) -> Iterator[None]:
+        call = Call(name, None if self._depth else self._current_line(), awaited)
+        self._depth += 1
+        self._calls.append((self.now(), call))
+        if awaited and not is_brief:
+            self._host_is_waiting.set()
+        try:
+            yield
+        finally:
+            self._calls.append((self.now(), None))
+            self._depth -= 1
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        self._held_at = monotonic_ns()
+        self.emit(records.Held(self.now()))
+        self.flush()
+        try:
+            yield
+        finally:
+            with self._flushing:
+                duration = monotonic_ns() - self._held_at
+                self._epoch, self._held_at = self._epoch + duration, None
+            self.emit(records.Resumed(duration))
+
+    def follow(self, host_loop: Callable[..., object]) -> None:
+        if host_loop.__code__ is not self._host_loop:
+            self._host_loop = host_loop.__code__
+            source = textwrap.dedent(inspect.getsource(host_loop))
+            self.emit(records.HostLoop(self.now(), source.splitlines()))
+
+    def index_of(self, info: OpInfo) -> int:
+        if info not in self._op_indices:
+            self._op_indices[info] = len(self._op_indices)
+            self._new_ops.append(info)
+        return self._op_indices[info]
+
+    def open_stream(self, name: str, read_times: Callable[[], Times]) -> StreamLog:
+        self.emit(records.StreamOpened(name))
+        self._logs.append(StreamLog(self._n_streams, read_times))
+        self._n_streams += 1
+        return self._logs[-1]
+
+    def launched(self, log: StreamLog, ops: Sequence[int], clock: list[int]) -> None:
+        log.launches.append((ops, clock))
+        self._n_unreported += len(ops)
+        if self._n_unreported > _MAX_UNREPORTED_OPS:
+            self.flush()
+
+    def close_stream(self, log: StreamLog) -> None:
+        self.flush()
+        self._logs = [each for each in self._logs if each is not log]
+
+    def _current_line(self) -> int | None:
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_code is not self._host_loop:
+            frame = frame.f_back
+        return frame.f_lineno - frame.f_code.co_firstlineno if frame else None
+
+    # The collector's side
+
+    def _collect(self) -> None:
+        try:
+            while not self._is_closing:
+                self._host_is_waiting.wait(_REPORT_EVERY_S)
+                self._host_is_waiting.clear()
+                self.flush()
+        except Exception as error:
+            self._collector_error = error
+
+    def flush(self) -> None:
+        """Report everything that has happened so far."""
+        with self._flushing:
+            horizon, self._n_unreported = records.Horizon(self.now()), 0
+            # What refers to other records is taken first, so that those are sure to be among the rest.
+            calls = _drain(self._calls)
+            operations = [record for log in self._logs for record in self._read(log)]
+            batch = [record() if callable(record) else record for record in _drain(self._records)]
+            if new_ops := _drain(self._new_ops):
+                batch.append(records.OpTable(new_ops))
+            batch += operations
+            if calls:
+                batch.append(records.Calls([time for time, _ in calls], [call for _, call in calls]))
+            if batch or ((self._depth or any(self._n_unfinished.values())) and not self._held_at):
+                self._sink([*batch, horizon])
+
+    def _read(self, log: StreamLog) -> Iterator[Record]:
+        early, new = self._early_times.pop(log.number, Times([])), log.read_times()
+        times, error = early.starts_and_ends + new.starts_and_ends, max(early.clock_error, new.clock_error)
+
+        ops: list[int] = []
+        enqueued: list[int] = []
+        costs: list[int] = []
+        for launched, clock in _drain(log.launches):
+            rest_of_graph = len(launched) - (len(clock) - 1)
+            ops += launched
+            enqueued += clock[:-1] + clock[:1] * rest_of_graph
+            costs += [*map(sub, clock[1:], clock), *[0] * rest_of_graph]
+        if ops:
+            yield records.Enqueued(log.number, ops, self._on_run_clock(enqueued), costs)
+
+        # An operation can finish before its launch has returned. Its times then wait for the next report.
+        n_known = self._n_unfinished[log.number] + len(ops)
+        n_finished = min(len(times) // 2, n_known)
+        self._n_unfinished[log.number] = n_known - n_finished
+        if times[2 * n_finished :]:
+            self._early_times[log.number] = Times(times[2 * n_finished :], error)
+        if n_finished:
+            yield records.Finished(log.number, self._on_run_clock(times[: 2 * n_finished]), error)
+
+    def _on_run_clock(self, times: list[int]) -> list[int]:
+        epoch = self._epoch
+        return [time - epoch for time in times]
+
+
+def _drain(queue: deque[T]) -> list[T]:
+    """Safe while another thread appends."""
+    return [queue.popleft() for _ in range(len(queue))]

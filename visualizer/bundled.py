@@ -1,0 +1,38 @@
+"""The recordings that come with streamscope. `make recordings` makes them again."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+FOLDER = Path(__file__).with_name("recordings")
+
+
+class Bundled(NamedTuple):
+    shows: str
+    options: str  # of `streamscope generate`
+    prompt: str = "Why is the sky blue?"
+
+
+_LONG_PROMPT = "Count the words in this list: " + " ".join(["stream queue kernel event"] * 56)
+BUNDLED = {
+    "default": Bundled("the question itself: enqueue, wait, copy, sample", "--max-tokens 24"),
+    "never": Bundled("without the wait, the text goes wrong", "--max-tokens 16 --sync never"),
+    "blocking": Bundled("a blocking copy moves the wait into decode", "--max-tokens 10 --copy blocking"),
+    "launch-bound": Bundled("slow launches starve the device", "--max-tokens 10 --launch-cost 150"),
+    "ahead": Bundled(
+        "the next token is queued before this one is read", "--max-tokens 10 --sample ahead --launch graph"
+    ),
+    "pipeline": Bundled(
+        "a long prompt climbs through two stages", "--max-tokens 4 --stages 2 --ubatch 64", _LONG_PROMPT
+    ),
+}
+
+
+def bundled_path(name: str) -> Path:
+    return FOLDER / f"{name}.jsonl"
+
+
+def find_recording(name: str | os.PathLike[str]) -> Path:
+    """A file of that name comes before a bundled recording."""
+    path = Path(name)
+    return bundled_path(str(name)) if name in BUNDLED and not path.is_file() else path

@@ -1,0 +1,56 @@
+"""Everything that the viewer can do. The bindings, the help screen and the command palette all come from here."""
+
+from typing import NamedTuple
+
+
+class Key(NamedTuple):
+    keys: str  # as Textual names them
+    shown: str
+    action: str
+    does: str
+    needs_engine: bool = False
+
+
+GROUPS = {
+    "Play": [
+        Key("space", "space", "pause", "pause, or play"),
+        Key("plus,equals_sign", "+", "pace(1)", "faster"),
+        Key("minus", "-", "pace(-1)", "slower, to single operations"),
+        Key("r", "r", "real_time", "real time, or back"),
+        Key("right", "→", "token(1)", "next token"),
+        Key("left", "←", "token(-1)", "previous token"),
+        Key("full_stop", ".", "operation(1)", "next operation"),
+        Key("comma", ",", "operation(-1)", "previous operation"),
+        Key("home", "home", "jump(0)", "to the start"),
+        Key("end", "end", "jump(1)", "to the end"),
+    ],
+    "Timeline": [
+        Key("up", "↑", "vertical(1)", "zoom in; scroll up"),
+        Key("down", "↓", "vertical(-1)", "zoom out; scroll down"),
+        Key("left_square_bracket,shift+left", "[", "pan(-0.25)", "pan left"),
+        Key("right_square_bracket,shift+right", "]", "pan(0.25)", "pan right"),
+        Key("f", "f", "fit_token", "fit the token"),
+        Key("a", "a", "fit_all", "fit the whole run"),
+    ],
+    "Engine": [
+        Key("enter", "enter", "ask", "type a prompt, and chat on", True),
+        Key("n", "n", "ask(True)", "start a new conversation", True),
+        Key("g", "g", "again", "run the last prompt again", True),
+        Key("x", "x", "stop", "stop this answer", True),
+        Key("s", "s", "switches", "flip switches", True),
+        Key("w", "w", "save", "save the recording", True),
+    ],
+    "Look": [
+        Key("1,escape", "1", "page('stream')", "the stream"),
+        Key("2,i", "2", "page('inspect')", "inspect an operation"),
+        Key("3,p", "3", "page('profile')", "profile: host and device"),
+        Key("4,c", "4", "page('compare')", "compare two runs"),
+        Key("tab", "tab", "listing()", "source, IR, or C or PTX"),
+        Key("b", "b", "swap", "swap two recordings"),
+        Key("o", "o", "open", "open a bundled recording"),
+        Key("t", "t", "next_theme", "dark or light"),
+        Key("question_mark,f1", "?", "help", "help"),
+        Key("q,ctrl+c", "q", "quit", "quit"),
+    ],
+}
+KEYS = [key for group in GROUPS.values() for key in group]

@@ -1,0 +1,178 @@
+"""Two runs on one time scale, with their texts, their figures and the switches that differ."""
+
+from streamscope.tracing.breakdown import Breakdown
+from streamscope.tracing.moment import Moment
+from streamscope.tracing.runs import Run, run_of, runs
+from streamscope.tracing.switches import flag
+from streamscope.tracing.units import duration
+from streamscope.tracing.verdict import verdict
+from streamscope.visualizer.ink import Line, fit
+from streamscope.visualizer.picture import Picture, Zone, beside, boxed, stacked
+from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.views import timeline
+from streamscope.visualizer.views.lanes import Axis
+from streamscope.visualizer.views.text import token_ink
+from streamscope.visualizer.wrapping import wrapped
+
+_TOKENS_AVERAGED = 6
+_TOKENS_ACROSS = 2
+_HOW = (
+    "There is only one run so far. Flip a switch with s, or run the prompt again with g, and then come back. "
+    "To compare two files: streamscope replay FILE FILE"
+)
+
+
+def pair(scene: Scene) -> tuple[Run, Run] | None:
+    """The run at the playhead, and that of the other file, or else its neighbour in this one."""
+    if not (moment := scene.playback.moment):
+        return None
+    ours = run_of(moment.step)
+    if scene.other:
+        return (ours, run_of(theirs.step)) if (theirs := scene.other.playback.moment) else None
+    every = runs(scene.recording)
+    i = max(1, every.index(ours))
+    return (every[i - 1], every[i]) if len(every) > 1 else None
+
+
+def compared_step(scene: Scene, both: tuple[Run, Run]) -> int:
+    """How far into each run the timelines start. At first, at the prompts if those took longest."""
+    if scene.compared_step is not None:
+        return max(0, min(scene.compared_step, min(len(run.numbers) for run in both) - 1))
+    is_mostly_prompt = all(
+        run[0].n_prompt_tokens and run.after_prompt.duration < run.duration / 3 for run in both
+    )
+    return 0 if is_mostly_prompt else max(0, min(4, *(len(run.numbers) - 1 - _TOKENS_ACROSS for run in both)))
+
+
+def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
+    if not (both := pair(scene)):
+        return boxed(wrapped([(_HOW, "plain")], width - 4), width, height, "Compare")
+    offset = compared_step(scene, both)
+    key = (offset, scene.compared_zoom, width, height, *((run.numbers, run[-1].end) for run in both))
+    return scene.remember("compare", key, lambda: _draw(scene, both, offset, width, height))
+
+
+def _draw(scene: Scene, both: tuple[Run, Run], offset: int, width: int, height: int) -> Picture:
+    titles = [_title(letter, run, other) for letter, run, other in zip("AB", both, both[::-1], strict=True)]
+    is_prompt = any(run[offset].n_prompt_tokens for run in both)
+    span = max(run[offset + (0 if is_prompt else _TOKENS_ACROSS - 1)].end - run[offset].begin for run in both)
+    lanes, half = max(6, min(13, (height - 10) // 2 - height // 9)), width // 2
+    timelines = [
+        _timeline(title, run, offset, max(1000, round(span / scene.compared_zoom)), width, lanes)
+        for title, run in zip(titles, both, strict=True)
+    ]
+
+    def figures() -> list[Breakdown]:
+        parts = [
+            (
+                run.around(run.numbers[offset], 1)
+                if run[offset].n_prompt_tokens
+                else run.after_prompt.around(run.numbers[offset], _TOKENS_AVERAGED)
+            )
+            for run in both
+        ]
+        return [part.breakdown() for part in parts]
+
+    breakdowns = scene.remember("compared", (offset, *((run.numbers, run[-1].end) for run in both)), figures)
+    rest = height - 2 * lanes
+    texts = [
+        _text(letter, run, other, b, width - half, n)
+        for letter, run, other, b, n in zip(
+            "AB", both, both[::-1], breakdowns, (rest // 2, rest - rest // 2), strict=True
+        )
+    ]
+    return stacked(*timelines, beside(_figures(breakdowns, half, rest, is_prompt), stacked(*texts)))
+
+
+def _title(letter: str, run: Run, other: Run) -> Line:
+    def setting(of: Run) -> list[str]:
+        info, switched = of.recording.info, of.recording.switches.latest(of[0].begin)
+        device = [switched.device] if switched else []
+        return [
+            *(flag(*each) for each in of[0].switches.items()),
+            *device,
+            *([info.model, info.dtype, info.machine] if info else []),
+        ]
+
+    differing = [each for each in setting(run) if each not in setting(other)]
+    return [
+        (f" {letter} ", "brand bar bold"),
+        (" " + "  ".join(differing), "wait bold") if differing else (" the same switches", "dim"),
+    ]
+
+
+def _timeline(title: Line, run: Run, offset: int, span: int, width: int, height: int) -> Picture:
+    begin = run[offset].begin
+    axis = Axis(begin, begin + span, width - 4 - timeline.LABEL_WIDTH)
+    n_own = axis.column(run[-1].end) + 1  # what follows belongs to another run
+    *rows, (_, ticks) = timeline.rows_of(run.recording, axis, height - 2)
+    lines = [*(timeline.lane(label, cells[:n_own]) for label, cells in rows), timeline.lane("", ticks)]
+    zone = Zone(0, 0, width - 4, height - 2, wheel="app.vertical({by})")
+    return boxed(lines, width, height, title, f"from token {run[offset].number + 1}", zones=[zone])
+
+
+def _figures(both: list[Breakdown], width: int, height: int, is_prompt: bool) -> Picture:
+    def row(name: str, values: list[float], form: str = "") -> Line:
+        a, b = (format(value, form) if form else duration(value) for value in values)
+        ratio = f"{values[1] / values[0]:.2f}×" if values[0] and 0.01 <= values[1] / values[0] < 100 else ""
+        return [
+            (fit(name, min(22, width - 29)), "dim"),
+            (f"{a:>9}{b:>9}", "strong"),
+            (f"{ratio:>7}", "brand"),
+        ]
+
+    def phase(*names: str) -> list[float]:
+        return [sum(b.phases.get(name, 0) for name in names) / b.n_steps for b in both]
+
+    lines = [
+        [(" " * min(22, width - 29), "dim"), (f"{'A':>9}{'B':>9}{'B/A':>7}", "brand bold")],
+        row("tokens/s", [b.n_tokens * 1e9 / max(1, b.duration) for b in both], ",.1f"),
+        row(
+            "in decode",
+            [sum(t for path, t in b.calls.items() if path[:1] == ("decode",)) / b.n_steps for b in both],
+        ),
+        row("blocked", phase("wait", "copy")),
+        row("busy", [b.share(b.busy) for b in both], ".0%"),
+        row("launches", [b.n_launches / b.n_steps for b in both], ",.0f"),
+        row("max queue", [b.max_depth for b in both], ",.0f"),
+        row(
+            "bad reads",
+            [1 - b.reads.get("fresh", 0) / sum(b.reads.values()) if b.reads else 0 for b in both],
+            ".0%",
+        ),
+        row("GB/s", [b.bandwidth for b in both], ",.1f"),
+        row("idle", [(b.duration - b.busy) / b.n_steps for b in both]),
+        row("queue delay", [max(0, b.delay) / max(1, b.n_started) for b in both]),
+        row("sampling", phase("sample")),
+    ]
+    note = "the prompt" if is_prompt else f"mean of {min(b.n_steps for b in both)} tokens"
+    return boxed(lines, width, height, "Figures", note)
+
+
+def _text(letter: str, run: Run, other: Run, b: Breakdown, width: int, height: int) -> Picture:
+    tokens, theirs = run.tokens, other.tokens
+    pairs = list(zip(tokens, theirs, strict=False))
+    n_same = next((i for i, (a, b) in enumerate(pairs) if a.id != b.id), len(pairs))
+    is_comparable = run[0].position == other[0].position
+    note = "the same" if n_same == len(pairs) else f"differs from token {n_same + 1}"
+    first = (
+        max(0, n_same - width // 8)
+        if is_comparable and n_same < len(pairs) and n_same > width * (height - 2) // 8
+        else 0
+    )
+    line: Line = [
+        (
+            token.text.replace("\n", "\\n"),
+            token_ink(
+                run.recording,
+                token,
+                "wait" if is_comparable and n_same <= i and n_same < len(pairs) else "plain",
+            ),
+        )
+        for i, token in enumerate(tokens[first : first + width * height // 3], first)
+    ]
+    lines, info = wrapped(line, width - 4), run.recording.info
+    conclusion = wrapped([(verdict(b, info), "dim")], width - 4) if info else []
+    if height - 2 >= len(conclusion) + 2:
+        lines = [*(lines + [[]] * height)[: height - 2 - len(conclusion)], *conclusion]
+    return boxed(lines, width, height, f"Text of {letter}", note if is_comparable else "")

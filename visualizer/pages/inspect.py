@@ -1,0 +1,135 @@
+"""One operation: its three times, its traffic, and its code in each language."""
+
+from streamscope.tracing.moment import Moment
+from streamscope.tracing.track import Op
+from streamscope.tracing.units import counted, duration, size
+from streamscope.visualizer.highlighting import highlighted
+from streamscope.visualizer.ink import Ink, Line, meter, op_ink, spread
+from streamscope.visualizer.picture import Button, Picture, Zone, beside, boxed, buttons, stacked
+from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.views import timeline
+from streamscope.visualizer.wrapping import wrapped
+
+
+def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
+    if not (op := scene.playback.operation):
+        return boxed([[("No operation has finished yet.", "dim")]], width, height, "Inspect")
+    if width < 120 or height < 28:
+        half = width // 2
+        facts = beside(_times(scene, op, half, 5), _traffic(scene, op, width - half, 5))
+        return stacked(facts, _code(scene, op, width, height - 5))
+    left, lanes = 50, min(timeline.n_streams(scene), 3) + 6
+    upper = height - lanes
+    facts = stacked(
+        _times(scene, op, left, 6), _traffic(scene, op, left, 8), _neighbours(scene, op, left, upper - 14)
+    )
+    return stacked(beside(facts, _code(scene, op, width - left, upper)), timeline.draw(scene, width, lanes))
+
+
+def _times(scene: Scene, op: Op, width: int, height: int) -> Picture:
+    delay = op.start - op.enqueued
+    parts: list[tuple[str, int, Ink]] = [
+        ("launch cost", op.cost, "enqueue"),
+        ("queue delay", delay, "wait"),
+        ("run time", op.duration, op_ink(op.info)),
+    ]
+    longest = max(1, *(time for _, time, _ in parts))
+    lines: list[Line] = [
+        [
+            (f"{name:<12}", "dim"),
+            (f"{duration(max(0, time)):>8} ", "strong"),
+            *meter(time / longest, width - 25, ink),
+        ]
+        for name, time, ink in parts
+    ]
+    if not op.cost:
+        lines[0] = [("launch cost ", "dim"), ("none: part of a graph", "plain")]
+    is_interval = scene.recording.info and scene.recording.info.timing
+    lines.append([(f"on {scene.recording.tracks[op.stream].name}, operation {op.number + 1:,}", "dim")])
+    return boxed(lines, width, height, op.info.title, "between events" if is_interval else "")
+
+
+def _traffic(scene: Scene, op: Op, width: int, height: int) -> Picture:
+    info, ceiling = op.info, scene.recording.info and scene.recording.info.bandwidth
+    speed, (x, y, z) = op.bytes / max(1, op.duration), info.grid
+    grid = " × ".join(f"{n:,}" for n in (x, y, z)[: 3 if z > 1 else 2 if y > 1 else 1])
+    code = scene.recording.code.get(info.variant)
+    lines: list[Line] = [
+        [
+            ("grid   ", "dim"),
+            (grid if info.kernel else "none", "strong"),
+            (f"  {counted(x * y * z, 'program')}" * (y * z > 1), "dim"),
+        ],
+        [
+            ("bytes  ", "dim"),
+            (size(op.bytes), "strong"),
+            (f"  {op.flops / max(1, op.duration):,.1f} GFLOP/s" * bool(op.flops), "dim"),
+        ],
+        [
+            ("memory ", "dim"),
+            (f"{speed:,.1f} GB/s", "strong"),
+            (f"  of a measured {ceiling:,.0f}" if ceiling else "", "dim"),
+        ],
+        *wrapped(
+            [
+                (
+                    "  ".join(f"{name}={value}" for name, value in code.constants.items()) if code else "",
+                    "small",
+                )
+            ],
+            width - 4,
+        ),
+    ]
+    return boxed(
+        lines, width, height, info.kernel or "copy", "bytes: the least it needs" if info.kernel else ""
+    )
+
+
+def _neighbours(scene: Scene, op: Op, width: int, height: int) -> Picture:
+    track = scene.recording.tracks[op.stream]
+    first = max(0, op.number - track.first - (height - 2) // 2)
+    ops = list(scene.recording.ops(op.stream, first, min(len(track.ends), first + height - 2)))
+    lines = []
+    for each in ops:
+        mark, look = ("▶ ", " bold raised") if each == op else ("  ", "")
+        name: Line = [(mark + each.info.title, op_ink(each.info) + look)]
+        lines.append(spread(name, [(duration(each.duration), f"dim{look}")], width - 4, f"plain{look}"))
+    zones = [
+        Zone(0, y, width - 4, 1, f"app.inspect({each.stream}, {each.number})") for y, each in enumerate(ops)
+    ]
+    return boxed(
+        lines,
+        width,
+        height,
+        "Before and after",
+        zones=[*zones, Zone(0, 0, width, height, wheel="app.back({by})")],
+    )
+
+
+def _code(scene: Scene, op: Op, width: int, height: int) -> Picture:
+    code, rows = scene.recording.code.get(op.info.variant), height - 2
+    if not (code and code.listings):
+        why = (
+            "The recording has no code for this kernel."
+            if op.info.kernel
+            else "A copy runs no kernel: it is a memcpy that waits for its turn in the queue."
+        )
+        return boxed(wrapped([(why, "dim")], width - 4), width, height, "Code")
+    languages = list(code.listings)
+    language = languages[scene.listing % len(languages)]
+    n_lines, lines_of = scene.remember(
+        "code", (code.variant, language), lambda: highlighted(code.listings[language], language)
+    )
+    scene.scroll = first = max(0, min(scene.scroll, n_lines - rows))
+    lines: list[Line] = [
+        [(f"{i + 1:>4}  ", "faint"), *lines_of(i)] for i in range(first, min(n_lines, first + rows))
+    ]
+    tabs = [
+        Button([(f" {each} ", "brand bar bold" if each == language else "dim")], f"app.listing({i})")
+        for i, each in enumerate(languages)
+    ]
+    title, zones = buttons(tabs, 1, -1)
+    zones.append(Zone(0, 0, width - 4, rows, wheel="app.vertical({by})"))
+    return boxed(
+        lines, width, height, title, f"lines {first + 1} to {first + len(lines)} of {n_lines}", zones=zones
+    )

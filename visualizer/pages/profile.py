@@ -1,0 +1,146 @@
+"""What a host profiler would show, beside where the device really spent that time."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import groupby
+
+from streamscope.tracing.breakdown import IDLE, Breakdown, Path, by_kernel
+from streamscope.tracing.moment import Moment
+from streamscope.tracing.runs import run_of
+from streamscope.tracing.units import duration
+from streamscope.tracing.verdict import verdict
+from streamscope.visualizer.ink import Ink, Line, fit, kernel_ink, meter
+from streamscope.visualizer.picture import Picture, beside, boxed, picture, stacked
+from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.wrapping import wrapped
+
+_TOKENS_PROFILED = 10
+_CALL_INKS = {"decode": "enqueue", "sample": "sample", "other_work": "work"}
+
+
+def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
+    step = moment.step
+    run = (
+        run_of(step).around(step.number, 1)
+        if step.n_prompt_tokens
+        else run_of(step).after_prompt.around(step.number, _TOKENS_PROFILED)
+    )
+    b = scene.remember("profile", (run.numbers, run[-1].end), run.breakdown)
+    subject = (
+        "the prompt"
+        if step.n_prompt_tokens
+        else f"mean of tokens {run.numbers.start + 1} to {run.numbers.stop}"
+    )
+    loop, info = scene.recording.loops.latest(moment.time), scene.recording.info
+    root = loop.lines[0].removeprefix("def ").partition("(")[0] if loop and loop.lines else "host"
+    conclusion: list[Line] = [
+        [(" ", "plain"), *row] for row in wrapped([(verdict(b, info) if info else "", "strong")], width - 2)
+    ]
+    rows, half = height - min(3, len(conclusion)), width // 2
+    host, device = _host(b, root, half - 4, rows - 2), _device(b, width - half - 4, rows - 2)
+    return stacked(
+        beside(
+            boxed(host, half, rows, "What a host profiler shows", subject),
+            boxed(device, width - half, rows, "What the device did", subject),
+        ),
+        picture(conclusion, width, height - rows),
+    )
+
+
+def _flames(
+    stacks: dict[Path, float], inks: dict[Path, Ink], total: int, width: int, thickness: int
+) -> list[Line]:
+    """A flame graph, three calls high: each call stands on its caller, as wide as its time."""
+    columns: list[Path] = []
+    elapsed = 0.0
+    for path, time in stacks.items():
+        elapsed += time
+        columns += [path] * (min(width, round(elapsed / max(1, total) * width)) - len(columns))
+    rows: list[Line] = []
+    for depth in (3, 2, 1):
+        bars = [
+            (path, len(list(cells)))
+            for path, cells in groupby(columns, lambda path, depth=depth: path[:depth])
+        ]  # type: ignore[misc]
+        for level in range(thickness):
+            row: Line = []
+            for i, (path, n) in enumerate(bars):
+                share = sum(time for each, time in stacks.items() if each[:depth] == path) / max(1, total)
+                texts = [f"▏{path[-1]} {share:.0%}", f"▏{path[-1]}"] if level == thickness // 2 else []
+                text = next((each for each in texts if len(each) <= n), "▏")
+                row.append(
+                    (fit(text, n), f"{inks[path]} bar bold{' alternate' * (i % 2)}")
+                    if len(path) == depth
+                    else (" " * n, "plain")
+                )
+            rows.append(row)
+    return rows
+
+
+def _table(heading: str, rows: Iterable[tuple[str, float, Ink, str]], b: Breakdown, width: int) -> list[Line]:
+    names = min(32, width - 17) if width < 70 else 36
+    room = width - names - 17 - (12 if width >= 70 else 0)
+    lines: list[Line] = [[], [(heading, "strong")]]
+    for name, time, ink, extra in rows:
+        figures = f"{duration(time / max(1, b.n_steps)):>9}{b.share(time):>7.1%} "
+        lines.append(
+            [
+                (fit(name, names), ink),
+                (figures, "plain"),
+                *(meter(b.share(time), room, ink) if room > 3 else []),
+                *[(f"{extra:>12}", "dim")] * (width >= 70),
+            ]
+        )
+    return lines if len(lines) > 2 else []
+
+
+def _thickness(height: int) -> int:
+    return 3 if height >= 36 else 1
+
+
+def _host(b: Breakdown, root: str, width: int, height: int) -> list[Line]:
+    def ink(path: Path) -> Ink:
+        return "wait" if path in b.n_waits else _CALL_INKS.get(path[0], "work") if path else "dim"
+
+    order = sorted(b.calls, key=lambda path: (not path, path[:1] != ("decode",), path))
+    stacks: dict[Path, float] = {(root, *path): b.calls[path] for path in order}
+    inks = {stack[:n]: ink(stack[1:n]) for stack in stacks for n in range(1, len(stack) + 1)}
+    calls = (
+        (path[-1] if path else root, time, ink(path), "") for path, time in Counter(b.calls).most_common()
+    )
+    lines = _flames(stacks, inks, b.duration, width, _thickness(height)) + _table(
+        "Time in each call itself", calls, b, width
+    )
+    for wait in sorted(b.n_waits, key=lambda path: -b.calls.get(path, 0))[:1]:
+        during = Counter({kernel: round(time) for (path, kernel), time in b.waits.items() if path == wait})
+        rows = ((kernel, time, kernel_ink(kernel), "") for kernel, time in during.most_common())
+        lines += _table(f"What ran during {wait[-1]}", rows, b, width)
+    return lines
+
+
+def _device(b: Breakdown, width: int, height: int) -> list[Line]:
+    kernels, n_bytes = by_kernel(b.times), by_kernel(b.bytes)
+    scale = b.busy / max(1, kernels.total())  # streams that overlap share the time
+    stacks: dict[Path, float] = defaultdict(float)
+    for (kernel, use), time in sorted(
+        b.times.items(), key=lambda item: (-kernels[item[0][0]], item[0][0], -item[1])
+    ):
+        stacks["busy", kernel, use] = time * scale
+    stacks[(IDLE,)] = b.duration - b.busy
+    inks = {
+        stack[:n]: kernel_ink(stack[1]) if n > 1 else "dim" if stack[0] == "busy" else "faint"
+        for stack in stacks
+        for n in range(1, len(stack) + 1)
+    }
+    rows = [
+        (name, time, kernel_ink(name), f"{n_bytes[name] / max(1, time):,.1f} GB/s")
+        for name, time in kernels.most_common()
+    ]
+    idle = [(cause.removeprefix("the "), time, "dim", "") for cause, time in Counter(b.idle).most_common()]
+    flames = _flames(stacks, inks, b.duration, width, _thickness(height))
+    n_kernels = max(3, height - len(flames) - 4 - min(len(idle), 3))
+    return (
+        flames
+        + _table("Time in each kernel", rows[:n_kernels], b, width)
+        + _table("Idle, by cause", idle, b, width)
+    )

@@ -1,0 +1,56 @@
+"""The main page: the text, the host beside the stream, and the timeline."""
+
+from streamscope.tracing.moment import Moment
+from streamscope.visualizer.picture import Picture, beside, stacked
+from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.views import host, meters, queue, story, text, timeline
+
+_STORY_HEIGHT = 3
+
+
+def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
+    room = height - _STORY_HEIGHT
+    top = max(4, min(9, room // 5 + 1))
+    bottom = min(timeline.full_height(scene) + 1, max(min(timeline.n_streams(scene), 3) + 5, room * 3 // 10))
+    return stacked(
+        _output(scene, width, top),
+        _sides(scene, moment, width, room - top - bottom),
+        timeline.draw(scene, width, bottom),
+        story.draw(scene, moment, width, _STORY_HEIGHT),
+    )
+
+
+def _output(scene: Scene, width: int, height: int) -> Picture:
+    def draw_all() -> Picture:
+        candidates = 23 if width < 110 else 32
+        if width < 130 or height < 6:
+            rest = width - candidates
+            return beside(
+                text.draw_text(scene, rest, height, meters.as_line(scene, rest - 6)),
+                text.draw_candidates(scene, candidates, height),
+            )
+        speed = min(54, width // 3 - 2)
+        return beside(
+            text.draw_text(scene, width - candidates - speed, height),
+            text.draw_candidates(scene, candidates, height),
+            meters.draw(scene, speed, height),
+        )
+
+    recording, time = scene.recording, scene.playback.time
+    state = (
+        recording.first_step,
+        recording.steps.count_at(time),
+        recording.tokens.count_at(time),
+        scene.is_done,
+    )
+    return scene.remember("output", (state, width, height), draw_all)
+
+
+def _sides(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
+    left = min(width * 3 // 5, max(46, min(80, width * 2 // 5)))
+    times = 0 if height < 17 else 2 + max(4, len(scene.playback.phases(moment.step.number)))
+    buffer = 0 if height < 12 else 3
+    parts = [host.draw_source(scene, moment, left, height - times - buffer, with_buffer=not buffer)]
+    parts += [host.draw_buffer(moment, left, buffer)] if buffer else []
+    parts += [story.draw_times(scene, moment, left, times)] if times else []
+    return beside(stacked(*parts), queue.draw(moment, width - left, height))

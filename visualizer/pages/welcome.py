@@ -1,0 +1,43 @@
+"""Before the first token: what is about to be shown, and how far the engine is."""
+
+from streamscope.visualizer.ink import Line, centered, meter
+from streamscope.visualizer.picture import Picture, picture
+from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.wrapping import wrapped
+
+_WIDTH = 68
+_STORY = {
+    "enqueue": "decode() puts the model's kernels on a stream, and returns.",
+    "wait": "The host asks for the logits, and sleeps in synchronize().",
+    "copy": "After the last kernel, a copy brings the logits over.",
+    "sample": "The host wakes, picks a token, and starts again.",
+}
+
+
+def draw(scene: Scene, width: int, height: int) -> Picture:
+    inside = min(_WIDTH + 4, width - 4)
+    lines: list[Line] = [
+        centered([("s t r e a m s c o p e", "brand bold")], inside),
+        centered([("how a GPU really runs a language model", "dim")], inside),
+        [],
+        [],
+    ]
+    for i, (phase, text) in enumerate(_STORY.items(), 1):
+        lines += [[(f" {i} {phase:<8}", f"{phase} bar bold"), (f"  {text}", "plain")], *[[]] * (height >= 20)]
+    lines += [[], *_status(scene, inside)]
+    margin: Line = [(" " * ((width - inside) // 2), "plain")]
+    return picture(
+        [*[[]] * ((height - len(lines) - 1) // 2), *(margin + line for line in lines)], width, height
+    )
+
+
+def _status(scene: Scene, width: int) -> list[Line]:
+    status, failure = scene.recording.status, scene.recording.failure
+    if failure or not scene.is_live:
+        return wrapped(
+            [(failure.message if failure else "This recording ends before its first token.", "error")], width
+        )
+    if status.fraction is None:
+        return [centered([(f"{status.text}...", "plain")], width), []]
+    progress: Line = [*meter(status.fraction, width - 20, "brand"), (f" {status.fraction:4.0%}", "dim")]
+    return [centered([(status.text, "plain")], width), centered(progress, width)]

@@ -1,0 +1,145 @@
+"""One plain sentence on what is happening at the playhead, and why. Each figure in it is from the records."""
+
+from bisect import bisect_left
+
+from streamscope.tracing.moment import Moment
+from streamscope.tracing.steps import token_number
+from streamscope.tracing.units import counted, duration, size
+from streamscope.visualizer.ink import Line
+from streamscope.visualizer.scene import Scene
+
+_STARVED_DEPTH = 3
+
+
+def sentence(scene: Scene, moment: Moment) -> Line:
+    recording = scene.recording
+    if moment.has_faulted and recording.fault:
+        return [("Fault. ", "error bold"), (_fault(moment), "plain")]
+    if scene.is_done and recording.failure:
+        saving = "Press w to save the recording. " * scene.is_live
+        return [
+            ("The run ended. ", "error bold"),
+            (saving, "strong"),
+            (" ".join(recording.failure.message.split()), "plain"),
+        ]
+    if scene.is_done:
+        offers = (
+            "enter to chat on, s to flip a switch"
+            if scene.is_live
+            else "home to play it again, o for another"
+        )
+        return [
+            ("Done. ", "good bold"),
+            (_discard(moment) + f"Press {offers}, or 3 for the profile.", "plain"),
+        ]
+    explain = {"enqueue": _enqueue, "work": _work, "wait": _wait, "copy": _copy, "sample": _sample}
+    return [(explain[scene.playback.phase.name](moment), "plain")]
+
+
+def _fault(moment: Moment) -> str:
+    fault, op = moment.recording.fault, moment.faulty_op
+    assert fault
+    if moment.time < fault.time and op:
+        return f"{op.info.title} has failed and the stream is dead, but the host will only find out at its next wait."
+    span = moment.recording.span_at(fault.time)
+    return f"{span.name if span else 'A later call'} only reports it: {fault.message}"
+
+
+def _enqueue(moment: Moment) -> str:
+    step, info = moment.step, moment.recording.info
+    tracks = [(moment.recording.tracks[queue.stream], queue) for queue in moment.queues]
+    n_sent = sum(queue.tail - bisect_left(track.enqueued, step.begin) for track, queue in tracks)
+    progress = f"{n_sent:,} sent, {moment.depth:,} queued"
+    if info and info.device == "interpreter":
+        return f"This device has no queue, so each launch does its work before it returns: {n_sent:,} done."
+    if any(span.name == "queue full" for span in step.spans if span.begin <= moment.time):
+        return f"The queue is full at {moment.depth:,} operations, so each launch now blocks until the stream makes room."
+    if step.switches.get("sync") == "every-op":
+        return f"The host waits after every launch, so the device has nothing to do during the next one: {progress}."
+    if step.switches.get("sample") == "ahead" and not step.n_prompt_tokens and moment.depth > n_sent:
+        return f"decode() queues token {step.number + 2} while the device is still on token {step.number + 1}, which it will pass to itself: {progress}."
+    if n_sent > 8 * _STARVED_DEPTH and moment.depth <= _STARVED_DEPTH:
+        return f"The device finishes each kernel before the host has launched the next, so the queue stays empty: {progress}."
+    is_graph = step.switches.get("launch") == "graph" and step.n_prompt_tokens < 2
+    what = (
+        "all the kernels as one graph"
+        if is_graph
+        else "the prompt's kernels"
+        if step.n_prompt_tokens
+        else "each kernel"
+    )
+    return f"decode() puts {what} on the stream, then the copy, and waits for none of them: {progress}."
+
+
+def _work(moment: Moment) -> str:
+    if moment.depth:
+        return f"The host's other work is free for now: the stream still has {counted(moment.depth, 'operation')} to run."
+    return "The stream has run dry while the host is still busy, so from here on its work makes the token slower."
+
+
+def _wait(moment: Moment) -> str:
+    wait, n_ahead, info = moment.wait, moment.n_ahead_of_copy, moment.recording.info
+    behind = f"behind {counted(n_ahead, 'operation')}" if n_ahead else "next"
+    if wait and wait.name == "pageable copy":
+        modelled = " (modelled on this device)" if info and wait.name in info.modelled else ""
+        return f"A copy to pageable memory blocks{modelled}, so the wait has moved into decode(): the copy is {behind}."
+    if wait and wait.name == "blocking copy":
+        return f"This copy cannot be queued, so decode() itself waits for {counted(moment.depth, 'operation')} before it copies."
+    working = [queue.name for queue in moment.queues if queue.running and queue.running.info.kind == "kernel"]
+    if len(working) > 1:
+        return f"{' and '.join(working).capitalize()} work at once, on different micro-batches, because the host has queued them all."
+    if sum(queue.name.startswith("stage") for queue in moment.queues) > 1 and working:
+        return f"Only {working[0]} works now, since each stage needs the result of the one before. The host's copy is {behind}."
+    if wait and moment.step.switches.get("sample") == "ahead" and moment.depth > n_ahead + 1:
+        return f"The host waits for this token's event alone, {behind}; {moment.depth - n_ahead - 1:,} more are queued after it, for the next token."
+    returned = max((span.end for span in moment.step.spans if span.name == "decode"), default=moment.time + 1)
+    opening = f"decode() returned {duration(moment.time - returned)} ago. " if returned <= moment.time else ""
+    host = f"The host is only waiting, in {wait.name}()" if wait else "The stream works on alone"
+    return f"{opening}{host}: the copy is {'last, ' * bool(n_ahead)}{behind}."
+
+
+def _copy(moment: Moment) -> str:
+    copy = moment.step.copy
+    assert copy
+    what = "only the token's id" if copy.info.name == "token" else f"the {copy.info.name}"
+    still = " The host is still waiting." if moment.wait else ""
+    return f"The last kernel is done, so the copy brings {what}: {size(copy.bytes)} in {duration(copy.duration)}.{still}"
+
+
+def _sample(moment: Moment) -> str:
+    step, read = moment.step, moment.step.read
+    if read and read.freshness != "fresh":
+        whose = (
+            ""
+            if read.position is None
+            else f"token {token_number(moment.recording, read.position, read.time)}'s"
+        )
+        got = {
+            "empty": "zeros",
+            "stale": f"{whose} logits",
+            "torn": f"a mix, as {whose} logits are arriving",
+        }[read.freshness]
+        return (
+            f"The host does not wait, so for token {step.number + 1} it reads what is in the buffer: {got}."
+        )
+    if discard := _discard(moment):
+        return discard.strip()
+    if step.copy and step.copy.info.name == "token":
+        device = (
+            f"the device is already on the next, with {moment.depth:,} queued"
+            if moment.depth
+            else "the device idles until the next decode()"
+        )
+        return f"The device has chosen the token, so the host only reads it, and {device}."
+    waits = [span for span in step.spans if span.awaited]
+    share = sum(min(span.end, step.end) - span.begin for span in waits) / max(1, step.end - step.begin)
+    if share < 0.5:
+        return f"The logits are here, and the host samples. It waited for only {share:.0%} of this token: it was the slower side."
+    name = max(waits, key=lambda span: span.end - span.begin).name
+    return f"The logits are here, and the host samples. A profiler bills {share:.0%} of this token to {name}, which did none of the work."
+
+
+def _discard(moment: Moment) -> str:
+    if moment.recording.discards.between(moment.step.begin, moment.step.end + 1):
+        return f"The step that was queued ahead, for token {moment.step.number + 2}, is thrown away. "
+    return ""

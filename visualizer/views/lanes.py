@@ -1,0 +1,243 @@
+"""The rows of a timeline. A column may hold a nanosecond or a hundred tokens, at the same cost to draw."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from streamscope.tracing.breakdown import phase_of
+from streamscope.tracing.recording import Recording, Span
+from streamscope.tracing.steps import token_number
+from streamscope.tracing.track import Op, Track
+from streamscope.tracing.units import duration
+from streamscope.visualizer.ink import LEVELS, Ink, flat, op_ink
+
+Cells = list[tuple[str, Ink]]
+
+_EXACT_UP_TO = 16  # a column with more operations or calls than this is sampled
+_SOLID = 0.88  # a stream that is busier than this gets a bar; any other a block as high as its share
+_MARKS = {"attention": "◆", "small": "•", "copy": "↑"}
+
+
+@dataclass(frozen=True)
+class Axis:
+    begin: int
+    end: int
+    columns: int
+
+    def column(self, time: int) -> int:
+        return max(0, min(self.columns - 1, (time - self.begin) * self.columns // (self.end - self.begin)))
+
+    @cached_property
+    def spans(self) -> list[tuple[int, int]]:
+        edges = [self.begin + c * (self.end - self.begin) // self.columns for c in range(self.columns + 1)]
+        return [(a, max(b, a + 1)) for a, b in pairwise(edges)]
+
+
+class Column(NamedTuple):
+    op: Op | None  # the one that ran longest
+    busy: float
+
+
+def _longest(track: Track, begin: int, end: int) -> int | None:
+    first, last = bisect_right(track.ends, begin), bisect_left(track.starts, end)
+    if last - first > _EXACT_UP_TO:
+        return min(last - 1, bisect_right(track.ends, (begin + end) // 2))
+    starts, ends = track.starts, track.ends
+    return max(range(first, last), key=lambda i: min(ends[i], end) - max(starts[i], begin), default=None)
+
+
+def columns_of(recording: Recording, streams: list[int], axis: Axis) -> list[Column]:
+    """For streams that follow one another, as after a change of switches."""
+    result = [Column(None, 0.0)] * axis.columns
+    for stream in streams:
+        track = recording.tracks[stream]
+        last_edge, busy_until = -1, 0
+        for c in range(axis.column(track.enqueued[0]), axis.column(track.ends[-1]) + 1 if track.ends else 0):
+            begin, end = axis.spans[c]
+            before = busy_until if begin == last_edge else track.busy_until(begin)
+            last_edge, busy_until = end, track.busy_until(end)
+            if (i := _longest(track, begin, end)) is not None:
+                result[c] = Column(
+                    next(recording.ops(stream, i, i + 1)),
+                    result[c].busy + (busy_until - before) / (end - begin),
+                )
+    return result
+
+
+def _label(texts: list[str], width: int, fallback: str = "") -> str:
+    return next((text for text in map(flat, texts) if len(text) <= width and text.isascii()), fallback).ljust(
+        width
+    )
+
+
+def stream_lane(recording: Recording, streams: list[int], columns: list[Column], axis: Axis) -> Cells:
+    """Bars are operations, layers or whole passes, whichever is wide enough to tell apart."""
+    n_ops = sum(
+        bisect_left(t.starts, axis.end) - bisect_left(t.starts, axis.begin)
+        for t in map(recording.tracks.__getitem__, streams)
+    )
+    density = n_ops / max(1, sum(column.busy > 0 for column in columns))
+
+    def group(column: Column) -> Hashable:
+        op = column.op
+        if op is None or column.busy < _SOLID:
+            return None
+        if density < 0.8:
+            return op.number
+        return (
+            (op.position, op.n_tokens, op.info.name if op.info.layer is None else op.info.layer)
+            if density < 6
+            else op.position
+        )
+
+    cells: Cells = []
+    for n_bars, (key, members) in enumerate((key, list(members)) for key, members in groupby(columns, group)):
+        if key is None or (op := members[len(members) // 2].op) is None:
+            cells += map(_partly_busy, members)
+            continue
+        ink, names = op_ink(op.info), _bar_names(recording, op, density)
+        text = _label(
+            [f"▏{name}" for name in names] + names[-1:],
+            len(members),
+            _MARKS.get(ink, "▏" if len(members) > 1 else " "),
+        )
+        cells += [(letter, f"{ink} bar{' alternate' * (n_bars % 2)}") for letter in text]
+    if density < 64:
+        for op in _downloads(recording, streams, axis):
+            if axis.column(op.start) + 1 >= axis.column(op.end):
+                cells[axis.column(op.start)] = ("↓", "copy bar bold")
+    return cells
+
+
+def _bar_names(recording: Recording, op: Op, density: float) -> list[str]:
+    if density >= 6:
+        number = token_number(recording, op.leads_to, op.enqueued)
+        span = f"{op.position}-{op.leads_to - 1}"
+        return [f"prompt tokens {span}", span] if op.n_tokens > 1 else [f"token {number}", str(number)]
+    if density >= 0.8 and op.info.layer is not None:
+        return [f"layer {op.info.layer}", str(op.info.layer)]
+    return [f"{op.info.title}, {duration(op.duration)}", op.info.title, op.info.name]
+
+
+def _partly_busy(column: Column) -> tuple[str, Ink]:
+    if column.op and column.op.info.kind == "wait" and column.busy < 0.3:
+        return "┄", "wait"
+    level = min(7, round(column.busy * 8))
+    return (LEVELS[level], op_ink(column.op.info)) if column.op and level else (" ", "faint")
+
+
+def _downloads(recording: Recording, streams: list[int], axis: Axis) -> Iterator[Op]:
+    for stream in streams:
+        track = recording.tracks[stream]
+        first = bisect_left(track.starts, axis.begin)
+        for i, op in enumerate(track.ops[first : bisect_left(track.starts, axis.end)], first):
+            if recording.table[op].kind == "download":
+                yield from recording.ops(stream, i, i + 1)
+
+
+def family_lanes(recording: Recording, streams: list[int], axis: Axis) -> dict[Ink, Cells] | None:
+    """The share of each column that each kind of kernel took. None if there are too many to look at."""
+    tracks = [recording.tracks[stream] for stream in streams]
+    if (
+        sum(bisect_left(t.starts, axis.end) - bisect_left(t.starts, axis.begin) for t in tracks)
+        > 8 * axis.columns
+    ):
+        return None
+    times = {family: [0] * axis.columns for family in ("product", "attention", "small")}
+    for op in recording.ops_running(axis.begin, axis.end):
+        if op.info.kind == "kernel":
+            row = times[op_ink(op.info)]
+            for c in range(axis.column(op.start), axis.column(op.end) + 1):
+                row[c] += max(0, min(op.end, axis.spans[c][1]) - max(op.start, axis.spans[c][0]))
+    width = axis.spans[0][1] - axis.spans[0][0]
+    return {
+        family: [(LEVELS[min(7, -(-7 * t // width))], family) for t in row] for family, row in times.items()
+    }
+
+
+def _main_span(recording: Recording, begin: int, end: int) -> Span | None:
+    times = recording.host_times
+    first, last = bisect_right(times, begin), bisect_left(times, end)
+    if first == last or last - first > _EXACT_UP_TO:
+        return recording.span_at((begin + end) // 2)
+    return recording.span_at(
+        max(pairwise([begin, *times[first:last], end]), key=lambda part: part[1] - part[0])[0]
+    )
+
+
+def host_lanes(recording: Recording, running: list[Op | None], axis: Axis) -> tuple[Cells, Cells]:
+    """The loop's own calls; and inside them, each wait, shaded by the kernels that it waited for."""
+    inner = [_main_span(recording, *span) for span in axis.spans]
+    outer = [span.stack[0] if span else None for span in inner]
+    if recording.steps.count_at(axis.end) - recording.steps.count_at(axis.begin) < axis.columns // 6:
+        for span in recording.spans_begun(
+            axis.begin, axis.end
+        ):  # a call shorter than a column still gets one
+            if (
+                span.name in ("decode", "sample")
+                and span not in outer[max(0, (c := axis.column(span.begin)) - 1) : c + 2]
+            ):
+                outer[c] = inner[c] = span
+
+    calls: Cells = []
+    for call, members in groupby(outer):
+        width = len(list(members))
+        if call is None:
+            calls += [("─", "faint")] * width
+            continue
+        ink = "wait" if phase_of(call) == "other" else phase_of(call)
+        names = [
+            f"▏{call.name}, {duration(call.end - call.begin)}"
+            if call.end <= recording.horizon
+            else f"▏{call.name}",
+            f"▏{call.name}",
+            call.name,
+        ]
+        calls += [
+            (letter, f"{ink} bar bold")
+            for letter in _label(
+                names, width, call.name[: min(width, 3)] if ink != "wait" and call.name.isascii() else ""
+            )
+        ]
+
+    waits: Cells = []
+    for name, columns in groupby(
+        range(axis.columns), lambda c: span.name if (span := inner[c]) and span.awaited else None
+    ):
+        ops = [running[c] for c in columns]
+        shading: Cells = [("▒", op_ink(op.info)) if op else ("░", "faint") for op in ops]
+        is_modelled = recording.info and name in recording.info.modelled
+        label = _label(
+            [f" {name}{' (modelled)' * bool(is_modelled)} ", f" {name} "], len(ops) * 2 // 3
+        ).rstrip()
+        label += " " * bool(label)
+        waits += (
+            [(letter, "wait bar") for letter in label] + shading[len(label) :]
+            if name
+            else [(" ", "faint")] * len(ops)
+        )
+    for c, span in enumerate(axis.spans):
+        if (
+            waits[c][0] == " "
+            and not waits[c][1].endswith("bar")
+            and any(
+                bisect_left(t.enqueued, span[0]) < bisect_left(t.enqueued, span[1]) for t in recording.tracks
+            )
+        ):
+            waits[c] = ("╷", "enqueue")
+    return calls, waits
+
+
+def depth_lanes(recording: Recording, streams: list[int], axis: Axis, height: int) -> tuple[list[Cells], int]:
+    """The rows from the top down, and the depth at the top."""
+    tracks = [recording.tracks[stream] for stream in streams]
+    depths = [sum(track.depth_at(end - 1) for track in tracks) for _, end in axis.spans]
+    top = max(*depths, 16)
+    eighths = [-(-depth * height * 8 // top) for depth in depths]
+    return [
+        [(LEVELS[max(0, min(8, level - 8 * row))], "depth") for level in eighths]
+        for row in reversed(range(height))
+    ], top
