@@ -48,7 +48,7 @@ def by_hand(enqueued=(10, 20, 30), times=(15, 100, 104, 904, 904, 924), work=Non
 def test_every_figure_of_a_token_made_by_hand():
     figures = report(by_hand())
     decode = figures["decode"]
-    assert figures["tokens"][0].items() >= (decode | {"number": 1, "read_from_token": 1}).items()
+    assert figures["tokens"][0].items() >= {"number": 1, "read_from_token": 1, "host": decode["host"]}.items()
     assert decode["host"] == {
         "phases_ns": {"enqueue": 35, "wait": 870, "copy": 20, "sample": 40, "work": 0, "other": 35},
         "calls_ns": {

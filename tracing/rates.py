@@ -17,7 +17,7 @@ class Rates(NamedTuple):
 def rates(first: Step, last: Step) -> Rates:
     recording, begin, end = first.recording, first.begin, last.end
     n_steps, duration = last.number - first.number + 1, max(1, end - begin)
-    n_bytes = busy = n_launches = n_ops = 0
+    n_bytes = busy = n_launches = n_ops = n_results = 0
     for stream, track in enumerate(recording.tracks):
         finished = range(bisect_left(track.ends, begin), bisect_left(track.ends, end))
         if finished:
@@ -25,10 +25,11 @@ def rates(first: Step, last: Step) -> Rates:
             ops = track.ops[finished.start : finished.stop]
             sizes = {op: middle._replace(info=recording.table[op]).bytes for op in set(ops)}
             n_bytes += sum(map(sizes.__getitem__, ops))
+            n_results += sum(ops.count(op) for op in sizes if recording.table[op].kind == "download")
             busy += track.busy_until(end) - track.busy_until(begin)
         costs = track.costs[bisect_left(track.enqueued, begin) : bisect_left(track.enqueued, end)]
         n_launches, n_ops = n_launches + len(costs) - costs.count(0), n_ops + len(costs)
-    n_tokens = n_steps + max(0, first.n_prompt_tokens - 1)
+    n_tokens = first.n_prompt_tokens or n_results  # a host that does not wait can count faster than that
     return Rates(
         n_tokens * 1e9 / duration,
         n_bytes / duration,

@@ -179,11 +179,10 @@ class Recording:
         time = self.steps[n_steps].time
         self.first_step += n_steps
         self.version += 1
-        for series in self._series.values():
-            is_state = any(
-                series is each for each in (self.switches, self.loops, self.questions, self.passes)
-            )
-            del series[: max(0, series.count_at(time - 1) - (2 if is_state else 0))]
+        # What was in force then is kept, and so are the passes that may still have been queued.
+        kept = {records.Switched: 1, records.HostLoop: 1, records.Asked: 1, records.Pass: 8}
+        for kind, series in self._series.items():
+            del series[: max(0, series.count_at(time - 1) - kept.get(kind, 0))]
         for track in self.tracks:
             track.forget_before(time)
         n_calls = bisect_left(self.host_times, time)

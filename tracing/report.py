@@ -30,8 +30,12 @@ def report(recording: Recording, *, with_tokens: bool = True) -> Figures:
             decode += Breakdown(1, 1, depth_at_return=part.depth_at_return, reads=part.reads)
         else:
             decode += part
-    longer = max(decode, prompt, key=lambda total: total.duration)
     info = recording.info
+    parts = {
+        name: figures(total) | {"verdict": verdict(total, info) if info else ""} if total.n_steps else None
+        for name, total in [("prompt", prompt), ("decode", decode)]
+    }
+    longer = parts["prompt" if prompt.duration > decode.duration else "decode"]
     return {
         "run": vars(info) if info else None,
         "switches": [
@@ -40,13 +44,12 @@ def report(recording: Recording, *, with_tokens: bool = True) -> Figures:
             for each in recording.switches
         ],
         "clock_error_ns": recording.clock_error,
-        "verdict": verdict(longer, info) if info and longer.n_steps else "No token was completed.",
+        "verdict": longer["verdict"] if longer else "No token was completed.",
         "stop": recording.stops[-1].reason if recording.stops else None,
         "failure": recording.failure.message if recording.failure else None,
         "fault": _fault(recording),
         "discarded_steps": len(recording.discards),
-        "prompt": figures(prompt) if prompt.n_steps else None,
-        "decode": figures(decode) if decode.n_steps else None,
+        **parts,
         "tokens": tokens,
     }
 

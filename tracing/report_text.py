@@ -8,7 +8,7 @@ from streamscope.tracing.switches import flags
 from streamscope.tracing.text import one_line, printable
 from streamscope.tracing.units import counted, duration
 
-_WIDTH = 100
+_WIDTH = 80
 _PHASES = {
     "enqueue": "in decode(), putting the work on the stream",
     "wait": "blocked, while the kernels run",
@@ -44,7 +44,7 @@ def summary(report: Figures) -> str:
         *([f"The host waited in {longest}."] if longest else []),
         f"When decode() returned, {queue['depth_when_decode_returned']:.0f} operations were still queued; "
         f"a token has {queue['operations'] / n:.0f}.",
-        *_conclusion(report),
+        *_conclusion(report, figures["verdict"]),
     )
 
 
@@ -68,7 +68,7 @@ def full_report(report: Figures, token: int | None = None) -> str:
     lines += ["", *_token_table(report["tokens"])]
     for title, key in [("The prompt", "prompt"), ("A token after the prompt", "decode")]:
         lines += _details(title, report[key]) if report[key] else []
-    return _joined(*lines, "", *_conclusion(report))
+    return _joined(*lines, "", *_conclusion(report, report["verdict"]))
 
 
 def _joined(*lines: str) -> str:
@@ -93,8 +93,8 @@ def _setting(report: Figures) -> list[str]:
     return lines
 
 
-def _conclusion(report: Figures) -> Iterator[str]:
-    sentences = [report["verdict"]]
+def _conclusion(report: Figures, verdict: str) -> Iterator[str]:
+    sentences = [verdict]
     if report["discarded_steps"]:
         sentences.append(f"Queued ahead and then discarded: {counted(report['discarded_steps'], 'step')}.")
     if fault := report["fault"]:

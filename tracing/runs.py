@@ -6,7 +6,8 @@ from itertools import pairwise
 from streamscope.tracing.breakdown import Breakdown, breakdown
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Token
-from streamscope.tracing.steps import Step, step
+from streamscope.tracing.steps import Step, step, step_number_at
+from streamscope.tracing.track import NEVER
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,13 @@ class Run:
 
     @property
     def after_prompt(self) -> "Run":
-        """Without the prompt's step, unless that is all there is."""
-        is_cut = self[0].n_prompt_tokens and len(self.numbers) > 1
-        return Run(self.recording, self.numbers[1:]) if is_cut else self
+        """Without the steps during which the device was on the prompt, unless that is all there is."""
+        prompt = self[0]
+        if not prompt.n_prompt_tokens:
+            return self
+        done = prompt.copy.end if prompt.copy and prompt.copy.end != NEVER else prompt.begin
+        first = max(step_number_at(self.recording, done), prompt.number) + 1
+        return Run(self.recording, range(first, self.numbers.stop)) if first in self.numbers else self
 
     @property
     def duration(self) -> int:

@@ -37,6 +37,12 @@ class Step:
         copies = (op for op in reversed(ops) if op.info.kind == "download" and op.leads_to == self.position)
         return next(copies, None)
 
+    @cached_property
+    def long_operation(self) -> int:
+        """A duration that few of its operations exceed, to draw them against."""
+        durations = sorted(op.duration for op in self.ops if op.info.kind != "wait")
+        return max(1, durations[len(durations) * 97 // 100]) if durations else 1
+
     @property
     def token(self) -> Token | None:
         return next(iter(self.recording.tokens.between(self.begin, self.end)), None)

@@ -18,16 +18,15 @@ from textual.screen import Screen
 from textual.theme import Theme
 
 from streamscope.tracing.file import read_recording
-from streamscope.tracing.records import Place
 from streamscope.tracing.switches import MEANINGS, Switches, Value, flag
-from streamscope.tracing.track import NEVER
 from streamscope.visualizer.bundled import bundled_path
 from streamscope.visualizer.canvas import Canvas
 from streamscope.visualizer.dialogs import SWITCH_VALUES, Help, Question, Shelf, SwitchBoard
 from streamscope.visualizer.filters import AsciiOnly
 from streamscope.visualizer.keys import KEYS
 from streamscope.visualizer.live import Live
-from streamscope.visualizer.pages import compare, screen
+from streamscope.visualizer.navigation import Navigation
+from streamscope.visualizer.pages import screen
 from streamscope.visualizer.palette import PALETTES
 from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene
@@ -39,7 +38,7 @@ _NOTICE_S = 8
 _BAD_INPUT = 2
 
 
-class StreamscopeApp(App[None]):
+class StreamscopeApp(Navigation, App[None]):
     TITLE = "streamscope"
     CSS_PATH = "app.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -54,11 +53,11 @@ class StreamscopeApp(App[None]):
         super().__init__()
         self.scene, self.live = scene, live
         self._own_filters: list[LineFilter] = [*[NoColor()] * self.no_color, *[AsciiOnly()] * is_ascii]
-        self._canvas = Canvas(lambda width, height: screen.draw(self.scene, width, height))
+        self.canvas = Canvas(lambda width, height: screen.draw(self.scene, width, height))
         self._last_frame = monotonic()
         self._drawn: object = None
         self._notice = ("", 0.0)  # and when it appeared
-        self._resumes = self._has_offered = False
+        self._has_offered = self._is_idle = False
         for name, colors in PALETTES.items():
             roles = {
                 "primary": "brand",
@@ -76,7 +75,7 @@ class StreamscopeApp(App[None]):
         return [*super().get_line_filters(), *self._own_filters]
 
     def compose(self) -> ComposeResult:
-        yield self._canvas
+        yield self.canvas
 
     def on_mount(self) -> None:
         with suppress(
@@ -101,9 +100,9 @@ class StreamscopeApp(App[None]):
             self._follow_up(began)
             if (state := (playback.time, scene.recording.version, scene.notice, id(scene))) != self._drawn:
                 self._drawn = state
-                self._canvas.redraw()
+                self.canvas.redraw()
         is_beside_the_engine = live and live.is_working and playback.pace == REAL_TIME
-        is_idle = (playback.is_paused or scene.is_done) and not (live and live.is_working)
+        self._is_idle = is_idle = (playback.is_paused or scene.is_done) and not (live and live.is_working)
         period = _FRAME_BESIDE_THE_ENGINE_S if is_beside_the_engine else _IDLE_S if is_idle else _FRAME_S
         self._clock = self.set_timer(max(0.004, period - (monotonic() - began)), self._tick)
 
@@ -127,7 +126,11 @@ class StreamscopeApp(App[None]):
         if not self.scene.notice.endswith("..."):
             self.scene.notice = ""
         is_handled = await super().run_action(*args, **kwargs)
-        self._canvas.redraw()
+        self.canvas.redraw()
+        if self._is_idle:  # it may have something to play now
+            self._clock.stop()
+            self._last_frame, self._is_idle = monotonic(), False
+            self._clock = self.set_timer(_FRAME_S, self._tick)
         return is_handled
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
@@ -142,101 +145,11 @@ class StreamscopeApp(App[None]):
                     f"Switch to {flag(name, value)}", MEANINGS[name], partial(self._flip, name, value), False
                 )
 
-    # Playing
-
-    def action_pause(self) -> None:
-        self.scene.playback.is_paused = not self.scene.playback.is_paused
-        self._resumes, self._last_frame = False, monotonic()
-
-    def action_pace(self, by: int) -> None:
-        self.scene.playback.change_pace(by)
-
-    def action_real_time(self) -> None:
-        self.scene.playback.toggle_real_time()
-        self.scene.playback.is_paused, self._last_frame = False, monotonic()
-
-    def action_token(self, by: int) -> None:
-        scene = self.scene
-        if scene.page == "compare" and (both := compare.pair(scene)):
-            scene.compared_step = compare.compared_step(scene, both) + by
-        else:
-            scene.playback.skip_token(by)
-
-    def action_operation(self, by: int) -> None:
-        self.scene.playback.skip_operation(by)
-        self.scene.playback.is_paused, self.scene.scroll = True, 0
-
-    def action_back(self, by: int) -> None:
-        self.action_operation(-by)
-
-    def action_jump(self, to_end: int) -> None:
-        self.scene.playback.seek(self.scene.playback.bounds[to_end])
-
-    def action_seek(self, time: int) -> None:
-        self.scene.playback.seek(time)
-        self.scene.playback.is_paused = True
-
-    # The timeline
-
-    def action_vertical(self, by: int) -> None:
-        scene = self.scene
-        if scene.page == "inspect":
-            scene.scroll -= 3 * by
-        elif scene.page == "compare":
-            scene.compared_zoom = max(1 / 64, min(1 << 14, scene.compared_zoom * 2.0**by))
-        else:
-            scene.viewport.zoom(2.0**by)
-
-    def action_point(self, share: float) -> None:
-        self.action_seek(self.scene.viewport.time_at(share))
-
-    def action_zoom_at(self, by: int, share: float) -> None:
-        self.action_point(share)
-        self.scene.viewport.zoom(1.5**by)
-
-    def action_pan(self, share: float) -> None:
-        self.scene.viewport.pan(share)
-        self.scene.playback.is_paused = True
-
-    def action_fit_token(self) -> None:
-        self.scene.viewport.fit_token()
-
-    def action_fit_all(self) -> None:
-        self.scene.viewport.fit_all()
-
     # Looking
-
-    def action_page(self, page: str) -> None:
-        """The other pages are stills, so playing waits for the way back."""
-        playback = self.scene.playback
-        if page != "stream" and not playback.is_paused:
-            playback.is_paused = self._resumes = True
-        elif page == "stream" and self._resumes:
-            self.action_pause()
-        self.scene.page = page
-
-    def action_inspect(self, stream: int, number: int) -> None:
-        op = self.scene.recording.op_before(Place(stream, number + 1))
-        if op and op.end != NEVER:
-            self.action_page("inspect")
-            self.action_seek(self.scene.playback.middle_of(op))
-            self.scene.scroll = 0
-
-    def action_listing(self, index: int | None = None) -> None:
-        self.scene.listing, self.scene.scroll = self.scene.listing + 1 if index is None else index, 0
-
-    def action_swap(self) -> None:
-        if other := self.scene.other:
-            other.other, other.page, other.playback.is_paused = (
-                self.scene,
-                self.scene.page,
-                self.scene.playback.is_paused,
-            )
-            self.scene = other
 
     def action_next_theme(self) -> None:
         self.theme = "light" if self.theme == "dark" else "dark"
-        self._canvas.refresh()
+        self.canvas.refresh()
 
     def action_help(self) -> None:
         self.push_screen(Help())
@@ -255,7 +168,7 @@ class StreamscopeApp(App[None]):
 
     # The engine
 
-    def _running(self) -> Live | None:
+    def _engine(self) -> Live | None:
         recording = self.scene.recording
         if self.live and recording.steps and not recording.failure:
             return self.live
@@ -272,31 +185,31 @@ class StreamscopeApp(App[None]):
         self.scene.playback.is_paused, self.scene.compared_step = False, None
 
     def action_ask(self, afresh: bool = False) -> None:
-        if self._running():
+        if self._engine():
             self._ask_for(
                 Question("New conversation" if afresh else "Your next message"),
                 partial(self._ask, afresh=afresh),
             )
 
     def action_again(self) -> None:
-        if self._running():
+        if self._engine():
             self._ask(self.scene.recording.questions[-1].text, afresh=True)
 
     def _ask(self, question: str, *, afresh: bool) -> None:
-        if live := self._running():
+        if live := self._engine():
             live.ask(question, afresh=afresh)
             self._go_on()
 
     def action_stop(self) -> None:
-        if live := self._running():
+        if live := self._engine():
             live.stop()
 
     def action_switches(self) -> None:
-        if live := self._running():
+        if live := self._engine():
             self._ask_for(SwitchBoard(live.switches), self._switch)
 
     def _flip(self, name: str, value: Value) -> None:
-        if live := self._running():
+        if live := self._engine():
             try:
                 changes: dict[str, Any] = {name: value}
                 self._switch(replace(live.switches, **changes))
@@ -304,7 +217,7 @@ class StreamscopeApp(App[None]):
                 self.scene.notice = str(refusal)
 
     def _switch(self, switches: Switches) -> None:
-        if (live := self._running()) and switches != live.switches:
+        if (live := self._engine()) and switches != live.switches:
             live.switch(switches)
             self._go_on()
 

@@ -42,7 +42,7 @@ class Dialog(ModalScreen[T | None]):
 class Question(Dialog[str]):
     def __init__(self, title: str, text: str = "") -> None:
         super().__init__()
-        self._input = Input(text, select_on_focus=False)
+        self._input = Input(text)
         self._input.border_title, self._input.border_subtitle = title, "enter, or esc to cancel"
 
     def compose(self) -> ComposeResult:

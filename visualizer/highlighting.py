@@ -23,11 +23,11 @@ _LONGEST_LINE = 300
 
 def highlighted(code: str, language: str) -> tuple[int, Callable[[int], Line]]:
     """The number of lines, and the function that gives one. PTX has thousands, so each is lexed when seen."""
-    lexer = get_lexer_by_name(_LEXERS.get(language, "text"), ensurenl=False)
+    lexer = get_lexer_by_name(_LEXERS.get(language, "text"), stripnl=False)
     source = [line[:_LONGEST_LINE] for line in tamed(code).rstrip().split("\n")]
 
     def line(i: int) -> Line:
-        tokens = lexer.get_tokens(source[i])
+        tokens = ((token, text.rstrip("\n")) for token, text in lexer.get_tokens(source[i]))
         return merged(
             (text, next((ink for kind, ink in _INKS if token in kind), "plain")) for token, text in tokens
         )

@@ -39,7 +39,7 @@ def op_ink(info: OpInfo) -> Ink:
 
 def kernel_ink(kernel: str) -> Ink:
     if kernel in ("copy", "idle"):
-        return "copy" if kernel == "copy" else "faint"
+        return "copy" if kernel == "copy" else "dim"
     return (
         "product"
         if kernel.startswith(("mat", "fused"))

@@ -48,13 +48,15 @@ _ALIASES = {"strong": "plain bold", "other": "dim", "ghost": "faint"}
 
 @cache
 def style_of(ink: str, theme: str) -> Style:
-    """An ink is a colour's name, then any of: bold, underline, raised (on a panel), bar, alternate."""
+    """An ink is a colour's name, then any of: bold, underline, raised, waited, bar, alternate."""
     palette = PALETTES[theme]
     first, _, rest = ink.partition(" ")
     name, *options = f"{_ALIASES.get(first, first)} {rest}".split()
     color, background = (
         Color.parse(palette[name]),
-        Color.parse(palette["panel" if "raised" in options else "background"]),
+        Color.parse(
+            palette["wait" if "waited" in options else "panel" if "raised" in options else "background"]
+        ),
     )
     if "alternate" in options:
         color = Color.from_triplet(blend_rgb(color.get_truecolor(), background.get_truecolor(), 0.22))

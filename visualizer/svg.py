@@ -45,9 +45,9 @@ def to_svg(picture: Picture, theme: str = "dark") -> str:
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" '
-            f'style="max-width:100%;font-variant-ligatures:none" font-family="{_FONT}" font-size="15">',
+            f'style="max-width:100%;font-variant-ligatures:none" font-family="{_FONT}" font-size="14.6">',
             f'<rect width="{width}" height="{height}" rx="8" fill="{PALETTES[theme]["background"]}"/>',
-            *_elements(picture, theme),
+            *sorted(_elements(picture, theme), key=lambda element: element.startswith("<text")),
             "</svg>\n",
         ]
     )

@@ -6,7 +6,7 @@ from streamscope.tracing.runs import Run, run_of, runs
 from streamscope.tracing.switches import flag
 from streamscope.tracing.units import duration
 from streamscope.tracing.verdict import verdict
-from streamscope.visualizer.ink import Line, fit
+from streamscope.visualizer.ink import Line, fit, meter
 from streamscope.visualizer.picture import Picture, Zone, beside, boxed, stacked
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import timeline
@@ -56,11 +56,7 @@ def _draw(scene: Scene, both: tuple[Run, Run], offset: int, width: int, height: 
     titles = [_title(letter, run, other) for letter, run, other in zip("AB", both, both[::-1], strict=True)]
     is_prompt = any(run[offset].n_prompt_tokens for run in both)
     span = max(run[offset + (0 if is_prompt else _TOKENS_ACROSS - 1)].end - run[offset].begin for run in both)
-    lanes, half = max(6, min(13, (height - 10) // 2 - height // 9)), width // 2
-    timelines = [
-        _timeline(title, run, offset, max(1000, round(span / scene.compared_zoom)), width, lanes)
-        for title, run in zip(titles, both, strict=True)
-    ]
+    lanes, half = max(6, min(16, (height - 10) // 2 - height // 12)), min(76, width // 2)
 
     def figures() -> list[Breakdown]:
         parts = [
@@ -75,11 +71,10 @@ def _draw(scene: Scene, both: tuple[Run, Run], offset: int, width: int, height: 
 
     breakdowns = scene.remember("compared", (offset, *((run.numbers, run[-1].end) for run in both)), figures)
     rest = height - 2 * lanes
+    span, deepest = max(1000, round(span / scene.compared_zoom)), max(b.max_depth for b in breakdowns)
+    timelines = [_timeline(titles[i], both[i], offset, span, deepest, width, lanes) for i in (0, 1)]
     texts = [
-        _text(letter, run, other, b, width - half, n)
-        for letter, run, other, b, n in zip(
-            "AB", both, both[::-1], breakdowns, (rest // 2, rest - rest // 2), strict=True
-        )
+        _text("AB"[i], both[i], both[1 - i], breakdowns[i], width - half, (rest + i) // 2) for i in (0, 1)
     ]
     return stacked(*timelines, beside(_figures(breakdowns, half, rest, is_prompt), stacked(*texts)))
 
@@ -101,11 +96,13 @@ def _title(letter: str, run: Run, other: Run) -> Line:
     ]
 
 
-def _timeline(title: Line, run: Run, offset: int, span: int, width: int, height: int) -> Picture:
+def _timeline(
+    title: Line, run: Run, offset: int, span: int, deepest: int, width: int, height: int
+) -> Picture:
     begin = run[offset].begin
     axis = Axis(begin, begin + span, width - 4 - timeline.LABEL_WIDTH)
     n_own = axis.column(run[-1].end) + 1  # what follows belongs to another run
-    *rows, (_, ticks) = timeline.rows_of(run.recording, axis, height - 2)
+    *rows, (_, ticks) = timeline.rows_of(run.recording, axis, height - 2, deepest)
     lines = [*(timeline.lane(label, cells[:n_own]) for label, cells in rows), timeline.lane("", ticks)]
     zone = Zone(0, 0, width - 4, height - 2, wheel="app.vertical({by})")
     return boxed(lines, width, height, title, f"from token {run[offset].number + 1}", zones=[zone])
@@ -114,11 +111,19 @@ def _timeline(title: Line, run: Run, offset: int, span: int, width: int, height:
 def _figures(both: list[Breakdown], width: int, height: int, is_prompt: bool) -> Picture:
     def row(name: str, values: list[float], form: str = "") -> Line:
         a, b = (format(value, form) if form else duration(value) for value in values)
+        room, largest = (width - 55) // 2, max(*values, 1e-9)
+        bars = [
+            piece
+            for value in values
+            if room > 4
+            for piece in [("  ", "plain"), *meter(value / largest, room, "brand")]
+        ]
         ratio = f"{values[1] / values[0]:.2f}×" if values[0] and 0.01 <= values[1] / values[0] < 100 else ""
         return [
             (fit(name, min(22, width - 29)), "dim"),
             (f"{a:>9}{b:>9}", "strong"),
             (f"{ratio:>7}", "brand"),
+            *bars,
         ]
 
     def phase(*names: str) -> list[float]:

@@ -4,7 +4,7 @@ from streamscope.tracing.moment import Moment
 from streamscope.tracing.track import Op
 from streamscope.tracing.units import counted, duration, size
 from streamscope.visualizer.highlighting import highlighted
-from streamscope.visualizer.ink import Ink, Line, meter, op_ink, spread
+from streamscope.visualizer.ink import Ink, Line, meter, op_ink, spread, width_of
 from streamscope.visualizer.picture import Button, Picture, Zone, beside, boxed, buttons, stacked
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import timeline
@@ -120,16 +120,16 @@ def _code(scene: Scene, op: Op, width: int, height: int) -> Picture:
     n_lines, lines_of = scene.remember(
         "code", (code.variant, language), lambda: highlighted(code.listings[language], language)
     )
-    scene.scroll = first = max(0, min(scene.scroll, n_lines - rows))
-    lines: list[Line] = [
-        [(f"{i + 1:>4}  ", "faint"), *lines_of(i)] for i in range(first, min(n_lines, first + rows))
-    ]
+    scene.scroll = first = last = max(0, min(scene.scroll, n_lines - rows * 2 // 3))
+    lines: list[Line] = []
+    while len(lines) < rows and last < n_lines:
+        line, last = lines_of(last), last + 1
+        parts = wrapped(line, width - 9) if width_of(line) > width - 9 else [line]
+        lines += [[("     " if i else f"{last:>4} ", "faint"), *part] for i, part in enumerate(parts)]
     tabs = [
         Button([(f" {each} ", "brand bar bold" if each == language else "dim")], f"app.listing({i})")
         for i, each in enumerate(languages)
     ]
     title, zones = buttons(tabs, 1, -1)
     zones.append(Zone(0, 0, width - 4, rows, wheel="app.vertical({by})"))
-    return boxed(
-        lines, width, height, title, f"lines {first + 1} to {first + len(lines)} of {n_lines}", zones=zones
-    )
+    return boxed(lines, width, height, title, f"lines {first + 1} to {last} of {n_lines}", zones=zones)

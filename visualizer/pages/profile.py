@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from streamscope.tracing.breakdown import IDLE, Breakdown, Path, by_kernel
 from streamscope.tracing.moment import Moment
@@ -12,6 +12,7 @@ from streamscope.tracing.verdict import verdict
 from streamscope.visualizer.ink import Ink, Line, fit, kernel_ink, meter
 from streamscope.visualizer.picture import Picture, beside, boxed, picture, stacked
 from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.views import timeline
 from streamscope.visualizer.wrapping import wrapped
 
 _TOKENS_PROFILED = 10
@@ -36,44 +37,42 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     conclusion: list[Line] = [
         [(" ", "plain"), *row] for row in wrapped([(verdict(b, info) if info else "", "strong")], width - 2)
     ]
-    rows, half = height - min(3, len(conclusion)), width // 2
+    lanes = min(timeline.full_height(scene), height - 33) if height >= 40 else 0
+    rows, half = height - lanes - min(3, len(conclusion)), width // 2
     host, device = _host(b, root, half - 4, rows - 2), _device(b, width - half - 4, rows - 2)
     return stacked(
         beside(
             boxed(host, half, rows, "What a host profiler shows", subject),
             boxed(device, width - half, rows, "What the device did", subject),
         ),
-        picture(conclusion, width, height - rows),
+        *([timeline.draw(scene, width, lanes)] if lanes else []),
+        picture(conclusion, width, height - rows - lanes),
     )
 
 
 def _flames(
-    stacks: dict[Path, float], inks: dict[Path, Ink], total: int, width: int, thickness: int
+    stacks: dict[Path, float], inks: dict[Path, Ink], total: int, width: int, height: int
 ) -> list[Line]:
     """A flame graph, three calls high: each call stands on its caller, as wide as its time."""
     columns: list[Path] = []
-    elapsed = 0.0
-    for path, time in stacks.items():
-        elapsed += time
+    for path, elapsed in zip(stacks, accumulate(stacks.values()), strict=True):
         columns += [path] * (min(width, round(elapsed / max(1, total) * width)) - len(columns))
     rows: list[Line] = []
     for depth in (3, 2, 1):
-        bars = [
-            (path, len(list(cells)))
-            for path, cells in groupby(columns, lambda path, depth=depth: path[:depth])
-        ]  # type: ignore[misc]
-        for level in range(thickness):
-            row: Line = []
-            for i, (path, n) in enumerate(bars):
-                share = sum(time for each, time in stacks.items() if each[:depth] == path) / max(1, total)
-                texts = [f"▏{path[-1]} {share:.0%}", f"▏{path[-1]}"] if level == thickness // 2 else []
-                text = next((each for each in texts if len(each) <= n), "▏")
-                row.append(
-                    (fit(text, n), f"{inks[path]} bar bold{' alternate' * (i % 2)}")
-                    if len(path) == depth
-                    else (" " * n, "plain")
-                )
-            rows.append(row)
+        tops: Line = []
+        labels: Line = []
+        for i, (path, cells) in enumerate(groupby(column[:depth] for column in columns)):
+            n, ink = (
+                len(list(cells)),
+                inks[path] + " alternate" * (i % 2 and depth == 3 and inks[path] != "wait"),
+            )
+            share = sum(time for each, time in stacks.items() if each[:depth] == path) / max(1, total)
+            text = next(
+                (each for each in (f"▏{path[-1]} {share:.0%}", f"▏{path[-1]}") if len(each) <= n), "▏"
+            )
+            tops.append(("▆" * n, ink) if len(path) == depth else (" " * n, "plain"))
+            labels.append((fit(text, n), f"{ink} bar bold") if len(path) == depth else tops[-1])
+        rows += [tops, labels] if height >= 28 else [labels]
     return rows
 
 
@@ -94,10 +93,6 @@ def _table(heading: str, rows: Iterable[tuple[str, float, Ink, str]], b: Breakdo
     return lines if len(lines) > 2 else []
 
 
-def _thickness(height: int) -> int:
-    return 3 if height >= 36 else 1
-
-
 def _host(b: Breakdown, root: str, width: int, height: int) -> list[Line]:
     def ink(path: Path) -> Ink:
         return "wait" if path in b.n_waits else _CALL_INKS.get(path[0], "work") if path else "dim"
@@ -108,7 +103,7 @@ def _host(b: Breakdown, root: str, width: int, height: int) -> list[Line]:
     calls = (
         (path[-1] if path else root, time, ink(path), "") for path, time in Counter(b.calls).most_common()
     )
-    lines = _flames(stacks, inks, b.duration, width, _thickness(height)) + _table(
+    lines = _flames(stacks, inks, b.duration, width, height) + _table(
         "Time in each call itself", calls, b, width
     )
     for wait in sorted(b.n_waits, key=lambda path: -b.calls.get(path, 0))[:1]:
@@ -137,7 +132,7 @@ def _device(b: Breakdown, width: int, height: int) -> list[Line]:
         for name, time in kernels.most_common()
     ]
     idle = [(cause.removeprefix("the "), time, "dim", "") for cause, time in Counter(b.idle).most_common()]
-    flames = _flames(stacks, inks, b.duration, width, _thickness(height))
+    flames = _flames(stacks, inks, b.duration, width, height)
     n_kernels = max(3, height - len(flames) - 4 - min(len(idle), 3))
     return (
         flames

@@ -11,7 +11,7 @@ _STORY_HEIGHT = 3
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     room = height - _STORY_HEIGHT
     top = max(4, min(9, room // 5 + 1))
-    bottom = min(timeline.full_height(scene) + 1, max(min(timeline.n_streams(scene), 3) + 5, room * 3 // 10))
+    bottom = min(timeline.full_height(scene) + 1, max(min(timeline.n_streams(scene), 3) + 5, room // 3))
     return stacked(
         _output(scene, width, top),
         _sides(scene, moment, width, room - top - bottom),

@@ -35,13 +35,13 @@ def _setting(scene: Scene, width: int) -> Line:
     model: Line = [("  " + info.model.rstrip("/").rpartition("/")[2], "strong raised")]
     device: Line = [("  " + switched.device, "plain raised")]
     switches: Line = [("  " + flags(switched.switches), "wait raised")]
-    chosen: Line = [(switches[0][0].replace(" --launch eager", ""), "wait raised")]
+    chosen: Line = [(switches[0][0].replace(" --launch eager", "").rstrip(), "wait raised")]
     machine: Line = [] if scene.is_live else [(f"  recorded on {info.machine}", "dim raised")]
     return first_that_fits(
         width,
         brand + model + device + switches + machine,
         brand + model + device + switches,
-        brand + device + chosen + model if len(chosen[0][0]) < 3 else brand + device + chosen,
+        brand + model + device + chosen,
         brand + device + chosen,
         device + chosen,
     )

@@ -1,11 +1,14 @@
 """The rows of a timeline. A column may hold a nanosecond or a hundred tokens, at the same cost to draw."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, pairwise
+from statistics import mode
 from typing import NamedTuple
+
+from rich.cells import cell_len
 
 from streamscope.tracing.breakdown import phase_of
 from streamscope.tracing.recording import Recording, Span
@@ -43,10 +46,11 @@ class Column(NamedTuple):
 
 def _longest(track: Track, begin: int, end: int) -> int | None:
     first, last = bisect_right(track.ends, begin), bisect_left(track.starts, end)
-    if last - first > _EXACT_UP_TO:
-        return min(last - 1, bisect_right(track.ends, (begin + end) // 2))
     starts, ends = track.starts, track.ends
-    return max(range(first, last), key=lambda i: min(ends[i], end) - max(starts[i], begin), default=None)
+    candidates: Sequence[int] = range(first, last)
+    if last - first > _EXACT_UP_TO:
+        candidates = [min(last - 1, bisect_right(ends, begin + (end - begin) * i // 4)) for i in (1, 2, 3)]
+    return max(candidates, key=lambda i: min(ends[i], end) - max(starts[i], begin), default=None)
 
 
 def columns_of(recording: Recording, streams: list[int], axis: Axis) -> list[Column]:
@@ -68,7 +72,7 @@ def columns_of(recording: Recording, streams: list[int], axis: Axis) -> list[Col
 
 
 def _label(texts: list[str], width: int, fallback: str = "") -> str:
-    return next((text for text in map(flat, texts) if len(text) <= width and text.isascii()), fallback).ljust(
+    return next((text for text in map(flat, texts) if cell_len(text) == len(text) <= width), fallback).ljust(
         width
     )
 
@@ -98,9 +102,12 @@ def stream_lane(recording: Recording, streams: list[int], columns: list[Column],
         if key is None or (op := members[len(members) // 2].op) is None:
             cells += map(_partly_busy, members)
             continue
-        ink, names = op_ink(op.info), _bar_names(recording, op, density)
+        ink, names = (
+            mode(op_ink(each.op.info) for each in members if each.op),
+            _bar_names(recording, op, density),
+        )
         text = _label(
-            [f"▏{name}" for name in names] + names[-1:],
+            [f"▏{name}" for name in names],
             len(members),
             _MARKS.get(ink, "▏" if len(members) > 1 else " "),
         )
@@ -123,10 +130,10 @@ def _bar_names(recording: Recording, op: Op, density: float) -> list[str]:
 
 
 def _partly_busy(column: Column) -> tuple[str, Ink]:
-    if column.op and column.op.info.kind == "wait" and column.busy < 0.3:
-        return "┄", "wait"
-    level = min(7, round(column.busy * 8))
-    return (LEVELS[level], op_ink(column.op.info)) if column.op and level else (" ", "faint")
+    level, ink = min(7, round(column.busy * 8)), op_ink(column.op.info) if column.op else "faint"
+    if ink == "wait":
+        return ("┄", ink) if level < 3 else (LEVELS[level], "dim")
+    return LEVELS[level], ink
 
 
 def _downloads(recording: Recording, streams: list[int], axis: Axis) -> Iterator[Op]:
@@ -154,7 +161,7 @@ def family_lanes(recording: Recording, streams: list[int], axis: Axis) -> dict[I
                 row[c] += max(0, min(op.end, axis.spans[c][1]) - max(op.start, axis.spans[c][0]))
     width = axis.spans[0][1] - axis.spans[0][0]
     return {
-        family: [(LEVELS[min(7, -(-7 * t // width))], family) for t in row] for family, row in times.items()
+        family: [(LEVELS[min(6, -(-6 * t // width))], family) for t in row] for family, row in times.items()
     }
 
 
@@ -166,6 +173,25 @@ def _main_span(recording: Recording, begin: int, end: int) -> Span | None:
     return recording.span_at(
         max(pairwise([begin, *times[first:last], end]), key=lambda part: part[1] - part[0])[0]
     )
+
+
+def _shade(op: Op | None) -> tuple[str, Ink]:
+    if op is None:
+        return "░", "faint"
+    ink = op_ink(op.info)
+    return _MARKS.get(ink, "▒"), ink + " alternate" * ((op.info.layer or 0) % 2)
+
+
+def one_host_lane(calls: Cells, waits: Cells) -> Cells:
+    """Where there is no room for two: a wait is the upper half of a cell, and what ran the lower."""
+    return [
+        call
+        if ink in ("faint", "enqueue")
+        else (letter, ink)
+        if "bar" in ink
+        else ("▄", f"{ink.split()[0]} waited")
+        for call, (letter, ink) in zip(calls, waits, strict=True)
+    ]
 
 
 def host_lanes(recording: Recording, running: list[Op | None], axis: Axis) -> tuple[Cells, Cells]:
@@ -208,7 +234,7 @@ def host_lanes(recording: Recording, running: list[Op | None], axis: Axis) -> tu
         range(axis.columns), lambda c: span.name if (span := inner[c]) and span.awaited else None
     ):
         ops = [running[c] for c in columns]
-        shading: Cells = [("▒", op_ink(op.info)) if op else ("░", "faint") for op in ops]
+        shading = list(map(_shade, ops))
         is_modelled = recording.info and name in recording.info.modelled
         label = _label(
             [f" {name}{' (modelled)' * bool(is_modelled)} ", f" {name} "], len(ops) * 2 // 3
@@ -231,11 +257,13 @@ def host_lanes(recording: Recording, running: list[Op | None], axis: Axis) -> tu
     return calls, waits
 
 
-def depth_lanes(recording: Recording, streams: list[int], axis: Axis, height: int) -> tuple[list[Cells], int]:
+def depth_lanes(
+    recording: Recording, streams: list[int], axis: Axis, height: int, least_top: int
+) -> tuple[list[Cells], int]:
     """The rows from the top down, and the depth at the top."""
     tracks = [recording.tracks[stream] for stream in streams]
     depths = [sum(track.depth_at(end - 1) for track in tracks) for _, end in axis.spans]
-    top = max(*depths, 16)
+    top = max(*depths, least_top, 16)
     eighths = [-(-depth * height * 8 // top) for depth in depths]
     return [
         [(LEVELS[max(0, min(8, level - 8 * row))], "depth") for level in eighths]

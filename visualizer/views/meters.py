@@ -21,18 +21,21 @@ def _recent(scene: Scene) -> tuple[Rates, str] | None:
         if last < scene.recording.first_step:
             return None
         final = scene.playback.step(last)
-        if final.n_prompt_tokens:
+        if final.n_prompt_tokens and final.switches.get("sync") != "never":
             return rates(final, final), "the prompt"
-        first = scene.playback.step(
-            max(last - _TOKENS_AVERAGED + 1, run_of(final).after_prompt.numbers.start)
-        )
+        if (
+            last < (start := run_of(final).after_prompt.numbers.start)
+            or scene.playback.step(start).n_prompt_tokens
+        ):
+            return None
+        first = scene.playback.step(max(last - _TOKENS_AVERAGED + 1, start))
         return rates(first, final), f"last {counted(last - first.number + 1, 'token')}"
 
     return scene.remember("rates", last, compute)
 
 
 def _speed(tokens_per_s: float) -> str:
-    return f"{tokens_per_s:,.{0 if tokens_per_s >= 100 else 1 if tokens_per_s >= 1 else 3}f}"
+    return f"{tokens_per_s:,.{0 if tokens_per_s >= 100 else 3 if 0 < tokens_per_s < 1 else 1}f}"
 
 
 def _ceiling(scene: Scene) -> float:

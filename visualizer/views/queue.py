@@ -6,7 +6,7 @@ from streamscope.tracing.moment import Moment, Queue
 from streamscope.tracing.records import Place
 from streamscope.tracing.track import NEVER, Op
 from streamscope.tracing.units import duration, size
-from streamscope.visualizer.ink import Ink, Line, bar, fit, merged, op_ink, spread
+from streamscope.visualizer.ink import Ink, Line, fit, merged, meter, op_ink, spread
 from streamscope.visualizer.picture import Picture, Zone, boxed
 
 _WIDTH_FOR_DETAILS = 64
@@ -54,7 +54,7 @@ def _section(moment: Moment, queue: Queue, width: int, height: int, *, is_named:
         rows.append((spread([(f"{queue.name} ", "brand bold"), *doing], count, width), queue.running))
     if (n_map_rows := min(5, (height - len(rows)) // 3)) >= 1 + (not is_named):
         rows += [(line, None) for line in _map(moment, queue, width, n_map_rows)] + [([], None)] * (
-            not is_named
+            height >= 10
         )
     return rows + _list(moment, queue, width, height - len(rows))
 
@@ -73,7 +73,13 @@ def _map(moment: Moment, queue: Queue, width: int, height: int) -> list[Line]:
         elif any(table[op].kind == "download" for op in track.ops[i : min(i + each, queue.tail)]):
             cells.append(("↓", "copy bar bold"))
         else:
-            cells.append((_QUEUED_MARKS[ink := op_ink(table[track.ops[i]])], ink))
+            ink = op_ink(
+                max(
+                    (table[op] for op in track.ops[i : min(i + each, queue.tail)]),
+                    key=lambda info: info.bytes,
+                )
+            )
+            cells.append((_QUEUED_MARKS[ink], ink))
     return [
         merged(cells[start : start + width]) for start in range(0, min(last - first, width * height), width)
     ]
@@ -83,10 +89,15 @@ def _list(moment: Moment, queue: Queue, width: int, height: int) -> list[Row]:
     """The head of the queue, and a count of what does not fit."""
     track, copy = moment.recording.tracks[queue.stream], moment.step.copy
     oldest = bisect_right(track.ends, moment.step.begin)
-    tail = queue.tail - bool(
-        copy and (copy.stream, copy.number) == (queue.stream, track.first + queue.tail - 1)
-    )
-    first = max(oldest, min(queue.head - height // 4, tail - height))
+    tail = queue.tail
+    if (
+        copy
+        and copy.stream == queue.stream
+        and (at := copy.number - track.first) < tail
+        and (queue.head <= at or at + 1 == tail)
+    ):
+        tail = at  # the copy has a row of its own, which also counts what is behind it
+    first = max(oldest, min(queue.head - height // 3, tail - height))
     last = tail if tail - first <= height else first + max(min(1, height), height - 1)
     rows: list[Row] = [
         (op_row(moment, op, width), op) for op in moment.recording.ops(queue.stream, first, last)
@@ -99,6 +110,12 @@ def _copy_row(moment: Moment, width: int) -> Row:
     copy = moment.step.copy
     if copy is None or moment.time < copy.enqueued:
         return [("↓ the copy is not queued yet", "dim")], None
+    track = moment.recording.tracks[copy.stream]
+    n_behind = bisect_right(track.enqueued, moment.time) - (copy.number - track.first) - 1
+    if n_behind and moment.time < copy.start:
+        return spread(
+            _name(moment, copy), [(f"+{n_behind:,}{' behind it' * (width > 44)}", "dim")], width
+        ), copy
     return op_row(moment, copy, width), copy
 
 
@@ -120,24 +137,18 @@ def _name(moment: Moment, op: Op) -> Line:
 
 def op_row(moment: Moment, op: Op, width: int) -> Line:
     left, is_done = _name(moment, op), op.end <= moment.time
-    ink = "dim" if is_done else op_ink(op.info)
+    ink, so_far = "dim" if is_done else op_ink(op.info), min(moment.time, op.end) - op.start
     right: Line = []
     if is_done:
-        speed = (
-            f"{op.bytes / max(1, op.duration):,.1f} GB/s"
-            if width >= _WIDTH_FOR_DETAILS + 18 and op.bytes
-            else ""
-        )
-        right = [(f"{speed} {duration(op.duration):>8}" if speed else duration(op.duration), "dim")]
+        right = [(duration(op.duration), "dim")]
     elif left[0][0] == "▶ ":
-        progress = bar((moment.time - op.start) / max(1, op.duration), 8 if width >= 40 else 4)
-        right = [("inferred", "dim")] if op.end == NEVER else [(progress, f"{ink} raised")]
+        right = [("inferred", "dim")] if op.end == NEVER else [(duration(so_far), f"{ink} bold")]
     if width >= _WIDTH_FOR_DETAILS:
         n_bytes, kernel = size(op.bytes) if op.bytes else "", op.info.kernel.removesuffix("_kernel")
-        left = [
-            left[0],
-            (fit(left[1][0], min(34, width - 38)), left[1][1]),
-            (fit(kernel, 16), ink),
-            (f"{n_bytes:>10}", "dim"),
-        ]
+        name = fit(left[1][0], min(34 if moment.step.switches.get("fuse") else 26, width - 38))
+        left = [left[0], (name, left[1][1]), (fit(kernel, 16), ink), (f"{n_bytes:>10}", "dim")]
+        if (room := width - len(name) - 28 - 22) >= 0 and so_far > 0:
+            speed = f"{op.bytes / max(1, op.duration):,.1f} GB/s" if is_done and op.bytes else ""
+            scale = max(op.duration, moment.step.long_operation)
+            left += [(f"{speed:>11} ", "dim"), *meter(so_far / scale, room, op_ink(op.info))[:1]]
     return spread(left, right, width)

@@ -38,7 +38,8 @@ def _conversation(recording: Recording, time: int, width: int, height: int) -> l
     for i in reversed(range(-1, made)):
         token = recording.tokens[i] if i >= 0 else None
         while questions and (token is None or questions[-1].time > token.time):
-            pieces.append((f"\n> {questions.pop().text.strip()[-room:]}\n", "dim"))
+            question, longest = questions.pop().text.strip(), (width - 12) * max(1, height // 2) + 8
+            pieces.append((f"\n> {question[:longest]}{'…' * (len(question) > longest)}\n", "dim"))
         if token:
             pieces.append(
                 (token.text[-room:], token_ink(recording, token, "brand bold" if i == made - 1 else "plain"))

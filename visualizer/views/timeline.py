@@ -1,5 +1,6 @@
 """The host, each stream and the depth of the queue on one time axis. What the playhead has not reached is grey."""
 
+import re
 from collections import defaultdict
 
 from streamscope.tracing.moment import streams_between
@@ -12,9 +13,9 @@ from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import lanes
 from streamscope.visualizer.views.lanes import Axis, Cells
 
-LABEL_WIDTH = 10
+LABEL_WIDTH = 11
 _FAMILY_NAMES = {"product": " matrix", "attention": " attention", "small": " small"}
-_DEEPEST_GRAPH = 6
+_DEEPEST_GRAPH = 8
 
 Rows = list[tuple[str, Cells]]
 
@@ -25,11 +26,11 @@ def n_streams(scene: Scene) -> int:
 
 
 def full_height(scene: Scene) -> int:
-    return n_streams(scene) + 12
+    return n_streams(scene) + 13
 
 
-def rows_of(recording: Recording, axis: Axis, height: int) -> Rows:
-    """The more height, the more detail. The last row is the axis."""
+def rows_of(recording: Recording, axis: Axis, height: int, deepest: int | None = None) -> Rows:
+    """The more height, the more detail. The last row is the axis. Two with one `deepest` are laid out alike."""
     by_name: dict[str, list[int]] = defaultdict(list)
     for stream in (streams := streams_between(recording, axis.begin, axis.end)):
         by_name[recording.tracks[stream].name].append(stream)
@@ -43,21 +44,14 @@ def rows_of(recording: Recording, axis: Axis, height: int) -> Rows:
 
     spare = height - len(device) - 3
     host: Rows = [("host", calls), ("", waits)]
-    if spare < 1:
-        host = [
-            (
-                "host",
-                [
-                    call if wait[1] in ("faint", "enqueue") else wait
-                    for call, wait in zip(calls, waits, strict=True)
-                ],
-            )
-        ]
-    if spare >= 5 and (families := lanes.family_lanes(recording, streams, axis)):
+    if spare < 2:
+        host = [("host", lanes.one_host_lane(calls, waits))]
+    host += [("", [])] * (spare >= 8)
+    if spare >= 6 and deepest is None and (families := lanes.family_lanes(recording, streams, axis)):
         device += [(_FAMILY_NAMES[family], cells) for family, cells in families.items()]
     depth_height = max(1, height - len(host) - len(device) - 1)
-    graph, top = lanes.depth_lanes(recording, streams, axis, min(depth_height, _DEEPEST_GRAPH))
-    labels = [f"queue {top}" if top < 10_000 else "queue", *[""] * depth_height]
+    graph, top = lanes.depth_lanes(recording, streams, axis, min(depth_height, _DEEPEST_GRAPH), deepest or 0)
+    labels = [f"queue {'≤' * (top < 1000)}{top}" if top < 10_000 else "queue", *[""] * depth_height]
     gap: Rows = [("", [])] * (depth_height - len(graph))
     rows = [*host, *device, *gap, *zip(labels, graph, strict=False)]
     return [*rows[: height - 1], ("", _ticks(recording, axis))]
@@ -71,7 +65,11 @@ def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True) -
     lines = [lane(label, cells, axis.column(time) if with_playhead else None) for label, cells in rows[:-1]]
     ticks = list(rows[-1][1])
     if with_playhead:
-        ticks[axis.column(time)] = ("▲", "strong")
+        column = axis.column(time)
+        for label in re.finditer(r"╵\S+( \S+)?", "".join(letter for letter, _ in ticks)):
+            if label.start() <= column < label.end():  # half a figure would mislead
+                ticks[label.start() : label.end()] = [(" ", "dim")] * len(label[0])
+        ticks[column] = ("▲", "strong")
     lines.append(lane("", ticks))
 
     first, last = (step_number_at(recording, each) + 1 for each in (axis.begin, axis.end - 1))
@@ -98,7 +96,7 @@ def lane(label: str, cells: Cells, playhead: int | None = None) -> Line:
 
 
 def _ghost(ink: str) -> str:
-    return "dim raised" if " bar" in ink else "faint alternate"
+    return "dim raised" if " bar" in ink else "faint raised" if "waited" in ink else "faint alternate"
 
 
 def _ticks(recording: Recording, axis: Axis) -> Cells:
