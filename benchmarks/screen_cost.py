@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import gc
 import os
 import pty
 import select
@@ -16,14 +17,13 @@ from statistics import median, quantiles
 from time import perf_counter
 
 from common import COMMAND, long_recording, thin_model_options
-
 from streamscope.tracing.file import read_recording
 from streamscope.tracing.report import report
 from streamscope.visualizer.app import StreamscopeApp
 from streamscope.visualizer.scene import Scene
 
 WIDTH, HEIGHT = 200, 50
-KEYS = [*"2\t\t.", "\x1b[C", *"341a", "\x1b[A", "\x1b[A", *"]f", "\x1b[F", "\x1b[D", "\x1b[H", *".t?q"]
+KEYS = [*"..2\t\t.", "\x1b[C", *"341a", "\x1b[A", "\x1b[A", *"]f", "\x1b[F", "\x1b[D", "\x1b[H", *".t?"]
 
 
 class Terminal:
@@ -74,9 +74,11 @@ async def frames(path: Path) -> None:
     """From moving the playhead to the bytes for the terminal, which a headless app would skip."""
     app = StreamscopeApp(scene := Scene(read_recording(path), name="long"))
     async with app.run_test(size=(WIDTH, HEIGHT)) as pilot:
+        gc.freeze()  # as the app does when it has read a file
         await pilot.press("space")
         for name, zoom_out, n_frames in [("one token", False, 400), ("the whole run", True, 100)]:
             scene.viewport.fit_all() if zoom_out else scene.playback.seek(scene.playback.bounds[1] // 2)
+            app.canvas.redraw()  # this one is the answer to a key
             times = []
             for _ in range(n_frames):
                 begin, scene.playback.is_paused = perf_counter(), False
@@ -88,6 +90,7 @@ async def frames(path: Path) -> None:
                 if update := compositor.render_update():
                     update.render_segments(app.console)
                 times.append(1000 * (perf_counter() - begin))
+                scene.when_idle()
             print(
                 f"a frame that shows {name}: median {median(times):.1f} ms, 99th percentile {quantiles(times, n=100)[-1]:.1f} ms"
             )
@@ -97,7 +100,7 @@ def keys_and_rest(path: Path) -> None:
     with screen("replay", str(path)) as terminal:
         print(f"opening 5,000 tokens: {terminal.read(120, b'Timeline'):.1f} s")
         terminal.press(" ")
-        terminal.read(1)
+        terminal.read(2)
         delays = []
         for key in KEYS:
             terminal.press(key)

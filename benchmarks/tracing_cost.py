@@ -7,7 +7,6 @@ from statistics import median, quantiles
 from time import perf_counter
 
 from common import long_recording
-
 from streamscope.cli.options import DEFAULT_MODEL
 from streamscope.llama import Context, load
 from streamscope.llama.chat import Chat
@@ -67,11 +66,15 @@ def stages(model: Model) -> None:
         ctx.synchronize()
         return perf_counter() - begin
 
-    one_worker = replace(model, device=open_device("cpu", threads=1))
-    one, two = (Context(one_worker, n_ubatch=64, stages=n) for n in (1, 2))
-    print(
-        f"two stages of one worker take in 1024 tokens {median(seconds(one) / seconds(two) for _ in range(3)):.2f} times as fast as one"
-    )
+    def context(threads: int, stages: int) -> Context:
+        return Context(replace(model, device=open_device("cpu", threads=threads)), n_ubatch=64, stages=stages)
+
+    contexts = context(1, 1), context(1, 2), context(2, 1)
+    rounds = [list(map(seconds, contexts)) for _ in range(5)]
+    for name, i in [("two stages of one worker", 1), ("one stage of two workers", 2)]:
+        print(
+            f"1,024 tokens, {name}: {median(each[0] / each[i] for each in rounds):.2f} times one worker's speed"
+        )
 
 
 if __name__ == "__main__":

@@ -2,13 +2,14 @@
 
 import sys
 from dataclasses import replace
+from itertools import chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from streamscope.cli.failures import FAILURE, describe
 from streamscope.cli.generate import generate_and_explain, trace_file
 from streamscope.cli.options import RunOptions
 from streamscope.cli.terminal import Terminal, claim_terminal
-from streamscope.tracing.file import read_recording
+from streamscope.tracing.file import read_gradually, read_recording
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Failed
 from streamscope.tracing.report import report
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 _NOT_LINUX = Failed(
     "running a model needs Triton, which exists only for Linux. On Windows, use WSL.", FAILURE
 )
-_TOKENS_SUMMARISED = 64
+_TOKENS_SUMMARISED = 32
+_RECORDS_BEFORE_THE_SCREEN = 500
 
 
 class Look(NamedTuple):
@@ -77,24 +79,26 @@ def _show(scene: "Scene", live: "Live | None", look: Look) -> Failed | None:
     is_ascii = look.is_ascii or "utf" not in sys.stdout.encoding.lower()
     app = StreamscopeApp(scene, live, theme=look.theme, is_ascii=is_ascii)
     app.run()
+    if app.return_value:
+        raise app.return_value
     return Failed("the screen failed, as shown above", FAILURE) if app.return_code else None
 
 
 def replay(names: list[str], look: Look) -> Failed | None:
     if len(names) > 2:
         raise ValueError(f"replay takes one recording, or two to compare, not {len(names)}")
-    recordings = [read_recording(find_recording(name)) for name in names]
+    paths = [find_recording(name) for name in names]
     if not claim_terminal():
         shelf = [f"{name:<14}{bundled.shows}" for name, bundled in BUNDLED.items()]
-        print(
-            "\n\n".join(summary(report(each, with_tokens=False)) for each in recordings) or "\n".join(shelf)
-        )
+        summaries = [summary(report(read_recording(path), with_tokens=False)) for path in paths]
+        print("\n\n".join(summaries) or "\n".join(shelf))
         return None
     from streamscope.visualizer.scene import Scene
 
-    scene, *others = [Scene(each, name=name) for each, name in zip(recordings, names, strict=True)] or [
-        Scene(Recording())
-    ]
+    scene, *others = [Scene(Recording(), name=name) for name in names or [""]]
+    scene.loading = chain(*map(read_gradually, paths, (each.recording for each in (scene, *others))))
+    for _ in islice(scene.loading, _RECORDS_BEFORE_THE_SCREEN):  # a wrong file is refused without one
+        pass
     if others:
         scene.other, scene.page, scene.playback.is_paused = others[0], "compare", True
     return _show(scene, None, look)

@@ -3,10 +3,12 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any, Self
 
 from streamscope.tracing.recording import Recording, Span
+from streamscope.tracing.records import OpInfo
 from streamscope.tracing.steps import Step
 from streamscope.tracing.track import NEVER, Op
 
@@ -94,8 +96,9 @@ def by_kernel(values: dict[Job, int]) -> Counter[str]:
     return totals
 
 
-def kernel_of(op: Op) -> str:
-    return op.info.kernel.removesuffix("_kernel") or "copy"
+@lru_cache(maxsize=4096)
+def _job(info: OpInfo) -> Job:
+    return (info.kernel.removesuffix("_kernel"), info.name) if info.kernel else ("copy", info.title)
 
 
 def phase_of(span: Span | None) -> str:
@@ -114,13 +117,13 @@ def breakdown(step: Step, until: int = NEVER) -> Breakdown:
     recording, end = step.recording, min(step.end, until)
     result = Breakdown(1, step.n_prompt_tokens or 1, end - step.begin)
     running, enqueued = recording.ops_running(step.begin, end), [op for op in step.ops if op.enqueued < end]
-    _sweep(result, recording, step.begin, end, running, enqueued)
+    _book(result, recording, _states(result, recording, step.begin, end, running, enqueued))
 
     for op in running:
         if op.start >= step.begin and op.info.kind != "wait":
-            job = kernel_of(op), op.info.name if op.info.kernel else op.info.title
+            job = _job(op.info)
             result.runs[job] += 1
-            result.times[job] += op.duration
+            result.times[job] += op.end - op.start
             result.bytes[job] += op.bytes
             result.flops[job] += op.flops
     delays = [op.start - op.enqueued for op in enqueued if op.start != NEVER]
@@ -140,52 +143,61 @@ def breakdown(step: Step, until: int = NEVER) -> Breakdown:
 
 _HOST, _ENQUEUE, _START, _END = range(4)
 
+# The host's call; each working stream with its kernel and kind; whether a stream waits; whether any is queued.
+_State = tuple[Span | None, tuple[tuple[int, str, str], ...], bool, bool]
 
-def _sweep(
+
+def _states(
     result: Breakdown, recording: Recording, begin: int, end: int, ran: list[Op], enqueued: list[Op]
-) -> None:
-    """Walk from each change on the host or a stream to the next, and book the time between them."""
+) -> dict[_State, int]:
+    """Walk from each change on the host or a stream to the next, and total the time in each state."""
     first, last = bisect_right(recording.host_times, begin), bisect_left(recording.host_times, end)
-    changes: list[tuple[int, int, Any]] = [(begin, _HOST, recording.span_at(begin))]
+    changes: list[tuple[int, int, Any]] = [(op.enqueued, _ENQUEUE, op) for op in enqueued]
     changes += [(recording.host_times[i], _HOST, recording.host_spans[i]) for i in range(first, last)]
-    changes += [(op.enqueued, _ENQUEUE, op) for op in enqueued]
     for op in ran:
-        changes += (max(op.start, begin), _START, op), (min(op.end, end), _END, op)
+        changes += (op.start, _START, op), (op.end, _END, op)
     changes.sort(key=itemgetter(0))
+    del changes[bisect_left(changes, end, key=itemgetter(0)) :]
 
-    working: dict[int, Op] = {}  # by stream
-    n_waiting, depth, now = 0, recording.depth_at(begin - 1), begin
-    path: Path = ()
-    phase = "other"
+    totals: dict[_State, int] = defaultdict(int)
+    working: dict[tuple[int, int], tuple[int, str, str]] = {}
+    span, n_waiting, depth, now = recording.span_at(begin), 0, recording.depth_at(begin - 1), begin
     for time, change, what in [*changes, (end, _HOST, None)]:
-        if (elapsed := time - now) > 0:
-            now, is_copying = time, False
-            for op in working.values():
-                result.streams[recording.tracks[op.stream].name] += elapsed
-                if phase == "wait":
-                    result.waits[path, kernel_of(op)] += elapsed / len(working)
-                    is_copying |= op.info.kind == "download"
-            if working:
-                result.busy += elapsed
-            else:
-                result.idle[
-                    BETWEEN_STREAMS if n_waiting else BETWEEN_OPERATIONS if depth > 0 else _CAUSES[phase]
-                ] += elapsed
-                if phase == "wait":
-                    result.waits[path, IDLE] += elapsed
-            result.calls[path] += elapsed
-            result.phases["copy" if is_copying else phase] += elapsed
-            result.depth_time += max(0, depth) * elapsed
-            result.max_depth = max(result.max_depth, depth)
-
+        if time > now:
+            totals[span, tuple(working.values()), n_waiting > 0, depth > 0] += time - now
+            result.depth_time += depth * (time - now)
+            if depth > result.max_depth:
+                result.max_depth = depth
+            now = time
         if change == _HOST:
-            path, phase = path_of(what), phase_of(what)
+            span = what
         elif change == _ENQUEUE:
             depth += 1
-        elif what.info.kind == "wait":
-            n_waiting += 1 if change == _START else -1
+        elif (info := what.info).kind == "wait":
+            n_waiting, depth = (n_waiting + 1, depth) if change == _START else (n_waiting - 1, depth - 1)
         elif change == _START:
-            working[what.stream] = what
-        elif working.get(what.stream) is what:
-            del working[what.stream]
-        depth -= change == _END
+            working[what.stream, what.number] = what.stream, info.kernel, info.kind
+        else:
+            del working[what.stream, what.number]
+            depth -= 1
+    return totals
+
+
+def _book(result: Breakdown, recording: Recording, states: dict[_State, int]) -> None:
+    for (span, working, is_waiting, is_queued), time in states.items():
+        path, phase = path_of(span), phase_of(span)
+        for stream, _, _ in working:
+            result.streams[recording.tracks[stream].name] += time
+        if working:
+            result.busy += time
+        else:
+            result.idle[
+                BETWEEN_STREAMS if is_waiting else BETWEEN_OPERATIONS if is_queued else _CAUSES[phase]
+            ] += time
+        if phase == "wait":
+            kernels = [kernel.removesuffix("_kernel") or "copy" for _, kernel, _ in working] or [IDLE]
+            for kernel in kernels:
+                result.waits[path, kernel] += time / len(kernels)
+        result.calls[path] += time
+        is_copying = phase == "wait" and any(kind == "download" for _, _, kind in working)
+        result.phases["copy" if is_copying else phase] += time

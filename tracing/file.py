@@ -1,6 +1,7 @@
 """A recording on disk: a header line, and then the records as they came. See docs/recordings.md."""
 
 import json
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,8 +23,12 @@ class RecordingError(ValueError):
 
 
 def read_recording(path: Path) -> Recording:
-    """A last line that was cut short is left out. Anything else that is wrong is refused."""
-    recording = Recording()
+    deque(read_gradually(path, recording := Recording()), maxlen=0)
+    return recording
+
+
+def read_gradually(path: Path, recording: Recording) -> Iterator[float]:
+    """Yields the share that is done. A last line cut short is left out; anything else that is wrong is refused."""
     with _opened(path) as file:
         if (version := _version(file)) is None:
             raise RecordingError(f"{path} is not a streamscope recording. Make one with --trace FILE.")
@@ -46,8 +51,8 @@ def read_recording(path: Path) -> Recording:
                         f"{path} is damaged at line {number}: {error}. "
                         f"To open what comes before: head -n {number - 1} FILE > PART"
                     ) from None
+            yield file.tell() / n_bytes
     recording.complete()
-    return recording
 
 
 def is_recording(path: Path) -> bool:

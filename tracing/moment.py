@@ -61,7 +61,7 @@ class Moment:
             track = self.recording.tracks[stream]
             tail = bisect_right(track.enqueued, self.time)
             head = min(tail, bisect_right(track.ends, self.time))
-            first = next(self.recording.ops(stream, head, min(tail, head + 1)), None)
+            first = self.recording.op(stream, head) if head < tail else None
             is_running = first and (
                 first.start <= self.time or (first.start == NEVER and not self.has_faulted)
             )
@@ -114,7 +114,7 @@ class Moment:
             n_started = bisect_right(track.starts, self.time)
             for i in reversed(range(max(0, n_started - _COPY_SEARCH), n_started)):
                 if recording.table[track.ops[i]].kind == "download":
-                    found += recording.ops(queue.stream, i, i + 1)
+                    found.append(recording.op(queue.stream, i))
                     break
         found = [op for op in found if not since or op.enqueued >= since.time]
         return max(found, key=lambda op: op.start, default=None)

@@ -1,6 +1,7 @@
 """The headline figures of some steps. Far cheaper than a breakdown, so a screen can ask on every frame."""
 
 from bisect import bisect_left
+from collections import Counter
 from typing import NamedTuple
 
 from streamscope.tracing.steps import Step
@@ -21,11 +22,11 @@ def rates(first: Step, last: Step) -> Rates:
     for stream, track in enumerate(recording.tracks):
         finished = range(bisect_left(track.ends, begin), bisect_left(track.ends, end))
         if finished:
-            middle = next(recording.ops(stream, i := finished[len(finished) // 2], i + 1))
-            ops = track.ops[finished.start : finished.stop]
-            sizes = {op: middle._replace(info=recording.table[op]).bytes for op in set(ops)}
-            n_bytes += sum(map(sizes.__getitem__, ops))
-            n_results += sum(ops.count(op) for op in sizes if recording.table[op].kind == "download")
+            position = recording.op(stream, finished[len(finished) // 2]).position
+            for index, n_runs in Counter(track.ops[finished.start : finished.stop]).items():
+                info = recording.table[index]
+                n_bytes += n_runs * (info.bytes + position * info.bytes_per_position)
+                n_results += n_runs * (info.kind == "download")
             busy += track.busy_until(end) - track.busy_until(begin)
         costs = track.costs[bisect_left(track.enqueued, begin) : bisect_left(track.enqueued, end)]
         n_launches, n_ops = n_launches + len(costs) - costs.count(0), n_ops + len(costs)

@@ -4,6 +4,8 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, count, repeat
 from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
@@ -13,6 +15,8 @@ from streamscope.tracing.track import NEVER, Op, Track
 
 _DEEPEST_CALL = 64
 _TIME = attrgetter("time")
+_NO_PASS = records.Pass(0, 0, 0)
+_new_op = partial(tuple.__new__, Op)
 
 
 class _Timed(Protocol):
@@ -35,7 +39,7 @@ class Series(list[T]):
         return bisect_right(self, time, key=_TIME)
 
     def latest(self, time: int = NEVER) -> T | None:
-        return self[count - 1] if (count := self.count_at(time)) else None
+        return self[n - 1] if (n := self.count_at(time)) else None
 
     def between(self, begin: int, end: int) -> list[T]:
         return self[bisect_left(self, begin, key=_TIME) : bisect_left(self, end, key=_TIME)]
@@ -191,25 +195,35 @@ class Recording:
 
     # Looking things up
 
+    def op(self, stream: int, i: int) -> Op:
+        """By its index in the stream's track."""
+        track = self.tracks[stream]
+        times = (track.starts[i], track.ends[i]) if i < len(track.ends) else (NEVER, NEVER)
+        of = self.passes.latest(track.enqueued[i]) or _NO_PASS
+        launch = track.first + i, track.enqueued[i], track.costs[i]
+        return Op(self.table[track.ops[i]], stream, *launch, *times, of.position, of.n_tokens)
+
     def ops(self, stream: int, begin: int, end: int) -> Iterator[Op]:
-        """A stream's operations from one index of its track to another."""
-        track, table, passes = self.tracks[stream], self.table, self.passes
-        position = n_tokens = 0
-        next_pass, n_finished = -1, len(track.ends)
-        for i in range(begin, end):
-            if (enqueued := track.enqueued[i]) >= next_pass:
-                if n := passes.count_at(enqueued):
-                    position, n_tokens = passes[n - 1].position, passes[n - 1].n_tokens
-                next_pass = passes[n].time if n < len(passes) else NEVER
-            start, stop = (track.starts[i], track.ends[i]) if i < n_finished else (NEVER, NEVER)
-            info, cost = table[track.ops[i]], track.costs[i]
-            yield Op(info, stream, track.first + i, enqueued, cost, start, stop, position, n_tokens)
+        """The same for a range, a pass at a time, which is several times faster."""
+        track, passes = self.tracks[stream], self.passes
+        while begin < end:
+            n = passes.count_at(track.enqueued[begin])
+            of = passes[n - 1] if n else _NO_PASS
+            part = slice(
+                begin, bisect_left(track.enqueued, passes[n].time, begin, end) if n < len(passes) else end
+            )
+            infos = map(self.table.__getitem__, track.ops[part])
+            launches = count(track.first + begin), track.enqueued[part], track.costs[part]
+            times = (chain(each[part], repeat(NEVER)) for each in (track.starts, track.ends))
+            rows = zip(infos, repeat(stream), *launches, *times, repeat(of.position), repeat(of.n_tokens))
+            yield from map(_new_op, rows)
+            begin = part.stop
 
     def op_before(self, place: Place) -> Op | None:
         if place.stream < len(self.tracks):
             track = self.tracks[place.stream]
             if 0 <= (i := place.n_ops - 1 - track.first) < len(track.ops):
-                return next(self.ops(place.stream, i, i + 1))
+                return self.op(place.stream, i)
         return None
 
     def ops_enqueued(self, begin: int = 0, end: int = NEVER) -> list[Op]:
@@ -235,7 +249,7 @@ class Recording:
 
     def span_at(self, time: int) -> Span | None:
         """The innermost call that the host is in."""
-        return self.host_spans[count - 1] if (count := bisect_right(self.host_times, time)) else None
+        return self.host_spans[n - 1] if (n := bisect_right(self.host_times, time)) else None
 
     def depth_at(self, time: int) -> int:
         return sum(track.depth_at(time) for track in self.tracks)

@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_right
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from operator import le, sub
 from typing import NamedTuple
 
@@ -66,10 +66,8 @@ class Track:
         starts, ends, n_before = record.times[::2], record.times[1::2], len(self.ends)
         if len(starts) != len(ends) or n_before + len(ends) > len(self.ops) or not all(map(le, starts, ends)):
             raise ValueError("an operation ends before it starts, or was never enqueued")
-        if any(
-            after < before - 4 * record.clock_error
-            for before, after in pairwise(self.ends[-1:].tolist() + record.times)
-        ):
+        times = [*self.ends[-1:], *record.times]
+        if min(map(sub, times[1:], times), default=0) < -4 * record.clock_error:
             raise ValueError("two operations overlap on one stream")
         infos = map(table.__getitem__, self.ops[n_before : n_before + len(ends)])
         work = [

@@ -1,8 +1,9 @@
 """The Textual app: a clock that redraws the scene, and an action for each key."""
 
 import asyncio
+import gc
 import signal
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -23,6 +24,7 @@ from streamscope.visualizer.bundled import bundled_path
 from streamscope.visualizer.canvas import Canvas
 from streamscope.visualizer.dialogs import SWITCH_VALUES, Help, Question, Shelf, SwitchBoard
 from streamscope.visualizer.filters import AsciiOnly
+from streamscope.visualizer.highlighting import load_lexers
 from streamscope.visualizer.keys import KEYS
 from streamscope.visualizer.live import Live
 from streamscope.visualizer.navigation import Navigation
@@ -38,7 +40,7 @@ _NOTICE_S = 8
 _BAD_INPUT = 2
 
 
-class StreamscopeApp(Navigation, App[None]):
+class StreamscopeApp(Navigation, App[ValueError | None]):
     TITLE = "streamscope"
     CSS_PATH = "app.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -83,7 +85,8 @@ class StreamscopeApp(Navigation, App[None]):
         ):  # on Windows, or off the main thread
             for each in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(each, self.exit)
-        self._clock = self.set_timer(_FRAME_S, self._tick)
+        self._clock = self.set_timer(0.001, self._tick)
+        self.set_timer(1, load_lexers)
         if not (self.scene.is_live or self.scene.name):
             self.action_open()
 
@@ -93,7 +96,9 @@ class StreamscopeApp(Navigation, App[None]):
         scene, playback, live = self.scene, self.scene.playback, self.live
         began = monotonic()
         elapsed, self._last_frame = began - self._last_frame, began
-        if live is None or live.receive():
+        if scene.loading:
+            self._load(scene.loading, began + 3 * _FRAME_S)
+        elif live is None or live.receive():
             playback.advance(elapsed if playback.pace == REAL_TIME else min(elapsed, 3 * _FRAME_S))
             if live:
                 live.pace()
@@ -101,10 +106,25 @@ class StreamscopeApp(Navigation, App[None]):
             if (state := (playback.time, scene.recording.version, scene.notice, id(scene))) != self._drawn:
                 self._drawn = state
                 self.canvas.redraw()
+                self.set_timer(_FRAME_S / 2, scene.when_idle)
         is_beside_the_engine = live and live.is_working and playback.pace == REAL_TIME
-        self._is_idle = is_idle = (playback.is_paused or scene.is_done) and not (live and live.is_working)
+        self._is_idle = is_idle = (playback.is_paused or scene.is_done) and not (
+            scene.loading or (live and live.is_working)
+        )
         period = _FRAME_BESIDE_THE_ENGINE_S if is_beside_the_engine else _IDLE_S if is_idle else _FRAME_S
         self._clock = self.set_timer(max(0.004, period - (monotonic() - began)), self._tick)
+
+    def _load(self, loading: Iterator[float], until: float) -> None:
+        try:
+            for self.scene.loaded in loading:
+                if monotonic() > until:
+                    break
+            else:
+                self.scene.loading = None
+                gc.freeze()  # a collection that walked the whole recording would drop frames
+        except ValueError as refusal:
+            self.exit(refusal)
+        self.canvas.redraw()
 
     def _follow_up(self, now: float) -> None:
         scene, failure = self.scene, self.scene.recording.failure

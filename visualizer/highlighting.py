@@ -21,6 +21,12 @@ _INKS = [
 _LONGEST_LINE = 300
 
 
+def load_lexers() -> None:
+    """Ahead of the key that needs them, which would otherwise be answered late."""
+    for name in _LEXERS.values():
+        get_lexer_by_name(name)
+
+
 def highlighted(code: str, language: str) -> tuple[int, Callable[[int], Line]]:
     """The number of lines, and the function that gives one. PTX has thousands, so each is lexed when seen."""
     lexer = get_lexer_by_name(_LEXERS.get(language, "text"), stripnl=False)

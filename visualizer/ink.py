@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
 
@@ -37,6 +38,7 @@ def op_ink(info: OpInfo) -> Ink:
     return kernel_ink(info.kernel)
 
 
+@lru_cache(maxsize=256)
 def kernel_ink(kernel: str) -> Ink:
     if kernel in ("copy", "idle"):
         return "copy" if kernel == "copy" else "dim"
@@ -49,8 +51,13 @@ def kernel_ink(kernel: str) -> Ink:
     )
 
 
+@lru_cache(maxsize=8192)
+def _measured(text: str) -> tuple[str, int]:
+    return (safe := flat(text)), cell_len(safe)
+
+
 def width_of(line: Line) -> int:
-    return sum(cell_len(flat(text)) for text, _ in line)
+    return sum([_measured(text)[1] for text, _ in line])
 
 
 def fit(text: str, width: int) -> str:
@@ -65,12 +72,8 @@ def crop(line: Line, width: int, padding: Ink = "plain") -> Line:
     """Exactly this many cells. Every line passes through here before it is shown, so here text is tamed."""
     result: Line = []
     for piece, ink in line:
-        text = (
-            piece
-            if piece.isprintable() and (piece.isascii() or not _COMBINERS.search(piece))
-            else flat(piece)
-        )
-        if (n_cells := cell_len(text)) > width:
+        text, n_cells = _measured(piece)
+        if n_cells > width:
             return [*result, (fit(text, width), ink)]
         result.append((text, ink))
         width -= n_cells

@@ -62,8 +62,8 @@ class Live:
         for record in arrived:
             self._recording.add(record)
             self._react(record)
-        if self._recording.size > LARGEST_RECORDING and len(self._recording.steps) > 1:
-            self._recording.forget(max(1, len(self._recording.steps) // 8))
+        while self._recording.size > LARGEST_RECORDING and len(self._recording.steps) > 8:
+            self._recording.forget(len(self._recording.steps) // 8)
         return True
 
     def _react(self, record: Record) -> None:

@@ -135,7 +135,7 @@ class Playback:
         for stream, track in enumerate(self.recording.tracks):
             indices = range(bisect_right(track.starts, time), len(track.starts))
             for i in indices if by > 0 else reversed(range(bisect_left(track.starts, edge))):
-                if (op := next(self.recording.ops(stream, i, i + 1))).info.kind != "wait":
+                if (op := self.recording.op(stream, i)).info.kind != "wait":
                     candidates.append(op)
                     break
         chosen = min(candidates, key=lambda op: by * op.start, default=None)

@@ -1,6 +1,6 @@
 """All that the screen is a function of: the records, the playhead, and what the viewer has chosen."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -18,6 +18,8 @@ class Scene:
     is_live: bool = False
     name: str = ""  # of the file, in a replay
     other: "Scene | None" = None  # a second file, to compare with
+    loading: Iterator[float] | None = None  # reads more of the files, and says what share is done
+    loaded: float = 1.0
 
     page: str = PAGES[0]
     listing: int = 0  # which form of the inspected kernel
@@ -25,6 +27,7 @@ class Scene:
     compared_step: int | None = None
     compared_zoom: float = 1.0
     notice: str = ""
+    when_idle: Callable[[], None] = lambda: None  # work for a later frame, which a view has left
     _remembered: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

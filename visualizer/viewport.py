@@ -19,7 +19,7 @@ class Viewport:
             return first, last + 1
         if self._width is None:
             step = moment.step
-            if playback.pace != REAL_TIME or playback.is_paused or playback.has_caught_up and step.is_over:
+            if playback.pace != REAL_TIME or playback.is_paused or (playback.has_caught_up and step.is_over):
                 return step.begin, max(step.end, step.begin + 1)
             # One token would be gone before it was seen.
             oldest = playback.step(max(playback.recording.first_step, step.number - _STEPS_AT_REAL_TIME))

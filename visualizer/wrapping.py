@@ -3,13 +3,13 @@
 from rich.console import Console
 from rich.text import Text
 
-from streamscope.visualizer.ink import Line, tamed
+from streamscope.visualizer.ink import Line, merged, tamed
 
 _CONSOLE = Console()
 
 
 def wrapped(line: Line, width: int) -> list[Line]:
-    text = Text.assemble(*((tamed(piece), ink) for piece, ink in line))
+    text = Text.assemble(*((tamed(piece), ink) for piece, ink in merged(line)))
     return [
         [(row.plain[span.start : span.end], str(span.style)) for span in row.spans]
         for row in text.wrap(_CONSOLE, max(2, width))

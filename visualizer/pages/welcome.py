@@ -1,5 +1,6 @@
 """Before the first token: what is about to be shown, and how far the engine is."""
 
+from streamscope.tracing.records import Status
 from streamscope.visualizer.ink import Line, centered, meter
 from streamscope.visualizer.picture import Picture, picture
 from streamscope.visualizer.scene import Scene
@@ -33,7 +34,9 @@ def draw(scene: Scene, width: int, height: int) -> Picture:
 
 def _status(scene: Scene, width: int) -> list[Line]:
     status, failure = scene.recording.status, scene.recording.failure
-    if failure or not scene.is_live:
+    if scene.loading or not (scene.is_live or scene.name):
+        status = Status(f"Reading {scene.name}", scene.loaded) if scene.name else Status("Choose a recording")
+    elif failure or not scene.is_live:
         return wrapped(
             [(failure.message if failure else "This recording ends before its first token.", "error")], width
         )

@@ -1,10 +1,12 @@
 """The rows of a timeline. A column may hold a nanosecond or a hundred tokens, at the same cost to draw."""
 
+import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, pairwise
+from operator import sub
 from statistics import mode
 from typing import NamedTuple
 
@@ -46,11 +48,15 @@ class Column(NamedTuple):
 
 def _longest(track: Track, begin: int, end: int) -> int | None:
     first, last = bisect_right(track.ends, begin), bisect_left(track.starts, end)
-    starts, ends = track.starts, track.ends
-    candidates: Sequence[int] = range(first, last)
+    if last - first <= 1:
+        return first if first < last else None
     if last - first > _EXACT_UP_TO:
-        candidates = [min(last - 1, bisect_right(ends, begin + (end - begin) * i // 4)) for i in (1, 2, 3)]
-    return max(candidates, key=lambda i: min(ends[i], end) - max(starts[i], begin), default=None)
+        sampled = [min(last - 1, bisect_right(track.ends, begin + (end - begin) * i // 4)) for i in (1, 2, 3)]
+        return max(sampled, key=lambda i: track.ends[i] - track.starts[i])
+    starts, ends = track.starts[first:last], track.ends[first:last]
+    starts[0], ends[-1] = max(starts[0], begin), min(ends[-1], end)
+    overlaps = list(map(sub, ends, starts))
+    return first + overlaps.index(max(overlaps))
 
 
 def columns_of(recording: Recording, streams: list[int], axis: Axis) -> list[Column]:
@@ -65,7 +71,7 @@ def columns_of(recording: Recording, streams: list[int], axis: Axis) -> list[Col
             last_edge, busy_until = end, track.busy_until(end)
             if (i := _longest(track, begin, end)) is not None:
                 result[c] = Column(
-                    next(recording.ops(stream, i, i + 1)),
+                    recording.op(stream, i),
                     result[c].busy + (busy_until - before) / (end - begin),
                 )
     return result
@@ -142,7 +148,7 @@ def _downloads(recording: Recording, streams: list[int], axis: Axis) -> Iterator
         first = bisect_left(track.starts, axis.begin)
         for i, op in enumerate(track.ops[first : bisect_left(track.starts, axis.end)], first):
             if recording.table[op].kind == "download":
-                yield from recording.ops(stream, i, i + 1)
+                yield recording.op(stream, i)
 
 
 def family_lanes(recording: Recording, streams: list[int], axis: Axis) -> dict[Ink, Cells] | None:
@@ -153,15 +159,22 @@ def family_lanes(recording: Recording, streams: list[int], axis: Axis) -> dict[I
         > 8 * axis.columns
     ):
         return None
-    times = {family: [0] * axis.columns for family in ("product", "attention", "small")}
-    for op in recording.ops_running(axis.begin, axis.end):
-        if op.info.kind == "kernel":
-            row = times[op_ink(op.info)]
-            for c in range(axis.column(op.start), axis.column(op.end) + 1):
-                row[c] += max(0, min(op.end, axis.spans[c][1]) - max(op.start, axis.spans[c][0]))
-    width = axis.spans[0][1] - axis.spans[0][0]
+    times = {family: [0.0] * axis.columns for family in ("product", "attention", "small")}
+    width = (axis.end - axis.begin) / axis.columns
+    for track in tracks:
+        part = slice(bisect_right(track.ends, axis.begin), bisect_left(track.starts, axis.end))
+        for op, start, end in zip(track.ops[part], track.starts[part], track.ends[part], strict=True):
+            if row := times.get(op_ink(recording.table[op])):
+                left, right = (
+                    max(0, start - axis.begin) / width,
+                    min(axis.columns, (end - axis.begin) / width),
+                )
+                while left < right:
+                    edge = int(left) + 1
+                    row[int(left)] += (right if right < edge else edge) - left
+                    left = edge
     return {
-        family: [(LEVELS[min(6, -(-6 * t // width))], family) for t in row] for family, row in times.items()
+        family: [(LEVELS[min(6, math.ceil(6 * t))], family) for t in row] for family, row in times.items()
     }
 
 
@@ -245,15 +258,12 @@ def host_lanes(recording: Recording, running: list[Op | None], axis: Axis) -> tu
             if name
             else [(" ", "faint")] * len(ops)
         )
-    for c, span in enumerate(axis.spans):
-        if (
-            waits[c][0] == " "
-            and not waits[c][1].endswith("bar")
-            and any(
-                bisect_left(t.enqueued, span[0]) < bisect_left(t.enqueued, span[1]) for t in recording.tracks
-            )
-        ):
-            waits[c] = ("╷", "enqueue")
+    for track in recording.tracks:
+        i = bisect_left(track.enqueued, axis.begin)
+        while i < len(track.enqueued) and track.enqueued[i] < axis.end:
+            if waits[c := axis.column(track.enqueued[i])] == (" ", "faint"):
+                waits[c] = ("╷", "enqueue")
+            i = bisect_left(track.enqueued, axis.spans[c][1], i + 1)
     return calls, waits
 
 
@@ -262,10 +272,11 @@ def depth_lanes(
 ) -> tuple[list[Cells], int]:
     """The rows from the top down, and the depth at the top."""
     tracks = [recording.tracks[stream] for stream in streams]
-    depths = [sum(track.depth_at(end - 1) for track in tracks) for _, end in axis.spans]
+    lasts = [end - 1 for _, end in axis.spans]
+    depths = [
+        sum(each) for each in zip([0] * axis.columns, *(map(t.depth_at, lasts) for t in tracks), strict=True)
+    ]
     top = max(*depths, least_top, 16)
+    cells = [(level, "depth") for level in [*LEVELS[0] * 8 * height, *LEVELS, *LEVELS[-1] * 8 * height]]
     eighths = [-(-depth * height * 8 // top) for depth in depths]
-    return [
-        [(LEVELS[max(0, min(8, level - 8 * row))], "depth") for level in eighths]
-        for row in reversed(range(height))
-    ], top
+    return [[cells[level + 8 * row] for level in eighths] for row in range(1, height + 1)], top

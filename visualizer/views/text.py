@@ -34,19 +34,25 @@ def _conversation(recording: Recording, time: int, width: int, height: int) -> l
     """Built from the newest token back, and only as far as can be seen."""
     room, made = width * height, recording.tokens.count_at(time)
     questions = recording.questions[: recording.questions.count_at(time)]
+    newest, tokens = recording.tokens.latest(time), recording.tokens[max(0, made - room) : made]
+    wrong = {
+        read.time
+        for read in recording.reads.between(tokens[0].time if tokens else 0, time)
+        if read.freshness != "fresh"
+    }
     pieces: Line = [("▌", "dim")]
-    for i in reversed(range(-1, made)):
-        token = recording.tokens[i] if i >= 0 else None
-        while questions and (token is None or questions[-1].time > token.time):
+    for token in [*reversed(tokens), None]:
+        while questions and (token is None or questions[-1].time > token.time) and room > 0:
             question, longest = questions.pop().text.strip(), (width - 12) * max(1, height // 2) + 8
             pieces.append((f"\n> {question[:longest]}{'…' * (len(question) > longest)}\n", "dim"))
-        if token:
-            pieces.append(
-                (token.text[-room:], token_ink(recording, token, "brand bold" if i == made - 1 else "plain"))
-            )
-        room -= sum(len(text) + width // 2 * text.count("\n") for text, _ in pieces[-1:]) or 1
-        if room <= 0:
+            room -= width
+        if token is None or room <= 0:
             break
+        ink = "brand bold" if token is newest else "plain"
+        pieces.append(
+            (token.text[-room:], token_ink(recording, token, ink) if wrong or token is tokens[0] else ink)
+        )
+        room -= len(token.text) + width // 2 * token.text.count("\n") or 1
     lines = wrapped(pieces[::-1], width)
     return [line for i, line in enumerate(lines) if line or (i and height > 3)][-height:]
 

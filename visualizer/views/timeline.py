@@ -2,13 +2,15 @@
 
 import re
 from collections import defaultdict
+from functools import partial
 
 from streamscope.tracing.moment import streams_between
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.steps import step_number_at
+from streamscope.tracing.steps import step_number_at, step_numbers
 from streamscope.tracing.units import duration
 from streamscope.visualizer.ink import Line, fit, merged
 from streamscope.visualizer.picture import Picture, Zone, boxed
+from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import lanes
 from streamscope.visualizer.views.lanes import Axis, Cells
@@ -60,8 +62,8 @@ def rows_of(recording: Recording, axis: Axis, height: int, deepest: int | None =
 def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True) -> Picture:
     recording, time = scene.recording, scene.playback.time
     axis = Axis(*scene.viewport.window(), max(1, width - 4 - LABEL_WIDTH))
-    key = (axis, height, recording.version)
-    rows = scene.remember("timeline", key, lambda: rows_of(recording, axis, height - 2))
+    rows = _remembered_rows(scene, axis, height - 2)
+    scene.when_idle = partial(_prepare_next_token, scene, axis.columns, height - 2)
     lines = [lane(label, cells, axis.column(time) if with_playhead else None) for label, cells in rows[:-1]]
     ticks = list(rows[-1][1])
     if with_playhead:
@@ -88,9 +90,28 @@ def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True) -
     return boxed(lines, width, height, f"Timeline: {subject}", " · ".join(notes), zones=[zone])
 
 
+def _remembered_rows(scene: Scene, axis: Axis, height: int) -> Rows:
+    """Odd and even tokens are kept apart, so that preparing the next one does not push this one out."""
+    recording = scene.recording
+    name = f"timeline {step_number_at(recording, axis.begin) % 2}"
+    return scene.remember(name, (axis, height, recording.version), lambda: rows_of(recording, axis, height))
+
+
+def _prepare_next_token(scene: Scene, columns: int, height: int) -> None:
+    """A new token's rows cost as much as all the rest of a frame, so they are made between two frames."""
+    number = step_number_at(scene.recording, scene.playback.time) + 1
+    if (
+        scene.viewport.fits_token
+        and scene.playback.pace < REAL_TIME
+        and number in step_numbers(scene.recording)
+    ):
+        step = scene.playback.step(number)
+        _remembered_rows(scene, Axis(step.begin, max(step.end, step.begin + 1), columns), height)
+
+
 def lane(label: str, cells: Cells, playhead: int | None = None) -> Line:
     if playhead is not None:
-        future = [(letter, _ghost(ink)) for letter, ink in cells[playhead + 1 :]]
+        future = [(text, _ghost(ink)) for text, ink in merged(cells[playhead + 1 :])]
         cells = [*cells[: playhead + 1], *future]
     return [(fit(label, LABEL_WIDTH), "dim"), *merged(cells)]
 

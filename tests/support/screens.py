@@ -1,0 +1,53 @@
+"""Drives the app through Textual's pilot."""
+
+import asyncio
+from pathlib import Path
+
+from streamscope.tracing.file import read_recording
+from streamscope.visualizer.app import StreamscopeApp
+from streamscope.visualizer.scene import Scene
+
+SAMPLE = Path(__file__).parent.parent / "formats" / "version-1.jsonl"
+
+
+def paused(recording=SAMPLE):
+    scene = Scene(read_recording(recording) if isinstance(recording, Path) else recording, name="sample")
+    scene.playback.is_paused = True
+    return scene
+
+
+def drive(script, scene, live=None, size=(80, 24), **options):
+    async def run():
+        app = StreamscopeApp(scene, live, **options)
+        async with app.run_test(size=size) as pilot:
+            await pilot.pause()
+            return await script(pilot)
+
+    return asyncio.run(run())
+
+
+def strips(pilot):
+    return pilot.app.screen._compositor.render_strips()
+
+
+def shown(pilot):
+    return "\n".join(strip.text.rstrip() for strip in strips(pilot)) + "\n"
+
+
+def after_keys(keys, scene, **options):
+    async def script(pilot):
+        await pilot.press(*keys.split())
+        await pilot.pause()
+        return shown(pilot)
+
+    return drive(script, scene, **options)
+
+
+async def click_on(pilot, text):
+    y, line = next((y, line) for y, line in enumerate(shown(pilot).splitlines()) if text in line)
+    await pilot.click(offset=(line.index(text), y))
+    await pilot.pause()
+
+
+def text_of(picture):
+    return ["".join(text for text, _ in line) for line in picture.lines]
