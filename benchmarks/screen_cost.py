@@ -92,7 +92,8 @@ async def frames(path: Path) -> None:
                 times.append(1000 * (perf_counter() - begin))
                 scene.when_idle()
             print(
-                f"a frame that shows {name}: median {median(times):.1f} ms, 99th percentile {quantiles(times, n=100)[-1]:.1f} ms"
+                f"a frame that shows {name}: median {median(times):.1f} ms, 99th percentile "
+                f"{quantiles(times, n=100)[-1]:.1f} ms"
             )
 
 
@@ -107,7 +108,8 @@ def keys_and_rest(path: Path) -> None:
             delays.append(1000 * terminal.read(2, b"\x1b["))
             terminal.read(0.3)
         print(
-            f"a key is answered in {median(delays):.0f} ms, and at most {max(delays):.0f} ms, for {KEYS[delays.index(max(delays))]!r}"
+            f"a key is answered in {median(delays):.0f} ms, and at most {max(delays):.0f} ms, for "
+            f"{KEYS[delays.index(max(delays))]!r}"
         )
         before = terminal.cpu_seconds()
         terminal.read(10)

@@ -44,7 +44,8 @@ def tracing(model: Model) -> None:
         rounds = [[speed(chat) for chat in chats] for _ in range(ROUNDS)]
     low, middle, high = quantiles([1 - with_it / without for without, with_it in rounds])
     print(
-        f"tracing costs {middle:.1%} (quartiles {low:.1%} to {high:.1%}) of {median(r[0] for r in rounds):.1f} tokens/s"
+        f"tracing costs {middle:.1%} (quartiles {low:.1%} to {high:.1%}) of "
+        f"{median(r[0] for r in rounds):.1f} tokens/s"
     )
 
 
@@ -54,7 +55,8 @@ def growth() -> None:
             path, begin = long_recording(Path(folder), n_tokens), perf_counter()
             report(read_recording(path))
             print(
-                f"{n_tokens} tokens: {path.stat().st_size / 1e6:.1f} MB, reported in {perf_counter() - begin:.2f} s"
+                f"{n_tokens} tokens: {path.stat().st_size / 1e6:.1f} MB, reported in "
+                f"{perf_counter() - begin:.2f} s"
             )
 
 
@@ -73,7 +75,8 @@ def stages(model: Model) -> None:
     rounds = [list(map(seconds, contexts)) for _ in range(5)]
     for name, i in [("two stages of one worker", 1), ("one stage of two workers", 2)]:
         print(
-            f"1,024 tokens, {name}: {median(each[0] / each[i] for each in rounds):.2f} times one worker's speed"
+            f"1,024 tokens, {name}: {median(each[0] / each[i] for each in rounds):.2f} times one "
+            "worker's speed"
         )
 
 

@@ -1,5 +1,6 @@
 """Generation with no screen: text on standard output, progress on standard error."""
 
+import argparse
 import json
 import sys
 from collections.abc import Iterable, Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from streamscope.cli.failures import describe
-from streamscope.cli.options import RunOptions
+from streamscope.cli.options import RunOptions, add_run_options
 from streamscope.cli.progress import ProgressLine
 from streamscope.tracing import wire
 from streamscope.tracing.file import RecordingWriter
@@ -22,9 +23,18 @@ if TYPE_CHECKING:
     from streamscope.llama.generation import Generation
 
 
-def generate(options: RunOptions, as_json: bool) -> None:
-    with _answer(options) as answer:
-        if not as_json:
+SUMMARY = "stream the model's answer, with no screen"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prompt", metavar="PROMPT", help="- reads standard input")
+    parser.add_argument("--json", action="store_true", help="print one object: tokens, text, stop and speeds")
+    add_run_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    with _answer(RunOptions.from_arguments(arguments)) as answer:
+        if not arguments.json:
             _stream(answer)
             return
         text = "".join(answer)

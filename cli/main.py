@@ -6,17 +6,14 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 
+from streamscope.cli import check, doctor, export, generate, kernels, learn, replay, report, watch
 from streamscope.cli.failures import describe
-from streamscope.cli.generate import generate
-from streamscope.cli.options import RunOptions, add_run_options
-from streamscope.cli.recordings import export, print_report
-from streamscope.cli.watch import Look, replay, watch
 from streamscope.tracing.records import Failed
 from streamscope.tracing.text import printable
 
-_FILE_HELP = "a recording, or the name of a bundled one"
+# Each module has SUMMARY, add_arguments(parser) and run(arguments). None imports torch until it is run.
+_COMMANDS = (watch, generate, replay, report, export, learn, check, kernels, doctor)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -29,49 +26,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"streamscope {_version()}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-
-    live = command("watch", "the live view; with no terminal, the text and where its time went")
-    live.add_argument("prompt", nargs="?", metavar="PROMPT", help="- reads standard input")
-    add_run_options(live)
-    _add_look(live)
-    live.set_defaults(run=lambda a: watch(RunOptions.from_arguments(a), Look(a.theme, a.ascii)))
-
-    plain = command("generate", "stream the model's answer, with no screen")
-    plain.add_argument("prompt", metavar="PROMPT", help="- reads standard input")
-    plain.add_argument("--json", action="store_true", help="print one object: tokens, text, stop and speeds")
-    add_run_options(plain)
-    plain.set_defaults(run=lambda arguments: generate(RunOptions.from_arguments(arguments), arguments.json))
-
-    again = command("replay", "play a recording, compare two, or choose among the bundled ones")
-    again.add_argument("files", nargs="*", metavar="FILE", help=_FILE_HELP)
-    _add_look(again)
-    again.set_defaults(run=lambda a: replay(a.files, Look(a.theme, a.ascii)))
-
-    report = command("report", "say where a recording's time went")
-    report.add_argument("file", metavar="FILE", help=_FILE_HELP)
-    form = report.add_mutually_exclusive_group()
-    form.add_argument("--token", type=int, metavar="N", help="one token in detail, in place of the means")
-    form.add_argument("--json", action="store_true", help="print every figure as one object")
-    report.set_defaults(run=lambda arguments: print_report(arguments.file, arguments.token, arguments.json))
-
-    convert = command("export", "convert a recording: to .json for Perfetto, or to .svg for a slide")
-    convert.add_argument("file", metavar="FILE", help=_FILE_HELP)
-    convert.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="OUT", help="its ending chooses the format"
-    )
-    convert.add_argument("--token", type=int, metavar="N", help="the token that an .svg shows")
-    convert.add_argument("--theme", choices=["dark", "light"], default="dark")
-    convert.set_defaults(run=lambda a: export(a.file, a.output, a.token, a.theme))
+    for module in _COMMANDS:
+        name, summary = module.__name__.rpartition(".")[2], module.SUMMARY
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
     return parser
-
-
-def _add_look(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("screen").add_argument
-    add("--theme", choices=["dark", "light"], default="dark")
-    add("--ascii", action="store_true", help="draw with ASCII characters only")
 
 
 def _version() -> str:

@@ -12,6 +12,7 @@ from streamscope.tracing.switches import CHOICES, MEANINGS, Switches, flag
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_PROMPT = "Why is the sky blue?"
+RECORDING_HELP = "a recording, or the name of a bundled one"
 
 Number = TypeVar("Number", int, float)
 
@@ -20,7 +21,9 @@ Number = TypeVar("Number", int, float)
 class RunOptions:
     prompt: str = DEFAULT_PROMPT
     model: str = DEFAULT_MODEL
+    revision: str | None = None
     random_weights: bool = False
+    kernel: list[str] = field(default_factory=list)
     device: str = "auto"
     dtype: str = "auto"
     threads: int | None = None
@@ -55,6 +58,13 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("model").add_argument
     add("--model", metavar="ID_OR_FOLDER", help="a Hugging Face hub id, or a folder (default: %(default)s)")
+    add("--revision", metavar="NAME", help="a branch, tag or commit of a hub model")
+    add(
+        "--kernel",
+        action="append",
+        metavar="FILE",
+        help="run your own kernel in place of ours; may be repeated",
+    )
     add(
         "--random-weights",
         action="store_true",

@@ -21,6 +21,7 @@ from streamscope.llama.tokenizer import IdsAsText, Tokenizer, Vocabulary
 from streamscope.runtime.devices import open_device
 from streamscope.tracing.recorder import Recorder, Sink
 from streamscope.tracing.records import RunInfo
+from streamscope.tutorials.writing_kernels.substitution import with_learners_kernels
 
 
 @contextmanager
@@ -60,7 +61,7 @@ def _load(options: RunOptions, progress: Progress) -> tuple[Model, Vocabulary]:
 
     progress("Loading the weights", None)
     model = load_checkpoint(checkpoint, device, dtype) if checkpoint else random_model(config, device, dtype)
-    return model, vocabulary
+    return with_learners_kernels(model, options.kernel, options.switches), vocabulary
 
 
 def _chat(options: RunOptions, model: Model, vocabulary: Vocabulary, progress: Progress) -> Chat:
@@ -78,7 +79,9 @@ def _describe(options: RunOptions, model: Model) -> RunInfo:
         dtype=str(model.dtype).removeprefix("torch."),
         device=device.kind,
         machine=device.hardware(),
-        software=f"Python {platform.python_version()}, torch {torch.__version__}, Triton {triton.__version__}",
+        software=(
+            f"Python {platform.python_version()}, torch {torch.__version__}, Triton {triton.__version__}"
+        ),
         date=date.today().isoformat(),
         n_layers=model.config.n_layers,
         bandwidth=read_bandwidth(device),

@@ -1,6 +1,7 @@
 """Loading: from a hub id or a folder to weights on a device."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from streamscope.llama.hub import HubRepo, Progress
 from streamscope.llama.weights import Weights, random_tensors, upload_weights
 from streamscope.runtime.device import Device
 from streamscope.runtime.devices import open_device
+from streamscope.runtime.launch import Launch
 
 DTYPES = {"auto": None, "float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
@@ -27,6 +29,7 @@ class Model:
     device: Device[Any]
     dtype: torch.dtype
     stop_ids: frozenset[int]
+    rewrite: Callable[[Launch], Launch] = lambda launch: launch  # how a learner's kernel takes our place
 
 
 def load(model: str | os.PathLike[str], device: str = "auto", dtype: str = "auto") -> Model:

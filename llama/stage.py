@@ -95,7 +95,8 @@ class Stage:
             Inputs.unpack(self.inputs, n_tokens, n_outputs),
             self.activations.first(n_tokens),
         )
-        yield from forward(model, self._layers, inputs, activations, history, outputs, fuse=switches.fuse)
+        launches = forward(model, self._layers, inputs, activations, history, outputs, fuse=switches.fuse)
+        yield from map(model.rewrite, launches)
         if sampler and outputs.logits is not None:
             yield from sampler.launches(outputs.logits[0], inputs)
 

@@ -1,4 +1,4 @@
-"""The screen on fixed recordings. UPDATE_SNAPSHOTS=1 rewrites the snapshots: read their diff before you commit."""
+"""The screen on fixed recordings. UPDATE_SNAPSHOTS=1 rewrites the snapshots: read their diff."""
 
 import json
 import os
@@ -252,7 +252,7 @@ def hostile(tmp_path):
                 "constants": {HOSTILE: HOSTILE},
             },
             "OpTable": lambda r: {"entries": [e._replace(name=HOSTILE, kernel=HOSTILE) for e in r.entries]},
-            "Calls": lambda r: {
+            "Calls": lambda r, i=i: {
                 "calls": [call and call._replace(name=call.name + HOSTILE * (i % 2)) for call in r.calls]
             },
         }.get(type(record).__name__, lambda r: {})(record)

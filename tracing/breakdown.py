@@ -31,8 +31,8 @@ _CAUSES = {
 LAUNCHING, WAKING, WORKING = _CAUSES["enqueue"], _CAUSES["wait"], _CAUSES["work"]
 
 
-def _counter() -> Any:
-    return field(default_factory=lambda: defaultdict(int))
+def _totals() -> dict[Any, Any]:
+    return defaultdict(int)
 
 
 @dataclass
@@ -44,20 +44,22 @@ class Breakdown:
     duration: int = 0
 
     # The host. Each of the first two adds up to the duration.
-    calls: dict[Path, int] = _counter()  # without the calls inside
-    phases: dict[str, int] = _counter()
-    waits: dict[tuple[Path, str], float] = _counter()  # by the kernel that ran meanwhile, or IDLE
-    n_waits: dict[Path, int] = _counter()
-    reads: dict[str, int] = _counter()
+    calls: dict[Path, int] = field(default_factory=_totals)  # without the calls inside
+    phases: dict[str, int] = field(default_factory=_totals)
+    waits: dict[tuple[Path, str], float] = field(
+        default_factory=_totals
+    )  # by the kernel that ran meanwhile, or IDLE
+    n_waits: dict[Path, int] = field(default_factory=_totals)
+    reads: dict[str, int] = field(default_factory=_totals)
 
     # The device. `busy` and `idle` add up to the duration.
     busy: int = 0
-    idle: dict[str, int] = _counter()
-    streams: dict[str, int] = _counter()
-    runs: dict[Job, int] = _counter()
-    times: dict[Job, int] = _counter()
-    bytes: dict[Job, int] = _counter()
-    flops: dict[Job, int] = _counter()
+    idle: dict[str, int] = field(default_factory=_totals)
+    streams: dict[str, int] = field(default_factory=_totals)
+    runs: dict[Job, int] = field(default_factory=_totals)
+    times: dict[Job, int] = field(default_factory=_totals)
+    bytes: dict[Job, int] = field(default_factory=_totals)
+    flops: dict[Job, int] = field(default_factory=_totals)
 
     # The queue
     n_ops: int = 0
@@ -143,7 +145,7 @@ def breakdown(step: Step, until: int = NEVER) -> Breakdown:
 
 _HOST, _ENQUEUE, _START, _END = range(4)
 
-# The host's call; each working stream with its kernel and kind; whether a stream waits; whether any is queued.
+# The host's call; each working stream, kernel and kind; whether a stream waits; whether any work is queued.
 _State = tuple[Span | None, tuple[tuple[int, str, str], ...], bool, bool]
 
 
@@ -157,12 +159,12 @@ def _states(
     for op in ran:
         changes += (op.start, _START, op), (op.end, _END, op)
     changes.sort(key=itemgetter(0))
-    del changes[bisect_left(changes, end, key=itemgetter(0)) :]
+    changes[bisect_left(changes, end, key=itemgetter(0)) :] = [(end, _HOST, None)]
 
     totals: dict[_State, int] = defaultdict(int)
     working: dict[tuple[int, int], tuple[int, str, str]] = {}
     span, n_waiting, depth, now = recording.span_at(begin), 0, recording.depth_at(begin - 1), begin
-    for time, change, what in [*changes, (end, _HOST, None)]:
+    for time, change, what in changes:
         if time > now:
             totals[span, tuple(working.values()), n_waiting > 0, depth > 0] += time - now
             result.depth_time += depth * (time - now)

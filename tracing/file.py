@@ -28,13 +28,14 @@ def read_recording(path: Path) -> Recording:
 
 
 def read_gradually(path: Path, recording: Recording) -> Iterator[float]:
-    """Yields the share that is done. A last line cut short is left out; anything else that is wrong is refused."""
+    """Yields the share that is done. A last line cut short is left out; any other damage is refused."""
     with _opened(path) as file:
         if (version := _version(file)) is None:
             raise RecordingError(f"{path} is not a streamscope recording. Make one with --trace FILE.")
         if version > VERSION:
             raise RecordingError(
-                f"{path} is in format version {version}, and this streamscope reads up to {VERSION}. Upgrade it."
+                f"{path} is in format version {version}, and this streamscope reads up to {VERSION}. "
+                "Upgrade it."
             )
         if (n_bytes := path.stat().st_size) > LARGEST_FILE:
             raise RecordingError(

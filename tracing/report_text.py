@@ -111,14 +111,18 @@ def _conclusion(report: Figures, verdict: str) -> Iterator[str]:
 
 
 def _token_table(tokens: list[Figures]) -> Iterator[str]:
-    yield f"{'token':>6}{'time':>10}{'enqueue':>10}{'wait':>10}{'busy':>6}{'launches':>10}{'depth':>7}  {'read':<16}text"
+    yield (
+        f"{'token':>6}{'time':>10}{'enqueue':>10}{'wait':>10}{'busy':>6}{'launches':>10}{'depth':>7}  "
+        f"{'read':<16}text"
+    )
     for token in tokens:
         phases, queue, total = token["host"]["phases_ns"], token["queue"], token["duration_ns"]
         times = (total, phases["enqueue"], phases["wait"] + phases["copy"])
         source = f" ({token['read_from_token']}'s)" if token["read"] in ("stale", "torn") else ""
         yield (
             f"{token['number']:>6}{''.join(f'{duration(time):>10}' for time in times)}"
-            f"{token['device']['busy_ns'] / max(1, total):>6.0%}{queue['launches']:>10}{queue['max_depth']:>7}  "
+            f"{token['device']['busy_ns'] / max(1, total):>6.0%}{queue['launches']:>10}"
+            f"{queue['max_depth']:>7}  "
             f"{(token['read'] or '') + source:<16}{one_line(token['text'])}"
         )
 
@@ -149,7 +153,10 @@ def _details(title: str, figures: Figures) -> Iterator[str]:
         "",
         f"Launches     {queue['launches'] / n:,.0f} for {queue['operations'] / n:,.0f} operations, "
         f"at {duration(queue['mean_launch_ns'])} each",
-        f"Queue delay  {duration(queue['mean_delay_ns'])} on average, and at most {duration(queue['max_delay_ns'])}",
+        (
+            f"Queue delay  {duration(queue['mean_delay_ns'])} on average, and at most "
+            f"{duration(queue['max_delay_ns'])}"
+        ),
         f"Queue depth  {queue['mean_depth']:,.0f} on average, at most {queue['max_depth']:,}, "
         f"and {queue['depth_when_decode_returned']:,.0f} when decode() returned",
     ]

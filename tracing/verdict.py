@@ -50,7 +50,10 @@ def _host_bound(b: Breakdown) -> str:
     cause = max(b.idle, key=b.idle.__getitem__, default=causes.BETWEEN_OPERATIONS)
     n_waits = sum(b.n_waits.values()) // b.n_steps
     if n_waits > 8 and n_waits >= b.n_launches // b.n_steps:
-        return f"Waiting after every launch limits this run: the queue runs dry {n_waits:,} times a token, and {idle}"
+        return (
+            f"Waiting after every launch limits this run: the queue runs dry {n_waits:,} times a token, and "
+            f"{idle}"
+        )
     if cause == causes.WORKING:
         return f"The host's other work limits this run: it outlasts the queued kernels, so {idle}"
     if cause == causes.LAUNCHING:

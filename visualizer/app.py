@@ -135,7 +135,10 @@ class StreamscopeApp(Navigation, App[ValueError | None]):
         if scene.is_live and failure and not self._has_offered:
             self._has_offered = True
             if scene.recording.steps:
-                scene.notice = f"The engine has stopped, and w still saves the recording: {' '.join(failure.message.split())}"
+                scene.notice = (
+                    "The engine has stopped, and w still saves the recording: "
+                    f"{' '.join(failure.message.split())}"
+                )
             elif failure.exit_code == _BAD_INPUT:
                 self.exit()
             else:

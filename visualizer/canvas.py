@@ -1,7 +1,7 @@
 """The one widget: shows a picture, repaints only what changed, and turns the mouse into actions."""
 
 from collections.abc import Callable
-from itertools import zip_longest
+from itertools import chain, repeat
 
 from rich.cells import cell_len
 from rich.segment import Segment
@@ -32,7 +32,7 @@ class Canvas(Widget):
         width, height = self.size
         if width and height:
             old, self.picture = self.picture, self._draw(width, height)
-            pairs = enumerate(zip_longest(old.lines, self.picture.lines, fillvalue=[]))
+            pairs = enumerate(zip(chain(old.lines, repeat([])), self.picture.lines, strict=False))
             if changed := [
                 _difference(before, after, y, width) for y, (before, after) in pairs if before != after
             ]:

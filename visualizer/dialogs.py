@@ -211,7 +211,8 @@ class Help(Drawn[None]):
             ]
         notes = (
             "Click a row of the queue to inspect it. On the timeline click, drag, or turn the wheel. Marks: "
-            "▒ a wait, by kernel  ╷ launch  ↓ copy  ┄ waits for a stream  ‖ engine held  ✗ wrong read  ! fault"
+            "▒ a wait, by kernel  ╷ launch  ↓ copy  ┄ waits for a stream  ‖ engine held  ✗ wrong read  "
+            "! fault"
         )
         lines = (
             [left + right for left, right in zip(*columns, strict=True)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from pygments.lexers import get_lexer_by_name
-from pygments.token import Comment, Keyword, Name, Number, String
+from pygments.token import Comment, Keyword, Name, Number, String, is_token_subtype
 
 from streamscope.visualizer.ink import Line, merged, tamed
 
@@ -35,7 +35,8 @@ def highlighted(code: str, language: str) -> tuple[int, Callable[[int], Line]]:
     def line(i: int) -> Line:
         tokens = ((token, text.rstrip("\n")) for token, text in lexer.get_tokens(source[i]))
         return merged(
-            (text, next((ink for kind, ink in _INKS if token in kind), "plain")) for token, text in tokens
+            (text, next((ink for kind, ink in _INKS if is_token_subtype(token, kind)), "plain"))
+            for token, text in tokens
         )
 
     return len(source), line

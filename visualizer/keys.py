@@ -1,4 +1,4 @@
-"""Everything that the viewer can do. The bindings, the help screen and the command palette all come from here."""
+"""All that the viewer can do. The bindings, the help screen and the command palette come from here."""
 
 from typing import NamedTuple
 

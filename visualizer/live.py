@@ -1,4 +1,4 @@
-"""A run that is still going on: takes in the engine's records, paces it, and passes the viewer's wishes on."""
+"""A run that is going on: takes in the engine's records, paces it, and passes on the viewer's wishes."""
 
 from pathlib import Path
 from time import monotonic

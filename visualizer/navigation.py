@@ -34,7 +34,7 @@ class Navigation:
         self.scene.playback.skip_operation(by)
         self.scene.playback.is_paused, self.scene.scroll = True, 0
 
-    def action_back(self, by: int) -> None:
+    def action_operation_back(self, by: int) -> None:
         self.action_operation(-by)
 
     def action_jump(self, to_end: int) -> None:

@@ -16,7 +16,7 @@ class Timeline:
 
 
 def show(recording: str | os.PathLike[str], *, token: int | None = None, theme: str = "light") -> Timeline:
-    """One token's timeline, as a picture that a notebook displays. `recording` is a file, or a bundled name."""
+    """One token's timeline, as a picture for a notebook. `recording` is a file, or a bundled name."""
     from streamscope.visualizer.palette import PALETTES
     from streamscope.visualizer.stills import timeline_still
 

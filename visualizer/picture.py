@@ -75,7 +75,7 @@ def boxed(
     footer: Line | None = None,
     zones: Sequence[Zone] = (),
 ) -> Picture:
-    """The lines get `width - 4` by `height - 2` cells. The title, the note and the footer go in the border."""
+    """The lines get `width - 4` by `height - 2` cells. Title, note and footer go in the border."""
     inside = picture(lines, width - 4, height - 2, zones)
     top = _edge("╭", _as_line(title, "strong"), _as_line(note, "dim"), "╮", width)
     body: list[Line] = [[("│ ", "faint"), *line, (" │", "faint")] for line in inside.lines]

@@ -40,7 +40,10 @@ def _fault(moment: Moment) -> str:
     fault, op = moment.recording.fault, moment.faulty_op
     assert fault
     if moment.time < fault.time and op:
-        return f"{op.info.title} has failed and the stream is dead, but the host will only find out at its next wait."
+        return (
+            f"{op.info.title} has failed and the stream is dead, but the host will only find out at its "
+            "next wait."
+        )
     span = moment.recording.span_at(fault.time)
     return f"{span.name if span else 'A later call'} only reports it: {fault.message}"
 
@@ -53,13 +56,25 @@ def _enqueue(moment: Moment) -> str:
     if info and info.device == "interpreter":
         return f"This device has no queue, so each launch does its work before it returns: {n_sent:,} done."
     if any(span.name == "queue full" for span in step.spans if span.begin <= moment.time):
-        return f"The queue is full at {moment.depth:,} operations, so each launch now blocks until the stream makes room."
+        return (
+            f"The queue is full at {moment.depth:,} operations, so each launch now blocks until the stream "
+            "makes room."
+        )
     if step.switches.get("sync") == "every-op":
-        return f"The host waits after every launch, so the device has nothing to do during the next one: {progress}."
+        return (
+            "The host waits after every launch, so the device has nothing to do during the next one: "
+            f"{progress}."
+        )
     if step.switches.get("sample") == "ahead" and not step.n_prompt_tokens and moment.depth > n_sent:
-        return f"decode() queues token {step.number + 2} while the device is still on token {step.number + 1}, which it will pass to itself: {progress}."
+        return (
+            f"decode() queues token {step.number + 2} while the device is still on token {step.number + 1}, "
+            f"which it will pass to itself: {progress}."
+        )
     if n_sent > 8 * _STARVED_DEPTH and moment.depth <= _STARVED_DEPTH:
-        return f"The device finishes each kernel before the host has launched the next, so the queue stays empty: {progress}."
+        return (
+            "The device finishes each kernel before the host has launched the next, so the queue stays "
+            f"empty: {progress}."
+        )
     is_graph = step.switches.get("launch") == "graph" and step.n_prompt_tokens < 2
     what = (
         "all the kernels as one graph"
@@ -73,8 +88,14 @@ def _enqueue(moment: Moment) -> str:
 
 def _work(moment: Moment) -> str:
     if moment.depth:
-        return f"The host's other work is free for now: the stream still has {counted(moment.depth, 'operation')} to run."
-    return "The stream has run dry while the host is still busy, so from here on its work makes the token slower."
+        return (
+            "The host's other work is free for now: the stream still has "
+            f"{counted(moment.depth, 'operation')} to run."
+        )
+    return (
+        "The stream has run dry while the host is still busy, so from here on its work makes the token "
+        "slower."
+    )
 
 
 def _wait(moment: Moment) -> str:
@@ -82,16 +103,31 @@ def _wait(moment: Moment) -> str:
     behind = f"behind {counted(n_ahead, 'operation')}" if n_ahead else "next"
     if wait and wait.name == "pageable copy":
         modelled = " (modelled on this device)" if info and wait.name in info.modelled else ""
-        return f"A copy to pageable memory blocks{modelled}, so the wait has moved into decode(): the copy is {behind}."
+        return (
+            f"A copy to pageable memory blocks{modelled}, so the wait has moved into decode(): the copy is "
+            f"{behind}."
+        )
     if wait and wait.name == "blocking copy":
-        return f"This copy cannot be queued, so decode() itself waits for {counted(moment.depth, 'operation')} before it copies."
+        return (
+            f"This copy cannot be queued, so decode() itself waits for {counted(moment.depth, 'operation')} "
+            "before it copies."
+        )
     working = [queue.name for queue in moment.queues if queue.running and queue.running.info.kind == "kernel"]
     if len(working) > 1:
-        return f"{' and '.join(working).capitalize()} work at once, on different micro-batches, because the host has queued them all."
+        return (
+            f"{' and '.join(working).capitalize()} work at once, on different micro-batches, because the "
+            "host has queued them all."
+        )
     if sum(queue.name.startswith("stage") for queue in moment.queues) > 1 and working:
-        return f"Only {working[0]} works now, since each stage needs the result of the one before. The host's copy is {behind}."
+        return (
+            f"Only {working[0]} works now, since each stage needs the result of the one before. The host's "
+            f"copy is {behind}."
+        )
     if wait and moment.step.switches.get("sample") == "ahead" and moment.depth > n_ahead + 1:
-        return f"The host waits for this token's event alone, {behind}; {moment.depth - n_ahead - 1:,} more are queued after it, for the next token."
+        return (
+            f"The host waits for this token's event alone, {behind}; {moment.depth - n_ahead - 1:,} more "
+            "are queued after it, for the next token."
+        )
     returned = max((span.end for span in moment.step.spans if span.name == "decode"), default=moment.time + 1)
     opening = f"decode() returned {duration(moment.time - returned)} ago. " if returned <= moment.time else ""
     host = f"The host is only waiting, in {wait.name}()" if wait else "The stream works on alone"
@@ -103,7 +139,10 @@ def _copy(moment: Moment) -> str:
     assert copy
     what = "only the token's id" if copy.info.name == "token" else f"the {copy.info.name}"
     still = " The host is still waiting." if moment.wait else ""
-    return f"The last kernel is done, so the copy brings {what}: {size(copy.bytes)} in {duration(copy.duration)}.{still}"
+    return (
+        f"The last kernel is done, so the copy brings {what}: {size(copy.bytes)} in "
+        f"{duration(copy.duration)}.{still}"
+    )
 
 
 def _sample(moment: Moment) -> str:
@@ -134,9 +173,15 @@ def _sample(moment: Moment) -> str:
     waits = [span for span in step.spans if span.awaited]
     share = sum(min(span.end, step.end) - span.begin for span in waits) / max(1, step.end - step.begin)
     if share < 0.5:
-        return f"The logits are here, and the host samples. It waited for only {share:.0%} of this token: it was the slower side."
+        return (
+            f"The logits are here, and the host samples. It waited for only {share:.0%} of this token: it "
+            "was the slower side."
+        )
     name = max(waits, key=lambda span: span.end - span.begin).name
-    return f"The logits are here, and the host samples. A profiler bills {share:.0%} of this token to {name}, which did none of the work."
+    return (
+        f"The logits are here, and the host samples. A profiler bills {share:.0%} of this token to {name}, "
+        "which did none of the work."
+    )
 
 
 def _discard(moment: Moment) -> str:

@@ -77,7 +77,7 @@ def _elements(picture: Picture, theme: str) -> Iterator[str]:
 
 
 def _pieces(text: str) -> Iterator[str]:
-    """Runs that can be drawn at once. Any other character gets its own cell, whatever its width in the font."""
+    """Runs that can be drawn at once. Any other character is placed by itself, whatever the font."""
     done = 0
     for found in [*_PIECES.finditer(text), None]:
         between = text[done : found.start() if found else None]
@@ -95,7 +95,10 @@ def _piece(text: str, x: int, y: int, color: str, look: str) -> Iterator[str]:
         yield _rectangle(x, y, _SINGLE[text], color)
     elif text in _CORNERS:
         (side, end), middle_x, middle_y = _CORNERS[text], x + _W / 2, y + _H / 2
-        path = f"M{x + side * _W} {middle_y}Q{middle_x} {middle_y} {middle_x} {y + (0.25 + end / 2) * _H}V{y + end * _H}"
+        path = (
+            f"M{x + side * _W} {middle_y}Q{middle_x} {middle_y} {middle_x} "
+            f"{y + (0.25 + end / 2) * _H}V{y + end * _H}"
+        )
         yield f'<path d="{path}" stroke="{color}" stroke-width="1.1" fill="none"/>'
     elif text.strip():
         length = f' textLength="{len(text) * _W}"' if text.isascii() and len(text) > 1 else ""

@@ -102,7 +102,7 @@ def _neighbours(scene: Scene, op: Op, width: int, height: int) -> Picture:
         width,
         height,
         "Before and after",
-        zones=[*zones, Zone(0, 0, width, height, wheel="app.back({by})")],
+        zones=[*zones, Zone(0, 0, width, height, wheel="app.operation_back({by})")],
     )
 
 

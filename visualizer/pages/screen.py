@@ -12,7 +12,10 @@ _SMALLEST = (60, 18)
 
 def draw(scene: Scene, width: int, height: int, *, with_footer: bool = True) -> Picture:
     if width < _SMALLEST[0] or height < _SMALLEST[1]:
-        advice = f"streamscope needs {_SMALLEST[0]} columns and {_SMALLEST[1]} rows. Enlarge the window, or press q."
+        advice = (
+            f"streamscope needs {_SMALLEST[0]} columns and {_SMALLEST[1]} rows. Enlarge the window, or "
+            "press q."
+        )
         return picture(wrapped([(advice, "plain")], width), width, height)
     moment, room = None if scene.loading else scene.playback.moment, height - 1 - with_footer
     page = _PAGES[scene.page](scene, moment, width, room) if moment else welcome.draw(scene, width, room)

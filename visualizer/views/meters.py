@@ -1,5 +1,7 @@
 """The headline figures, over the last few tokens that the playhead has passed."""
 
+from itertools import pairwise
+
 from streamscope.tracing.rates import Rates, rates
 from streamscope.tracing.runs import run_of
 from streamscope.tracing.units import counted
@@ -85,9 +87,6 @@ def _history(scene: Scene, width: int) -> str:
     """The speed of each recent token, from zero up."""
     steps, n = scene.recording.steps, scene.recording.steps.count_at(scene.playback.time)
     recent = steps[max(0, n - width - 1) : n]
-    speeds = [
-        0 if a.n_prompt_tokens else 1 / max(1, b.time - a.time)
-        for a, b in zip(recent, recent[1:], strict=False)
-    ]
+    speeds = [0 if a.n_prompt_tokens else 1 / max(1, b.time - a.time) for a, b in pairwise(recent)]
     fastest = max(speeds, default=0) or 1
     return "".join(LEVELS[round(7 * speed / fastest)] for speed in speeds)

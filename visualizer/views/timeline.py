@@ -1,4 +1,4 @@
-"""The host, each stream and the depth of the queue on one time axis. What the playhead has not reached is grey."""
+"""The host, each stream and the queue's depth on one time axis. What lies past the playhead is grey."""
 
 import re
 from collections import defaultdict
@@ -32,7 +32,7 @@ def full_height(scene: Scene) -> int:
 
 
 def rows_of(recording: Recording, axis: Axis, height: int, deepest: int | None = None) -> Rows:
-    """The more height, the more detail. The last row is the axis. Two with one `deepest` are laid out alike."""
+    """The more height, the more detail. The last row is the axis. Two with one `deepest` look alike."""
     by_name: dict[str, list[int]] = defaultdict(list)
     for stream in (streams := streams_between(recording, axis.begin, axis.end)):
         by_name[recording.tracks[stream].name].append(stream)

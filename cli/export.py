@@ -1,21 +1,27 @@
-"""The commands that only read a recording. They need no model, torch or Triton."""
+"""`streamscope export`."""
 
-import json
+import argparse
 from pathlib import Path
 
+from streamscope.cli.options import RECORDING_HELP
 from streamscope.tracing.chrome import write_chrome_trace
 from streamscope.tracing.file import is_recording, read_recording
-from streamscope.tracing.report import report
-from streamscope.tracing.report_text import full_report
 from streamscope.visualizer.bundled import find_recording
 
-
-def print_report(file: str, token: int | None, as_json: bool) -> None:
-    figures = report(read_recording(find_recording(file)))
-    print(json.dumps(figures) if as_json else full_report(figures, token))
+SUMMARY = "convert a recording: to .json for Perfetto, or to .svg for a slide"
 
 
-def export(file: str, out: Path, token: int | None, theme: str) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help=RECORDING_HELP)
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="OUT", help="its ending is the format"
+    )
+    parser.add_argument("--token", type=int, metavar="N", help="the token that an .svg shows")
+    parser.add_argument("--theme", choices=["dark", "light"], default="dark")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    file, out, token, theme = arguments.file, arguments.output, arguments.token, arguments.theme
     is_picture = out.suffix.lower() == ".svg"
     if not is_picture and out.suffix.lower() != ".json":
         raise ValueError(f"cannot tell the format from the name {out}: end it with .json or .svg")

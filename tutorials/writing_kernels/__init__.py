@@ -1,0 +1,1 @@
+"""Lessons on writing Triton kernels, and the checker for their exercises."""
