@@ -2,11 +2,27 @@
 
 import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 
-from streamscope.visualizer.bundled import BUNDLED, bundled_path
+from streamscope.tracing import wire
+from streamscope.tracing.file import HEADER
+from streamscope.tracing.records import KernelCode, Switched
+from streamscope.visualizer.bundled import BUNDLED, UNLABELLED, bundled_path
 
-for name, bundled in BUNDLED.items():
+
+def remove_labels(path: Path) -> None:
+    records = map(wire.decode, path.read_bytes().splitlines()[1:])
+    kept = (each for each in records if not isinstance(each, KernelCode))  # only to keep the file small
+    path.write_bytes(
+        HEADER + wire.encode(replace(r, switches={}) if isinstance(r, Switched) else r for r in kept)
+    )
+
+
+for name, bundled in (BUNDLED | UNLABELLED).items():
     options = [*bundled.options.split(), *sys.argv[1:], "--trace", str(bundled_path(name))]
     subprocess.run(
         [sys.executable, "-P", "-m", "streamscope.cli", "generate", bundled.prompt, *options], check=True
     )
+    if name in UNLABELLED:
+        remove_labels(bundled_path(name))

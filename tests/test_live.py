@@ -197,3 +197,16 @@ def test_a_replay_needs_no_torch_triton_or_hub():
         t.see("--sample ahead")
         os.write(t.fd, b"q")
         assert t.ends_with() == 0
+
+
+def test_a_lesson_opens_its_experiment_with_one_key(small):
+    with terminal("learn", "copies_that_block", "--model", small) as t:
+        t.see("When an asynchronous copy is not")
+        os.write(t.fd, b"a")
+        t.see("A blocking copy costs you")
+        os.write(t.fd, b"v")
+        t.see("--copy pageable")
+        os.write(t.fd, b"q")
+        t.see("visualize")
+        os.write(t.fd, b"q")
+        assert t.ends_with() == 0

@@ -1,19 +1,129 @@
+"""The lessons on streams, the course as a whole, and `streamscope learn`."""
+
+import importlib
+import os
 import re
 import sys
 from pathlib import Path
 
-from streamscope.tutorials import why_synchronize_looks_slow as lesson
+import pytest
+
+from streamscope.cli.main import main
+from streamscope.tracing.report import report
+from streamscope.tutorials.catalog import LESSONS, ROOT
+from streamscope.visualizer.bundled import UNLABELLED, bundled_path
+from support.commands import streamscope
+from support.recordings import opened
+
+STREAMS = [lesson for lesson in LESSONS if not lesson.is_about_kernels]
+TIME = r"[\d.]+ [nµm]?s"
+
+# What each page relies on that does not depend on the clock. The test model has 30 operations a token.
+PRINTS = {
+    "why_synchronize_looks_slow": [r"context.py:\d+\(synchronize\)", r"second synchronize +[\d.]+ ms"],
+    "timing_a_kernel": [rf"bare clock +{TIME}", rf"own stamps +{TIME}", rf"third +{TIME}"],
+    "reading_too_early": [r"never +['\"]", r"\n +8 +(fresh|stale|torn|empty)"],
+    "copies_that_block": [r"pageable .* 0\n", r"blocking .* 0\n"],
+    "hidden_waits": [rf"log_first( +{TIME}){{4}}"],
+    "launch_bound": [r"eager +30 ", r"graph +3 "],
+    "running_ahead": [r"device +4 B", r"ahead +4 B", "texts are the same"],
+    "two_streams": [r"after it\n\n.*\n +1 +1.00 .*\n +2 +1.00 ", r"True +1.00 "],
+    "late_errors": [
+        r"at_the_end\n +raised by synchronize, 30 launches",
+        r"each\n +raised by synchronize, 0 launches",
+    ],
+}
 
 
-def test_the_first_lesson_runs(small, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["lesson", "--model", str(small)])
-    lesson.main()
-    output = capsys.readouterr().out
-    assert set(re.findall(r"context.py:\d+\((\w+)\)", output)) == {"decode", "get_logits_ith", "synchronize"}
-    assert len(re.findall(r"^( +[\d.]+ ms){3}$", output, re.MULTILINE)) == 6
+@pytest.mark.parametrize("lesson", STREAMS, ids=lambda lesson: lesson.name)
+def test_a_lesson_runs_and_its_two_runs_can_be_watched(lesson, small, tmp_path, monkeypatch, capfd):
+    files = [tmp_path / "a", tmp_path / "b"]
+    monkeypatch.setattr(
+        sys, "argv", ["lesson", *map(str, ["--model", small, "--device", "cpu", "--trace", *files])]
+    )
+    for name in ("STREAMSCOPE_CACHE", "TRITON_CACHE_DIR"):  # one lesson changes these
+        monkeypatch.setenv(name, os.environ.get(name, str(tmp_path)))
+    importlib.import_module(lesson.module).main()
+    output = capfd.readouterr().out
+    for pattern in PRINTS[lesson.name]:
+        assert re.search(pattern, output), output
+
+    first, second = map(opened, files)
+    assert (
+        sum(
+            value != second.switches[-1].switches[name] for name, value in first.switches[-1].switches.items()
+        )
+        == 1
+    )
+    screens = pytest.importorskip("support.screens", exc_type=ImportError)
+    scene = screens.paused(first)
+    scene.other = screens.paused(second)
+    assert "Figures" in screens.after_keys("full_stop i p c", scene)
 
 
-def test_the_page_quotes_the_script():
-    script = Path(lesson.__file__)
-    (quoted,) = re.findall(r"```python\n(.*?)```", script.with_suffix(".md").read_text(), re.DOTALL)
-    assert " ".join(quoted.split()) in " ".join(script.read_text().split())
+def squeezed(code):
+    return " ".join(code.split())
+
+
+@pytest.mark.parametrize("lesson", STREAMS, ids=lambda lesson: lesson.name)
+def test_quoted_code_is_the_source(lesson):
+    files = [
+        lesson.file(".py"),
+        ROOT.resolve().parent / "llama/loops.py",
+        ROOT.resolve().parent / "llama/pipeline.py",
+    ]
+    quotes = re.findall(r"```python\n(.*?)```", lesson.page, re.DOTALL)
+    assert quotes
+    for quote in quotes:
+        assert any(squeezed(quote) in squeezed(file.read_text()) for file in files), quote
+
+
+@pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.name)
+def test_a_page_has_every_part_and_is_in_the_index(lesson):
+    headings = re.findall(r"^## (\w+)", lesson.page, re.MULTILINE)
+    assert [each for each in headings if each in ("Predict", "Run", "Look", "Why", "Exercise")] == [
+        "Predict",
+        "Run",
+        "Look",
+        "Why",
+        "Exercise",
+    ]
+    assert "<details>" in lesson.page
+    assert f"({lesson.folder}/{lesson.name}.md)" in (ROOT / "README.md").read_text()
+
+
+def test_every_link_between_pages_leads_somewhere():
+    root = Path(__file__).parent.parent
+    pages = [root / "README.md", *root.glob("docs/*.md"), *root.glob("tutorials/**/*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    assert len(links) > 40
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"),
+    list(zip(UNLABELLED, ["other work", "Waiting after every", "Launching"], strict=True)),
+)
+def test_the_labs_recordings_hide_their_switches_and_show_their_cause(name, verdict):
+    recording = opened(bundled_path(name))
+    assert [each.switches for each in recording.switches] == [{}]
+    assert verdict in report(recording)["decode"]["verdict"]
+    assert (
+        f"`{name}` | `{UNLABELLED[name].options.split(maxsplit=2)[2]}`"
+        in (ROOT / "instructors.md").read_text()
+    )
+
+
+def test_learn_with_no_terminal(capsys):
+    assert streamscope("learn", "--list").stdout.split() == [lesson.name for lesson in LESSONS]
+    assert (main(["learn", "3"]), capsys.readouterr().out) == (0, LESSONS[2].page)
+    assert (main(["learn", "nothing"]), "--list" in capsys.readouterr().err) == (2, True)
+
+
+def test_a_starter_never_overwrites_a_learners_work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["learn", "rms_norm", "--starter"]) == 0
+    (starter,) = tmp_path.iterdir()
+    assert "@triton.jit" in starter.read_text()
+    starter.write_text("mine")
+    assert (main(["learn", "rms_norm", "--starter"]), starter.read_text()) == (2, "mine")

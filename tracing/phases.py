@@ -23,6 +23,8 @@ def phases(step: Step) -> list[Phase]:
     """Back to back, from the step's beginning to its end."""
     spans = step.spans
     enqueued = max((span.end for span in spans if span.name == "decode"), default=step.begin)
+    if not step.recording.passes:  # a script with no model launches for itself
+        enqueued = max((op.enqueued + op.cost for op in step.ops), default=step.begin)
     enqueued = min([enqueued, *(span.begin for span in spans if span.name in _BLOCKING_COPIES)])
     waited = max((span.end for span in spans if span.awaited), default=step.begin)
     work = next(((span.begin, span.end) for span in spans if span.name == "other_work"), (NEVER, NEVER))
@@ -35,7 +37,7 @@ def phases(step: Step) -> list[Phase]:
             return "enqueue"
         if work[0] <= time < work[1]:
             return "work"
-        return "wait" if time < min(waited, copy[0]) else "sample"
+        return "wait" if time < min(waited, copy[0]) else "sample" if step.recording.passes else "work"
 
     inside = {edge for edge in (enqueued, min(waited, copy[0]), *work, *copy) if step.begin < edge < step.end}
     pieces = pairwise([step.begin, *sorted(inside), step.end])

@@ -89,7 +89,7 @@ def _setting(report: Figures) -> list[str]:
     for each in report["switches"]:
         values = {name: value for name, value in each.items() if name not in ("from_token", "device")}
         since = f"From token {each['from_token']} on" if len(report["switches"]) > 1 else "On"
-        lines.append(f"{since} {each['device']}, with {flags(values)}")
+        lines.append(f"{since} {each['device']}" + f", with {flags(values)}" * bool(values))
     return lines
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import signal
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -12,26 +12,23 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, ClassVar
 
-from textual.app import App, ComposeResult, SystemCommand
+from textual.app import ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
-from textual.filter import LineFilter, NoColor
 from textual.screen import Screen
-from textual.theme import Theme
 
 from streamscope.tracing.file import read_recording
 from streamscope.tracing.switches import MEANINGS, Switches, Value, flag
 from streamscope.visualizer.bundled import bundled_path
 from streamscope.visualizer.canvas import Canvas
 from streamscope.visualizer.dialogs import SWITCH_VALUES, Help, Question, Shelf, SwitchBoard
-from streamscope.visualizer.filters import AsciiOnly
 from streamscope.visualizer.highlighting import load_lexers
 from streamscope.visualizer.keys import KEYS
 from streamscope.visualizer.live import Live
 from streamscope.visualizer.navigation import Navigation
 from streamscope.visualizer.pages import screen
-from streamscope.visualizer.palette import PALETTES
 from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.themed import ThemedApp
 
 _FRAME_S = 1 / 30
 _FRAME_BESIDE_THE_ENGINE_S = 1 / 8  # on two cores, every frame is time taken from it
@@ -40,7 +37,7 @@ _NOTICE_S = 8
 _BAD_INPUT = 2
 
 
-class StreamscopeApp(Navigation, App[ValueError | None]):
+class StreamscopeApp(Navigation, ThemedApp[ValueError | None]):
     TITLE = "streamscope"
     CSS_PATH = "app.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -52,29 +49,13 @@ class StreamscopeApp(Navigation, App[ValueError | None]):
     def __init__(
         self, scene: Scene, live: Live | None = None, *, theme: str = "dark", is_ascii: bool = False
     ) -> None:
-        super().__init__()
+        super().__init__(theme=theme, is_ascii=is_ascii)
         self.scene, self.live = scene, live
-        self._own_filters: list[LineFilter] = [*[NoColor()] * self.no_color, *[AsciiOnly()] * is_ascii]
         self.canvas = Canvas(lambda width, height: screen.draw(self.scene, width, height))
         self._last_frame = monotonic()
         self._drawn: object = None
         self._notice = ("", 0.0)  # and when it appeared
         self._has_offered = self._is_idle = False
-        for name, colors in PALETTES.items():
-            roles = {
-                "primary": "brand",
-                "accent": "brand",
-                "foreground": "plain",
-                "background": "background",
-                "surface": "panel",
-                "panel": "panel",
-            }
-            settings: dict[str, Any] = {role: colors[color] for role, color in roles.items()}
-            self.register_theme(Theme(name, dark=name == "dark", **settings))
-        self.theme = theme
-
-    def get_line_filters(self) -> Sequence[LineFilter]:
-        return [*super().get_line_filters(), *self._own_filters]
 
     def compose(self) -> ComposeResult:
         yield self.canvas
@@ -100,14 +81,18 @@ class StreamscopeApp(Navigation, App[ValueError | None]):
             self._load(scene.loading, began + 3 * _FRAME_S)
         elif live is None or live.receive():
             playback.advance(elapsed if playback.pace == REAL_TIME else min(elapsed, 3 * _FRAME_S))
+            was_in_burst = live and live.is_in_burst
             if live:
                 live.pace()
             self._follow_up(began)
-            if (state := (playback.time, scene.recording.version, scene.notice, id(scene))) != self._drawn:
+            is_spared = live and live.is_in_burst and not was_in_burst  # it has just been let go
+            if (
+                state := (playback.time, scene.recording.version, scene.notice, id(scene))
+            ) != self._drawn and not is_spared:
                 self._drawn = state
                 self.canvas.redraw()
                 self.set_timer(_FRAME_S / 2, scene.when_idle)
-        is_beside_the_engine = live and live.is_working and playback.pace == REAL_TIME
+        is_beside_the_engine = live and live.is_working
         self._is_idle = is_idle = (playback.is_paused or scene.is_done) and not (
             scene.loading or (live and live.is_working)
         )

@@ -26,6 +26,12 @@ BUNDLED = {
         "a long prompt climbs through two stages", "--max-tokens 4 --stages 2 --ubatch 64", _LONG_PROMPT
     ),
 }
+# For the lab in tutorials/instructors.md. These do not say which switches they were made with.
+UNLABELLED = {
+    "mystery-1": Bundled("", "--max-tokens 6 --host-work 60"),
+    "mystery-2": Bundled("", "--max-tokens 6 --sync every-op"),
+    "mystery-3": Bundled("", "--max-tokens 6 --launch-cost 200"),
+}
 
 
 def bundled_path(name: str) -> Path:
@@ -35,4 +41,4 @@ def bundled_path(name: str) -> Path:
 def find_recording(name: str | os.PathLike[str]) -> Path:
     """A file of that name comes before a bundled recording."""
     path = Path(name)
-    return bundled_path(str(name)) if name in BUNDLED and not path.is_file() else path
+    return bundled_path(str(name)) if name in BUNDLED | UNLABELLED and not path.is_file() else path

@@ -48,13 +48,13 @@ class Live:
             return False
         return self._allowed is None or self._n_made < self._allowed
 
+    @property
+    def is_in_burst(self) -> bool:
+        return self.is_working and self._allowed is not None
+
     def receive(self) -> bool:
         """False during a short burst, when even reading its records would take a core from the engine."""
-        is_spared = (
-            self.is_working
-            and self._allowed is not None
-            and monotonic() - self._last_poll < _LONGEST_FREEZE_S
-        )
+        is_spared = self.is_in_burst and monotonic() - self._last_poll < _LONGEST_FREEZE_S
         arrived = self.engine.poll(only_if_held=is_spared)
         if is_spared and not arrived:
             return False

@@ -32,6 +32,8 @@ def sentence(scene: Scene, moment: Moment) -> Line:
             ("Done. ", "good bold"),
             (_discard(moment) + f"Press {offers}, or 3 for the profile.", "plain"),
         ]
+    if not recording.passes:
+        return [(_without_a_model(moment), "plain")]
     explain = {"enqueue": _enqueue, "work": _work, "wait": _wait, "copy": _copy, "sample": _sample}
     return [(explain[scene.playback.phase.name](moment), "plain")]
 
@@ -46,6 +48,13 @@ def _fault(moment: Moment) -> str:
         )
     span = moment.recording.span_at(fault.time)
     return f"{span.name if span else 'A later call'} only reports it: {fault.message}"
+
+
+def _without_a_model(moment: Moment) -> str:
+    queued = counted(moment.depth, "operation")
+    if moment.wait:
+        return f"The host is only waiting, in {moment.wait.name}(), for {queued}."
+    return f"A launch only queues its kernel, so the host goes on, with {queued} queued."
 
 
 def _enqueue(moment: Moment) -> str:

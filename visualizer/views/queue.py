@@ -109,7 +109,7 @@ def _list(moment: Moment, queue: Queue, width: int, height: int) -> list[Row]:
 def _copy_row(moment: Moment, width: int) -> Row:
     copy = moment.step.copy
     if copy is None or moment.time < copy.enqueued:
-        return [("↓ the copy is not queued yet", "dim")], None
+        return [("↓ the copy is not queued yet" * bool(moment.recording.passes), "dim")], None
     track = moment.recording.tracks[copy.stream]
     n_behind = bisect_right(track.enqueued, moment.time) - (copy.number - track.first) - 1
     if n_behind and moment.time < copy.start:

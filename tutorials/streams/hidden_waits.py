@@ -1,0 +1,66 @@
+"""Hidden waits, and host work that costs nothing. The page of the same name explains what this prints."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from time import perf_counter, sleep
+
+from streamscope.llama import Context
+from streamscope.tracing.units import duration
+from streamscope.tutorials.streams.lab import Lab, run_lesson, table
+
+N_TOKENS = 16
+
+
+def log_last(
+    ctx: Context, other_work: Callable[[], None], log: list[float], token: int = 42
+) -> Iterator[int]:
+    while True:
+        ctx.decode([token])
+        other_work()
+        log.append(ctx.get_logits().numpy().max())
+        token = int(ctx.get_logits_ith(-1).numpy().argmax())
+        yield token
+
+
+def log_first(
+    ctx: Context, other_work: Callable[[], None], log: list[float], token: int = 42
+) -> Iterator[int]:
+    while True:
+        ctx.decode([token])
+        log.append(ctx.get_logits().numpy().max())
+        other_work()
+        token = int(ctx.get_logits_ith(-1).numpy().argmax())
+        yield token
+
+
+def seconds_per_token(ctx: Context) -> float:
+    start = perf_counter()
+    for _ in range(N_TOKENS):
+        ctx.decode([42])
+        ctx.synchronize()
+    return (perf_counter() - start) / N_TOKENS
+
+
+def main() -> None:
+    lab = Lab(__doc__)
+    token_time = seconds_per_token(Context(lab.model))
+
+    def work(seconds: float) -> None:
+        with lab.device.span("other_work"):
+            sleep(seconds)  # computing would take a core from the cpu device
+
+    def row(loop: Callable[..., Iterator[int]], share: float) -> tuple[str, ...]:
+        with lab.recording() as result:
+            lab.follow(loop, N_TOKENS, Context(lab.model), partial(work, share * token_time), [])
+        times = result.time_in("synchronize"), result.idle_time, result.token_time
+        return loop.__name__, duration(share * token_time * 1e9), *times
+
+    heading = ("loop", "other work", "in synchronize", "device idle", "whole token")
+    print("1. The same work, and one line moved\n")
+    table(heading, row(log_last, 0.7), row(log_first, 0.7))
+    print("2. How much work is free\n")
+    table(heading, *(row(log_last, share) for share in (0, 0.35, 0.7, 1.5)))
+
+
+if __name__ == "__main__":
+    run_lesson(main)

@@ -1,0 +1,33 @@
+"""Launch-bound decoding, graphs, and the full queue. The page of the same name explains what this prints."""
+
+from streamscope.tracing.steps import step
+from streamscope.tracing.units import duration
+from streamscope.tutorials.streams.lab import Lab, run_lesson, table
+
+LAUNCH_COST_US = 150
+
+
+def main() -> None:
+    lab = Lab(__doc__)
+    print(f"1. Each launch costs the host {LAUNCH_COST_US} µs more\n")
+    rows = [("launch", "launches", "in decode", "in synchronize", "device idle", "whole token")]
+    for launch in ("eager", "graph"):
+        result = lab.generate(launch=launch, launch_cost=LAUNCH_COST_US)
+        times = result.time_in("decode"), result.time_in("synchronize"), result.idle_time, result.token_time
+        rows.append((launch, str(result.totals.n_launches // result.totals.n_steps), *times))
+    table(*rows)
+
+    print("2. Cheap launches, and a host that never waits\n")
+    recording = lab.generate("Hi", n_tokens=8, launch="eager", sync="never").recording
+    decodes = [step(recording, number).spans[0] for number in range(7)]
+    table(
+        ("call", "decode took", "queued at its return"),
+        *(
+            (str(i), duration(d.end - d.begin), str(recording.depth_at(d.end)))
+            for i, d in enumerate(decodes, 1)
+        ),
+    )
+
+
+if __name__ == "__main__":
+    run_lesson(main)

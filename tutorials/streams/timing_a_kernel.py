@@ -1,0 +1,79 @@
+"""Timing a kernel. The page of the same name explains what this prints."""
+
+import tempfile
+from collections.abc import Iterator
+from os import environ
+from statistics import median
+from time import perf_counter_ns
+from typing import Any
+
+import torch
+
+from streamscope.kernels.add import add
+from streamscope.kernels.tiles import TILES
+from streamscope.runtime.launch import Label
+from streamscope.runtime.operations import Operation
+from streamscope.runtime.stream import Stream
+from streamscope.tracing.units import duration
+from streamscope.tutorials.streams.lab import Lab, run_lesson, table
+
+SIZE = 1 << 25
+REPEATS = 9
+
+
+def bare_clock(stream: Stream[Any], kernel: Operation[Any], times: list[int]) -> Iterator[None]:
+    while True:
+        start = perf_counter_ns()
+        stream.enqueue(kernel)
+        times.append(perf_counter_ns() - start)
+        stream.synchronize()
+        yield
+
+
+def clock_with_a_wait(stream: Stream[Any], kernel: Operation[Any], times: list[int]) -> Iterator[None]:
+    while True:
+        start = perf_counter_ns()
+        stream.enqueue(kernel)
+        stream.synchronize()
+        times.append(perf_counter_ns() - start)
+        yield
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as empty_cache:
+        environ.update(STREAMSCOPE_CACHE=empty_cache, TRITON_CACHE_DIR=empty_cache)  # as on a first run
+        measure(Lab(__doc__))
+
+
+def measure(lab: Lab) -> None:
+    device = lab.device
+    x, delta = (device.upload(torch.ones(SIZE)) for _ in range(2))
+    launch, stream, calls = add(Label("add"), x, delta, TILES[device.kind]), device.stream(), []
+    for _ in range(3):
+        start = perf_counter_ns()
+        stream.enqueue(device.bind(launch))
+        stream.synchronize()
+        calls.append(duration(perf_counter_ns() - start))
+
+    rows: list[tuple[str, float]] = []
+    for loop in (bare_clock, clock_with_a_wait):
+        times: list[int] = []
+        with lab.recording(with_model=False) as result:
+            lab.follow(loop, REPEATS, device.stream(), device.bind(launch), times)
+        rows.append((loop.__name__.replace("_", " "), median(times)))
+    rows.append(("the device's own stamps", median(op.duration for op in result.recording.ops_enqueued())))
+
+    info = result.recording.info
+    print(
+        f"1. One kernel, three clocks. This memory was measured at {info and info.bandwidth or 0:.0f} GB/s\n"
+    )
+    table(
+        ("", "time", "would mean"),
+        *((name, duration(t), f"{launch.bytes / t:,.0f} GB/s") for name, t in rows),
+    )
+    print("2. The first call\n")
+    table(*zip(["first", "second", "third"], calls, strict=True))
+
+
+if __name__ == "__main__":
+    run_lesson(main)
