@@ -94,7 +94,7 @@ def _act(action: str, lesson: Lesson, arguments: argparse.Namespace) -> bool:
 
 
 def experiment(lesson: Lesson, model: str, files: list[str]) -> list[list[str]]:
-    """The commands that record a lesson's two runs. A kernel's are the model with its solution, and without."""
+    """The commands that record a lesson's two runs: for a kernel, with its solution and without."""
     if not lesson.is_about_kernels:
         return [[*_PYTHON, lesson.module, "--model", model, "--trace", *files]]
     generate = [
