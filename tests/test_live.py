@@ -85,7 +85,7 @@ def test_hold_switch_stop_chat_and_save(small, tmp_path):
         await until(lambda: "start a new conversation" in shown(pilot))
 
         (tmp_path / "notes").write_text("mine")
-        for name, outcome in [("notes", "Not saved"), ("saved", "Saved")]:
+        for name, outcome in [("notes", "exists already"), ("saved", "Saved")]:
             await answer_with(pilot, "w", tmp_path / name)
             await until(lambda outcome=outcome: outcome in shown(pilot))
 

@@ -10,7 +10,7 @@ _BLOCKING_COPIES = ("pageable copy", "blocking copy")
 
 
 class Phase(NamedTuple):
-    name: str  # one of breakdown's PHASES, but for "other", which goes with its neighbour
+    name: str  # enqueue, work, wait, copy or sample; or drain, which is no part of the loop
     begin: int
     end: int
 
@@ -21,16 +21,19 @@ class Phase(NamedTuple):
 
 def phases(step: Step) -> list[Phase]:
     """Back to back, from the step's beginning to its end."""
-    spans = step.spans
+    drain = next((span.begin for span in step.spans if span.name == "drain"), NEVER)
+    spans = [span for span in step.spans if span.begin < drain]
     enqueued = max((span.end for span in spans if span.name == "decode"), default=step.begin)
     if not step.recording.passes:  # a script with no model launches for itself
         enqueued = max((op.enqueued + op.cost for op in step.ops), default=step.begin)
     enqueued = min([enqueued, *(span.begin for span in spans if span.name in _BLOCKING_COPIES)])
     waited = max((span.end for span in spans if span.awaited), default=step.begin)
     work = next(((span.begin, span.end) for span in spans if span.name == "other_work"), (NEVER, NEVER))
-    copy = (step.copy.start, step.copy.end) if step.copy else (NEVER, NEVER)
+    copy = (step.copy.start, step.copy.end) if step.copy and step.copy.start < drain else (NEVER, NEVER)
 
     def name_at(time: int) -> str:
+        if time >= drain:
+            return "drain"
         if copy[0] <= time < copy[1]:
             return "copy"
         if time < enqueued or time < work[0] != NEVER:
@@ -39,7 +42,9 @@ def phases(step: Step) -> list[Phase]:
             return "work"
         return "wait" if time < min(waited, copy[0]) else "sample" if step.recording.passes else "work"
 
-    inside = {edge for edge in (enqueued, min(waited, copy[0]), *work, *copy) if step.begin < edge < step.end}
+    inside = {
+        edge for edge in (enqueued, min(waited, copy[0]), *work, *copy, drain) if step.begin < edge < step.end
+    }
     pieces = pairwise([step.begin, *sorted(inside), step.end])
     groups = ((name, list(group)) for name, group in groupby(pieces, key=lambda piece: name_at(piece[0])))
     return [Phase(name, group[0][0], group[-1][1]) for name, group in groups]

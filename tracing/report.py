@@ -1,55 +1,75 @@
 """A recording's figures as plain data: what `streamscope report --json` prints."""
 
-from dataclasses import replace
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from streamscope.tracing.breakdown import PHASES, Breakdown, Path, breakdown, by_kernel, path_of
 from streamscope.tracing.recording import Recording
+from streamscope.tracing.records import RunInfo
 from streamscope.tracing.steps import Step, step, step_numbers, token_number
 from streamscope.tracing.track import NEVER
 from streamscope.tracing.verdict import verdict
 
 Figures = dict[str, Any]
 
+_COUNTS = ("n_steps", "n_tokens", "reads", "depth_at_return", "n_ops", "n_launches", "launch_time")
+
+
+@dataclass
+class _Totals:
+    prompt: Breakdown = field(default_factory=Breakdown)
+    decode: Breakdown = field(default_factory=Breakdown)
+
+    def add(self, of: Step, part: Breakdown, prompt_ends: int) -> None:
+        if of.n_prompt_tokens:
+            self.prompt += part
+        elif of.begin >= prompt_ends:
+            self.decode += part
+        else:  # the host has not waited: this time is the prompt's, and the token's comes later
+            own = {name: getattr(part, name) for name in _COUNTS}
+            self.prompt += replace(part, **{name: getattr(Breakdown(), name) for name in own})
+            self.decode += Breakdown(**own)
+
+    def figures(self, info: RunInfo | None) -> Figures:
+        parts = {
+            name: figures(total) | {"verdict": verdict(total, info) if info else ""}
+            if total.n_steps
+            else None
+            for name, total in vars(self).items()
+        }
+        longer = parts["prompt" if self.prompt.duration > self.decode.duration else "decode"]
+        return parts | {"verdict": longer["verdict"] if longer else "No token was completed."}
+
 
 def report(recording: Recording, *, with_tokens: bool = True) -> Figures:
-    prompt, decode, tokens = Breakdown(), Breakdown(), []
-    prompt_ends = 0
+    """Over the whole recording, over each set of switches, and for each token."""
+    whole, by_switches = _Totals(), defaultdict[int, _Totals](_Totals)
+    tokens, prompt_ends = [], 0
     for each in (step(recording, number) for number in step_numbers(recording)):
-        if not each.token:
-            continue
-        part = breakdown(each)
-        if with_tokens:
-            tokens.append(_token(each) | figures(part))
-        if each.n_prompt_tokens:
-            prompt += part
-            prompt_ends = each.copy.end if each.copy and each.copy.end != NEVER else 0
-        elif each.begin < prompt_ends:
-            # The host has not waited for the prompt. This time is the prompt's, and this token's comes later.
-            prompt += replace(part, n_steps=0, n_tokens=0, depth_at_return=0, reads={})
-            decode += Breakdown(1, 1, depth_at_return=part.depth_at_return, reads=part.reads)
-        else:
-            decode += part
-    info = recording.info
-    parts = {
-        name: figures(total) | {"verdict": verdict(total, info) if info else ""} if total.n_steps else None
-        for name, total in [("prompt", prompt), ("decode", decode)]
-    }
-    longer = parts["prompt" if prompt.duration > decode.duration else "decode"]
+        if each.token:
+            part = breakdown(each)
+            if each.n_prompt_tokens:
+                prompt_ends = each.copy.end if each.copy and each.copy.end != NEVER else 0
+            for totals in (whole, by_switches[recording.switches.count_at(each.begin)]):
+                totals.add(each, part, prompt_ends)
+            tokens += [_token(each) | figures(part)] if with_tokens else []
+    sets = [
+        {"from_token": recording.first_step + recording.steps.count_at(each.time - 1) + 1}
+        | {"device": each.device, "values": each.switches, **by_switches[n].figures(recording.info)}
+        for n, each in enumerate(recording.switches, 1)
+        if n in by_switches or len(recording.switches) == 1
+    ]
     return {
-        "run": vars(info) if info else None,
-        "switches": [
-            {"from_token": recording.first_step + recording.steps.count_at(each.time - 1) + 1}
-            | {"device": each.device, **each.switches}
-            for each in recording.switches
-        ],
+        "run": vars(recording.info) if recording.info else None,
         "clock_error_ns": recording.clock_error,
-        "verdict": longer["verdict"] if longer else "No token was completed.",
+        **whole.figures(recording.info),
+        **({"verdict": sets[-1]["verdict"]} if len(sets) > 1 else {}),  # one on a mixture would mean nothing
+        "switches": sets,
         "stop": recording.stops[-1].reason if recording.stops else None,
         "failure": recording.failure.message if recording.failure else None,
         "fault": _fault(recording),
         "discarded_steps": len(recording.discards),
-        **parts,
         "tokens": tokens,
     }
 

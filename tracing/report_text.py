@@ -20,14 +20,15 @@ _PHASES = {
 
 
 def summary(report: Figures) -> str:
-    """Over the tokens after the prompt, or over the prompt if there were none."""
-    if not (figures := report["decode"] or report["prompt"]):
+    """With the last switches: over the tokens after the prompt, or over the prompt if there were none."""
+    last = (report["switches"] or [report])[-1]
+    if not (figures := last["decode"] or last["prompt"]):
         return str(report["verdict"])
     n, total, queue = figures["steps"], figures["duration_ns"], figures["queue"]
     heading = (
         f"Where a token's time went: {duration(total / n)}, or {figures['tok_s']:.1f} tokens/s "
         f"(mean of {counted(n, 'token')})"
-        if report["decode"]
+        if last["decode"]
         else f"Where the prompt's time went: {duration(total / n)}"
     )
     phases = [
@@ -38,7 +39,8 @@ def summary(report: Figures) -> str:
     waits = figures["host"]["waits"]
     longest = max(waits, key=lambda wait: sum(wait["during_ns"].values()))["call"] if waits else None
     return _joined(
-        *_setting(report),
+        *_model(report),
+        *map(_switches, report["switches"][-1:]),
         heading,
         *phases,
         *([f"The host waited in {longest}."] if longest else []),
@@ -50,7 +52,7 @@ def summary(report: Figures) -> str:
 
 def full_report(report: Figures, token: int | None = None) -> str:
     """With a token's number, that token in as much detail as the whole run otherwise gets."""
-    lines = _setting(report)
+    lines = [*_model(report), *map(_switches, report["switches"])]
     if run := report["run"]:
         lines.append(f"{run['machine']}; {run['software']}; {run['date']}")
         lines += [
@@ -66,9 +68,12 @@ def full_report(report: Figures, token: int | None = None) -> str:
             raise ValueError(f"there is no token {token}: the recording has {len(report['tokens'])}")
         return _joined(*lines, "", *_token_table(chosen), *_details(f"Token {token}", chosen[0]))
     lines += ["", *_token_table(report["tokens"])]
-    for title, key in [("The prompt", "prompt"), ("A token after the prompt", "decode")]:
-        lines += _details(title, report[key]) if report[key] else []
-    return _joined(*lines, "", *_conclusion(report, report["verdict"]))
+    for each in report["switches"] or [report]:
+        lines += ["", "", _switches(each)] if len(report["switches"]) > 1 else []
+        for title, key in [("The prompt", "prompt"), ("A token after the prompt", "decode")]:
+            if part := each[key]:
+                lines += [*_details(title, part), "", *textwrap.wrap(part["verdict"], _WIDTH)]
+    return _joined(*lines, *_conclusion(report, ""))
 
 
 def _joined(*lines: str) -> str:
@@ -84,13 +89,13 @@ def _has_call(report: Figures, name: str) -> bool:
     )
 
 
-def _setting(report: Figures) -> list[str]:
-    lines = [f"{report['run']['model']} in {report['run']['dtype']}"] if report["run"] else []
-    for each in report["switches"]:
-        values = {name: value for name, value in each.items() if name not in ("from_token", "device")}
-        since = f"From token {each['from_token']} on" if len(report["switches"]) > 1 else "On"
-        lines.append(f"{since} {each['device']}" + f", with {flags(values)}" * bool(values))
-    return lines
+def _model(report: Figures) -> list[str]:
+    return [f"{report['run']['model']} in {report['run']['dtype']}"] if report["run"] else []
+
+
+def _switches(each: Figures) -> str:
+    since = "On" if each["from_token"] == 1 else f"From token {each['from_token']}, on"
+    return f"{since} {each['device']}" + f", with {flags(each['values'])}" * bool(each["values"])
 
 
 def _conclusion(report: Figures, verdict: str) -> Iterator[str]:
@@ -143,7 +148,8 @@ def _details(title: str, figures: Figures) -> Iterator[str]:
     for wait in host["waits"]:
         times = f" ({wait['count'] / n:,.0f} times)" if wait["count"] >= 2 * n else ""
         yield from table(f"What ran during {wait['call']}{times}", wait["during_ns"].items())
-    yield from ["", f"{'Device time by kernel':<64}{'runs':>7}{'GB/s':>9}{'GFLOP/s':>10}"]
+    heading = "Device time by kernel" + ", summed over the streams" * (len(device["streams_busy_ns"]) > 1)
+    yield from ["", f"{heading:<64}{'runs':>7}{'GB/s':>9}{'GFLOP/s':>10}"]
     for k in device["kernels"]:
         yield f"{row(k['name'], k['time_ns'])}{k['runs'] / n:>7.0f}{k['gb_s']:>9,.1f}{k['gflop_s']:>10,.1f}"
     if len(device["streams_busy_ns"]) > 1:

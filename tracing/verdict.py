@@ -18,8 +18,8 @@ def verdict(b: Breakdown, info: RunInfo) -> str:
         return "No operation finished, so nothing can be said."
     sentence = _device_bound(b, info) if b.share(b.busy) >= _BUSY_ENOUGH else _host_bound(b)
     if n_wrong := sum(b.reads.values()) - b.reads.get("fresh", 0):
-        sentence += f"; not waiting only made {n_wrong} of {counted(sum(b.reads.values()), 'read')} wrong"
-    return sentence + "."
+        sentence += f"; without the wait, {n_wrong} of {counted(sum(b.reads.values()), 'read')} went wrong"
+    return sentence.replace("this run", "the prompt" if b.n_tokens > b.n_steps else "this run") + "."
 
 
 def _device_bound(b: Breakdown, info: RunInfo) -> str:
@@ -57,9 +57,9 @@ def _host_bound(b: Breakdown) -> str:
     if cause == causes.WORKING:
         return f"The host's other work limits this run: it outlasts the queued kernels, so {idle}"
     if cause == causes.LAUNCHING:
-        cost, run = b.launch_time / max(1, b.n_launches), b.busy / max(1, b.n_launches)
+        cost, run = b.phases["enqueue"] / max(1, b.n_launches), b.busy / max(1, b.n_launches)
         return (
-            f"Launching limits this run: a launch takes the host {duration(cost)} and gives the device "
+            f"Launching limits this run: the host spends {duration(cost)} on a launch that gives the device "
             f"{duration(run)} of work, so {idle}"
         )
     if cause in (causes.BETWEEN_OPERATIONS, causes.BETWEEN_STREAMS):

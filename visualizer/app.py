@@ -61,9 +61,8 @@ class StreamscopeApp(Navigation, ThemedApp[ValueError | None]):
         yield self.canvas
 
     def on_mount(self) -> None:
-        with suppress(
-            NotImplementedError, RuntimeError, AttributeError
-        ):  # on Windows, or off the main thread
+        # There are no such handlers on Windows, or off the main thread.
+        with suppress(NotImplementedError, RuntimeError, AttributeError):
             for each in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(each, self.exit)
         self._clock = self.set_timer(0.001, self._tick)
@@ -74,30 +73,29 @@ class StreamscopeApp(Navigation, ThemedApp[ValueError | None]):
     # The clock
 
     def _tick(self) -> None:
-        scene, playback, live = self.scene, self.scene.playback, self.live
-        began = monotonic()
+        scene, live, began = self.scene, self.live, monotonic()
         elapsed, self._last_frame = began - self._last_frame, began
         if scene.loading:
             self._load(scene.loading, began + 3 * _FRAME_S)
         elif live is None or live.receive():
-            playback.advance(elapsed if playback.pace == REAL_TIME else min(elapsed, 3 * _FRAME_S))
-            was_in_burst = live and live.is_in_burst
-            if live:
-                live.pace()
+            scene.playback.advance(
+                elapsed if scene.playback.pace == REAL_TIME else min(elapsed, 3 * _FRAME_S)
+            )
             self._follow_up(began)
-            is_spared = live and live.is_in_burst and not was_in_burst  # it has just been let go
-            if (
-                state := (playback.time, scene.recording.version, scene.notice, id(scene))
-            ) != self._drawn and not is_spared:
-                self._drawn = state
-                self.canvas.redraw()
-                self.set_timer(_FRAME_S / 2, scene.when_idle)
-        is_beside_the_engine = live and live.is_working
-        self._is_idle = is_idle = (playback.is_paused or scene.is_done) and not (
-            scene.loading or (live and live.is_working)
-        )
-        period = _FRAME_BESIDE_THE_ENGINE_S if is_beside_the_engine else _IDLE_S if is_idle else _FRAME_S
+            if not (live and live.pace()):  # a burst that has just begun gets the cores to itself
+                self._draw_if_changed()
+        is_working = bool(live and live.is_working)
+        self._is_idle = (scene.playback.is_paused or scene.is_done) and not (scene.loading or is_working)
+        period = _FRAME_BESIDE_THE_ENGINE_S if is_working else _IDLE_S if self._is_idle else _FRAME_S
         self._clock = self.set_timer(max(0.004, period - (monotonic() - began)), self._tick)
+
+    def _draw_if_changed(self) -> None:
+        scene = self.scene
+        state = (id(scene), scene.playback.time, scene.recording.version, scene.notice)
+        if state != self._drawn:
+            self._drawn = state
+            self.canvas.redraw()
+            self.set_timer(_FRAME_S / 2, scene.when_idle)
 
     def _load(self, loading: Iterator[float], until: float) -> None:
         try:
@@ -115,7 +113,7 @@ class StreamscopeApp(Navigation, ThemedApp[ValueError | None]):
         scene, failure = self.scene, self.scene.recording.failure
         if scene.notice != self._notice[0]:
             self._notice = scene.notice, now
-        elif now - self._notice[1] > _NOTICE_S and not scene.notice.endswith("..."):
+        elif now - self._notice[1] > _NOTICE_S:
             scene.notice = ""
         if scene.is_live and failure and not self._has_offered:
             self._has_offered = True
@@ -131,8 +129,7 @@ class StreamscopeApp(Navigation, ThemedApp[ValueError | None]):
 
     async def run_action(self, *args: Any, **kwargs: Any) -> bool:
         """Every key and click is answered at once, whatever the clock is doing."""
-        if not self.scene.notice.endswith("..."):
-            self.scene.notice = ""
+        self.scene.notice = ""
         is_handled = await super().run_action(*args, **kwargs)
         self.canvas.redraw()
         if self._is_idle:  # it may have something to play now
@@ -241,7 +238,9 @@ class StreamscopeApp(Navigation, ThemedApp[ValueError | None]):
     def _save(self, name: str) -> None:
         assert self.live
         try:
-            problem = self.live.engine.save(Path(name.strip()).expanduser())
+            if (path := Path(name.strip()).expanduser()).exists():
+                raise ValueError(f"{name} exists already. Choose another name.")
+            problem = self.live.engine.save(path)
             self.scene.notice = f"Saved {name}" + (
                 f", but {problem}." if problem else f". Play it with: streamscope replay {name}"
             )

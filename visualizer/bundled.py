@@ -19,9 +19,7 @@ BUNDLED = {
     "never": Bundled("without the wait, the text goes wrong", "--max-tokens 16 --sync never"),
     "blocking": Bundled("a blocking copy moves the wait into decode", "--max-tokens 10 --copy blocking"),
     "launch-bound": Bundled("slow launches starve the device", "--max-tokens 10 --launch-cost 150"),
-    "ahead": Bundled(
-        "the next token is queued before this one is read", "--max-tokens 10 --sample ahead --launch graph"
-    ),
+    "ahead": Bundled("the next token is queued before this one is read", "--max-tokens 10 --sample ahead"),
     "pipeline": Bundled(
         "a long prompt climbs through two stages", "--max-tokens 4 --stages 2 --ubatch 64", _LONG_PROMPT
     ),

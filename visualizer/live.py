@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from time import monotonic
-from typing import Protocol
+from typing import Any, Protocol
 
 from streamscope.tracing import records
 from streamscope.tracing.records import Record
@@ -16,6 +16,7 @@ BURST = 8
 _LEAD = 2
 _LONGEST_FREEZE_S = 0.6
 LARGEST_RECORDING = 3_000_000  # about 6,500 tokens of the default model, in 130 MB
+_SWITCHED = "Switched. Press g to run the prompt again, or enter to go on chatting."
 
 
 class Engine(Protocol):
@@ -33,7 +34,6 @@ class Live:
     def __init__(self, engine: Engine, scene: Scene, switches: Switches) -> None:
         self.engine, self.switches = engine, switches
         self._scene, self._recording = scene, scene.recording
-        self._accepted = switches
         self._allowed: int | None = 0
         self._n_made = 0
         self._last_poll = monotonic()
@@ -48,13 +48,10 @@ class Live:
             return False
         return self._allowed is None or self._n_made < self._allowed
 
-    @property
-    def is_in_burst(self) -> bool:
-        return self.is_working and self._allowed is not None
-
     def receive(self) -> bool:
         """False during a short burst, when even reading its records would take a core from the engine."""
-        is_spared = self.is_in_burst and monotonic() - self._last_poll < _LONGEST_FREEZE_S
+        is_in_burst = self.is_working and self._allowed is not None
+        is_spared = is_in_burst and monotonic() - self._last_poll < _LONGEST_FREEZE_S
         arrived = self.engine.poll(only_if_held=is_spared)
         if is_spared and not arrived:
             return False
@@ -70,23 +67,36 @@ class Live:
         match record:
             case records.Token():
                 self._n_made += 1
-            case records.Asked() | records.Stopped():
-                self._is_answering = isinstance(record, records.Asked)
-            case records.Switched():
-                self._accepted = self.switches
-            case records.Status() if self._scene.notice.endswith("..."):
-                self._scene.notice = f"{record.text}..."
+            case records.Asked():
+                self._is_answering = True
+            case records.Stopped():
+                self._is_answering = False
+                if self._jump_after is records.Switched or self._is_jump_due:  # too late for this answer
+                    self._settle(_SWITCHED)
+            case records.Status() if self._scene.awaited:
+                self._scene.awaited = record.text
+            case records.Failed():
+                self._settle("")
             case records.Refused():
-                self.switches, self._jump_after = self._accepted, None
-                self._scene.notice = record.message
+                self._settle(record.message)
+                self._adopt_the_engines_switches()
             case records.StepBegan() if self._is_jump_due:
-                self._is_jump_due, self._scene.notice = False, ""
+                self._settle("")
                 self._scene.playback.seek(record.time)
         if type(record) is self._jump_after:
             self._jump_after, self._is_jump_due = None, True
 
-    def pace(self) -> None:
-        """At real time the engine is never held."""
+    def _settle(self, notice: str) -> None:
+        self._jump_after, self._is_jump_due, self._scene.awaited, self._scene.notice = None, False, "", notice
+
+    def _adopt_the_engines_switches(self) -> None:
+        values: dict[str, Any] = dict(self._recording.switches[-1].switches)
+        if self.switches.launch == "auto":
+            values["launch"] = "auto"  # the record has what it was decided to mean
+        self.switches = Switches(**values)
+
+    def pace(self) -> bool:
+        """Whether this starts a burst. At real time the engine is never held."""
         playback, recording = self._scene.playback, self._recording
         if playback.pace == REAL_TIME and not playback.is_paused:
             self._allow(None)
@@ -96,6 +106,8 @@ class Live:
             lead = step_numbers(recording).stop - step_number_at(recording, playback.time)
             if lead <= _LEAD or self._jump_after or self._is_jump_due:
                 self._allow(self._n_made + BURST)
+                return self.is_working
+        return False
 
     def _allow(self, n_tokens: int | None) -> None:
         if n_tokens != self._allowed:
@@ -103,16 +115,23 @@ class Live:
             self.engine.send(allow=n_tokens)
 
     def switch(self, switches: Switches) -> None:
+        if (info := self._recording.info) and switches.stages > info.n_layers:
+            self._scene.notice = (
+                f"{switches.stages} stages are too many: the model has only {info.n_layers} layers"
+            )
+            return
         self.switches = switches
         self.engine.send(switch=vars(switches))
+        if self._jump_after is records.Asked:
+            return
         if self._is_answering:
-            self._jump_after, self._scene.notice = records.Switched, "Switching..."
+            self._jump_after, self._is_jump_due, self._scene.awaited = records.Switched, False, "Switching"
         else:
-            self._scene.notice = "Switched. Press g to run the prompt again, or enter to go on chatting."
+            self._scene.notice = _SWITCHED
 
     def ask(self, question: str, *, afresh: bool = False) -> None:
         self.engine.send(stop=True, forget=afresh, ask=question)
-        self._jump_after, self._scene.notice = records.Asked, "Asking..."
+        self._jump_after, self._is_jump_due, self._scene.awaited = records.Asked, False, "Asking"
 
     def stop(self) -> None:
         self.engine.send(stop=True)

@@ -43,7 +43,7 @@ PALETTES = {
         **{"product": "#1f66cc", "attention": "#7a48d6", "small": "#0b7a85"},
     },
 }
-_ALIASES = {"strong": "plain bold", "other": "dim", "ghost": "faint"}
+_ALIASES = {"strong": "plain bold", "other": "dim", "drain": "dim"}
 
 
 @cache

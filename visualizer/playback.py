@@ -14,7 +14,7 @@ from streamscope.tracing.steps import Step, step, step_number_at, step_numbers
 from streamscope.tracing.track import Op
 
 # Seconds on the screen at the first pace: so many for each phase, and the rest by its share of the token.
-_LINGER_S = {"enqueue": 1.4, "wait": 0.4, "copy": 1.2, "sample": 1.2, "work": 0.6}
+_LINGER_S = {"enqueue": 1.4, "wait": 0.4, "copy": 1.2, "sample": 1.2, "work": 0.6, "drain": 0.6}
 _SHARED_S = 2.6
 _ONE_OPERATION_S = 0.6
 

@@ -26,7 +26,8 @@ class Scene:
     scroll: int = 0
     compared_step: int | None = None
     compared_zoom: float = 1.0
-    notice: str = ""
+    notice: str = ""  # until the next key, or for a few seconds
+    awaited: str = ""  # what the engine is doing about the viewer's last wish
     when_idle: Callable[[], None] = lambda: None  # work for a later frame, which a view has left
     _remembered: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
 

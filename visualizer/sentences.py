@@ -16,7 +16,7 @@ def sentence(scene: Scene, moment: Moment) -> Line:
     if moment.has_faulted and recording.fault:
         return [("Fault. ", "error bold"), (_fault(moment), "plain")]
     if scene.is_done and recording.failure:
-        saving = "Press w to save the recording. " * scene.is_live
+        saving = "Press w to save the recording. " * scene.is_live + "The cause: "
         return [
             ("The run ended. ", "error bold"),
             (saving, "strong"),
@@ -34,7 +34,14 @@ def sentence(scene: Scene, moment: Moment) -> Line:
         ]
     if not recording.passes:
         return [(_without_a_model(moment), "plain")]
-    explain = {"enqueue": _enqueue, "work": _work, "wait": _wait, "copy": _copy, "sample": _sample}
+    explain = {
+        "enqueue": _enqueue,
+        "work": _work,
+        "wait": _wait,
+        "copy": _copy,
+        "sample": _sample,
+        "drain": _drain,
+    }
     return [(explain[scene.playback.phase.name](moment), "plain")]
 
 
@@ -65,10 +72,7 @@ def _enqueue(moment: Moment) -> str:
     if info and info.device == "interpreter":
         return f"This device has no queue, so each launch does its work before it returns: {n_sent:,} done."
     if any(span.name == "queue full" for span in step.spans if span.begin <= moment.time):
-        return (
-            f"The queue is full at {moment.depth:,} operations, so each launch now blocks until the stream "
-            "makes room."
-        )
+        return f"The queue is full, so each launch now blocks until the stream makes room."
     if step.switches.get("sync") == "every-op":
         return (
             "The host waits after every launch, so the device has nothing to do during the next one: "
@@ -83,6 +87,11 @@ def _enqueue(moment: Moment) -> str:
         return (
             "The device finishes each kernel before the host has launched the next, so the queue stays "
             f"empty: {progress}."
+        )
+    if step.switches.get("copy", "async") != "async":
+        return (
+            "decode() puts the kernels on the stream without waiting, until it comes to the copy: "
+            f"{progress}."
         )
     is_graph = step.switches.get("launch") == "graph" and step.n_prompt_tokens < 2
     what = (
@@ -170,8 +179,6 @@ def _sample(moment: Moment) -> str:
         return (
             f"The host does not wait, so for token {step.number + 1} it reads what is in the buffer: {got}."
         )
-    if discard := _discard(moment):
-        return discard.strip()
     if step.copy and step.copy.info.name == "token":
         device = (
             f"the device is already on the next, with {moment.depth:,} queued"
@@ -191,6 +198,11 @@ def _sample(moment: Moment) -> str:
         f"The logits are here, and the host samples. A profiler bills {share:.0%} of this token to {name}, "
         "which did none of the work."
     )
+
+
+def _drain(moment: Moment) -> str:
+    pause = f"Before it pauses or ends, the engine lets the queue empty: {moment.depth:,} to go."
+    return _discard(moment) + pause if _discard(moment) else f"This wait is not the loop's own. {pause}"
 
 
 def _discard(moment: Moment) -> str:

@@ -16,10 +16,10 @@ from streamscope.visualizer.wrapping import wrapped
 
 _TOKENS_AVERAGED = 6
 _TOKENS_ACROSS = 2
-_HOW = (
-    "There is only one run so far. Flip a switch with s, or run the prompt again with g, and then come back. "
-    "To compare two files: streamscope replay FILE FILE"
+_HOW_LIVE = (
+    "There is only one run so far. Flip a switch with s, or run the prompt again with g, and come back."
 )
+_HOW = "This recording holds only one run. To compare two files: streamscope replay FILE FILE"
 
 
 def pair(scene: Scene) -> tuple[Run, Run] | None:
@@ -46,7 +46,9 @@ def compared_step(scene: Scene, both: tuple[Run, Run]) -> int:
 
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     if not (both := pair(scene)):
-        return boxed(wrapped([(_HOW, "plain")], width - 4), width, height, "Compare")
+        return boxed(
+            wrapped([(_HOW_LIVE if scene.is_live else _HOW, "plain")], width - 4), width, height, "Compare"
+        )
     offset = compared_step(scene, both)
     key = (offset, scene.compared_zoom, width, height, *((run.numbers, run[-1].end) for run in both))
     return scene.remember("compare", key, lambda: _draw(scene, both, offset, width, height))

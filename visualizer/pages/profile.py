@@ -136,6 +136,8 @@ def _device(b: Breakdown, width: int, height: int) -> list[Line]:
     n_kernels = max(3, height - len(flames) - 4 - min(len(idle), 3))
     return (
         flames
-        + _table("Time in each kernel", rows[:n_kernels], b, width)
+        + _table(
+            "Time in each kernel" + ", summed over the streams" * (scale < 0.99), rows[:n_kernels], b, width
+        )
         + _table("Idle, by cause", idle, b, width)
     )

@@ -62,6 +62,8 @@ def _speed(scene: Scene) -> str:
     if slowdown >= 1e5 and playback.pace != BY_OPERATION:
         speed = f"1/{slowdown:,.0f}"
     state = "■ done" if scene.is_done else "‖ paused" if playback.is_paused else "▶"
+    if scene.is_live and scene.recording.failure:
+        return f"✗ no engine, {speed}"
     return f"{state} {speed:>8}" if state == "▶" else f"{state}, {speed}"
 
 

@@ -17,12 +17,12 @@ def draw_source(scene: Scene, moment: Moment, width: int, height: int, *, with_b
     begun = [span for span in moment.step.spans if span.begin <= moment.time]
     calls = {span.line: span for span in begun if span.parent is None}
     lines: list[Line] = []
-    focus = 0
+    focus, is_cut = 0, len(source) + 1 > rows  # the signature goes first when room is short
     for number, code in enumerate(source):
-        if number == 0 and len(source) + 1 > rows:
-            continue  # the signature goes first when room is short
+        if number == 0 and is_cut:
+            continue
         indent = len(code) - len(code.lstrip())
-        code = " " * (indent // 2 if inside >= _ROOMY else max(0, indent // 4 - 1)) + code.lstrip()
+        code = " " * (indent // 2 if inside >= _ROOMY else max(0, indent // 4 - is_cut)) + code.lstrip()
         if number == 0 and len(code) + 2 > inside:
             code = code.partition("(")[0] + "(...):"
         if not (call := calls.get(number)):

@@ -33,7 +33,8 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
             f"lingering on {duration(now.duration)} ",
         )
         line = spread(line, [(long if len(long) < width - width_of(line) else short, "dim")], width)
-    text: Line = [(scene.notice, "brand bold")] if scene.notice else sentence(scene, moment)
+    notice = scene.notice or (scene.awaited and f"{scene.awaited}...")
+    text: Line = [(notice, "brand bold")] if notice else sentence(scene, moment)
     return picture(
         [line, *([(" ", "plain"), *row] for row in wrapped(text, width - 2))], width, height, zones
     )
