@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     with _answer(RunOptions.from_arguments(arguments)) as answer:
         if not arguments.json:
-            _stream(answer)
+            _stream_answer(answer)
             return
         text = "".join(answer)
     result = {
@@ -55,7 +55,7 @@ def generate_and_explain(options: RunOptions) -> None:
     records: list[Record] = []
     with _answer(options, records) as answer:
         _stream([f"> {options.prompt.strip()}"])
-        _stream(answer)
+        _stream_answer(answer)
     _stream(["\n", summary(report(Recording(records), with_tokens=False))])
 
 
@@ -88,6 +88,12 @@ def trace_file(name: str | None) -> Iterator[RecordingWriter | None]:
         yield writer
     if writer.problem:
         print(f"streamscope: {printable(name)}: {writer.problem}", file=sys.stderr)
+
+
+def _stream_answer(answer: "Generation") -> None:
+    _stream(answer)
+    if answer.stop == "context":  # the one ending that nobody asked for
+        print(f"streamscope: stop: context. All its {answer.ctx.n_ctx} tokens are used.", file=sys.stderr)
 
 
 def _stream(pieces: Iterable[str]) -> None:

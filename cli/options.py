@@ -1,6 +1,7 @@
 """The options that `watch` and `generate` share."""
 
 import argparse
+import codecs
 import math
 import re
 import sys
@@ -13,6 +14,7 @@ from streamscope.tracing.switches import CHOICES, MEANINGS, Switches, flag
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_PROMPT = "Why is the sky blue?"
 RECORDING_HELP = "a recording, or the name of a bundled one"
+_LARGEST_CONTEXT = 1 << 24  # past this, fp32 cannot tell one position from the next
 
 Number = TypeVar("Number", int, float)
 
@@ -45,11 +47,19 @@ class RunOptions:
         values["switches"] = Switches(**{name: getattr(arguments, name) for name in MEANINGS})
         try:
             if values["prompt"] == "-":
-                values["prompt"] = sys.stdin.buffer.read().decode("utf-8-sig")
+                values["prompt"] = _read_standard_input()
             f"{values['prompt']}{values['system']}".encode()
         except UnicodeError:
             raise ValueError("the prompt is not valid UTF-8: convert it, for example with iconv") from None
         return cls(**values)
+
+
+def _read_standard_input() -> str:
+    if sys.stdin is None:
+        raise ValueError("the prompt is -, but standard input is closed: pipe the text in")
+    content = sys.stdin.buffer.read()
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell saves text
+    return content.decode("utf-16" if is_utf16 else "utf-8-sig")
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
@@ -83,7 +93,14 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="workers for each stream on cpu (default: the cores, shared among the stages)",
     )
-    add("--context", type=count, metavar="N", help="tokens that the KV cache holds (default: %(default)s)")
+    add(
+        "--context",
+        type=_number(
+            int, f"a whole number from 1 to {_LARGEST_CONTEXT}", lambda n: 1 <= n <= _LARGEST_CONTEXT
+        ),
+        metavar="N",
+        help="tokens that the KV cache holds (default: %(default)s)",
+    )
 
     add = parser.add_argument_group("text").add_argument
     add("--system", metavar="TEXT", help="a system message")

@@ -4,6 +4,7 @@ import logging
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
 
 import torch
@@ -12,9 +13,19 @@ import triton
 from streamscope.cli.options import RunOptions
 from streamscope.llama.ceiling import read_bandwidth
 from streamscope.llama.chat import Chat, check_prompt
+from streamscope.llama.config import Config
 from streamscope.llama.generation_context import GenerationContext
 from streamscope.llama.hub import Progress
-from streamscope.llama.model import Model, load_checkpoint, locate, parse_dtype, random_model, read_config
+from streamscope.llama.memory import require_room
+from streamscope.llama.model import (
+    Model,
+    check_cheaply,
+    load_checkpoint,
+    locate,
+    parse_dtype,
+    random_model,
+    read_config,
+)
 from streamscope.llama.presets import PRESETS
 from streamscope.llama.sampling import Sampler
 from streamscope.llama.tokenizer import IdsAsText, Tokenizer, Vocabulary
@@ -49,19 +60,37 @@ def _load(options: RunOptions, progress: Progress) -> tuple[Model, Vocabulary]:
         device.choose_dtype(dtype, dtype)  # a device may refuse it
 
     progress(f"Finding {options.model}", None)
-    files = None if options.random_weights and options.model in PRESETS else locate(options.model, progress)
+    is_preset = options.random_weights and options.model in PRESETS and options.revision is None
+    files = None if is_preset else locate(options.model, progress, revision=options.revision)
     config = read_config(files) if files else PRESETS[options.model]
-    checkpoint = None if options.random_weights else files
-    vocabulary: Vocabulary = Tokenizer(checkpoint) if checkpoint else IdsAsText(config.vocab_size)
     n_ctx = min(options.context, config.window or options.context)
-    remedy = "raise --context" if n_ctx == options.context else "shorten it to fit the model's window"
-    check_prompt(
-        vocabulary.encode_prompt(options.prompt, system=options.system, raw=options.raw), n_ctx, remedy
-    )
 
-    progress("Loading the weights", None)
-    model = load_checkpoint(checkpoint, device, dtype) if checkpoint else random_model(config, device, dtype)
+    vocabulary: Vocabulary
+    if files and not options.random_weights:
+        check_cheaply(files, config, device, dtype, n_ctx)
+        vocabulary = tokenizer = Tokenizer(files)
+        _check_prompt(options, vocabulary, config, n_ctx)
+        progress("Loading the weights", None)
+        model = load_checkpoint(files, device, dtype)
+        model = replace(model, stop_ids=model.stop_ids | tokenizer.stop_ids)
+    else:
+        require_room(config, device, device.choose_dtype(dtype, torch.bfloat16), n_ctx)
+        vocabulary = IdsAsText(config.vocab_size)
+        _check_prompt(options, vocabulary, config, n_ctx)
+        progress("Loading the weights", None)
+        model = random_model(config, device, dtype)
     return with_learners_kernels(model, options.kernel, options.switches), vocabulary
+
+
+def _check_prompt(options: RunOptions, vocabulary: Vocabulary, config: Config, n_ctx: int) -> None:
+    prompt = vocabulary.encode_prompt(options.prompt, system=options.system, raw=options.raw)
+    remedy = "shorten it to fit the model's window" if n_ctx == config.window else "raise --context"
+    check_prompt(prompt, n_ctx, remedy)
+    if (token := max(prompt.ids)) >= config.vocab_size:
+        raise ValueError(
+            f"the prompt's token {vocabulary.spell(token)!r} has id {token}, out of range for a model with "
+            f"{config.vocab_size} tokens. Leave it out, or use the model's own tokenizer."
+        )
 
 
 def _chat(options: RunOptions, model: Model, vocabulary: Vocabulary, progress: Progress) -> Chat:

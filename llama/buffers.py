@@ -1,6 +1,5 @@
 """All the device memory that a forward pass works in, allocated before the first token."""
 
-import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,6 +8,7 @@ from streamscope.kernels.decode_attention import Partials
 from streamscope.kernels.kv_cache import KVCache
 from streamscope.kernels.tiles import TILES
 from streamscope.llama.batch import Inputs
+from streamscope.llama.memory import cache_bytes
 from streamscope.llama.model import Model
 from streamscope.llama.rope_table import rope_table
 
@@ -33,6 +33,11 @@ class Activations:
     @classmethod
     def allocate(cls, model: Model, n_tokens: int) -> "Activations":
         c, empty, fp32 = model.config, model.device.empty, torch.float32
+        # An upper bound: each of the buffers below, as if it were fp32.
+        width = 4 * c.hidden_size + (3 * c.n_heads + 2 * c.n_kv_heads) * c.head_dim + 3 * c.ffn_size
+        model.device.require_memory(
+            n_tokens * width * fp32.itemsize, f"a micro-batch of {n_tokens} tokens", "Use a smaller --ubatch."
+        )
         slices = (c.n_heads, TILES[model.device.kind].attention_splits)
         return cls(
             x=empty((n_tokens, c.hidden_size), fp32),
@@ -61,7 +66,7 @@ class History:
         c, device = model.config, model.device
         self.spare_cell = n_seq * n_ctx  # where a warm-up writes, so that it spoils no sequence
         shape = (c.n_kv_heads, self.spare_cell + WARM_UP_TOKENS, c.head_dim)
-        n_bytes = 2 * c.n_layers * math.prod(shape) * model.dtype.itemsize
+        n_bytes = cache_bytes(c, shape[1], model.dtype)
         device.require_memory(n_bytes, f"a KV cache for {n_seq * n_ctx} tokens", "Use a smaller context.")
         self._keys = [device.empty(shape, model.dtype) for _ in range(c.n_layers)]
         self._values = [device.empty(shape, model.dtype) for _ in range(c.n_layers)]

@@ -6,7 +6,7 @@ from itertools import takewhile
 from streamscope.llama.generation import Generation
 from streamscope.llama.generation_context import GenerationContext
 from streamscope.llama.tokenizer import Prompt, Turn, Vocabulary
-from streamscope.tracing.records import Asked
+from streamscope.tracing.records import Asked, Stopped
 
 
 class ContextFullError(ValueError):
@@ -15,7 +15,9 @@ class ContextFullError(ValueError):
 
 def check_prompt(prompt: Prompt, n_ctx: int, remedy: str) -> None:
     if not prompt.ids:
-        raise ValueError("the prompt is empty, and the model needs at least one token to go on from")
+        raise ValueError(
+            "the prompt is empty, and this model has no token to begin a text with: give it some text"
+        )
     if len(prompt.ids) > n_ctx:
         raise ContextFullError(f"the prompt has {len(prompt.ids)} tokens and the context {n_ctx}: {remedy}")
 
@@ -34,6 +36,9 @@ class Chat:
         """The answer, ready to be iterated. The one before must have ended."""
         earlier = [Turn(asked, answer.text) for asked, answer in self._answers]
         prompt = self.vocabulary.encode_prompt(question, system=self.system, raw=self.raw, earlier=earlier)
+        tracer = self.ctx.device.tracer
+        if len(prompt.ids) > self.ctx.n_ctx and self._answers and self._answers[-1][1].stop != "context":
+            tracer.emit(Stopped(tracer.now(), "context"))  # it has filled up between two answers
         check_prompt(prompt, self.ctx.n_ctx, "start a new conversation, or raise --context")
 
         # A template may write an earlier turn differently once it is over, so keep only what still agrees.
@@ -41,7 +46,6 @@ class Chat:
         pairs = zip(cached, prompt.ids[:-1], strict=False)
         self.ctx.rewind(len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))))
 
-        tracer = self.ctx.device.tracer
         tracer.emit(Asked(tracer.now(), question))
         self._answers.append(
             (question, Generation(self.ctx, self.vocabulary, prompt, self.stop_ids, self.max_tokens))

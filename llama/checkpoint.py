@@ -9,7 +9,8 @@ from safetensors import SafetensorError, safe_open
 
 from streamscope.llama.config import Config
 from streamscope.llama.errors import CheckpointError
-from streamscope.llama.files import ModelFiles
+from streamscope.llama.files import ModelFiles, read_bytes, read_json
+from streamscope.llama.formats import quantized, refuse_by_tensor_names
 from streamscope.llama.weights import EMBEDDING, HEAD, expected_tensors
 from streamscope.runtime.operations import Shape
 
@@ -29,12 +30,7 @@ class _Entry:
 class Checkpoint:
     def __init__(self, files: ModelFiles, config: Config) -> None:
         self._name = files.name
-        self._entries = {
-            entry.name: entry
-            for path in _weight_files(files)
-            for entry in _read_header(path)
-            if not entry.name.endswith("rotary_emb.inv_freq")  # old checkpoints saved what we recompute
-        }
+        self._entries = _read_entries(files)
         self.config = self._settle_tying(config)
         self._check(expected_tensors(self.config))
 
@@ -60,12 +56,6 @@ class Checkpoint:
         return config
 
     def _check(self, expected: dict[str, Shape]) -> None:
-        for name, entry in self._entries.items():
-            if entry.dtype not in _DTYPES:
-                raise CheckpointError(
-                    f"{entry.path}: {name} is {entry.dtype}, so the weights are quantized. "
-                    "Use the model's fp32, fp16 or bf16 original."
-                )
         remedy = "The weights and config.json must be those of one Llama model."
         if missing := sorted(expected.keys() - self._entries.keys()):
             raise CheckpointError(f"{self._name} lacks the tensor {_some(missing)}. {remedy}")
@@ -76,7 +66,7 @@ class Checkpoint:
         for name, shape in expected.items():
             if (entry := self._entries[name]).shape != shape:
                 raise CheckpointError(
-                    f"{entry.path}: {name} is {list(entry.shape)}, not {list(shape)}. {remedy}"
+                    f"{entry.path}: {entry.name} is {list(entry.shape)}, not {list(shape)}. {remedy}"
                 )
 
 
@@ -84,25 +74,56 @@ def _some(names: list[str]) -> str:
     return names[0] + (f" (and {len(names) - 1} more)" if len(names) > 1 else "")
 
 
-def _weight_files(files: ModelFiles) -> list[Path]:
-    if files.find(_SINGLE_FILE) or not files.find(_INDEX):
-        return [files.require(_SINGLE_FILE)]
-    weight_map = files.json(_INDEX).get("weight_map")
-    if not isinstance(weight_map, dict):
-        raise CheckpointError(f"{files.name}: {_INDEX} has no weight_map. Fetch the file again.")
-    for shard in weight_map.values():
-        if not isinstance(shard, str) or Path(shard).name != shard:
-            raise CheckpointError(f"{files.name}: {_INDEX} names {shard!r}, which is not a file beside it")
-    return [files.require(shard) for shard in sorted(set(weight_map.values()))]
+def _read_entries(files: ModelFiles) -> dict[str, _Entry]:
+    """As in transformers, a single file comes before an index, which an earlier save may have left."""
+    if single := files.find(_SINGLE_FILE):
+        return _read_header(single)
+    if index := files.find(_INDEX):
+        return _read_shards(files, index)
+    # Quantizers name their files freely. If that is why there is no model.safetensors, say so.
+    for name in [] if files.is_remote else files.listing():
+        if name.endswith(".safetensors") and (path := files.find(name)):
+            _read_header(path)
+    return _read_header(files.require(_SINGLE_FILE))
 
 
-def _read_header(path: Path) -> list[_Entry]:
+def _read_shards(files: ModelFiles, index: Path) -> dict[str, _Entry]:
+    shard_of = read_json(index).get("weight_map")
+    if not isinstance(shard_of, dict):
+        raise CheckpointError(f"{index} has no weight_map. Fetch the file again.")
+    for shard in shard_of.values():
+        if not isinstance(shard, str) or Path(shard).name != shard or not shard.endswith(".safetensors"):
+            raise CheckpointError(
+                f"{index} names {shard!r}, which is not a safetensors file beside it. Fetch the file again."
+            )
+    refuse_by_tensor_names(index, shard_of)  # before any shard is downloaded
+
+    entries: dict[str, _Entry] = {}
+    for shard in sorted(set(shard_of.values())):
+        if not (path := files.find(shard)):
+            raise CheckpointError(f"{files.name} has no {shard}, which {_INDEX} lists. Fetch that shard.")
+        for name, entry in _read_header(path).items():
+            if name not in entries or shard_of.get(name) == shard:  # of two copies, the index names one
+                entries[name] = entry
+    return entries
+
+
+def _read_header(path: Path) -> dict[str, _Entry]:
+    read_bytes(path, 64)  # enough to tell a pointer or another format from a damaged file
     try:
-        with path.open("rb") as raw:
-            if raw.read(24).startswith(b"version https://git-lfs"):
-                raise CheckpointError(f"{path} is a Git LFS pointer, not the weights. Run: git lfs pull")
         with safe_open(path, framework="pt") as file:
             slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
-            return [_Entry(path, name, tuple(s.get_shape()), s.get_dtype()) for name, s in slices.items()]
+            entries = {
+                name: _Entry(path, name, tuple(each.get_shape()), each.get_dtype())
+                for name, each in slices.items()
+                if not name.endswith("rotary_emb.inv_freq")  # old checkpoints saved what we recompute
+            }
     except (SafetensorError, OSError) as error:
         raise CheckpointError(f"{path} is truncated or damaged ({error}). Fetch the file again.") from error
+    refuse_by_tensor_names(path, entries)
+    for name, entry in entries.items():
+        if entry.dtype == "F64":
+            raise CheckpointError(f"{path}: {name} is F64. Save the model in fp32, fp16 or bf16.")
+        if entry.dtype not in _DTYPES:
+            raise quantized(path, f"{'FP8: ' * entry.dtype.startswith('F8')}{name} is {entry.dtype}")
+    return entries

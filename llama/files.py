@@ -1,25 +1,41 @@
 """A model's files, in a folder or on the Hugging Face hub."""
 
+import codecs
 import json
+import os
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from streamscope.llama.errors import CheckpointError
+from streamscope.llama.formats import explain_absence, refuse_by_content
+
+OPTIONAL_TOKENIZER_FILES = (
+    "chat_template.jinja",
+    "chat_template.json",
+    "added_tokens.json",
+    "special_tokens_map.json",
+)
 
 
 class ModelFiles(ABC):
     name: str
     config_name = "config.json"
+    is_remote = False  # whether finding a file may mean downloading it
 
     @abstractmethod
     def find(self, filename: str) -> Path | None:
         """The file on this machine, or None if the model has none of that name."""
 
+    @abstractmethod
+    def listing(self) -> list[str]:
+        """The names of its files, as far as they can be had. Only for explaining a refusal."""
+
     def require(self, filename: str) -> Path:
         if path := self.find(filename):
             return path
-        raise CheckpointError(f"{self.name} has no {filename}: is it a model in the transformers format?")
+        raise CheckpointError(f"{self.name} has no {filename}. {explain_absence(self.listing())}")
 
     def json(self, filename: str) -> dict[str, Any]:
         """The object in a JSON file, which is empty if the file is absent."""
@@ -31,26 +47,48 @@ class Folder(ModelFiles):
     def __init__(self, path: Path) -> None:
         self._folder = path if path.is_dir() else path.parent
         self.name = str(self._folder)
+        if path.suffix.lower() == ".gguf" and path.is_file():  # any weights beside it are not the ones meant
+            raise CheckpointError(f"{self.name}: {explain_absence([path.name])}")
         if path.is_file() and path.suffix == ".json" and "model_type" in read_json(path):
             self.config_name = path.name  # a config by itself is enough for random weights
 
     def find(self, filename: str) -> Path | None:
         path = self._folder / filename
-        return path if path.is_file() else None
+        return path if os.path.isfile(path) else None  # noqa: PTH113 (Path.is_file raises for a long name)
+
+    def listing(self) -> list[str]:
+        with suppress(OSError):
+            return sorted(path.name for path in self._folder.iterdir())
+        return []
+
+
+def read_bytes(path: Path, count: int = -1) -> bytes:
+    """A file, or its start, unless it is not what its name promises."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(count)
+    except OSError as error:
+        raise CheckpointError(f"cannot read {path}: {error.strerror}. Check its permissions.") from error
+    refuse_by_content(path, content)
+    return content
 
 
 def read_text(path: Path) -> str:
+    """As an editor may have saved it: with a byte-order mark, or with Windows' line ends."""
+    content = read_bytes(path)
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise CheckpointError(f"cannot read {path} as UTF-8 text: {error}") from error
+        return content.decode("utf-16" if is_utf16 else "utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise CheckpointError(f"{path} is not UTF-8 text ({error}): save it as UTF-8") from error
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        content = json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise CheckpointError(f"{path} is not valid JSON ({error}): fetch the file again") from error
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise CheckpointError(f"{path} is not valid JSON ({error}): correct it, or fetch it again") from error
     if not isinstance(content, dict):
         raise CheckpointError(f"{path} should hold a JSON object: fetch the file again")
     return content

@@ -51,7 +51,7 @@ class Generation:
             self.tokens.append(token)
             reason = self._reason_to_stop()
             piece = "" if reason == "eos" else self._text.push(token)
-            piece += self._text.held_text() if reason else ""
+            piece += self._text.finish() if reason else ""
             self.text += piece
             tracer.emit(partial(self._describe, token_time, token, piece, self._logits))
             if reason:
@@ -73,6 +73,7 @@ class Generation:
     def end(self, reason: StopReason) -> None:
         self.pause()
         self.stop = reason
+        self.text += self._text.finish()  # an answer that is cut off may still hold some back
         self._tracer.emit(Stopped(self._tracer.now(), reason))
 
     @property

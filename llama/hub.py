@@ -1,17 +1,25 @@
 """Fetches a model from the Hugging Face hub: only the files asked for, and each only once."""
 
 import io
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub import (
+    HfApi,
+    errors,
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
 from huggingface_hub.utils._validators import validate_repo_id
 from tqdm import tqdm
 
 from streamscope.llama.errors import CheckpointError, DownloadError
-from streamscope.llama.files import ModelFiles
+from streamscope.llama.files import OPTIONAL_TOKENIZER_FILES, ModelFiles
 
 # Told what is going on, and what fraction of it is done.
 Progress = Callable[[str, float | None], None]
@@ -23,23 +31,27 @@ _PROBE_TIMEOUT_S = 30
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 _ABSENT_IF_CACHED = {
     "generation_config.json": _WEIGHTS,
+    "quantize_config.json": _WEIGHTS,
     "model.safetensors": _WEIGHTS,
     "tokenizer.json": ("tokenizer.model",),
-    **dict.fromkeys(
-        ["chat_template.jinja", "chat_template.json", "special_tokens_map.json"], ("tokenizer_config.json",)
-    ),
+    **dict.fromkeys(OPTIONAL_TOKENIZER_FILES, ("tokenizer_config.json",)),
 }
 
 
 class HubRepo(ModelFiles):
     """Without `progress`, a download shows the hub's own bar on the terminal."""
 
-    def __init__(self, repo_id: str, progress: Progress | None = None) -> None:
+    is_remote = True
+
+    def __init__(self, repo_id: str, progress: Progress | None = None, revision: str | None = None) -> None:
         try:
             validate_repo_id(repo_id)
         except errors.HFValidationError:
             raise CheckpointError(f"{repo_id!r} is neither a folder nor a hub id like owner/name") from None
-        self.name = repo_id
+        if revision is not None and not re.fullmatch(r"\w[\w.+-]*(/\w[\w.+-]*)*", revision):
+            raise CheckpointError(f"{revision!r} is no revision: name a branch, a tag or a commit")
+        self._repo_id, self._asked_revision = repo_id, revision
+        self.name = f"{repo_id} at {revision}" if revision else repo_id
         self._progress = progress
         self._snapshot: Path | None = None
         self._outage: Exception | None = None
@@ -48,10 +60,10 @@ class HubRepo(ModelFiles):
 
     @property
     def _revision(self) -> str | None:
-        return self._snapshot.name if self._snapshot else None
+        return self._snapshot.name if self._snapshot else self._asked_revision
 
     def find(self, filename: str) -> Path | None:
-        cached = try_to_load_from_cache(self.name, filename, revision=self._revision)
+        cached = try_to_load_from_cache(self._repo_id, filename, revision=self._revision)
         if cached is not None:
             return Path(cached) if isinstance(cached, str) else None  # else it is known not to exist
         may_be_absent = any(map(self._is_cached, _ABSENT_IF_CACHED.get(filename, ())))
@@ -65,8 +77,14 @@ class HubRepo(ModelFiles):
                 return None
             raise
 
+    def listing(self) -> list[str]:
+        with suppress(Exception):  # a mirror may have no such service, and the refusal stands without it
+            info = HfApi().model_info(self._repo_id, revision=self._revision, timeout=_PROBE_TIMEOUT_S)
+            return sorted(file.rfilename for file in info.siblings or [])
+        return []
+
     def _is_cached(self, filename: str) -> bool:
-        return isinstance(try_to_load_from_cache(self.name, filename, revision=self._revision), str)
+        return isinstance(try_to_load_from_cache(self._repo_id, filename, revision=self._revision), str)
 
     def _remember_absence(self, filename: str) -> None:
         """As the hub's own cache does, so that a model that was fetched once never needs the network."""
@@ -81,16 +99,20 @@ class HubRepo(ModelFiles):
         try:
             # A download retries for half a minute before it admits that there is no network. This does not.
             get_hf_file_metadata(
-                hf_hub_url(self.name, filename, revision=self._revision), timeout=_PROBE_TIMEOUT_S
+                hf_hub_url(self._repo_id, filename, revision=self._revision), timeout=_PROBE_TIMEOUT_S
             )
-            return Path(hf_hub_download(self.name, filename, revision=self._revision, tqdm_class=bar))
+            return Path(hf_hub_download(self._repo_id, filename, revision=self._revision, tqdm_class=bar))
         except errors.GatedRepoError as error:
             raise CheckpointError(
-                f"{self.name} is gated: accept its terms on huggingface.co, then run: hf auth login"
+                f"{self._repo_id} is gated: accept its terms on huggingface.co, then run: hf auth login"
+            ) from error
+        except errors.RevisionNotFoundError as error:
+            raise CheckpointError(
+                f"{self._repo_id} has no revision {self._revision!r}: name a branch, tag or commit of it"
             ) from error
         except errors.RepositoryNotFoundError as error:
             raise CheckpointError(
-                f"{self.name} is neither a folder nor a model on huggingface.co. Check the spelling; "
+                f"{self._repo_id} is neither a folder nor a model on huggingface.co. Check the spelling; "
                 "for a private model, run: hf auth login"
             ) from error
         except Exception as error:  # the HTTP client's errors have no base class that the hub promises

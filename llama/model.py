@@ -10,8 +10,11 @@ import torch
 
 from streamscope.llama.checkpoint import Checkpoint
 from streamscope.llama.config import Config, parse_config, parse_stop_ids
+from streamscope.llama.errors import CheckpointError
 from streamscope.llama.files import Folder, ModelFiles, read_json
+from streamscope.llama.formats import quantized
 from streamscope.llama.hub import HubRepo, Progress
+from streamscope.llama.memory import require_room
 from streamscope.llama.weights import Weights, random_tensors, upload_weights
 from streamscope.runtime.device import Device
 from streamscope.runtime.devices import open_device
@@ -32,13 +35,16 @@ class Model:
     rewrite: Callable[[Launch], Launch] = lambda launch: launch  # how a learner's kernel takes our place
 
 
-def load(model: str | os.PathLike[str], device: str = "auto", dtype: str = "auto") -> Model:
+def load(
+    model: str | os.PathLike[str], device: str = "auto", dtype: str = "auto", *, revision: str | None = None
+) -> Model:
     """Load a Llama checkpoint from a Hugging Face hub id or a folder. It needs no tokenizer.
 
     `device` is auto, cuda, cuda:N, cpu or interpreter. `dtype` is auto, float32, bfloat16 or float16.
+    `revision` is a branch, tag or commit of a hub model.
     """
     requested, opened = parse_dtype(dtype), open_device(device)
-    return load_checkpoint(locate(model), opened, requested)
+    return load_checkpoint(locate(model, revision=revision), opened, requested)
 
 
 def parse_dtype(name: str) -> torch.dtype | None:
@@ -48,9 +54,15 @@ def parse_dtype(name: str) -> torch.dtype | None:
     return DTYPES[key]
 
 
-def locate(model: str | os.PathLike[str], progress: Progress | None = None) -> ModelFiles:
-    path = Path(os.path.expanduser(model))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
-    return Folder(path) if os.fspath(model) and path.exists() else HubRepo(os.fspath(model), progress)
+def locate(
+    model: str | os.PathLike[str], progress: Progress | None = None, *, revision: str | None = None
+) -> ModelFiles:
+    name, path = os.fspath(model), os.path.expanduser(model)  # noqa: PTH111 (Path's raises for an unknown user)
+    if not os.path.exists(path):  # noqa: PTH110 (and this one for a long name)
+        return HubRepo(name, progress, revision)
+    if revision is not None:
+        raise CheckpointError(f"{name} is on this machine, and only a hub model has a revision: leave it out")
+    return Folder(Path(path))
 
 
 def read_config(files: ModelFiles) -> Config:
@@ -58,11 +70,29 @@ def read_config(files: ModelFiles) -> Config:
     return parse_config(read_json(path), str(path))
 
 
+def check_cheaply(
+    files: ModelFiles, config: Config, device: Device[Any], dtype: torch.dtype | None, n_ctx: int = 0
+) -> None:
+    """Refuse all that can be refused without downloading or loading a weight."""
+    if not files.is_remote:
+        checkpoint = Checkpoint(files, config)
+        require_room(checkpoint.config, device, device.choose_dtype(dtype, checkpoint.dtype), n_ctx)
+        return
+    if files.find("quantize_config.json"):
+        raise quantized(files.name, "GPTQ, going by its quantize_config.json")
+    # A config may misstate the weights' dtype, so assume the smallest until they are here.
+    require_room(config, device, device.choose_dtype(dtype, torch.bfloat16), n_ctx)
+
+
 def load_checkpoint(files: ModelFiles, device: Device[Any], dtype: torch.dtype | None = None) -> Model:
-    config = read_config(files)
-    stop_ids = parse_stop_ids(files.json(files.config_name), files.json("generation_config.json"))
+    config, stop_ids = read_config(files), frozenset[int]()
+    for name in (files.config_name, "generation_config.json"):
+        stop_ids |= parse_stop_ids(files.json(name), f"{name} of {files.name}")
+    if files.is_remote:
+        check_cheaply(files, config, device, dtype)
     checkpoint = Checkpoint(files, config)
     dtype = device.choose_dtype(dtype, checkpoint.dtype)
+    require_room(checkpoint.config, device, dtype)
     weights = upload_weights(checkpoint.config, checkpoint.tensor, device, dtype)
     return Model(checkpoint.config, weights, device, dtype, stop_ids)
 
@@ -70,4 +100,5 @@ def load_checkpoint(files: ModelFiles, device: Device[Any], dtype: torch.dtype |
 def random_model(config: Config, device: Device[Any], dtype: torch.dtype | None = None) -> Model:
     """A model of this shape with random weights. No token of its noise means "stop"."""
     dtype = device.choose_dtype(dtype, torch.bfloat16)
+    require_room(config, device, dtype)
     return Model(config, upload_weights(config, random_tensors(), device, dtype), device, dtype, frozenset())

@@ -1,14 +1,14 @@
 """From a prompt to token ids, and from a stream of ids back to text."""
 
+import re
 from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple, Protocol
 
-import tokenizers
+from streamscope.llama.files import ModelFiles
+from streamscope.llama.tokenizer_files import read_tokenizer
 
-from streamscope.llama.chat_template import ChatTemplate
-from streamscope.llama.errors import CheckpointError
-from streamscope.llama.files import ModelFiles, read_text
+_BYTE_TOKEN = re.compile(r"<0x[0-9A-Fa-f]{2}>")
 
 
 class Prompt(NamedTuple):
@@ -31,22 +31,16 @@ class Vocabulary(Protocol):
     def spell(self, token: int) -> str:
         """One token by itself, special ones included."""
 
+    def is_open_ended(self, token: int) -> bool:
+        """Whether a text that ends with this token may read differently once the next one is there."""
+
 
 class Tokenizer:
     def __init__(self, files: ModelFiles) -> None:
-        path = files.find("tokenizer.json")
-        if path is None:
-            raise CheckpointError(
-                f"{files.name} has no tokenizer.json, which is needed to turn text into tokens"
-            )
-        text = read_text(path)
-        try:
-            self._tokenizer = tokenizers.Tokenizer.from_str(text)
-        except Exception as error:  # the library raises nothing narrower
-            raise CheckpointError(f"{path} is not a tokenizer ({error}): fetch the file again") from error
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
-        self._template = ChatTemplate.find(files)
+        self._encoder, self._named_tokens, self._template = read_tokenizer(files)
+        added = self._encoder.get_added_tokens_decoder()
+        self._special_ids = {i for i, token in added.items() if token.special}
+        self.stop_ids = frozenset(self._named_id("eos_token"))  # a fine-tune may name its own only here
 
     def encode_prompt(
         self, prompt: str, *, system: str | None = None, raw: bool = False, earlier: Sequence[Turn] = ()
@@ -54,24 +48,44 @@ class Tokenizer:
         """As a chat turn, unless `raw` or the model has no chat template."""
         if raw or self._template is None:
             if system is not None:
-                raise ValueError("a system message needs a chat template, and this prompt is raw text")
-            return Prompt(self._tokenizer.encode("".join([*chain(*earlier), prompt])).ids, is_continued=True)
+                remedy = (
+                    "leave out --raw or --system"
+                    if self._template
+                    else "this model has none, so leave out --system"
+                )
+                raise ValueError(f"a system message needs a chat template: {remedy}")
+            ids = self._encoder.encode("".join([*chain(*earlier), prompt])).ids
+            return Prompt(ids or self._named_id("bos_token"), is_continued=True)  # a model needs one token
         messages = [] if system is None else [{"role": "system", "content": system}]
         for turn in earlier:
             messages += [
                 {"role": "user", "content": turn.question},
                 {"role": "assistant", "content": turn.answer},
             ]
-        text = self._template.render([*messages, {"role": "user", "content": prompt}])
-        return Prompt(
-            self._tokenizer.encode(text, add_special_tokens=False).ids
-        )  # the template has added them
+        text = self._template.render([*messages, {"role": "user", "content": prompt}], self._named_tokens)
+        # The template has written the special tokens. Adding them again would give two of BOS.
+        return Prompt(self._encoder.encode(text, add_special_tokens=False).ids)
 
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(list(ids), skip_special_tokens=True))
+        """Special tokens give no text, and neither do the spare rows of a padded vocabulary."""
+        return str(self._encoder.decode(list(ids), skip_special_tokens=True))
 
     def spell(self, token: int) -> str:
-        return str(self._tokenizer.decode([token], skip_special_tokens=False))
+        before = self._encoder.encode("a", add_special_tokens=False).ids  # or a leading space would be lost
+        text = str(self._encoder.decode([*before, token], skip_special_tokens=False))
+        return text.removeprefix(self.decode(before))
+
+    def is_open_ended(self, token: int) -> bool:
+        # SentencePiece's byte tokens are decoded a run at a time, and one stray byte spoils its whole run.
+        # A token that gives no text does not end the run.
+        piece = self._encoder.id_to_token(token)
+        return piece is None or token in self._special_ids or bool(_BYTE_TOKEN.fullmatch(piece))
+
+    def _named_id(self, name: str) -> list[int]:
+        """That token's id, if the model has such a token."""
+        text = self._named_tokens.get(name)
+        token = self._encoder.token_to_id(text) if text else None
+        return [] if token is None else [token]
 
 
 class IdsAsText:
@@ -83,9 +97,8 @@ class IdsAsText:
     def encode_prompt(
         self, prompt: str, *, system: str | None = None, raw: bool = False, earlier: Sequence[Turn] = ()
     ) -> Prompt:
-        return Prompt(
-            [token for text in [system or "", *chain(*earlier), prompt] for token in self._ids(text)]
-        )
+        texts = [system or "", *chain(*earlier), prompt]
+        return Prompt([token for text in texts for token in self._ids(text)] or [0])
 
     def _ids(self, text: str) -> list[int]:
         if all(word.isdecimal() for word in text.split()):
@@ -97,6 +110,9 @@ class IdsAsText:
 
     def spell(self, token: int) -> str:
         return str(token)
+
+    def is_open_ended(self, token: int) -> bool:
+        return False
 
 
 class TextStream:
@@ -113,14 +129,20 @@ class TextStream:
 
     def push(self, token: int) -> str:
         self._held.append(token)
-        piece = self.held_text()
+        if self._vocabulary.is_open_ended(token):
+            return ""
+        piece = self._held_text()
         if not piece or piece.endswith("\ufffd"):
             return ""
         self._shown, self._held = self._held, []
         return piece
 
-    def held_text(self) -> str:
-        """What the tokens held back amount to. At the end of a text, this is its last piece."""
+    def finish(self) -> str:
+        """The last piece: whatever was held back, and only once."""
+        piece, self._held = self._held_text(), []
+        return piece
+
+    def _held_text(self) -> str:
         decode = self._vocabulary.decode
         shown, both = decode(self._shown), decode(self._shown + self._held)
         return both[len(shown) :] if both.startswith(shown) else decode(self._held)

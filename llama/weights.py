@@ -4,7 +4,6 @@ Queries, keys and values are all computed from the same input, so their matrices
 launch does for three. So are gate and up.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -93,8 +92,6 @@ def expected_tensors(config: Config) -> dict[str, Shape]:
 
 def upload_weights(config: Config, source: TensorSource, device: Device[Any], dtype: torch.dtype) -> Weights:
     """One tensor at a time, so that the host never holds a second copy of the model."""
-    n_bytes = sum(map(math.prod, expected_tensors(config).values())) * dtype.itemsize
-    device.require_memory(n_bytes, "the weights", "Use a smaller model, or a 16-bit dtype.")
 
     def stack(parts: dict[str, Shape]) -> torch.Tensor:
         shapes = list(parts.values())

@@ -9,13 +9,23 @@ import sys
 
 import pytest
 import torch
+from transformers import AutoTokenizer
 
 from streamscope.cli.main import main
+from streamscope.llama.chat import ContextFullError
 from streamscope.llama.model import locate
 from streamscope.llama.tokenizer import Tokenizer
-from support.checkpoints import edit_json, reference_greedy
+from support.checkpoints import (
+    edit_json,
+    edit_tensors,
+    reference_greedy,
+    write_checkpoint,
+    write_sentencepiece,
+)
 from support.commands import COMMAND, assert_refused, streamscope
 from support.devices import GPU
+from support.generation import answered, chat_on
+from support.recordings import recorded
 
 
 @pytest.fixture
@@ -67,6 +77,87 @@ def test_a_full_context_ends_cleanly(generate):
     assert (len(result["tokens"]), result["stop"]) == (3, "context")
 
 
+def test_a_full_context_is_mentioned_beside_the_text(small, capsys):
+    assert main(["generate", "Hi", "--model", str(small), "--context", "24", "--ignore-eos"]) == 0
+    assert "stop: context" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("n_ctx", "stops"), [(30, ["length", "context"]), (50, ["length", "context"]), (24, ["context"])]
+)
+def test_a_chat_that_fills_its_context_stops_with_that_reason(device, small, n_ctx, stops):
+    """Between two answers, in the second, or in the first."""
+    with recorded(device) as recording:
+        chat = chat_on(device, small, n_ctx=n_ctx, max_tokens=8)
+        with pytest.raises(ContextFullError, match="start a new conversation"):
+            for _ in range(3):
+                answered(chat)
+        chat.forget()
+        assert answered(chat).stop == stops[0]
+    assert [stop.reason for stop in recording.stops][:-1] == stops
+
+
+def test_an_answer_that_is_cut_off_keeps_all_its_text(device, small):
+    chat = chat_on(device, small, max_tokens=30)
+    answer = chat.ask("Hi")
+    next(piece for piece in answer if chat.vocabulary.decode(answer.tokens).endswith("\ufffd"))
+    answer.end("stopped")
+    assert answer.text == chat.vocabulary.decode(answer.tokens)
+
+
+def test_the_tokenizers_own_end_is_a_stop_id(generate, small, tmp_path):
+    folder = shutil.copytree(small, tmp_path / "model")
+    tokens = generate("abc", "--raw", "--max-tokens", 9)["tokens"]
+    end = next(token for token in tokens if token < 256)
+    vocabulary = json.loads((small / "tokenizer.json").read_text())["model"]["vocab"]
+    edit_json(
+        folder / "tokenizer_config.json",
+        eos_token=next(text for text in vocabulary if vocabulary[text] == end),
+    )
+    result = generate("abc", "--raw", model=folder)
+    assert (result["tokens"], result["stop"]) == (tokens[: tokens.index(end) + 1], "eos")
+
+
+def test_a_base_model_with_only_a_sentencepiece_file(generate, tmp_path, capsys):
+    folder = write_sentencepiece(write_checkpoint(tmp_path), vocab_size=301)
+    (folder / "tokenizer_config.json").write_text(
+        '{"tokenizer_class": "LlamaTokenizer", "add_bos_token": true}'
+    )
+    theirs = AutoTokenizer.from_pretrained(folder)
+    result = generate("the sky", "--max-tokens", 20, "--ignore-eos", model=folder)
+    prompt = theirs("the sky")["input_ids"]
+    tokens = reference_greedy(folder, prompt, 20)
+    assert (result["prompt_tokens"], result["tokens"]) == (prompt, tokens)
+    assert "the sky" + result["text"] == theirs.decode(prompt + tokens, skip_special_tokens=True)
+
+    write_sentencepiece(folder, vocab_size=380)  # now there are more tokens than the model has rows
+    assert main(["generate", "Why?", "--model", str(folder)]) == 2
+    assert "out of range for a model with 301 tokens" in capsys.readouterr().err
+
+
+def test_an_empty_raw_prompt_starts_from_bos(generate, small, tmp_path, capsys):
+    assert generate("", "--raw", "--max-tokens", 1)["prompt_tokens"] == [256]
+    folder = shutil.copytree(small, tmp_path / "model")
+    edit_json(folder / "tokenizer_config.json", bos_token=None)
+    assert main(["generate", "", "--raw", "--model", str(folder)]) == 2
+    assert "the prompt is empty" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("sample", ["host", "device"])
+def test_logits_that_are_not_finite_stop_the_run(small, tmp_path, capsys, sample):
+    folder = shutil.copytree(small, tmp_path / "model")
+    edit_tensors(folder / "model.safetensors", {"model.norm.weight": torch.full((72,), torch.nan)})
+    assert main(["generate", "Hi", "--model", str(folder), "--sample", sample]) == 1
+    assert "logits are not finite" in capsys.readouterr().err
+
+
+def test_the_format_is_named_before_a_missing_tokenizer(small, tmp_path, capsys):
+    shutil.copy(small / "config.json", tmp_path)
+    (tmp_path / "m.gguf").write_bytes(b"GGUF")
+    assert main(["generate", "Hi", "--model", str(tmp_path)]) == 2
+    assert "m.gguf is GGUF" in capsys.readouterr().err
+
+
 def test_a_seed_repeats_its_text(generate):
     def tokens(seed):
         return generate("Hi", "--temperature", 1, "--top-k", 40, "--seed", seed, "--max-tokens", 20)["tokens"]
@@ -74,8 +165,9 @@ def test_a_seed_repeats_its_text(generate):
     assert tokens(1) == tokens(1) != tokens(2)
 
 
-def test_a_prompt_from_standard_input(generate, monkeypatch):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\ufeffé\nb".encode())))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_prompt_from_standard_input(generate, monkeypatch, encoding):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("é\nb".encode(encoding))))
     assert (
         generate("-", "--max-tokens", 1)["prompt_tokens"]
         == generate("é\nb", "--max-tokens", 1)["prompt_tokens"]
@@ -91,7 +183,8 @@ def test_random_weights_need_only_a_config(generate, small, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["", "--raw"], "the prompt is empty"),
+        (["Hi", "--context", "9" * 400], "--context: must be a whole number from 1 to"),
+        (["Hi", "--revision", "main"], "only a hub model has a revision"),
         (["a long prompt", "--context", "4"], "raise --context"),
         (["\udcff"], "not valid UTF-8"),
         (["Hi", "--top-p", "0"], "--top-p: must be a number above 0"),

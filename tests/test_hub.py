@@ -2,32 +2,52 @@
 
 import hashlib
 import json
+import re
 import shutil
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from huggingface_hub import close_session, constants
 
-from support.commands import assert_refused, streamscope
-
-COMMIT = "c" * 40
+from streamscope.cli.main import main
+from streamscope.llama import load
+from support.checkpoints import edit_json, write_checkpoint, write_sentencepiece
+from support.commands import assert_refused
 
 
 @pytest.fixture
-def hub(small):
+def hub(small, tmp_path):
+    """It serves owner/small: `hub.folder` as main, and the other folders in `hub.revisions` by name."""
+
+    def commit_of(revision):
+        return hashlib.sha1(revision.encode()).hexdigest()
+
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             repo, _, rest = self.path.partition("/resolve/")
-            path = small / rest.partition("/")[2]
-            code = "RepoNotFound" if repo != "/owner/small" else None if path.is_file() else "EntryNotFound"
-            content = b"" if code else path.read_bytes()
-            server.asked.append(path.name)
-            self.send_response(503 if path.name in server.failing else 404 if code else 200)
+            asked, _, name = rest.partition("/")
+            revision = next((each for each in server.revisions if asked in (each, commit_of(each))), "")
+            status, code, content = 200, None, b""
+            if repo.startswith("/api/models/owner/small"):
+                names = [{"rfilename": path.name} for path in server.folder.iterdir()]
+                content = json.dumps({"id": "owner/small", "siblings": names}).encode()
+            elif repo != "/owner/small":
+                status, code = (403, "GatedRepo") if repo == "/owner/gated" else (404, "RepoNotFound")
+            elif not revision:
+                status, code = 404, "RevisionNotFound"
+            elif (path := server.revisions[revision] / name).is_file():
+                content = path.read_bytes()
+            else:
+                status, code = 404, "EntryNotFound"
+            server.asked.append(name)
+            self.send_response(503 if name in server.failing else status)
             if not code:
                 self.send_header("ETag", hashlib.sha1(content).hexdigest())
             elif server.sends_error_codes:
                 self.send_header("X-Error-Code", code)
-            self.send_header("X-Repo-Commit", COMMIT)
+            self.send_header("X-Repo-Commit", commit_of(revision))
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
             return content
@@ -42,23 +62,52 @@ def hub(small):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.fetched, server.asked, server.failing, server.sends_error_codes = [], [], [], True
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        server.folder = shutil.copytree(small, tmp_path / "served")
+        server.revisions = {"main": server.folder}
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
 
 
+@pytest.fixture(autouse=True)
+def _only_this_hub(hub, tmp_path, monkeypatch):
+    """huggingface_hub reads its environment when it is imported, so its constants are set instead."""
+    endpoint = f"http://127.0.0.1:{hub.server_port}"
+    for name, value in {
+        "ENDPOINT": endpoint,
+        "HUGGINGFACE_CO_URL_TEMPLATE": endpoint + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(tmp_path / "hub"),
+        "HF_HUB_OFFLINE": False,
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+        "HF_HUB_DISABLE_TELEMETRY": True,
+    }.items():
+        monkeypatch.setattr(constants, name, value)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    close_session()  # its client remembers the proxies
+    yield
+    close_session()
+
+
 @pytest.fixture
-def generate(hub, tmp_path):
-    def run(model):
-        return streamscope(
-            *("generate", "Hi", "--json", "--max-tokens", 3, "--device", "cpu", "--model", model),
-            HF_ENDPOINT=f"http://127.0.0.1:{hub.server_port}",
-            HF_HOME=tmp_path,
-            HF_HUB_CACHE=tmp_path / "hub",
-            HF_HUB_OFFLINE=0,
-            HF_TOKEN="",
-            no_proxy="127.0.0.1",
-        )
+def generate(capsys):
+    def run(model, *options):
+        capsys.readouterr()
+        words = [
+            "generate",
+            "Hi",
+            "--json",
+            "--max-tokens",
+            "3",
+            "--device",
+            "cpu",
+            "--model",
+            model,
+            *options,
+        ]
+        result = subprocess.CompletedProcess(words, main(words), *capsys.readouterr())
+        if result.returncode:  # keep the refusal, without the progress that came before it
+            result.stderr = re.sub(r"Downloading .*\n", "", result.stderr)
+        return result
 
     return run
 
@@ -71,6 +120,8 @@ def unplug(hub):
 @pytest.mark.parametrize("is_a_mirror", [False, True])
 def test_a_model_is_fetched_once_and_then_needs_no_hub(hub, generate, small, is_a_mirror):
     hub.sends_error_codes = not is_a_mirror
+    for unneeded in ("pytorch_model.bin", "tokenizer.model", "README.md"):
+        (hub.folder / unneeded).write_text("not needed")
     first = generate("owner/small")
     assert "Downloading model.safetensors" in first.stderr
     assert sorted(hub.fetched) == sorted(path.name for path in small.iterdir())
@@ -87,6 +138,64 @@ def test_offline_a_whole_snapshot_works_and_a_part_of_one_is_not_guessed_at(hub,
     assert generate("owner/small").returncode == 0
     next(tmp_path.glob("hub/*/snapshots/*/tokenizer_config.json")).unlink()
     assert_refused(generate("owner/small"), 1, "cannot fetch chat_template.jinja")
+
+
+def test_a_revision_is_fetched_and_then_needs_no_hub(hub, generate, small, tmp_path):
+    hub.revisions["v1"] = write_checkpoint(
+        shutil.copytree(small, tmp_path / "v1"), shard_size="100KB", eos_token_id=5
+    )
+    (tmp_path / "v1" / "model.safetensors").unlink()
+    assert generate("owner/small", "--revision", "v1").returncode == 0
+    assert load("owner/small", "cpu").stop_ids == {257}
+    assert_refused(generate("owner/small", "--revision", "v2"), 2, "owner/small has no revision 'v2'")
+    assert_refused(generate("owner/small", "--revision", "../v1"), 2, "'../v1' is no revision")
+    unplug(hub)
+    for name in ("v1", hashlib.sha1(b"v1").hexdigest()):
+        assert load("owner/small", "cpu", revision=name).stop_ids == {5}
+
+
+def test_a_sentencepiece_model_works_offline(hub, generate, tmp_path):
+    (hub.folder / "tokenizer.json").unlink()
+    write_sentencepiece(hub.folder, vocab_size=301)
+    first = json.loads(generate("owner/small").stdout)
+    shutil.rmtree(next(tmp_path.glob("hub/*/.no_exist")))
+    unplug(hub)
+    assert json.loads(generate("owner/small").stdout)["tokens"] == first["tokens"]
+
+
+def test_a_model_too_large_costs_no_download(hub, generate):
+    edit_json(hub.folder / "config.json", hidden_size=6 << 16, intermediate_size=1 << 24)
+    assert_refused(generate("owner/small"), 2, "the weights in bfloat16 would take", "smaller model")
+    assert hub.fetched == ["config.json"]
+    with pytest.raises(ValueError, match="smaller model"):
+        load("owner/small", "cpu")
+    assert "model.safetensors" not in hub.fetched
+
+
+def test_a_context_too_large_costs_no_download(hub, generate):
+    edit_json(hub.folder / "config.json", num_hidden_layers=1000, head_dim=256)
+    assert_refused(generate("owner/small", "--context", "16000000"), 2, "KV cache", "smaller --context")
+    assert hub.fetched == ["config.json"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("pytorch_model.bin", "", "pytorch_model.bin is a pickle"),
+        ("m.gguf", "", "m.gguf is GGUF"),
+        ("quantize_config.json", "{}", "quantized (GPTQ"),
+        ("model.safetensors.index.json", '{"weight_map": {"a.qweight": "a.safetensors"}}', "quantized (GPTQ"),
+    ],
+)
+def test_weights_that_we_cannot_use_are_named_and_not_fetched(hub, generate, name, content, message):
+    (hub.folder / "model.safetensors").unlink()
+    (hub.folder / name).write_text(content)
+    assert_refused(generate("owner/small"), 2, message)
+    assert all(each.endswith(".json") for each in hub.fetched)
+
+
+def test_a_gated_model(generate):
+    assert_refused(generate("owner/gated"), 2, "owner/gated is gated", "hf auth login")
 
 
 def test_no_hub(hub, generate):

@@ -1,8 +1,10 @@
 """Small generated checkpoints, with transformers as the oracle."""
 
+import io
 import json
 
 import torch
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
@@ -53,8 +55,45 @@ def write_tokenizer(folder):
     return folder
 
 
-def edit_json(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+def write_sentencepiece(folder, **training):
+    """A tokenizer.model trained as Llama 2's was, unless `training` says otherwise. It has 380 pieces."""
+    import sentencepiece  # here, since `make gpu-check` goes without
+
+    text = (
+        "Why is the sky blue? The air scatters the short waves of the light more than the long ones. "
+        "A stream runs its operations one at a time, in order.  Two  spaces, and then    four of them. "
+        "Hello there, said the naïve user; hello, said the assistant, in 12 or 34 words."
+    )
+    options = {
+        "model_type": "bpe",
+        "byte_fallback": True,
+        "normalization_rule_name": "identity",
+        "remove_extra_whitespaces": False,
+        "allow_whitespace_only_pieces": True,
+        "vocab_size": 380,
+        "hard_vocab_limit": False,
+        "num_threads": 1,
+        "minloglevel": 2,
+    }
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([text]), model_writer=model, **options | training
+    )
+    (folder / "tokenizer.model").write_bytes(model.getvalue())
+    return folder
+
+
+def edit_tensors(path, changes):
+    """None removes a tensor."""
+    tensors = {
+        name: tensor.clone() for name, tensor in (load_file(path) | changes).items() if tensor is not None
+    }
+    save_file(tensors, path, metadata={"format": "pt"})
+
+
+def edit_json(path, without=(), **changes):
+    kept = {key: value for key, value in json.loads(path.read_text()).items() if key not in without}
+    path.write_text(json.dumps(kept | changes))
 
 
 def load_on(device, folder, dtype=torch.float32):
