@@ -49,7 +49,7 @@ class Folder(ModelFiles):
         self.name = str(self._folder)
         if path.suffix.lower() == ".gguf" and path.is_file():  # any weights beside it are not the ones meant
             raise CheckpointError(f"{self.name}: {explain_absence([path.name])}")
-        if path.is_file() and path.suffix == ".json" and "model_type" in read_json(path):
+        if path.is_file() and path.suffix.lower() == ".json" and "model_type" in read_json(path):
             self.config_name = path.name  # a config by itself is enough for random weights
 
     def find(self, filename: str) -> Path | None:

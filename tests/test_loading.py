@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import weakref
 
 import pytest
 import torch
 
 from streamscope.cli.options import DEFAULT_MODEL
 from streamscope.llama import Context, load
+from streamscope.llama.checkpoint import Checkpoint
 from streamscope.llama.errors import CheckpointError
 from streamscope.llama.model import locate, read_config
 from streamscope.llama.presets import PRESETS
@@ -185,6 +187,19 @@ def test_the_cache_is_sized_by_the_context_and_not_by_the_models_maximum(device,
         Context(model, n_ctx=300, n_ubatch=8)
     with pytest.raises(ValueError, match="micro-batch of 200 tokens"):
         Context(model, n_ctx=200)
+
+
+def test_the_host_holds_one_tensor_of_the_file_at_a_time(device, small, monkeypatch):
+    handed_out, read = [], Checkpoint.tensor
+
+    def watched(*arguments):
+        assert not any(each() is not None for each in handed_out)
+        handed_out.append(weakref.ref(tensor := read(*arguments)))
+        return tensor
+
+    monkeypatch.setattr(Checkpoint, "tensor", watched)
+    load_on(device, small)
+    assert len(handed_out) == 21
 
 
 def test_a_folder_has_no_revision(small):

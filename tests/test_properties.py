@@ -55,7 +55,7 @@ def random_architecture(rng):
     }
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 3, 5])  # one of each kind of RoPE. Each compiles its own kernels.
 def test_a_random_architecture_gives_the_logits_of_transformers(checked_cpu, tmp_path, seed):
     architecture = random_architecture(random.Random(seed))
     folder, tokens = (

@@ -1,6 +1,7 @@
 import json
 import random
 import shutil
+import sys
 
 import pytest
 from transformers import AutoTokenizer
@@ -115,6 +116,14 @@ def test_byte_level_tokens_under_llamas_class_name(folder):
         folder / "tokenizer_config.json", tokenizer_class="LlamaTokenizerFast", eos_token="</s>", **BOTH_ENDS
     )
     assert_same_ids(folder, TEXTS)
+
+
+def test_only_a_sentencepiece_file_needs_its_libraries(small, tmp_path, monkeypatch):
+    folder = sentencepiece_model(tmp_path)
+    monkeypatch.setitem(sys.modules, "sentencepiece", None)
+    Tokenizer(locate(small))
+    with pytest.raises(ModuleNotFoundError, match="sentencepiece"):
+        Tokenizer(locate(folder))
 
 
 def test_a_prompt_begins_with_one_bos_and_never_two(tmp_path):
