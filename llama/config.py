@@ -147,11 +147,7 @@ def _gather_rope(fields: _Fields) -> _Fields:
                 raise fields.error(
                     f"{place} has RoPE settings for {key!r} alone, which is not supported", _ANOTHER
                 )
-            if (
-                value is not None
-                and (other := gathered.setdefault(name, value)) is not value
-                and other != value
-            ):
+            if value is not None and (other := gathered.setdefault(name, value)) != value:
                 raise fields.error(f"{name} is both {other!r:.60} and, in {place}, {value!r:.60}")
     return _Fields(gathered, f"{fields.source}, RoPE settings")
 

@@ -57,8 +57,9 @@ def parse_dtype(name: str) -> torch.dtype | None:
 def locate(
     model: str | os.PathLike[str], progress: Progress | None = None, *, revision: str | None = None
 ) -> ModelFiles:
-    name, path = os.fspath(model), os.path.expanduser(model)  # noqa: PTH111 (Path's raises for an unknown user)
-    if not os.path.exists(path):  # noqa: PTH110 (and this one for a long name)
+    # os.path, since Path's versions raise for an unknown user and for a name that is too long.
+    name, path = os.fspath(model), os.path.expanduser(model)  # noqa: PTH111
+    if not os.path.exists(path):  # noqa: PTH110
         return HubRepo(name, progress, revision)
     if revision is not None:
         raise CheckpointError(f"{name} is on this machine, and only a hub model has a revision: leave it out")
