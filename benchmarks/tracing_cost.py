@@ -26,8 +26,7 @@ ROUNDS, TOKENS = 40, 12
 
 def tracing(model: Model) -> None:
     def speed(chat: Chat) -> float:
-        chat.forget()
-        answer = chat.ask("Hi")
+        answer = chat.ask("Hi", afresh=True)
         list(answer)
         return answer.decode_tok_s or 0
 

@@ -75,6 +75,7 @@ class Conversation:
     def __init__(self, chat: "Chat", viewer: Viewer, prompt: str) -> None:
         self._chat, self._viewer, self._tracer = chat, viewer, chat.ctx.device.tracer
         self._question: str | None = prompt
+        self._is_afresh = False
         self._n_tokens = 0  # of all the answers
 
     def run(self) -> None:
@@ -88,7 +89,7 @@ class Conversation:
 
     def _answer(self, question: str) -> None:
         try:
-            answer = self._chat.ask(question)
+            answer = self._chat.ask(question, afresh=self._is_afresh)
         except ValueError as refusal:
             self._refuse(refusal)
             return
@@ -117,9 +118,8 @@ class Conversation:
                 self._chat.ctx.switch(Switches(**wishes["switch"]))
             except ValueError as refusal:
                 self._refuse(refusal)
-        if wishes.get("forget"):
-            self._chat.forget()
-        self._question = wishes.get("ask", self._question)
+        if "ask" in wishes:
+            self._question, self._is_afresh = wishes["ask"], wishes["afresh"]
 
     def _refuse(self, refusal: ValueError) -> None:
         self._tracer.emit(Refused(self._tracer.now(), str(refusal)))

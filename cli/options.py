@@ -41,6 +41,10 @@ class RunOptions:
     trace: str | None = None
     switches: Switches = field(default_factory=Switches)
 
+    @property
+    def model_name(self) -> str:
+        return self.model + " (random weights)" * self.random_weights
+
     @classmethod
     def from_arguments(cls, arguments: argparse.Namespace) -> "RunOptions":
         values = {name: getattr(arguments, name) for name in vars(cls())}

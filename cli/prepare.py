@@ -1,17 +1,13 @@
 """From options to a chat that is ready to run. This is where torch and Triton get imported."""
 
 import logging
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import date
 
 import torch
-import triton
 
 from streamscope.cli.options import RunOptions
-from streamscope.llama.ceiling import read_bandwidth
 from streamscope.llama.chat import Chat, check_prompt
 from streamscope.llama.config import Config
 from streamscope.llama.generation_context import GenerationContext
@@ -27,11 +23,11 @@ from streamscope.llama.model import (
     read_config,
 )
 from streamscope.llama.presets import PRESETS
+from streamscope.llama.run_info import describe_run
 from streamscope.llama.sampling import Sampler
 from streamscope.llama.tokenizer import IdsAsText, Tokenizer, Vocabulary
 from streamscope.runtime.devices import open_device
 from streamscope.tracing.recorder import Recorder, Sink
-from streamscope.tracing.records import RunInfo
 from streamscope.tutorials.writing_kernels.substitution import with_learners_kernels
 
 
@@ -39,12 +35,12 @@ from streamscope.tutorials.writing_kernels.substitution import with_learners_ker
 def prepared(options: RunOptions, progress: Progress, sink: Sink | None = None) -> Iterator[Chat]:
     """With a sink, the run is traced into it."""
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # a failed download gets one message: ours
-    model, vocabulary = _load(options, progress)
+    model, vocabulary = load_model(options, progress)
     if sink is None:
         yield _chat(options, model, vocabulary, progress)
         return
     progress("Measuring the memory's bandwidth", None)
-    info = _describe(options, model)
+    info = describe_run(options.model_name, model.device, model)
     with Recorder(sink) as recorder:
         model.device.trace(recorder)
         chat = _chat(options, model, vocabulary, progress)
@@ -53,7 +49,7 @@ def prepared(options: RunOptions, progress: Progress, sink: Sink | None = None) 
         yield chat
 
 
-def _load(options: RunOptions, progress: Progress) -> tuple[Model, Vocabulary]:
+def load_model(options: RunOptions, progress: Progress) -> tuple[Model, Vocabulary]:
     """The cheap checks come first, so that a mistake costs no download."""
     device = open_device(options.device, threads=options.threads)
     if dtype := parse_dtype(options.dtype):
@@ -99,21 +95,3 @@ def _chat(options: RunOptions, model: Model, vocabulary: Vocabulary, progress: P
     ctx = GenerationContext(model, options.context, options.switches, sampler)
     stop_ids = frozenset() if options.ignore_eos else model.stop_ids
     return Chat(ctx, vocabulary, stop_ids, options.max_tokens, options.system, options.raw)
-
-
-def _describe(options: RunOptions, model: Model) -> RunInfo:
-    device = model.device
-    return RunInfo(
-        model=options.model + (" (random weights)" if options.random_weights else ""),
-        dtype=str(model.dtype).removeprefix("torch."),
-        device=device.kind,
-        machine=device.hardware(),
-        software=(
-            f"Python {platform.python_version()}, torch {torch.__version__}, Triton {triton.__version__}"
-        ),
-        date=date.today().isoformat(),
-        n_layers=model.config.n_layers,
-        bandwidth=read_bandwidth(device),
-        timing=device.timing_note,
-        modelled=list(device.modelled),
-    )

@@ -32,14 +32,19 @@ class Chat:
     raw: bool = False
     _answers: list[tuple[str, Generation]] = field(default_factory=list, init=False)
 
-    def ask(self, question: str) -> Generation:
-        """The answer, ready to be iterated. The one before must have ended."""
-        earlier = [Turn(asked, answer.text) for asked, answer in self._answers]
+    def ask(self, question: str, *, afresh: bool = False) -> Generation:
+        """The answer, ready to be iterated. The one before must have ended. A refusal loses nothing."""
+        answers = [] if afresh else self._answers
+        earlier = [Turn(asked, answer.text) for asked, answer in answers]
         prompt = self.vocabulary.encode_prompt(question, system=self.system, raw=self.raw, earlier=earlier)
         tracer = self.ctx.device.tracer
-        if len(prompt.ids) > self.ctx.n_ctx and self._answers and self._answers[-1][1].stop != "context":
+        if len(prompt.ids) > self.ctx.n_ctx and answers and answers[-1][1].stop != "context":
             tracer.emit(Stopped(tracer.now(), "context"))  # it has filled up between two answers
-        check_prompt(prompt, self.ctx.n_ctx, "start a new conversation, or raise --context")
+        remedy = "start a new conversation" if answers else "shorten it"
+        check_prompt(prompt, self.ctx.n_ctx, f"{remedy}, or raise --context")
+        if afresh:
+            self._answers = []
+            self.ctx.sampler.restart()
 
         # A template may write an earlier turn differently once it is over, so keep only what still agrees.
         cached = self._answers[-1][1].prompt.ids + self._answers[-1][1].tokens if self._answers else []
@@ -51,7 +56,3 @@ class Chat:
             (question, Generation(self.ctx, self.vocabulary, prompt, self.stop_ids, self.max_tokens))
         )
         return self._answers[-1][1]
-
-    def forget(self) -> None:
-        """Start a new conversation."""
-        self._answers.clear()

@@ -42,10 +42,11 @@ class Generation:
     def __iter__(self) -> Iterator[str]:
         """A piece of text for each token, which may be empty."""
         while self.stop is None:
+            loop = self._loop or self._start_loop()
             begin, tracer = time.monotonic_ns(), self._tracer
             tracer.emit(StepBegan(tracer.now(), self._position, 0 if self.tokens else self._n_fed))
             self._logits = None
-            token = next(self._loop or self._start_loop())
+            token = next(loop)
             token_time = tracer.now()
 
             self.tokens.append(token)
@@ -65,7 +66,8 @@ class Generation:
         """Leave nothing queued, and the cache holding every token but the last, which has not been fed."""
         self._loop = None
         if self.ctx.is_busy:
-            self.ctx.synchronize()
+            with self._device.span("drain"):
+                self.ctx.synchronize()
         if self.tokens and self.ctx.length == self._position:
             self._tracer.emit(Discarded(self._tracer.now(), self._position))
             self.ctx.rewind(self._position - 1)

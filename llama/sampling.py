@@ -24,8 +24,12 @@ class Sampler:
     def __post_init__(self) -> None:
         if not (0 <= self.temperature < math.inf and self.top_k >= 0 and 0 < self.top_p <= 1):
             raise ValueError(f"{self} needs temperature >= 0, top_k >= 0 and 0 < top_p <= 1")
-        self._random = np.random.default_rng(self.seed)
-        self.device_seed = int(self._random.integers(2**31))
+        self.device_seed = int(np.random.default_rng(self.seed).integers(2**31))
+        self.restart()
+
+    def restart(self) -> None:
+        """Draw the same numbers again, so that two runs of one prompt compare."""
+        self._random = np.random.default_rng(self.device_seed)
 
     def __call__(self, logits: torch.Tensor) -> int:
         values = logits.numpy()

@@ -90,7 +90,7 @@ def test_hold_switch_stop_chat_and_save(small, tmp_path):
             await until(lambda outcome=outcome: outcome in shown(pilot))
 
     recording = drive_live(script, small, max_tokens=60, context=256)
-    assert [stop.reason for stop in recording.stops] == ["stopped", "length"]
+    assert [stop.reason for stop in recording.stops] == ["stopped", "length", "context"]
     assert [question.text for question in recording.questions] == ["Hi", "[/"]
     assert (opened(tmp_path / "saved").tokens, (tmp_path / "notes").read_text()) == (recording.tokens, "mine")
 

@@ -11,9 +11,11 @@ from streamscope.cli.main import main
 from streamscope.tracing import records as r
 from streamscope.tracing.chrome import write_chrome_trace
 from streamscope.tracing.file import read_recording
+from streamscope.tracing.phases import phases
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.report import report
-from support.devices import on
+from streamscope.tracing.steps import step
+from support.devices import held_up, on
 from support.generation import answered, chat_on
 from support.recordings import recorded
 
@@ -170,3 +172,24 @@ def test_the_commands(capsys, tmp_path):
     for words in (["report", own, "--token", 99], ["export", own, "-o", own], ["export", own, "-o", "x.pdf"]):
         assert main(list(map(str, words))) == 2
     assert own.read_bytes() == SAMPLE.read_bytes()
+
+
+def test_each_set_of_switches_has_its_own_figures():
+    figures = report(read_recording(SAMPLE))
+    sets = figures["switches"]
+    assert [(each["from_token"], each["values"]["stages"]) for each in sets[:3]] == [(1, 1), (3, 2), (5, 1)]
+    assert sum(each["decode"]["steps"] for each in sets) == figures["decode"]["steps"]
+    assert figures["verdict"] == sets[-1]["verdict"]
+
+
+def test_the_engines_drain_is_not_told_as_the_loops_wait(device, small):
+    with recorded(device) as recording:
+        chat = chat_on(device, small, sync="never", max_tokens=2)
+        with held_up(chat.ctx._pipeline.streams[0]) as release:
+            real_synchronize = chat.ctx.synchronize
+            chat.ctx.synchronize = lambda: (release(), real_synchronize())
+            answered(chat)
+    assert [phase.name for phase in phases(step(recording, 1))] == ["enqueue", "sample", "drain"]
+    assert [wait["call"] for wait in report(recording)["tokens"][1]["host"]["waits"]] == [
+        "drain > synchronize"
+    ]

@@ -5,6 +5,7 @@ import torch
 
 from streamscope.llama.errors import NonFiniteLogitsError
 from streamscope.llama.sampling import Sampler, top_candidates
+from support.generation import answered, chat_on
 
 LOGITS = torch.tensor([0.1, 0.4, 0.2, 0.3]).log()
 DRAWS = 8000
@@ -51,3 +52,14 @@ def test_a_logit_that_is_no_number_is_an_error(bad):
 
 def test_candidates_have_the_models_own_probabilities():
     assert top_candidates(LOGITS, 2) == [(1, pytest.approx(0.4)), (3, pytest.approx(0.3))]
+
+
+@pytest.mark.parametrize("sample", ["host", "device"])
+def test_a_prompt_that_is_run_again_gets_the_same_text(device, small, sample):
+    chat = chat_on(device, small, sample=sample, sampler=Sampler(1.5))
+    first, again = answered(chat), chat.ask("Hi", afresh=True)
+    list(again)
+    assert again.tokens == first.tokens
+    with pytest.raises(ValueError, match="shorten it"):
+        chat.ask("x" * 200, afresh=True)
+    assert chat.ask("More").prompt.ids[: len(first.prompt.ids)] == first.prompt.ids

@@ -6,7 +6,7 @@ from functools import cached_property
 from streamscope.tracing.recording import Recording, Span
 from streamscope.tracing.records import Read, Token
 from streamscope.tracing.switches import Value
-from streamscope.tracing.track import Op
+from streamscope.tracing.track import NEVER, Op
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,13 @@ class Step:
 
 def step(recording: Recording, number: int) -> Step:
     i = number - recording.first_step
-    began, stop = recording.steps[i], recording.stops.latest()
+    began, stop = (
+        recording.steps[i],
+        next(iter(recording.stops.between(recording.steps[i].time, NEVER)), None),
+    )
     if i + 1 < len(recording.steps):
         end, is_over = recording.steps[i + 1].time, True
-    elif stop and stop.time >= began.time:
+    elif stop:
         end, is_over = stop.time, True
     else:
         end, is_over = max(began.time, recording.horizon), False

@@ -24,7 +24,7 @@ class Engine(Protocol):
         """What has arrived. Never waits."""
 
     def send(self, **wishes: object) -> None:
-        """`allow` tokens in all (None for any number), `switch`, `stop`, `forget`, `ask`."""
+        """`allow` tokens in all (None for any number), `switch`, `stop`, `ask` with `afresh`."""
 
     def save(self, path: Path) -> str | None:
         """Write all that has arrived. Returns what is amiss with the file, if anything."""
@@ -130,7 +130,7 @@ class Live:
             self._scene.notice = _SWITCHED
 
     def ask(self, question: str, *, afresh: bool = False) -> None:
-        self.engine.send(stop=True, forget=afresh, ask=question)
+        self.engine.send(stop=True, ask=question, afresh=afresh)
         self._jump_after, self._is_jump_due, self._scene.awaited = records.Asked, False, "Asking"
 
     def stop(self) -> None:
