@@ -92,8 +92,8 @@ def test_a_chat_that_fills_its_context_stops_with_that_reason(device, small, n_c
         with pytest.raises(ContextFullError, match="start a new conversation"):
             for _ in range(3):
                 answered(chat)
-        chat.forget()
-        assert answered(chat).stop == stops[0]
+        list(again := chat.ask("Hi", afresh=True))
+        assert again.stop == stops[0]
     assert [stop.reason for stop in recording.stops][:-1] == stops
 
 

@@ -63,10 +63,8 @@ def measure(lab: Lab) -> None:
         rows.append((loop.__name__.replace("_", " "), median(times)))
     rows.append(("the device's own stamps", median(op.duration for op in result.recording.ops_enqueued())))
 
-    info = result.recording.info
-    print(
-        f"1. One kernel, three clocks. This memory was measured at {info and info.bandwidth or 0:.0f} GB/s\n"
-    )
+    bandwidth = result.recording.info and result.recording.info.bandwidth
+    print(f"1. One kernel, three clocks. Reading this memory runs at {bandwidth or 0:.0f} GB/s\n")
     table(
         ("", "time", "would mean"),
         *((name, duration(t), f"{launch.bytes / t:,.0f} GB/s") for name, t in rows),
