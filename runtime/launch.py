@@ -39,6 +39,11 @@ class Launch:
     num_warps: int = 4
     num_stages: int = 2
 
+    # Only `cpu` uses these. A checked launch tests every access, even on a device that does not check
+    # others. It also faults at a store to the watched element, which tells what line wrote that.
+    checked: bool = False
+    watched: torch.Tensor | None = None
+
     def __post_init__(self) -> None:
         if not 1 <= len(self.grid) <= 3 or min(self.grid) < 1:
             raise ValueError(f"{self.label.name}: a grid is one to three positive sizes, not {self.grid}")
@@ -58,13 +63,7 @@ class Launch:
     @property
     def source(self) -> str:
         """The kernel, followed by each helper of ours that it calls."""
-        functions = [self.kernel]
-        for function in functions:
-            for name in function.fn.__code__.co_names:
-                helper = function.fn.__globals__.get(name)
-                if isinstance(helper, type(self.kernel)) and not any(helper is each for each in functions):
-                    functions.append(helper)
-        return "\n\n".join(inspect.getsource(function.fn) for function in functions)
+        return "\n\n".join(inspect.getsource(function.fn) for function in with_helpers(self.kernel))
 
     def info(self, variant: str) -> OpInfo:
         return OpInfo(
@@ -79,6 +78,17 @@ class Launch:
             self.flops_per_position,
             variant,
         )
+
+
+def with_helpers(kernel: Any) -> list[Any]:
+    """A kernel, and every `@triton.jit` function that it reaches by name."""
+    functions = [kernel]
+    for function in functions:
+        for name in function.fn.__code__.co_names:
+            helper = function.fn.__globals__.get(name)
+            if isinstance(helper, type(kernel)) and not any(helper is each for each in functions):
+                functions.append(helper)
+    return functions
 
 
 def size_of(*tensors: torch.Tensor | None) -> int:

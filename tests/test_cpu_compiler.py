@@ -192,15 +192,15 @@ def test_masks_with_holes_and_pointers_that_a_loop_carries(device):
 
 
 @triton.jit
-def count_atomically(counter_ptr):
-    tl.atomic_add(counter_ptr, 1)
+def count_in_bins(counts_ptr):
+    tl.store(counts_ptr + tl.arange(0, 4), tl.histogram(tl.arange(0, 32), 4))
 
 
 def test_an_unsupported_operation_is_named_with_its_line(device):
-    line = count_atomically.fn.__code__.co_firstlineno + 2
-    message = rf"test_cpu_compiler.py:{line}: .* tt.atomic_rmw.*--device interpreter"
+    line = count_in_bins.fn.__code__.co_firstlineno + 2
+    message = rf"test_cpu_compiler.py:{line}: .* tt.histogram.*--device interpreter"
     with pytest.raises(UnsupportedKernelError, match=message):
-        launch(device, count_atomically, torch.zeros(1))
+        launch(device, count_in_bins, torch.zeros(4))
 
 
 @pytest.mark.parametrize("flags", [["-march=native"], ["-march=native", "-mno-avx512f"], []], ids=str)

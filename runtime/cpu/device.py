@@ -96,7 +96,8 @@ class CpuStream(Stream[Commands]):
                 culprit.needs.stream._report_fault()  # this one only waited for the stream that failed
             self._c.stream_wait(self.handle, number + 1)  # its other programs may still be running
             info = culprit.info
-            raise self._fault(f"{info.kernel} ({info.title}) faulted at {where}", number + 1, is_exact=True)
+            name = info.kernel if info.title == info.kernel else f"{info.kernel} ({info.title})"
+            raise self._fault(f"{name} faulted at {where}", number + 1, is_exact=True)
 
     def _read_times(self) -> Times:
         n_completed, fault = self._c.stream_completed(self.handle), self._first_fault()

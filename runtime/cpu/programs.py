@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import triton
 
+from streamscope.runtime.compile_errors import readable_compile_errors
 from streamscope.runtime.cpu.build import Builder
 from streamscope.runtime.cpu.compiler.frontend import Specialization, triton_ir
 from streamscope.runtime.cpu.compiler.lowering import lower
@@ -41,12 +42,15 @@ class Programs:
     def __init__(self, builder: Builder, *, checked: bool) -> None:
         self._builder = builder
         self._checked = checked
-        self._compiled: dict[Specialization, ctypes.CDLL] = {}
+        self._compiled: dict[tuple[Specialization, bool], ctypes.CDLL] = {}
 
     def bind(self, launch: Launch) -> Bound[Commands]:
         specialization, values = specialize(launch)
-        if specialization not in self._compiled:
-            self._compiled[specialization] = self._compile(specialization)
+        checked = self._checked or launch.checked
+        if (specialization, checked) not in self._compiled:
+            self._compiled[specialization, checked] = self._compile(specialization, checked)
+        if checked:
+            values.append(0 if launch.watched is None else launch.watched)
         args = (Argument * len(values))()
         for argument, value in zip(args, values, strict=True):
             if isinstance(value, torch.Tensor):
@@ -55,21 +59,22 @@ class Programs:
                 argument.real = value
             else:
                 argument.integer = value
-        library = self._compiled[specialization]
+        library = self._compiled[specialization, checked]
         command = Command.of(library.program, args, launch.grid_xyz)
         return Bound(command, library._name[-11:-3], lambda: _listings(Path(library._name)))
 
-    def _compile(self, specialization: Specialization) -> ctypes.CDLL:
+    def _compile(self, specialization: Specialization, checked: bool) -> ctypes.CDLL:
         kernel = specialization.kernel
         identity = (
             (specialization.source_hash, inspect.getfile(kernel.fn)),
-            (specialization.types, specialization.constants, self._checked),
+            (specialization.types, specialization.constants, checked),
             (triton.__version__, _compiler_hash()),
         )
 
         def source() -> str:
-            ir = triton_ir(specialization)
-            return f"{lower(ir, checked=self._checked)}{_IR_BEGINS}{without_locations(ir)}{_IR_ENDS}"
+            with readable_compile_errors(kernel):
+                ir = triton_ir(specialization, with_asserts=checked)
+            return f"{lower(ir, checked=checked)}{_IR_BEGINS}{without_locations(ir)}{_IR_ENDS}"
 
         return self._builder.library(kernel.__name__, identity, source)
 
@@ -86,7 +91,9 @@ def specialize(launch: Launch) -> tuple[Specialization, list[Any]]:
     """Split a launch's arguments into what the compiler needs to know, and what is passed when it runs."""
     types, constants, values = [], [], []
     for parameter, value in zip(launch.kernel.params, launch.arguments.values(), strict=True):
-        if parameter.is_constexpr or value is None:
+        # Like Triton, take a 1 for a constant. That is how a stride argument gives contiguous rows.
+        is_one = type(value) is int and value == 1 and not parameter.do_not_specialize
+        if parameter.is_constexpr or value is None or is_one:
             constants.append((parameter.name, value))
         else:
             types.append((parameter.name, _type_name(value)))

@@ -52,10 +52,24 @@ _TEMPLATES = {
     "math.fma": "fma{f}({0}, {1}, {2})",
     "math.rsqrt": "(1 / sqrt{f}({0}))",
     "tt.addptr": "({0} + {1})",
+    "tt.int_to_ptr": "(({T}){0})",
+    "tt.ptr_to_int": "(({T}){0})",
     "tt.mulhiui": "multiply_high{bits}({0}, {1})",
     "tt.precise_divf": "({0} / {1})",
     "tt.precise_sqrt": "sqrt{f}({0})",
 }  # fmt: skip
+
+# The functions of CUDA's libdevice that C's libm has too, under the same name.
+_LIBDEVICE = re.compile(
+    r"__nv_(?:fast_)?((?:a?(?:sin|cos|tan)h?|atan2|cbrt|ceil|copysign|erfc?|exp|exp2|expm1|fabs|floor|fma|fmod"
+    r"|hypot|lgamma|log|log10|log1p|log2|nearbyint|pow|rint|round|sqrt|tgamma|trunc)f?)"
+)
+_OTHER_LIBDEVICE = {
+    **dict.fromkeys(["__nv_rsqrt", "__nv_rsqrtf"], _TEMPLATES["math.rsqrt"]),
+    **dict.fromkeys(["__nv_powi", "__nv_powif"], "pow{f}({0}, {1})"),
+    **dict.fromkeys(["__nv_isnand", "__nv_isnanf"], "({0} != {0})"),
+    **dict.fromkeys(["__nv_isinfd", "__nv_isinff"], "(fabs({0}) == INFINITY)"),
+}
 
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _OPPOSITES = {"lt": ">=", "le": ">", "gt": "<=", "ge": "<"}
@@ -112,7 +126,8 @@ def _arithmetic(scope: Scope, op: Op) -> list[Value]:
         steps = tuple(
             0 if step == 0 else _step(op.name, operands, axis) for axis, step in enumerate(value.steps or ())
         )
-        value = replace(value, steps=steps, origin=operands[0].origin)
+        origin = operands[0].origin if op.name == "tt.addptr" else None
+        value = replace(value, steps=steps, origin=origin)
     return [value]
 
 
@@ -181,6 +196,22 @@ def _clamp(scope: Scope, op: Op) -> list[Value]:
     return [_apply(f"MIN_{nan}(MAX_{nan}({{0}}, {{1}}), {{2}})", op.types[-1], scope.operands(op))]
 
 
+def _libdevice(scope: Scope, op: Op) -> list[Value]:
+    symbol, operands = op.strings[-1], scope.operands(op)
+    if match := _LIBDEVICE.fullmatch(symbol):
+        template = f"{match[1]}({', '.join(f'{{{i}}}' for i in range(len(operands)))})"
+    elif symbol in _OTHER_LIBDEVICE:
+        template = _OTHER_LIBDEVICE[symbol]
+    else:
+        raise UnsupportedKernelError(f"the library function {symbol}", op.location)
+    return [_apply(template, op.types[-1], operands)]
+
+
+def _undefined(scope: Scope, op: Op) -> list[Value]:
+    """What a variable holds before a loop first sets it."""
+    return [Value(op.types[-1], lambda _: "0")]
+
+
 def _bitcast(scope: Scope, op: Op) -> list[Value]:
     (source,), target = scope.operands(op), op.types[-1]
     if target.is_pointer:
@@ -230,4 +261,6 @@ RULES: dict[str, Rule] = {
     "arith.constant": _constant,
     "tt.bitcast": _bitcast,
     "tt.clampf": _clamp,
+    "tt.extern_elementwise": _libdevice,
+    "ub.poison": _undefined,
 }

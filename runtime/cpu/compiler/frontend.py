@@ -24,17 +24,20 @@ class Specialization:
 
     @property
     def source_hash(self) -> str:
-        """Covers the kernel and every helper that it calls."""
-        return str(self.kernel.cache_key)
+        """Covers the kernel and every helper that it calls, or is passed."""
+        passed = [value for _, value in self.constants if isinstance(value, type(self.kernel))]
+        return " ".join(function.cache_key for function in [self.kernel, *passed])
 
 
-def triton_ir(specialization: Specialization) -> str:
+def triton_ir(specialization: Specialization, *, with_asserts: bool = False) -> str:
     """The kernel's IR as text, after inlining and Triton's device-independent optimisations."""
     kernel, types = specialization.kernel, dict(specialization.types)
     signature = {name: types.get(name, "constexpr") for name in kernel.arg_names}
     target = GPUTarget("cuda", _CAPABILITY, 32)
     backend = make_backend(target)
-    options = backend.parse_options({"enable_fp_fusion": True, "sanitize_overflow": False})
+    options = backend.parse_options(
+        {"enable_fp_fusion": True, "sanitize_overflow": False, "debug": with_asserts}
+    )
 
     context = ir.context()
     ir.load_dialects(context)

@@ -49,6 +49,12 @@ class Op:
     types: list[Type]  # every type after the operands, in the order printed
     location: str = "?"  # "file.py:12"
     regions: list[list[Block]] = field(default_factory=list)
+    strings: list[str] = field(default_factory=list)  # each is left as "" in the text
+
+    @property
+    def symbol(self) -> str:
+        """The function that this operation defines or calls."""
+        return str(re.findall(r"@([^(]*)", self.text)[0]).replace('""', "".join(self.strings[:1]))
 
     def integer(self, attribute: str) -> int:
         return int(re.findall(rf"\b{attribute} = (-?\d+)", self.text)[0])

@@ -3,13 +3,25 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from streamscope.runtime.cpu.compiler import control, elementwise, memory, reductions, shapes
+from streamscope.runtime.cpu.compiler import (
+    atomics,
+    control,
+    debugging,
+    elementwise,
+    memory,
+    reductions,
+    shapes,
+)
 from streamscope.runtime.cpu.compiler.ir import Block, Op, UnsupportedKernelError
 from streamscope.runtime.cpu.compiler.parser import parse
 from streamscope.runtime.cpu.compiler.scope import Scope
 from streamscope.runtime.cpu.compiler.values import C_TYPES, Value, c_type, scalar
 
-_RULES = control.RULES | elementwise.RULES | memory.RULES | reductions.RULES | shapes.RULES
+_RULES = {
+    name: rule
+    for module in (atomics, control, debugging, elementwise, memory, reductions, shapes)
+    for name, rule in module.RULES.items()
+}
 _YIELDS = ("scf.yield", "scf.condition", "tt.reduce.return", "tt.scan.return")
 
 # gcc vectorises these only in a loop of their own.
@@ -21,12 +33,12 @@ _MAX_STACK_BYTES = 48 << 20  # stream.c gives each worker 64 MiB
 
 def lower(ir_text: str, *, checked: bool = False) -> str:
     """C source for a kernel. A checked one returns a message in place of a stray access."""
-    return _Lowering(parse(ir_text), checked).source()
+    return _Lowering(*parse(ir_text), checked).source()
 
 
 class _Lowering(Scope):
-    def __init__(self, kernel: Op, checked: bool) -> None:
-        super().__init__(checked)
+    def __init__(self, kernel: Op, functions: dict[str, Op], checked: bool) -> None:
+        super().__init__(functions, checked)
         self._kernel = kernel
         self._last_location = ""
         self._users: dict[str, list[Op]] = defaultdict(list)
@@ -35,19 +47,12 @@ class _Lowering(Scope):
                 self._users[name].append(op)
 
     def source(self) -> str:
-        entry, *other_blocks = self._kernel.regions[0]
         self.c.line('#include "prelude.h"\n')
         with self.c.block(
             "const char *program(const Argument *args, const int *program_id, const int *grid)"
         ):
-            self._read_arguments(entry)
-            for block in other_blocks:
-                self.block_arguments[block.label] = [self.c.declare(*each) for each in block.arguments]
-            self.lower_block(entry)
-            for block in other_blocks:
-                self.c.line(f"{block.label}:;")
-                control.enter(self, [name for name, _ in block.arguments], self.block_arguments[block.label])
-                self.lower_block(block)
+            self._read_arguments(self._kernel.regions[0][0])
+            control.lower_function(self, self._kernel)
         if self.c.stack_bytes > _MAX_STACK_BYTES:
             raise UnsupportedKernelError(f"{self.c.stack_bytes >> 20} MiB of tiles", self._kernel.location)
         return "\n".join(self.c.lines) + "\n"

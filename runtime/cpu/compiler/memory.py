@@ -4,13 +4,12 @@ Few CPUs have masked vector loads of every width. But most masks only cut off th
 but the last tile of a tensor cut off nothing. Those rows get plain loops; any other tests each element.
 """
 
-import json
 from collections.abc import Callable
 from contextlib import nullcontext
 
 from streamscope.runtime.cpu.compiler.ir import Op, Type
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
-from streamscope.runtime.cpu.compiler.values import HALF_FLOATS, Index, Value, c_type, element_bytes
+from streamscope.runtime.cpu.compiler.values import HALF_FLOATS, Index, Value, c_string, c_type, element_bytes
 
 # Given an index and the memory that it points at, the C statement that makes the access.
 Access = Callable[[Index, str], str]
@@ -67,15 +66,20 @@ def _each_element(
             if op.name == "tt.load" and len(shape) > 1 and scope.loop_depth:
                 c.line(f"prefetch_ahead({row}, {shape[-1] * element_bytes(pointer.type.element[1:])});")
 
+        prefix = mask.true_prefix(last_axis, (*outer, "0")) if mask and shape else None
+        is_one_run = is_contiguous and bool(prefix or not mask)  # which one check can cover
+
         def write_access(index: Index) -> None:
             memory = f"{row}[{index[-1]}]" if is_contiguous else f"*{pointer.at(index)}"
-            if scope.checked:
-                _check_bounds(scope, op, pointer, memory)
+            if not is_one_run:
+                check_access(scope, op, pointer, f"&{memory}")
             c.line(access(index, memory))
 
-        if mask and shape and (prefix := mask.true_prefix(last_axis, (*outer, "0"))):
+        if prefix:
             count, i = c.name("count"), f"i{last_axis}"
             c.line(f"int {count} = {prefix};")
+            if is_one_run:
+                check_access(scope, op, pointer, row, f"shorter({count}, {shape[-1]})")
             with c.block(f"if (LIKELY({count} >= {shape[-1]}))"), c.loops(shape[-1:], last_axis) as inner:
                 write_access(outer + inner)
             with c.block("else"):
@@ -86,6 +90,8 @@ def _each_element(
                     write_access((*outer, i))
             return
 
+        if is_one_run:
+            check_access(scope, op, pointer, row, str(shape[-1]))
         with c.loops(shape[-1:], last_axis) as inner:
             with c.block(f"if ({mask.at(outer + inner)})") if mask else nullcontext():
                 write_access(outer + inner)
@@ -93,13 +99,18 @@ def _each_element(
                 c.line(f"else {masked_off(outer + inner)}")
 
 
-def _check_bounds(scope: Scope, op: Op, pointer: Value, memory: str) -> None:
-    # A pointer that went through a loop or a `where` may be in any argument.
-    known = pointer.origin
-    first, count = (0, len(scope.parameters)) if known is None else (known, 1)
-    tensor = "every argument" if known is None else scope.parameters[known]
-    message = json.dumps(f"{op.location}: a {op.name.removeprefix('tt.')} outside {tensor}")
-    scope.c.line(f"if (!is_inside(args + {first}, {count}, &{memory}, sizeof {memory})) return {message};")
+def check_access(scope: Scope, op: Op, pointer: Value, address: str, count: str = "1") -> None:
+    """In a checked build, end the program with a message if this run of elements leaves its tensor."""
+    if not scope.checked:
+        return
+    # A pointer that went through an `if` or a `where` may be in any argument.
+    known, n_parameters = pointer.origin, len(scope.parameters)
+    first, n_tensors = (0, n_parameters) if known is None else (known, 1)
+    name = "every argument" if known is None else scope.parameters[known]
+    access = {"tt.load": "a load", "tt.store": "a store"}.get(op.name, "an atomic operation")
+    watched = "NULL" if op.name == "tt.load" else f"args[{n_parameters}].pointer"  # after the kernel's own
+    texts = f"{c_string(f'{op.location}: {access}')}, {c_string(name)}"
+    scope.c.line(f"CHECK({texts}, args + {first}, {n_tensors}, {watched}, {address}, {count});")
 
 
 RULES: dict[str, Rule] = {"tt.load": _load, "tt.store": _store}

@@ -13,17 +13,19 @@ from streamscope.runtime.listings import LOCATION
 
 _OPERATION = re.compile(r'(?:(%[^=]+?) = )?"?([\w.]+)"?(.*)')
 _VALUE = re.compile(r"%[\w.$\\-]+(?:#\d+)?")
+_STRING = re.compile(r'"([^"]*)"')
 _ELEMENT = r"!tt\.ptr<\w+>|\b(?:i\d+|b?f\d+\w*)\b"
 _TYPE = re.compile(rf"tensor<((?:\d+x)*)(!tt\.ptr<\w+>|\w+)>|({_ELEMENT})")
 _ALIAS = re.compile(r"^(#loc\d*) = (.*)$", re.MULTILINE)
 _FILE_OR_ALIAS = re.compile(r'"([^"]*)":(\d+)|(#loc\d*)')
 
 
-def parse(text: str) -> Op:
-    """The kernel: the module's public function."""
+def parse(text: str) -> tuple[Op, dict[str, Op]]:
+    """The kernel, which is the module's public function, and every function by its name."""
     lines = (line.strip() for line in text.splitlines() if line.strip() and not line.startswith("#"))
     module = _Parser(lines, dict(_ALIAS.findall(text))).operation(next(lines))
-    return next(op for op in module.regions[0][0].ops if op.text.startswith(" public"))
+    functions = module.regions[0][0].ops
+    return next(op for op in functions if op.text.startswith(" public")), {op.symbol: op for op in functions}
 
 
 class _Parser:
@@ -35,7 +37,8 @@ class _Parser:
         match = _OPERATION.fullmatch(LOCATION.sub("", line))
         assert match, f"not an operation: {line}"
         results, name, text = match.groups()
-        op = Op(name, _result_names(results or ""), _VALUE.findall(text), text, _types(text))
+        strings, text = [_unescaped(each) for each in _STRING.findall(text)], _STRING.sub('""', text)
+        op = Op(name, _result_names(results or ""), _VALUE.findall(text), text, _types(text), strings=strings)
         while line.endswith("{"):
             region, line = self._region()
             op.regions.append(region)
@@ -62,8 +65,16 @@ class _Parser:
             if alias and (found := self._source_line(self._aliases[alias])):
                 return found
             if path and "/triton/language/" not in path:
-                return f"{PurePath(path).name}:{line}"
+                return f"{PurePath(_unescaped(path)).name}:{line}"
         return None
+
+
+def _unescaped(string: str) -> str:
+    """The printer gives a quote, or a byte that is not ASCII, as a backslash and two hex digits."""
+    raw = re.sub(
+        rb"\\(\\|[0-9A-F]{2})", lambda m: m[1] if m[1] == b"\\" else bytes([int(m[1], 16)]), string.encode()
+    )
+    return raw.decode(errors="replace")
 
 
 def _result_names(text: str) -> list[str]:

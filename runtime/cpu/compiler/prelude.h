@@ -4,7 +4,9 @@
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 #define INLINE static inline __attribute__((always_inline, unused))
 #define ALIGNED __attribute__((aligned(64)))
@@ -21,13 +23,12 @@ typedef struct {
     uint64_t bytes;  // the extent of a tensor; 0 for a number
 } Argument;
 
-INLINE int is_inside(const Argument *args, int count, const void *address, size_t bytes) {
-    for (int i = 0; i < count; i++) {
-        uintptr_t offset = (uintptr_t)address - (uintptr_t)args[i].pointer;
-        if (offset < args[i].bytes && bytes <= args[i].bytes - offset) return 1;
-    }
-    return 0;
-}
+#include "checks.h"
+
+// Try until no other thread got in between the read of `old` and the write of what was made from it.
+#define UPDATE_ATOMICALLY(address, old, value)                                                      \
+    for (__typeof__(old) new_; new_ = (value),                                                      \
+         !__atomic_compare_exchange(address, &old, &new_, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);)
 
 // How many of start, start + 1, ... are below the limit, or else at most equal to it.
 INLINE int count_below(int64_t start, int64_t limit, int or_equal) {

@@ -9,12 +9,14 @@ from streamscope.runtime.cpu.compiler.writer import Writer
 
 
 class Scope(ABC):
-    def __init__(self, checked: bool) -> None:
+    def __init__(self, functions: dict[str, Op], checked: bool) -> None:
+        self.functions = functions
         self.c = Writer()
         self.checked = checked
         self.values: dict[str, Value] = {}  # by IR name; a name is reused only once its region has ended
         self.parameters: list[str] = []
         self.block_arguments: dict[str, list[Value]] = {}  # by block label
+        self.results: list[Value] | None = None  # inside a helper: where `return` puts its values
         self.loop_depth = 0
 
     def operands(self, op: Op) -> list[Value]:

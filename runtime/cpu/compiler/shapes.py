@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from streamscope.runtime.cpu.compiler.ir import Op, Type
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
-from streamscope.runtime.cpu.compiler.values import Index, Value, scalar
+from streamscope.runtime.cpu.compiler.values import Index, Value, replace_at, scalar
 
 
 def _view(source: Value, type_: Type, source_axes: Sequence[int | None]) -> Value:
@@ -68,6 +68,47 @@ def _reshape(scope: Scope, op: Op) -> list[Value]:
     return [Value(type_, at, origin=source.origin, reads_elsewhere=source.reads | source.reads_elsewhere)]
 
 
+def _picked(type_: Type, at: Callable[[Index], str], *sources: Value) -> Value:
+    """A value whose elements come from anywhere in the sources."""
+    return Value(
+        type_, at, reads_elsewhere=frozenset().union(*(s.reads | s.reads_elsewhere for s in sources))
+    )
+
+
+def _join(scope: Scope, op: Op) -> list[Value]:
+    a, b = scope.operands(op)
+    return [_picked(op.types[-1], lambda i: f"({i[-1]} ? {b.at(i[:-1])} : {a.at(i[:-1])})", a, b)]
+
+
+def _split(scope: Scope, op: Op) -> list[Value]:
+    (source,) = scope.operands(op)
+
+    def half(which: str) -> Value:
+        return _picked(op.types[-1], lambda index: source.at((*index, which)), source)
+
+    return [half("0"), half("1")]
+
+
+def _concatenate(scope: Scope, op: Op) -> list[Value]:
+    a, b = scope.operands(op)
+    n = a.type.shape[0]
+
+    def at(index: Index) -> str:
+        return f"({index[0]} < {n} ? {a.at(index)} : {b.at(replace_at(index, 0, f'({index[0]} - {n})'))})"
+
+    return [_picked(op.types[-1], at, a, b)]
+
+
+def _gather(scope: Scope, op: Op) -> list[Value]:
+    (source, indices), axis = scope.operands(op), op.integer("axis")
+    last = source.type.shape[axis] - 1  # a power of two less one, so `&` keeps a bad index inside the tile
+
+    def at(index: Index) -> str:
+        return source.at(replace_at(index, axis, f"({indices.at(index)} & {last})"))
+
+    return [_picked(op.types[-1], at, source, indices)]
+
+
 def _make_range(scope: Scope, op: Op) -> list[Value]:
     start = op.integer("start")
     return [Value(op.types[-1], lambda index: f"({start} + {index[0]})" if start else index[0], steps=(1,))]
@@ -81,12 +122,16 @@ def _grid_position(scope: Scope, op: Op) -> list[Value]:
 
 RULES: dict[str, Rule] = {
     "tt.broadcast": _broadcast,
+    "tt.cat": _concatenate,
     "tt.expand_dims": _expand_dims,
+    "tt.gather": _gather,
     "tt.get_num_programs": _grid_position,
     "tt.get_program_id": _grid_position,
+    "tt.join": _join,
     "tt.make_range": _make_range,
     "tt.reshape": _reshape,
     "tt.splat": _splat,
+    "tt.split": _split,
     "tt.trans": _transpose,
     "tt.unsplat": _reshape,
 }

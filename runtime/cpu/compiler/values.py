@@ -5,6 +5,7 @@ whatever finally uses it. Only loads, reductions, `dot`, loop-carried values and
 tile, an array on the stack. What is left is plain loops, which the C compiler vectorises.
 """
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -87,6 +88,10 @@ def c_type(element: str) -> str:
         pointee = element[1:]
         return f"{pointee if pointee in HALF_FLOATS else C_TYPES[pointee]} *"
     return C_TYPES[element]
+
+
+def c_string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def element_bytes(element: str) -> int:

@@ -1,0 +1,54 @@
+"""Atomic operations: the one way for programs, which run on several threads, to share an element."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from streamscope.runtime.cpu.compiler.ir import Op, Type, UnsupportedKernelError
+from streamscope.runtime.cpu.compiler.memory import check_access
+from streamscope.runtime.cpu.compiler.scope import Rule, Scope
+from streamscope.runtime.cpu.compiler.values import HALF_FLOATS, Index, Value, c_type
+
+_UPDATES = {
+    "add": "{old} + {x}",
+    "fadd": "{old} + {x}",
+    "and": "{old} & {x}",
+    "or": "{old} | {x}",
+    "xor": "{old} ^ {x}",
+    "max": "{old} > {x} ? {old} : {x}",
+    "min": "{old} < {x} ? {old} : {x}",
+    "umax": "(u{T}){old} > (u{T}){x} ? {old} : {x}",
+    "umin": "(u{T}){old} < (u{T}){x} ? {old} : {x}",
+    "exch": "{x}",
+}
+
+
+def _update(scope: Scope, op: Op, mask: Value | None, new_value: Callable[[str, Index], str]) -> list[Value]:
+    """Replace each element by a function of itself, and give the old ones."""
+    pointer = scope.operands(op)[0]
+    element = pointer.type.element[1:]
+    if element in HALF_FLOATS:
+        raise UnsupportedKernelError("an atomic operation on 16-bit floats", op.location)
+    old = scope.c.declare("old", Type(element, pointer.type.shape))
+    with scope.c.loops(pointer.type.shape) as index:
+        scope.c.line(f"{old.at(index)} = 0;")
+        with scope.c.block(f"if ({mask.at(index)})") if mask else nullcontext():
+            check_access(scope, op, pointer, pointer.at(index))
+            new = new_value(old.at(index), index)
+            scope.c.line(f"UPDATE_ATOMICALLY({pointer.at(index)}, {old.at(index)}, {new});")
+    return [old]
+
+
+def _read_modify_write(scope: Scope, op: Op) -> list[Value]:
+    _, x, *mask = scope.operands(op)
+    template, type_ = _UPDATES[op.text.split(",")[0].strip()], c_type(x.type.element)
+    return _update(
+        scope, op, mask[0] if mask else None, lambda old, i: template.format(old=old, x=x.at(i), T=type_)
+    )
+
+
+def _compare_and_swap(scope: Scope, op: Op) -> list[Value]:
+    _, expected, x = scope.operands(op)
+    return _update(scope, op, None, lambda old, i: f"{old} == {expected.at(i)} ? {x.at(i)} : {old}")
+
+
+RULES: dict[str, Rule] = {"tt.atomic_cas": _compare_and_swap, "tt.atomic_rmw": _read_modify_write}

@@ -1,0 +1,44 @@
+"""`tl.device_print` and `tl.device_assert`, and the hints that mean nothing to a CPU."""
+
+from streamscope.runtime.cpu.compiler.ir import Op
+from streamscope.runtime.cpu.compiler.scope import Rule, Scope
+from streamscope.runtime.cpu.compiler.values import Value, c_string
+
+
+def _print(scope: Scope, op: Op) -> list[Value]:
+    """One line for each element, as on a GPU."""
+    program = "program_id[0], program_id[1], program_id[2]"
+    prefix = c_string(op.strings[0])
+    if not op.operands:
+        scope.c.line(f'printf("pid (%d, %d, %d) %s\\n", {program}, {prefix});')
+    for value in scope.operands(op):
+        form, cast = ("%f", "double") if value.type.is_float else ("%lld", "long long")
+        with scope.c.loops(value.type.shape) as index:
+            place = f" idx ({', '.join(['%d'] * len(index))})" if index else ""
+            arguments = ", ".join([program, *index, prefix, f"({cast}){value.at(index)}"])
+            scope.c.line(f'printf("pid (%d, %d, %d){place}%s{form}\\n", {arguments});')
+    scope.c.line("fflush(stdout);")
+    return []
+
+
+def _assert(scope: Scope, op: Op) -> list[Value]:
+    condition = scope.values[op.operands[0]]
+    message = c_string(f"{op.location}: device_assert failed: {op.strings[0]}")
+    with scope.c.loops(condition.type.shape) as index:
+        scope.c.line(f"if (!{condition.at(index)}) return {message};")
+    return []
+
+
+def _nothing(scope: Scope, op: Op) -> list[Value]:
+    return []
+
+
+RULES: dict[str, Rule] = {
+    "tt.assert": _assert,
+    "tt.print": _print,
+    "llvm.intr.assume": _nothing,
+    # A program is a single thread here, so a barrier has nobody to wait for.
+    "gpu.barrier": _nothing,
+    "ttg.barrier": _nothing,
+    "ttg.local_barrier": _nothing,
+}
