@@ -1,15 +1,34 @@
-"""`streamscope check`."""
+"""`streamscope check`: tests a learner's kernel."""
 
 import argparse
+from functools import partial
 
+from streamscope.cli.failures import FAILURE
 from streamscope.tracing.records import Failed
 
-SUMMARY = "not built yet"
+SUMMARY = "test your kernel for a lesson's exercise, and time it beside ours"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.add_argument("file", metavar="FILE", help="a starter that you have filled in, under any name")
+    parser.add_argument(
+        "--device",
+        default="auto",
+        metavar="auto|cuda[:N]|cpu|interpreter",
+        help="auto is cuda if there is a GPU; cpu then goes first, to check the bounds",
+    )
 
 
 def run(arguments: argparse.Namespace) -> Failed | None:
-    return Failed("this command is not built yet", 1)
+    from streamscope.runtime.devices import open_device
+    from streamscope.tutorials.writing_kernels.answers import read_answers
+    from streamscope.tutorials.writing_kernels.checker import WrongAnswerError, check
+
+    answers, device = read_answers(arguments.file), open_device(arguments.device)
+    try:
+        for answer in answers:
+            check(answer, device, partial(print, flush=True))
+    except WrongAnswerError as mistake:
+        return Failed(str(mistake), FAILURE)
+    print("Passed.")
+    return None

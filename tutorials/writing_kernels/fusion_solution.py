@@ -1,0 +1,49 @@
+"""Solution: RMSNorm, the gate and up products and SwiGLU for one token, in one launch."""
+
+# mypy: allow-untyped-decorators
+
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def fused_kernel(
+    out_ptr: tl.tensor,
+    x_ptr: tl.tensor,
+    norm_ptr: tl.tensor,
+    eps: tl.tensor,
+    weight_ptr: tl.tensor,
+    width: tl.tensor,
+    k: tl.tensor,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+) -> None:
+    rows = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
+    gates = tl.zeros((BLOCK_N, BLOCK_K), dtype=tl.float32)
+    ups = tl.zeros((BLOCK_N, BLOCK_K), dtype=tl.float32)
+    squares = tl.zeros((BLOCK_K,), dtype=tl.float32)
+    for start in range(0, k, BLOCK_K):
+        columns = start + tl.arange(0, BLOCK_K)
+        offs = rows[:, None] * k + columns[None, :]
+        mask = (rows[:, None] < width) & (columns[None, :] < k)
+        x = tl.load(x_ptr + columns, mask=columns < k, other=0.0)
+        squares += x * x
+        x *= tl.load(norm_ptr + columns, mask=columns < k, other=0.0).to(tl.float32)
+        gates += tl.load(weight_ptr + offs, mask=mask, other=0.0).to(tl.float32) * x[None, :]
+        ups += tl.load(weight_ptr + width * k + offs, mask=mask, other=0.0).to(tl.float32) * x[None, :]
+    scale = tl.rsqrt(tl.sum(squares) / k + eps)
+    gate, up = tl.sum(gates, axis=1) * scale, tl.sum(ups, axis=1) * scale
+    out = gate * tl.sigmoid(gate) * up
+    tl.store(out_ptr + rows, out, mask=rows < width)
+
+
+def fused_swiglu(
+    out: torch.Tensor,  # [width]
+    x: torch.Tensor,  # [k], fp32
+    norm: torch.Tensor,  # [k]: RMSNorm's weights
+    eps: float,
+    weight: torch.Tensor,  # [2 * width, k]: gate's rows, then up's
+) -> None:
+    width, k = len(out), len(x)
+    fused_kernel[(triton.cdiv(width, 4),)](out, x, norm, eps, weight, width, k, BLOCK_N=4, BLOCK_K=64)
