@@ -85,12 +85,12 @@ def test_hold_switch_stop_chat_and_save(small, tmp_path):
         await until(lambda: "start a new conversation" in shown(pilot))
 
         (tmp_path / "notes").write_text("mine")
-        for name, outcome in [("notes", "Not saved"), ("saved", "Saved")]:
+        for name, outcome in [("notes", "exists already"), ("saved", "Saved")]:
             await answer_with(pilot, "w", tmp_path / name)
             await until(lambda outcome=outcome: outcome in shown(pilot))
 
     recording = drive_live(script, small, max_tokens=60, context=256)
-    assert [stop.reason for stop in recording.stops] == ["stopped", "length"]
+    assert [stop.reason for stop in recording.stops] == ["stopped", "length", "context"]
     assert [question.text for question in recording.questions] == ["Hi", "[/"]
     assert (opened(tmp_path / "saved").tokens, (tmp_path / "notes").read_text()) == (recording.tokens, "mine")
 
@@ -195,5 +195,18 @@ def test_a_replay_needs_no_torch_triton_or_hub():
     code = f"import sys; sys.modules.update({absent}); import streamscope.cli.__main__"
     with terminal("replay", "default", "ahead", command=[sys.executable, "-c", code]) as t:
         t.see("--sample ahead")
+        os.write(t.fd, b"q")
+        assert t.ends_with() == 0
+
+
+def test_a_lesson_opens_its_experiment_with_one_key(small):
+    with terminal("learn", "copies_that_block", "--model", small) as t:
+        t.see("When an asynchronous copy is not")
+        os.write(t.fd, b"a")
+        t.see("A blocking copy costs you")
+        os.write(t.fd, b"v")
+        t.see("--copy pageable")
+        os.write(t.fd, b"q")
+        t.see("visualize")
         os.write(t.fd, b"q")
         assert t.ends_with() == 0

@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import signal
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -12,26 +12,23 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, ClassVar
 
-from textual.app import App, ComposeResult, SystemCommand
+from textual.app import ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
-from textual.filter import LineFilter, NoColor
 from textual.screen import Screen
-from textual.theme import Theme
 
 from streamscope.tracing.file import read_recording
 from streamscope.tracing.switches import MEANINGS, Switches, Value, flag
 from streamscope.visualizer.bundled import bundled_path
 from streamscope.visualizer.canvas import Canvas
 from streamscope.visualizer.dialogs import SWITCH_VALUES, Help, Question, Shelf, SwitchBoard
-from streamscope.visualizer.filters import AsciiOnly
 from streamscope.visualizer.highlighting import load_lexers
 from streamscope.visualizer.keys import KEYS
 from streamscope.visualizer.live import Live
 from streamscope.visualizer.navigation import Navigation
 from streamscope.visualizer.pages import screen
-from streamscope.visualizer.palette import PALETTES
 from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.themed import ThemedApp
 
 _FRAME_S = 1 / 30
 _FRAME_BESIDE_THE_ENGINE_S = 1 / 8  # on two cores, every frame is time taken from it
@@ -40,7 +37,7 @@ _NOTICE_S = 8
 _BAD_INPUT = 2
 
 
-class StreamscopeApp(Navigation, App[ValueError | None]):
+class StreamscopeApp(Navigation, ThemedApp[ValueError | None]):
     TITLE = "streamscope"
     CSS_PATH = "app.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -52,37 +49,20 @@ class StreamscopeApp(Navigation, App[ValueError | None]):
     def __init__(
         self, scene: Scene, live: Live | None = None, *, theme: str = "dark", is_ascii: bool = False
     ) -> None:
-        super().__init__()
+        super().__init__(theme=theme, is_ascii=is_ascii)
         self.scene, self.live = scene, live
-        self._own_filters: list[LineFilter] = [*[NoColor()] * self.no_color, *[AsciiOnly()] * is_ascii]
         self.canvas = Canvas(lambda width, height: screen.draw(self.scene, width, height))
         self._last_frame = monotonic()
         self._drawn: object = None
         self._notice = ("", 0.0)  # and when it appeared
         self._has_offered = self._is_idle = False
-        for name, colors in PALETTES.items():
-            roles = {
-                "primary": "brand",
-                "accent": "brand",
-                "foreground": "plain",
-                "background": "background",
-                "surface": "panel",
-                "panel": "panel",
-            }
-            settings: dict[str, Any] = {role: colors[color] for role, color in roles.items()}
-            self.register_theme(Theme(name, dark=name == "dark", **settings))
-        self.theme = theme
-
-    def get_line_filters(self) -> Sequence[LineFilter]:
-        return [*super().get_line_filters(), *self._own_filters]
 
     def compose(self) -> ComposeResult:
         yield self.canvas
 
     def on_mount(self) -> None:
-        with suppress(
-            NotImplementedError, RuntimeError, AttributeError
-        ):  # on Windows, or off the main thread
+        # There are no such handlers on Windows, or off the main thread.
+        with suppress(NotImplementedError, RuntimeError, AttributeError):
             for each in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(each, self.exit)
         self._clock = self.set_timer(0.001, self._tick)
@@ -93,26 +73,29 @@ class StreamscopeApp(Navigation, App[ValueError | None]):
     # The clock
 
     def _tick(self) -> None:
-        scene, playback, live = self.scene, self.scene.playback, self.live
-        began = monotonic()
+        scene, live, began = self.scene, self.live, monotonic()
         elapsed, self._last_frame = began - self._last_frame, began
         if scene.loading:
             self._load(scene.loading, began + 3 * _FRAME_S)
         elif live is None or live.receive():
-            playback.advance(elapsed if playback.pace == REAL_TIME else min(elapsed, 3 * _FRAME_S))
-            if live:
-                live.pace()
+            scene.playback.advance(
+                elapsed if scene.playback.pace == REAL_TIME else min(elapsed, 3 * _FRAME_S)
+            )
             self._follow_up(began)
-            if (state := (playback.time, scene.recording.version, scene.notice, id(scene))) != self._drawn:
-                self._drawn = state
-                self.canvas.redraw()
-                self.set_timer(_FRAME_S / 2, scene.when_idle)
-        is_beside_the_engine = live and live.is_working and playback.pace == REAL_TIME
-        self._is_idle = is_idle = (playback.is_paused or scene.is_done) and not (
-            scene.loading or (live and live.is_working)
-        )
-        period = _FRAME_BESIDE_THE_ENGINE_S if is_beside_the_engine else _IDLE_S if is_idle else _FRAME_S
+            if not (live and live.pace()):  # a burst that has just begun gets the cores to itself
+                self._draw_if_changed()
+        is_working = bool(live and live.is_working)
+        self._is_idle = (scene.playback.is_paused or scene.is_done) and not (scene.loading or is_working)
+        period = _FRAME_BESIDE_THE_ENGINE_S if is_working else _IDLE_S if self._is_idle else _FRAME_S
         self._clock = self.set_timer(max(0.004, period - (monotonic() - began)), self._tick)
+
+    def _draw_if_changed(self) -> None:
+        scene = self.scene
+        state = (id(scene), scene.playback.time, scene.recording.version, scene.notice)
+        if state != self._drawn:
+            self._drawn = state
+            self.canvas.redraw()
+            self.set_timer(_FRAME_S / 2, scene.when_idle)
 
     def _load(self, loading: Iterator[float], until: float) -> None:
         try:
@@ -130,7 +113,7 @@ class StreamscopeApp(Navigation, App[ValueError | None]):
         scene, failure = self.scene, self.scene.recording.failure
         if scene.notice != self._notice[0]:
             self._notice = scene.notice, now
-        elif now - self._notice[1] > _NOTICE_S and not scene.notice.endswith("..."):
+        elif now - self._notice[1] > _NOTICE_S:
             scene.notice = ""
         if scene.is_live and failure and not self._has_offered:
             self._has_offered = True
@@ -146,8 +129,7 @@ class StreamscopeApp(Navigation, App[ValueError | None]):
 
     async def run_action(self, *args: Any, **kwargs: Any) -> bool:
         """Every key and click is answered at once, whatever the clock is doing."""
-        if not self.scene.notice.endswith("..."):
-            self.scene.notice = ""
+        self.scene.notice = ""
         is_handled = await super().run_action(*args, **kwargs)
         self.canvas.redraw()
         if self._is_idle:  # it may have something to play now
@@ -256,7 +238,9 @@ class StreamscopeApp(Navigation, App[ValueError | None]):
     def _save(self, name: str) -> None:
         assert self.live
         try:
-            problem = self.live.engine.save(Path(name.strip()).expanduser())
+            if (path := Path(name.strip()).expanduser()).exists():
+                raise ValueError(f"{name} exists already. Choose another name.")
+            problem = self.live.engine.save(path)
             self.scene.notice = f"Saved {name}" + (
                 f", but {problem}." if problem else f". Play it with: streamscope replay {name}"
             )

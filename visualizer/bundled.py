@@ -19,12 +19,16 @@ BUNDLED = {
     "never": Bundled("without the wait, the text goes wrong", "--max-tokens 16 --sync never"),
     "blocking": Bundled("a blocking copy moves the wait into decode", "--max-tokens 10 --copy blocking"),
     "launch-bound": Bundled("slow launches starve the device", "--max-tokens 10 --launch-cost 150"),
-    "ahead": Bundled(
-        "the next token is queued before this one is read", "--max-tokens 10 --sample ahead --launch graph"
-    ),
+    "ahead": Bundled("the next token is queued before this one is read", "--max-tokens 10 --sample ahead"),
     "pipeline": Bundled(
         "a long prompt climbs through two stages", "--max-tokens 4 --stages 2 --ubatch 64", _LONG_PROMPT
     ),
+}
+# For the lab in tutorials/instructors.md. These do not say which switches they were made with.
+UNLABELLED = {
+    "mystery-1": Bundled("", "--max-tokens 6 --host-work 60"),
+    "mystery-2": Bundled("", "--max-tokens 6 --sync every-op"),
+    "mystery-3": Bundled("", "--max-tokens 6 --launch-cost 200"),
 }
 
 
@@ -35,4 +39,4 @@ def bundled_path(name: str) -> Path:
 def find_recording(name: str | os.PathLike[str]) -> Path:
     """A file of that name comes before a bundled recording."""
     path = Path(name)
-    return bundled_path(str(name)) if name in BUNDLED and not path.is_file() else path
+    return bundled_path(str(name)) if name in BUNDLED | UNLABELLED and not path.is_file() else path
