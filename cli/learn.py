@@ -97,15 +97,7 @@ def experiment(lesson: Lesson, model: str, files: list[str]) -> list[list[str]]:
     """The commands that record a lesson's two runs: for a kernel, with its solution and without."""
     if not lesson.is_about_kernels:
         return [[*_PYTHON, lesson.module, "--model", model, "--trace", *files]]
-    generate = [
-        *_PYTHON,
-        "streamscope.cli",
-        "generate",
-        DEFAULT_PROMPT,
-        "--model",
-        model,
-        "--max-tokens",
-        "12",
-    ]
-    theirs = ["--kernel", str(lesson.file("_solution.py")), *["--fuse"] * (lesson.name == "fusion")]
-    return [[*generate, *theirs, "--trace", files[0]], [*generate, "--trace", files[1]]]
+    options = ["--model", model, "--max-tokens", "12", *["--fuse"] * (lesson.name == "fusion")]
+    generate = [*_PYTHON, "streamscope.cli", "generate", DEFAULT_PROMPT, *options]
+    solution = ["--kernel", str(lesson.file("_solution.py"))]
+    return [[*generate, *solution, "--trace", files[0]], [*generate, "--trace", files[1]]]

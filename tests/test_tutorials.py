@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from streamscope.cli.learn import experiment
 from streamscope.cli.main import main
 from streamscope.tracing.report import report
-from streamscope.tutorials.catalog import LESSONS, ROOT
+from streamscope.tutorials.catalog import LESSONS, ROOT, find_lesson
 from streamscope.visualizer.bundled import UNLABELLED, bundled_path
 from support.commands import streamscope
 from support.recordings import opened
@@ -127,3 +128,12 @@ def test_a_starter_never_overwrites_a_learners_work(tmp_path, monkeypatch):
     assert "@triton.jit" in starter.read_text()
     starter.write_text("mine")
     assert (main(["learn", "rms_norm", "--starter"]), starter.read_text()) == (2, "mine")
+
+
+def test_a_kernel_lessons_experiment_is_the_model_with_the_solution_and_without(small, tmp_path):
+    files = [str(tmp_path / name) for name in "ab"]
+    for command in experiment(find_lesson("residual_add"), str(small), files):
+        assert main(command[command.index("generate") :]) == 0
+    theirs, ours = (opened(Path(file)) for file in files)
+    assert [any("yours" in info.name for info in each.table) for each in (theirs, ours)] == [True, False]
+    assert [token.id for token in theirs.tokens] == [token.id for token in ours.tokens]

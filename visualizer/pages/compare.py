@@ -4,7 +4,7 @@ from streamscope.tracing.breakdown import Breakdown
 from streamscope.tracing.moment import Moment
 from streamscope.tracing.runs import Run, run_of, runs
 from streamscope.tracing.switches import flag
-from streamscope.tracing.units import duration
+from streamscope.tracing.units import counted, duration
 from streamscope.tracing.verdict import verdict
 from streamscope.visualizer.ink import Line, fit, meter
 from streamscope.visualizer.picture import Picture, Zone, beside, boxed, stacked
@@ -85,6 +85,7 @@ def _title(letter: str, run: Run, other: Run) -> Line:
     def setting(of: Run) -> list[str]:
         info, switched = of.recording.info, of.recording.switches.latest(of[0].begin)
         device = [switched.device] if switched else []
+        device += ["your kernel"] * any("yours" in info.name for info in of.recording.table)
         return [
             *(flag(*each) for each in of[0].switches.items()),
             *device,
@@ -94,7 +95,11 @@ def _title(letter: str, run: Run, other: Run) -> Line:
     differing = [each for each in setting(run) if each not in setting(other)]
     return [
         (f" {letter} ", "brand bar bold"),
-        (" " + "  ".join(differing), "wait bold") if differing else (" the same switches", "dim"),
+        (" " + "  ".join(differing), "wait bold")
+        if differing
+        else (" without that", "dim")
+        if setting(run) != setting(other)
+        else (" the same switches", "dim"),
     ]
 
 
@@ -152,7 +157,7 @@ def _figures(both: list[Breakdown], width: int, height: int, is_prompt: bool) ->
         row("queue delay", [max(0, b.delay) / max(1, b.n_started) for b in both]),
         row("sampling", phase("sample")),
     ]
-    note = "the prompt" if is_prompt else f"mean of {min(b.n_steps for b in both)} tokens"
+    note = "the prompt" if is_prompt else f"mean of {counted(min(b.n_steps for b in both), 'token')}"
     return boxed(lines, width, height, "Figures", note)
 
 
