@@ -48,6 +48,9 @@ def fail(run: int) -> None:
 
     recording = result.recording
     fault, ops = report(recording)["fault"], recording.ops_enqueued()
+    if fault is None:
+        print(f"{loop.__name__}\n   raised nothing\n", flush=True)
+        return
     n_later = len(ops) - 1 - [op.info.name for op in ops].index("bad")
     print(f"{loop.__name__}\n   raised by {fault['reported_by']}, {n_later} launches after the bad one")
     print(f"   {fault['message']}\n", flush=True)
