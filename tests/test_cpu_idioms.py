@@ -56,6 +56,13 @@ def block_pointers(out_ptr, x_ptr, n):
 
 
 @triton.jit
+def tensor_descriptors(out_ptr, x_ptr, n):
+    source = tl.make_tensor_descriptor(x_ptr, [n, 30], [32, 1], [8, 16])
+    target = tl.make_tensor_descriptor(out_ptr, [n, 13], [16, 1], [8, 16])
+    target.store([0, 0], source.load([0, 0]) + source.load([0, 16]))
+
+
+@triton.jit
 def hints(out_ptr, x_ptr, n):
     tl.static_assert(x_ptr.dtype.element_ty == tl.float32)
     tl.assume(n > 0)
@@ -134,7 +141,7 @@ def rearrangements(out_ptr, x_ptr, n):
     tl.store(out_ptr + 16 + offs, tl.ravel(tl.permute(tl.reshape(x, (2, 4, 2)), (2, 0, 1))))
     tl.store(out_ptr + 32 + offs, tl.gather(x, offs * n % 16, 0))
     tl.store(out_ptr + 48 + offs, tl.sort(x) + 2 * tl.flip(x, 0))
-    tl.store(out_ptr + 64 + offs, tl.sort(tl.cat(odd, even * 2, can_reorder=False)))
+    tl.store(out_ptr + 64 + offs, tl.sort(tl.cat(odd, even * 2, can_reorder=True)))
 
 
 @triton.jit
@@ -279,11 +286,13 @@ def line_of(kernel, nth):
         *(pointers_that_advance, pointers_in_nested_loops, block_pointers, hints, softmax_of_a_padded_row),
         *(casts, more_functions, random_numbers, more_reductions, rearrangements, loops_and_returns),
         *(products, atomics, bitwise_atomics, scans_and_whole_reductions, helpers_that_return_early),
-        *(strided_product_in_swizzled_order, variables_first_set_in_a_branch),
+        *(strided_product_in_swizzled_order, variables_first_set_in_a_branch, tensor_descriptors),
     ],
     ids=lambda kernel: kernel.__name__,
 )
 def test_agrees_with_the_interpreter(device, checked_cpu, kernel):
+    if kernel is block_pointers and tuple(map(int, triton.__version__.split(".")[:2])) > (3, 7):
+        pytest.skip("needs Triton 3.7 or older: 3.9 has no block pointers")
     expected, _ = result(device, kernel)
     assert expected.any()
     torch.testing.assert_close(result(checked_cpu, kernel)[0], expected, rtol=1e-5, atol=1e-5)

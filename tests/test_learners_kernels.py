@@ -77,6 +77,20 @@ def test_the_interpreter_can_be_the_judge(check, device):
     assert check(FOLDER / "rms_norm_starter.py", "interpreter")[0] == 1
 
 
+@on("cuda-double")
+def test_with_a_gpu_the_bounds_are_checked_first(check, device):
+    code, out, err = check(solution("rms_norm"), "cuda")
+    assert (code, err) == (0, "")
+    assert re.findall(r"^\w+ on (\w+)", out, re.MULTILINE) == ["cpu", "cuda", "cuda"]
+
+
+@on("cuda-double")
+def test_on_a_gpu_a_compile_error_has_its_line_too(device, small, changed):
+    file, line = changed("residual_add", "offs < n_elements", "offs < size")
+    with pytest.raises(ValueError, match=f"mine.py:{line}: Triton cannot compile this"):
+        with_learners_kernels(load_on(device, small), [file], Switches())
+
+
 def test_a_file_may_have_any_name_in_any_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(FOLDER / "residual_add_starter.py", 'mój "1" %s.txt')
