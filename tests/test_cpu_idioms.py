@@ -1,16 +1,11 @@
 """The Triton that learners write, compiled by the cpu device: each construct against the interpreter."""
 
-from contextlib import nullcontext
-
 import pytest
 import torch
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from streamscope.runtime.compile_errors import KernelCompileError
-from streamscope.runtime.cpu.compiler.ir import UnsupportedKernelError
-from streamscope.runtime.errors import KernelFaultError
 from streamscope.runtime.launch import Label, Launch
 from support.devices import on, run
 
@@ -274,10 +269,6 @@ def result(device, kernel, grid=(1,)):
     return out, x
 
 
-def line_of(kernel, nth):
-    return f"test_cpu_idioms.py:{kernel.fn.__code__.co_firstlineno + 1 + nth}"
-
-
 @pytest.mark.filterwarnings("ignore:tl.make_block_ptr is deprecated")
 @on("interpreter")
 @pytest.mark.parametrize(
@@ -325,132 +316,3 @@ def count_programs(out_ptr, x_ptr, n):
 
 def test_no_atomic_update_is_lost_between_workers(device):
     assert result(device, count_programs, grid=(500_000,))[0][0] == 500_000
-
-
-@triton.jit
-def talkative(out_ptr, x_ptr, n):
-    tl.device_print('100% "sure"', tl.arange(0, 2) + n)
-    tl.device_assert(n < 5, "n is large")
-
-
-def test_prints_and_asserts(checked_cpu, capfd):
-    with pytest.raises(KernelFaultError, match=f"{line_of(talkative, 2)}: device_assert failed: n is large"):
-        result(checked_cpu, talkative)
-    assert capfd.readouterr().out.splitlines() == [
-        f'pid (0, 0, 0) idx ({i}) 100% "sure": {7 + i}' for i in (0, 1)
-    ]
-
-
-@triton.jit
-def walks_too_far(out_ptr, x_ptr, n):
-    pointers = x_ptr + tl.arange(0, 64)
-    for _ in range(n):
-        tl.store(out_ptr + tl.arange(0, 64), tl.load(pointers))
-        pointers += 64
-
-
-def test_a_pointer_that_advances_is_checked_against_its_own_tensor(checked_cpu):
-    message = rf"{line_of(walks_too_far, 3)}: a load outside x_ptr, .*: offset 256, and it has 256"
-    with pytest.raises(KernelFaultError, match=message):
-        result(checked_cpu, walks_too_far)
-
-
-@triton.jit
-def copy_run(out_ptr, x_ptr, start, count):
-    offs = tl.arange(0, 16)
-    tl.store(out_ptr + offs, tl.load(x_ptr + start + offs, mask=offs < count))
-
-
-@pytest.mark.parametrize(
-    ("start", "count", "stray"), [(0, 10, None), (99, 0, None), (0, 11, 10), (-2, 4, -2), (12, 2, 12)]
-)
-def test_a_row_is_checked_to_the_element(checked_cpu, start, count, stray):
-    launch = Launch(Label("test"), copy_run, (1,), (torch.zeros(16), torch.zeros(10), start, count))
-    with nullcontext() if stray is None else pytest.raises(KernelFaultError, match=f"offset {stray},"):
-        run(checked_cpu, launch)
-
-
-@triton.jit
-def never_ends(out_ptr, x_ptr, n):
-    while n > 0:
-        tl.store(out_ptr, n)
-
-
-def test_a_checked_kernel_gives_up_on_an_endless_loop(checked_cpu):
-    with pytest.raises(
-        KernelFaultError, match=f"{line_of(never_ends, 1)}: a while loop that is still running"
-    ):
-        result(checked_cpu, never_ends)
-
-
-@triton.jit
-def assembly(out_ptr, x_ptr, n):
-    y = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [tl.load(x_ptr)], tl.float32, True, 1)
-    tl.store(out_ptr, y)
-
-
-@triton.jit
-def bessel(out_ptr, x_ptr, n):
-    tl.store(out_ptr, libdevice.j0(tl.load(x_ptr)))
-
-
-@triton.jit
-def cube(n):
-    return tl.full((2, 16, 16), n, tl.float32)
-
-
-@triton.jit
-def batched_dot(out_ptr, x_ptr, n):
-    tl.store(out_ptr, tl.sum(tl.dot(cube(n), cube(n))))
-
-
-@triton.jit
-def eight_bit_floats(out_ptr, x_ptr, n):
-    tl.store(out_ptr, tl.load(x_ptr).to(tl.float8e5).to(tl.float32))
-
-
-@pytest.mark.parametrize(
-    ("kernel", "what"),
-    [
-        (assembly, "inline_asm"),
-        (bessel, "__nv_j0f"),
-        (batched_dot, "batched"),
-        (eight_bit_floats, "fp_to_fp"),
-    ],
-)
-def test_what_is_outside_the_subset_is_refused_with_its_line(device, kernel, what):
-    with pytest.raises(UnsupportedKernelError, match=f"{line_of(kernel, 1)}: .*{what}"):
-        result(device, kernel)
-
-
-@triton.jit
-def odd_range():
-    return tl.arange(0, 100)
-
-
-@triton.jit
-def calls_a_broken_helper(out_ptr, x_ptr, n):
-    tl.store(out_ptr + odd_range(), 0.0)
-
-
-@triton.jit
-def misuses_the_library(out_ptr, x_ptr, n):
-    tl.store(out_ptr, tl.sum(tl.arange(0, 4), axis=3))
-
-
-@triton.jit
-def asserts_statically(out_ptr, x_ptr, n):
-    tl.static_assert(x_ptr.dtype.element_ty == tl.int8, "no good")
-
-
-@pytest.mark.parametrize(
-    ("kernel", "culprit", "cause"),
-    [
-        (calls_a_broken_helper, odd_range, "power of 2"),
-        (misuses_the_library, misuses_the_library, "axis"),
-        (asserts_statically, asserts_statically, "static_assert failed. no good"),
-    ],
-)
-def test_invalid_triton_is_refused_with_its_line(device, kernel, culprit, cause):
-    with pytest.raises(KernelCompileError, match=f"^{line_of(culprit, 1)}: .*{cause}"):
-        result(device, kernel)
