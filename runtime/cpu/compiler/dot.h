@@ -3,7 +3,7 @@
 
 #if defined(__AVX512F__)
 #define LANES 16
-#define DOT_COLUMNS 4  // with 4 rows: 16 accumulators of the 32 registers
+#define DOT_COLUMNS 4
 #define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
 #define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
 #elif defined(__AVX__)
@@ -17,7 +17,7 @@
 #define ZIP_LOW 0, 4, 1, 5
 #define ZIP_HIGH 2, 6, 3, 7
 #endif
-#define DOT_ROWS 4
+#define DOT_ROWS 6  // by DOT_COLUMNS accumulators: 24 of 32 registers, or 12 of 16
 
 typedef float Vector __attribute__((vector_size(4 * LANES), may_alias));
 
@@ -30,7 +30,20 @@ typedef int Lanes __attribute__((vector_size(4 * LANES)));
 
 #define UNROLLED _Pragma("GCC unroll 16")
 
-// out[m, n] = acc[m, n] + a[m, k] @ b[k, n]. A patch of the result stays in registers for all of k.
+// A patch of the result, which stays in registers for all of k.
+INLINE void dot_patch(int rows, int columns, int n, int k, float *out, const float *a, const float *b, const float *acc) {
+    Vector patch[DOT_ROWS][DOT_COLUMNS];
+    UNROLLED for (int r = 0; r < rows; r++)
+        UNROLLED for (int c = 0; c < columns; c++) patch[r][c] = ((const Vector *)&acc[r * n])[c];
+    _Pragma("GCC unroll 4") for (int p = 0; p < k; p++)
+        UNROLLED for (int r = 0; r < rows; r++)
+            UNROLLED for (int c = 0; c < columns; c++)
+                patch[r][c] += a[r * k + p] * ((const Vector *)&b[p * n])[c];
+    UNROLLED for (int r = 0; r < rows; r++)
+        UNROLLED for (int c = 0; c < columns; c++) ((Vector *)&out[r * n])[c] = patch[r][c];
+}
+
+// out[m, n] = acc[m, n] + a[m, k] @ b[k, n]. `out` may be `acc`.
 INLINE void dot(int m, int n, int k, float *out, const float *a, const float *b, const float *acc) {
     if (n < LANES) {
         for (int i = 0; i < m; i++)
@@ -41,22 +54,12 @@ INLINE void dot(int m, int n, int k, float *out, const float *a, const float *b,
             }
         return;
     }
-    const int rows = m < DOT_ROWS ? m : DOT_ROWS;
-    const int columns = n / LANES < DOT_COLUMNS ? n / LANES : DOT_COLUMNS;
-    for (int j = 0; j < n; j += columns * LANES)
-        for (int i = 0; i < m; i += rows) {
-            Vector patch[DOT_ROWS][DOT_COLUMNS];
-            UNROLLED for (int r = 0; r < rows; r++)
-                UNROLLED for (int c = 0; c < columns; c++)
-                    patch[r][c] = ((const Vector *)&acc[(i + r) * n + j])[c];
-            for (int p = 0; p < k; p++)
-                UNROLLED for (int r = 0; r < rows; r++)
-                    UNROLLED for (int c = 0; c < columns; c++)
-                        patch[r][c] += a[(i + r) * k + p] * ((const Vector *)&b[p * n + j])[c];
-            UNROLLED for (int r = 0; r < rows; r++)
-                UNROLLED for (int c = 0; c < columns; c++)
-                    ((Vector *)&out[(i + r) * n + j])[c] = patch[r][c];
-        }
+    const int columns = n / LANES < DOT_COLUMNS ? n / LANES : DOT_COLUMNS, whole = m - m % DOT_ROWS;
+    for (int j = 0; j < n; j += columns * LANES) {
+        for (int i = 0; i < whole; i += DOT_ROWS)
+            dot_patch(DOT_ROWS, columns, n, k, &out[i * n + j], &a[i * k], &b[j], &acc[i * n + j]);
+        dot_patch(m - whole, columns, n, k, &out[whole * n + j], &a[whole * k], &b[j], &acc[whole * n + j]);
+    }
 }
 
 // Interleaving the first half of a square's rows with the second, log2(LANES) times, transposes it.
