@@ -1,0 +1,98 @@
+"""Each kernel of the forward pass, beside the torch code that does the same."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from time import perf_counter
+from typing import NamedTuple
+
+import torch
+from torch.nn import functional
+
+from streamscope.llama.batch import HEADER_SIZE, Inputs
+from streamscope.llama.buffers import Activations, History, Outputs
+from streamscope.llama.forward import forward
+from streamscope.llama.model import Model
+from streamscope.runtime.launch import Launch
+
+
+class Pair(NamedTuple):
+    """Each function runs all of a pass's launches of one kernel, so that weights come from memory."""
+
+    name: str
+    n_launches: int
+    ours: Callable[[], float]
+    torch: Callable[[], float]
+
+
+def pairs(model: Model, n_tokens: int, depth: int) -> Iterator[Pair]:
+    device, c = model.device, model.config
+    a, history = Activations.allocate(model, n_tokens), History(model, depth + n_tokens, 1)
+    packed = torch.zeros(HEADER_SIZE + n_tokens, dtype=torch.int32)
+    packed[0] = depth
+    inputs = Inputs.unpack(device.upload(packed), n_tokens, 0)
+    caches = [history.cache(layer, inputs) for layer in range(c.n_layers)]
+    for tensor in [*(t for t in vars(a).values() if isinstance(t, torch.Tensor)), *(t for each in caches for t in each[:2])]:
+        device.fill(tensor, torch.zeros(()))  # arbitrary bits would be slow subnormals and NaNs
+
+    launches: dict[str, list[Launch]] = defaultdict(list)
+    for launch in forward(model, range(c.n_layers), inputs, a, history, Outputs(None, None, None), fuse=False):
+        launches[launch.kernel.__name__.removesuffix("_kernel").replace("merge_", "split_")].append(launch)
+
+    def attention(launch: Launch) -> object:
+        keys, values = (t[None, :, : depth + n_tokens] for t in caches[launch.label.layer or 0][:2])
+        q = a.q.transpose(0, 1)[None]
+        return functional.scaled_dot_product_attention(q, keys, values, is_causal=n_tokens > 1, enable_gqa=True)
+
+    def rope(launch: Launch) -> object:
+        heads, cells = a.qkv.view(n_tokens, -1, c.head_dim), slice(depth, depth + n_tokens)
+        (x, y), cos, sin = heads[:, : -c.n_kv_heads].chunk(2, -1), history.cos[cells, None], history.sin[cells, None]
+        rotated, cache = torch.cat([x * cos - y * sin, x * sin + y * cos], -1), caches[launch.label.layer or 0]
+        cache.keys[:, cells] = rotated[:, c.n_heads :].transpose(0, 1)
+        cache.values[:, cells] = heads[:, -c.n_kv_heads :].transpose(0, 1)
+        return a.q.copy_(rotated[:, : c.n_heads])
+
+    def product(launch: Launch) -> object:
+        return functional.linear(*(launch.arguments[name] for name in ("x_ptr", "weight_ptr", "bias_ptr")))
+
+    in_torch: dict[str, Callable[[Launch], object]] = {
+        "embedding": lambda _: functional.embedding(inputs.tokens, model.weights.embedding).float(),
+        "rmsnorm": lambda launch: functional.rms_norm(a.x, a.x.shape[1:], eps=c.norm_eps) * launch.arguments["weight_ptr"],
+        "swiglu": lambda _: functional.silu(a.gate_up[:, : c.ffn_size]) * a.gate_up[:, c.ffn_size :],
+        "add": lambda _: a.x.add_(a.delta),
+        "rope": rope,
+        **dict.fromkeys(["matvec", "matmul"], product),
+        **dict.fromkeys(["split_attention", "flash_attention"], attention),
+    }
+    stream = device.stream()
+    for name, each in launches.items():
+        kernels = device.bind_all(each)
+        device.warm_up(kernels)
+        jobs = [launch for launch in each if "merge" not in launch.kernel.__name__]
+        ours = partial(seconds, partial(stream.replay, device.capture(kernels)), stream.synchronize)
+        theirs = partial(seconds, partial(_for_each, in_torch[name], jobs), partial(_wait_for_torch, model))
+        yield Pair(name, len(jobs), ours, theirs)
+
+
+def matmul_ceiling(model: Model) -> float:
+    """In GFLOP/s: torch on large matrices, in the model's dtype on a GPU, and on `cpu` in fp32, as we compute."""
+    size, dtype = (8192, model.dtype) if model.device.kind == "cuda" else (1536, torch.float32)
+    x = torch.randn(size, size, dtype=dtype, device=model.device.memory)
+    return 2 * size**3 / 1e9 / min(seconds(lambda: x @ x, partial(_wait_for_torch, model)) for _ in range(5))
+
+
+def seconds(run: Callable[[], object], wait: Callable[[], object] = lambda: None) -> float:
+    begin = perf_counter()
+    run()
+    wait()
+    return perf_counter() - begin
+
+
+def _for_each(run: Callable[[Launch], object], launches: list[Launch]) -> None:
+    for launch in launches:
+        run(launch)
+
+
+def _wait_for_torch(model: Model) -> None:
+    if model.device.kind == "cuda":
+        torch.cuda.synchronize(model.device.memory)
