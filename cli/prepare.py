@@ -1,26 +1,33 @@
 """From options to a chat that is ready to run. This is where torch and Triton get imported."""
 
 import logging
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date
+from dataclasses import replace
 
 import torch
-import triton
 
 from streamscope.cli.options import RunOptions
-from streamscope.llama.ceiling import read_bandwidth
 from streamscope.llama.chat import Chat, check_prompt
+from streamscope.llama.config import Config
 from streamscope.llama.generation_context import GenerationContext
 from streamscope.llama.hub import Progress
-from streamscope.llama.model import Model, load_checkpoint, locate, parse_dtype, random_model, read_config
+from streamscope.llama.memory import require_room
+from streamscope.llama.model import (
+    Model,
+    check_cheaply,
+    load_checkpoint,
+    locate,
+    parse_dtype,
+    random_model,
+    read_config,
+)
 from streamscope.llama.presets import PRESETS
+from streamscope.llama.run_info import describe_run
 from streamscope.llama.sampling import Sampler
 from streamscope.llama.tokenizer import IdsAsText, Tokenizer, Vocabulary
 from streamscope.runtime.devices import open_device
 from streamscope.tracing.recorder import Recorder, Sink
-from streamscope.tracing.records import RunInfo
 from streamscope.tutorials.writing_kernels.substitution import with_learners_kernels
 
 
@@ -28,12 +35,12 @@ from streamscope.tutorials.writing_kernels.substitution import with_learners_ker
 def prepared(options: RunOptions, progress: Progress, sink: Sink | None = None) -> Iterator[Chat]:
     """With a sink, the run is traced into it."""
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # a failed download gets one message: ours
-    model, vocabulary = _load(options, progress)
+    model, vocabulary = load_model(options, progress)
     if sink is None:
         yield _chat(options, model, vocabulary, progress)
         return
     progress("Measuring the memory's bandwidth", None)
-    info = _describe(options, model)
+    info = describe_run(options.model_name, model.device, model)
     with Recorder(sink) as recorder:
         model.device.trace(recorder)
         chat = _chat(options, model, vocabulary, progress)
@@ -42,26 +49,44 @@ def prepared(options: RunOptions, progress: Progress, sink: Sink | None = None) 
         yield chat
 
 
-def _load(options: RunOptions, progress: Progress) -> tuple[Model, Vocabulary]:
+def load_model(options: RunOptions, progress: Progress) -> tuple[Model, Vocabulary]:
     """The cheap checks come first, so that a mistake costs no download."""
     device = open_device(options.device, threads=options.threads)
     if dtype := parse_dtype(options.dtype):
         device.choose_dtype(dtype, dtype)  # a device may refuse it
 
     progress(f"Finding {options.model}", None)
-    files = None if options.random_weights and options.model in PRESETS else locate(options.model, progress)
+    is_preset = options.random_weights and options.model in PRESETS and options.revision is None
+    files = None if is_preset else locate(options.model, progress, revision=options.revision)
     config = read_config(files) if files else PRESETS[options.model]
-    checkpoint = None if options.random_weights else files
-    vocabulary: Vocabulary = Tokenizer(checkpoint) if checkpoint else IdsAsText(config.vocab_size)
     n_ctx = min(options.context, config.window or options.context)
-    remedy = "raise --context" if n_ctx == options.context else "shorten it to fit the model's window"
-    check_prompt(
-        vocabulary.encode_prompt(options.prompt, system=options.system, raw=options.raw), n_ctx, remedy
-    )
 
-    progress("Loading the weights", None)
-    model = load_checkpoint(checkpoint, device, dtype) if checkpoint else random_model(config, device, dtype)
+    vocabulary: Vocabulary
+    if files and not options.random_weights:
+        check_cheaply(files, config, device, dtype, n_ctx)
+        vocabulary = tokenizer = Tokenizer(files)
+        _check_prompt(options, vocabulary, config, n_ctx)
+        progress("Loading the weights", None)
+        model = load_checkpoint(files, device, dtype)
+        model = replace(model, stop_ids=model.stop_ids | tokenizer.stop_ids)
+    else:
+        require_room(config, device, device.choose_dtype(dtype, torch.bfloat16), n_ctx)
+        vocabulary = IdsAsText(config.vocab_size)
+        _check_prompt(options, vocabulary, config, n_ctx)
+        progress("Loading the weights", None)
+        model = random_model(config, device, dtype)
     return with_learners_kernels(model, options.kernel, options.switches), vocabulary
+
+
+def _check_prompt(options: RunOptions, vocabulary: Vocabulary, config: Config, n_ctx: int) -> None:
+    prompt = vocabulary.encode_prompt(options.prompt, system=options.system, raw=options.raw)
+    remedy = "shorten it to fit the model's window" if n_ctx == config.window else "raise --context"
+    check_prompt(prompt, n_ctx, remedy)
+    if (token := max(prompt.ids)) >= config.vocab_size:
+        raise ValueError(
+            f"the prompt's token {vocabulary.spell(token)!r} has id {token}, out of range for a model with "
+            f"{config.vocab_size} tokens. Leave it out, or use the model's own tokenizer."
+        )
 
 
 def _chat(options: RunOptions, model: Model, vocabulary: Vocabulary, progress: Progress) -> Chat:
@@ -70,21 +95,3 @@ def _chat(options: RunOptions, model: Model, vocabulary: Vocabulary, progress: P
     ctx = GenerationContext(model, options.context, options.switches, sampler)
     stop_ids = frozenset() if options.ignore_eos else model.stop_ids
     return Chat(ctx, vocabulary, stop_ids, options.max_tokens, options.system, options.raw)
-
-
-def _describe(options: RunOptions, model: Model) -> RunInfo:
-    device = model.device
-    return RunInfo(
-        model=options.model + (" (random weights)" if options.random_weights else ""),
-        dtype=str(model.dtype).removeprefix("torch."),
-        device=device.kind,
-        machine=device.hardware(),
-        software=(
-            f"Python {platform.python_version()}, torch {torch.__version__}, Triton {triton.__version__}"
-        ),
-        date=date.today().isoformat(),
-        n_layers=model.config.n_layers,
-        bandwidth=read_bandwidth(device),
-        timing=device.timing_note,
-        modelled=list(device.modelled),
-    )

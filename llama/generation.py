@@ -42,16 +42,17 @@ class Generation:
     def __iter__(self) -> Iterator[str]:
         """A piece of text for each token, which may be empty."""
         while self.stop is None:
+            loop = self._loop or self._start_loop()
             begin, tracer = time.monotonic_ns(), self._tracer
             tracer.emit(StepBegan(tracer.now(), self._position, 0 if self.tokens else self._n_fed))
             self._logits = None
-            token = next(self._loop or self._start_loop())
+            token = next(loop)
             token_time = tracer.now()
 
             self.tokens.append(token)
             reason = self._reason_to_stop()
             piece = "" if reason == "eos" else self._text.push(token)
-            piece += self._text.held_text() if reason else ""
+            piece += self._text.finish() if reason else ""
             self.text += piece
             tracer.emit(partial(self._describe, token_time, token, piece, self._logits))
             if reason:
@@ -65,7 +66,8 @@ class Generation:
         """Leave nothing queued, and the cache holding every token but the last, which has not been fed."""
         self._loop = None
         if self.ctx.is_busy:
-            self.ctx.synchronize()
+            with self._device.span("drain"):
+                self.ctx.synchronize()
         if self.tokens and self.ctx.length == self._position:
             self._tracer.emit(Discarded(self._tracer.now(), self._position))
             self.ctx.rewind(self._position - 1)
@@ -73,6 +75,7 @@ class Generation:
     def end(self, reason: StopReason) -> None:
         self.pause()
         self.stop = reason
+        self.text += self._text.finish()  # an answer that is cut off may still hold some back
         self._tracer.emit(Stopped(self._tracer.now(), reason))
 
     @property
