@@ -14,7 +14,9 @@ SUMMARY = "measure the speed, beside the installed peers and the machine's ceili
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
-    parser.add_argument("--rounds", type=positive_count, default=5, metavar="N", help="(default: %(default)s)")
+    parser.add_argument(
+        "--rounds", type=positive_count, default=5, metavar="N", help="(default: %(default)s)"
+    )
     parser.add_argument("--json", action="store_true", help="print every figure as one object")
 
 
@@ -25,11 +27,14 @@ def run(arguments: argparse.Namespace) -> None:
     from streamscope.cli.prepare import load_model
     from streamscope.runtime.cpu.device import physical_cores
 
-    options = RunOptions(**{name: value for name, value in vars(arguments).items() if hasattr(RunOptions, name)})
+    options = RunOptions(
+        **{name: value for name, value in vars(arguments).items() if hasattr(RunOptions, name)}
+    )
     with ProgressLine() as progress:
         model, _ = load_model(options, progress)
-        name = options.model + " (random weights)" * options.random_weights
-        results = measure(name, model, options.threads or physical_cores(), arguments.rounds, progress)
+        results = measure(
+            options.model_name, model, options.threads or physical_cores(), arguments.rounds, progress
+        )
     print(json.dumps(results) if arguments.json else printable("\n".join(_lines(results))))
 
 
@@ -45,7 +50,13 @@ def _lines(results: dict[str, Any]) -> Iterator[str]:
         for each in case["engines"]:
             spread = f"{each['lowest']:,.0f} to {each['highest']:,.0f}"
             share = f"{each['share_of_ceiling']:.0%}" if each["share_of_ceiling"] else ""
-            yield f"  {each['name']:<50}{each['tok_s']:>9,.1f}{spread:>16}{share:>11}{each['our_best_over_this']:>15.2f}"
+            yield (
+                f"  {each['name']:<50}{each['tok_s']:>9,.1f}{spread:>16}{share:>11}"
+                f"{each['our_best_over_this']:>15.2f}"
+            )
     yield f"\n{'kernel':<20}{'tokens':>7}{'ours, µs':>12}{'torch, µs':>12}{'torch/ours':>12}"
     for each in results["kernels"]:
-        yield f"  {each['name']:<18}{each['tokens']:>7}{each['ours_us']:>12,.1f}{each['torch_us']:>12,.1f}{each['ratio']:>12.2f}"
+        yield (
+            f"  {each['name']:<18}{each['tokens']:>7}{each['ours_us']:>12,.1f}{each['torch_us']:>12,.1f}"
+            f"{each['ratio']:>12.2f}"
+        )

@@ -7,13 +7,13 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 
-from streamscope.cli import check, doctor, export, generate, kernels, learn, replay, report, watch
+from streamscope.cli import bench, check, doctor, export, generate, kernels, learn, replay, report, watch
 from streamscope.cli.failures import describe
 from streamscope.tracing.records import Failed
 from streamscope.tracing.text import printable
 
 # Each module has SUMMARY, add_arguments(parser) and run(arguments). None imports torch until it is run.
-_COMMANDS = (watch, generate, replay, report, export, learn, check, kernels, doctor)
+_COMMANDS = (watch, generate, replay, report, export, learn, check, kernels, bench, doctor)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -66,19 +66,11 @@ def _read_standard_input() -> str:
     return content.decode("utf-16" if is_utf16 else "utf-8-sig")
 
 
-def add_run_options(parser: argparse.ArgumentParser) -> None:
-    count = _number(int, "a whole number of at least 1", lambda n: n >= 1)
-    natural = _number(int, "a whole number of at least 0", lambda n: n >= 0)
-
+def add_model_options(parser: argparse.ArgumentParser) -> Callable[..., object]:
+    """Returns the function that adds more to their group."""
     add = parser.add_argument_group("model").add_argument
     add("--model", metavar="ID_OR_FOLDER", help="a Hugging Face hub id, or a folder (default: %(default)s)")
     add("--revision", metavar="NAME", help="a branch, tag or commit of a hub model")
-    add(
-        "--kernel",
-        action="append",
-        metavar="FILE",
-        help="run your own kernel in place of ours; may be repeated",
-    )
     add(
         "--random-weights",
         action="store_true",
@@ -97,6 +89,20 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="workers for each stream on cpu (default: the cores, shared among the stages)",
     )
+    parser.set_defaults(**vars(RunOptions()))
+    return add
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    natural = _number(int, "a whole number of at least 0", lambda n: n >= 0)
+
+    add = add_model_options(parser)
+    add(
+        "--kernel",
+        action="append",
+        metavar="FILE",
+        help="run your own kernel in place of ours; may be repeated",
+    )
     add(
         "--context",
         type=_number(
@@ -109,7 +115,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("text").add_argument
     add("--system", metavar="TEXT", help="a system message")
     add("--raw", action="store_true", help="continue the prompt as it is, with no chat template")
-    add("--max-tokens", type=count, metavar="N", help="stop after this many (default: %(default)s)")
+    add("--max-tokens", type=positive_count, metavar="N", help="stop after this many (default: %(default)s)")
     add("--ignore-eos", action="store_true", help="go on when the model ends its answer")
     add(
         "--temperature",
@@ -137,8 +143,8 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     for name in ("fuse", "copy_stream"):
         add(flag(name), action="store_true", help=MEANINGS[name])
     for name, kind, unit in [
-        ("stages", count, "N"),
-        ("ubatch", count, "N"),
+        ("stages", positive_count, "N"),
+        ("ubatch", positive_count, "N"),
         ("host_work", delay, "MS"),
         ("launch_cost", delay, "US"),
     ]:
@@ -156,6 +162,9 @@ def _number(kind: type[Number], wanted: str, accepts: Callable[[Number], bool]) 
         raise argparse.ArgumentTypeError(f"must be {wanted}, not {text!r}")
 
     return parse
+
+
+positive_count = _number(int, "a whole number of at least 1", lambda n: n >= 1)
 
 
 def _device(text: str) -> str:

@@ -21,8 +21,12 @@ MAY_IMPORT = {
 
 
 def imports_of(folder):
+    """But for the benchmark's peers, which are optional."""
     nodes = [
-        node for path in (ROOT / folder).rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))
+        node
+        for path in (ROOT / folder).rglob("*.py")
+        if "peer_" not in path.name
+        for node in ast.walk(ast.parse(path.read_bytes()))
     ]
     names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     return names | {node.module for node in nodes if isinstance(node, ast.ImportFrom)}

@@ -72,7 +72,7 @@ def _enqueue(moment: Moment) -> str:
     if info and info.device == "interpreter":
         return f"This device has no queue, so each launch does its work before it returns: {n_sent:,} done."
     if any(span.name == "queue full" for span in step.spans if span.begin <= moment.time):
-        return f"The queue is full, so each launch now blocks until the stream makes room."
+        return "The queue is full, so each launch now blocks until the stream makes room."
     if step.switches.get("sync") == "every-op":
         return (
             "The host waits after every launch, so the device has nothing to do during the next one: "

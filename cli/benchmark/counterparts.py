@@ -32,22 +32,36 @@ def pairs(model: Model, n_tokens: int, depth: int) -> Iterator[Pair]:
     packed[0] = depth
     inputs = Inputs.unpack(device.upload(packed), n_tokens, 0)
     caches = [history.cache(layer, inputs) for layer in range(c.n_layers)]
-    for tensor in [*(t for t in vars(a).values() if isinstance(t, torch.Tensor)), *(t for each in caches for t in each[:2])]:
+    for tensor in [
+        *(t for t in vars(a).values() if isinstance(t, torch.Tensor)),
+        *(t for each in caches for t in each[:2]),
+    ]:
         device.fill(tensor, torch.zeros(()))  # arbitrary bits would be slow subnormals and NaNs
 
     launches: dict[str, list[Launch]] = defaultdict(list)
-    for launch in forward(model, range(c.n_layers), inputs, a, history, Outputs(None, None, None), fuse=False):
+    for launch in forward(
+        model, range(c.n_layers), inputs, a, history, Outputs(None, None, None), fuse=False
+    ):
         launches[launch.kernel.__name__.removesuffix("_kernel").replace("merge_", "split_")].append(launch)
 
     def attention(launch: Launch) -> object:
         keys, values = (t[None, :, : depth + n_tokens] for t in caches[launch.label.layer or 0][:2])
         q = a.q.transpose(0, 1)[None]
-        return functional.scaled_dot_product_attention(q, keys, values, is_causal=n_tokens > 1, enable_gqa=True)
+        return functional.scaled_dot_product_attention(
+            q, keys, values, is_causal=n_tokens > 1, enable_gqa=True
+        )
 
     def rope(launch: Launch) -> object:
         heads, cells = a.qkv.view(n_tokens, -1, c.head_dim), slice(depth, depth + n_tokens)
-        (x, y), cos, sin = heads[:, : -c.n_kv_heads].chunk(2, -1), history.cos[cells, None], history.sin[cells, None]
-        rotated, cache = torch.cat([x * cos - y * sin, x * sin + y * cos], -1), caches[launch.label.layer or 0]
+        (x, y), cos, sin = (
+            heads[:, : -c.n_kv_heads].chunk(2, -1),
+            history.cos[cells, None],
+            history.sin[cells, None],
+        )
+        rotated, cache = (
+            torch.cat([x * cos - y * sin, x * sin + y * cos], -1),
+            caches[launch.label.layer or 0],
+        )
         cache.keys[:, cells] = rotated[:, c.n_heads :].transpose(0, 1)
         cache.values[:, cells] = heads[:, -c.n_kv_heads :].transpose(0, 1)
         return a.q.copy_(rotated[:, : c.n_heads])
@@ -57,7 +71,9 @@ def pairs(model: Model, n_tokens: int, depth: int) -> Iterator[Pair]:
 
     in_torch: dict[str, Callable[[Launch], object]] = {
         "embedding": lambda _: functional.embedding(inputs.tokens, model.weights.embedding).float(),
-        "rmsnorm": lambda launch: functional.rms_norm(a.x, a.x.shape[1:], eps=c.norm_eps) * launch.arguments["weight_ptr"],
+        "rmsnorm": lambda launch: (
+            functional.rms_norm(a.x, a.x.shape[1:], eps=c.norm_eps) * launch.arguments["weight_ptr"]
+        ),
         "swiglu": lambda _: functional.silu(a.gate_up[:, : c.ffn_size]) * a.gate_up[:, c.ffn_size :],
         "add": lambda _: a.x.add_(a.delta),
         "rope": rope,

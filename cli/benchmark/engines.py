@@ -13,7 +13,11 @@ from streamscope.llama.sampling import Sampler
 from streamscope.llama.tokenizer import IdsAsText, Prompt
 from streamscope.tracing.switches import Switches, flags
 
-_TRIED = [Switches(), Switches(launch="graph", sample="ahead"), Switches(launch="graph", sample="ahead", fuse=True)]
+_TRIED = [
+    Switches(),
+    Switches(launch="graph", sample="ahead"),
+    Switches(launch="graph", sample="ahead", fuse=True),
+]
 
 
 @dataclass(frozen=True)
@@ -66,5 +70,7 @@ class _Ours:
         ctx.switch(self._switches)
         ctx.rewind(depth)
         begin = perf_counter()
-        list(Generation(ctx, self._vocabulary, Prompt(work.tokens[: depth + 1]), frozenset(), work.n_generated))
+        list(
+            Generation(ctx, self._vocabulary, Prompt(work.tokens[: depth + 1]), frozenset(), work.n_generated)
+        )
         return perf_counter() - begin

@@ -40,20 +40,44 @@ def measure(name: str, model: Model, threads: int, n_rounds: int, progress: Prog
     cache = 2 * c.n_layers * c.n_kv_heads * c.head_dim
     cases = []
     for depth in work.depths:
-        speeds = _speeds({e.name: partial(e.decode, depth) for e in ours + peers}, _GENERATED, n_rounds, progress, f"Decoding at depth {depth}")
+        speeds = _speeds(
+            {e.name: partial(e.decode, depth) for e in ours + peers},
+            _GENERATED,
+            n_rounds,
+            progress,
+            f"Decoding at depth {depth}",
+        )
         gigabytes = (weights + cache * depth) * model.dtype.itemsize / 1e9
         title = "decode" if depth == _SHALLOW else f"decode at depth {depth:,}"
         cases.append(_case(title, speeds, len(ours), gigabytes / info.bandwidth if info.bandwidth else None))
-    runs = {e.name: partial(seconds, partial(e.logits, tokens[: work.n_prompt])) for e in [ours[0], ours[-1], *peers]}
-    gigaflops = 2 * (weights - c.vocab_size * c.hidden_size + c.n_layers * c.n_heads * c.head_dim * work.n_prompt) / 1e9
-    cases.append(_case(f"{work.n_prompt}-token prompt", _speeds(runs, work.n_prompt, n_rounds, progress, "The prompt"), 2, gigaflops / ceiling))
+    runs = {
+        e.name: partial(seconds, partial(e.logits, tokens[: work.n_prompt]))
+        for e in [ours[0], ours[-1], *peers]
+    }
+    gigaflops = (
+        2
+        * (weights - c.vocab_size * c.hidden_size + c.n_layers * c.n_heads * c.head_dim * work.n_prompt)
+        / 1e9
+    )
+    cases.append(
+        _case(
+            f"{work.n_prompt}-token prompt",
+            _speeds(runs, work.n_prompt, n_rounds, progress, "The prompt"),
+            2,
+            gigaflops / ceiling,
+        )
+    )
 
     kernels = []
     for n_tokens, depth in [(1, work.depths[-1]), (work.n_prompt, 0)]:
         for pair in pairs(model, n_tokens, depth):
-            speeds = _speeds({"ours": pair.ours, "torch": pair.torch}, pair.n_launches, n_rounds, progress, pair.name)
+            speeds = _speeds(
+                {"ours": pair.ours, "torch": pair.torch}, pair.n_launches, n_rounds, progress, pair.name
+            )
             times = {f"{side}_us": 1e6 / median(each) for side, each in speeds.items()}
-            kernels.append({"name": pair.name, "tokens": n_tokens, **times, "ratio": _ratio(*speeds.values())})
+            kernels.append(
+                {"name": pair.name, "tokens": n_tokens, **times, "ratio": _ratio(*speeds.values())}
+            )
     return {
         "run": vars(info) | {"threads": threads, "rounds": n_rounds},
         "ceilings": {"read_gb_s": info.bandwidth, "matmul_gflop_s": ceiling},
@@ -63,7 +87,9 @@ def measure(name: str, model: Model, threads: int, n_rounds: int, progress: Prog
     }
 
 
-def _peers(model: Model, work: Workload, threads: int, ours: Engine, progress: Progress) -> tuple[list[Engine], dict[str, str]]:
+def _peers(
+    model: Model, work: Workload, threads: int, ours: Engine, progress: Progress
+) -> tuple[list[Engine], dict[str, str]]:
     """Those that are installed and compute the same thing; and why each of the others is left out."""
     torch.set_num_threads(threads)
     found: list[Engine] = []
@@ -71,7 +97,9 @@ def _peers(model: Model, work: Workload, threads: int, ours: Engine, progress: P
     for name, module in _PEERS.items():
         progress(f"Preparing {name}", None)
         try:
-            engines = importlib.import_module(f"streamscope.cli.benchmark.{module}").engines(model, work, threads)
+            engines = importlib.import_module(f"streamscope.cli.benchmark.{module}").engines(
+                model, work, threads
+            )
             for engine in engines:
                 error = float((engine.logits(work.tokens[:_SHALLOW]) - expected).norm() / expected.norm())
                 if not error <= _LARGEST_DISAGREEMENT:
@@ -83,7 +111,9 @@ def _peers(model: Model, work: Workload, threads: int, ours: Engine, progress: P
     return found, absent
 
 
-def _speeds(runs: dict[str, Callable[[], float]], amount: int, n_rounds: int, progress: Progress, text: str) -> dict[str, list[float]]:
+def _speeds(
+    runs: dict[str, Callable[[], float]], amount: int, n_rounds: int, progress: Progress, text: str
+) -> dict[str, list[float]]:
     """The first round only warms up."""
     speeds: dict[str, list[float]] = defaultdict(list)
     for i in range(n_rounds + 1):
@@ -98,13 +128,18 @@ def _ratio(ours: list[float], theirs: list[float]) -> float:
     return median(a / b for a, b in zip(ours, theirs, strict=True))
 
 
-def _case(title: str, speeds: dict[str, list[float]], n_ours: int, share_per_token_s: float | None) -> dict[str, Any]:
+def _case(
+    title: str, speeds: dict[str, list[float]], n_ours: int, share_per_token_s: float | None
+) -> dict[str, Any]:
     best = max(list(speeds.values())[:n_ours], key=median)
     return {
         "name": title,
         "engines": [
             {"name": name, "tok_s": median(each), "lowest": min(each), "highest": max(each)}
-            | {"our_best_over_this": _ratio(best, each), "share_of_ceiling": share_per_token_s and median(each) * share_per_token_s}
+            | {
+                "our_best_over_this": _ratio(best, each),
+                "share_of_ceiling": share_per_token_s and median(each) * share_per_token_s,
+            }
             for name, each in speeds.items()
         ],
     }

@@ -56,13 +56,17 @@ def _write_gguf(model: Model, dtype: torch.dtype, n_ctx: int, path: Path) -> Non
             continue
         tensor, their_name = stored.cpu(), names.get_name(name, try_suffixes=(".weight", ".bias"))
         assert their_name
-        if "q_proj" in name or "k_proj" in name:  # its RoPE pairs neighbours, and ours the two halves of a head
+        if (
+            "q_proj" in name or "k_proj" in name
+        ):  # its RoPE pairs neighbours, and ours the two halves of a head
             tensor = tensor.unflatten(0, (-1, 2, c.head_dim // 2)).transpose(1, 2).flatten(0, 2)
         if tensor.dim() == 2 and dtype == torch.bfloat16:
             bits = tensor.to(dtype).contiguous().view(torch.int16).numpy()
             writer.add_tensor(their_name, bits, raw_dtype=gguf.GGMLQuantizationType.BF16)
         else:
-            writer.add_tensor(their_name, tensor.to(dtype if tensor.dim() == 2 else torch.float32).contiguous().numpy())
+            writer.add_tensor(
+                their_name, tensor.to(dtype if tensor.dim() == 2 else torch.float32).contiguous().numpy()
+            )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -85,7 +89,9 @@ class _Peer:
         setting = llama_cpp.llama_context_default_params()
         setting.n_ctx = setting.n_batch = work.n_ctx
         setting.n_threads = setting.n_threads_batch = threads
-        self._contexts = {depth: llama_cpp.llama_init_from_model(loaded, setting) for depth in (0, *work.depths)}
+        self._contexts = {
+            depth: llama_cpp.llama_init_from_model(loaded, setting) for depth in (0, *work.depths)
+        }
         for depth, ctx in self._contexts.items():
             weakref.finalize(self, llama_cpp.llama_free, ctx).atexit = False
             if depth:

@@ -16,9 +16,15 @@ def checkpoint_tensors(model: Model) -> Iterator[tuple[str, torch.Tensor]]:
         for kind, stacked in linear._asdict().items():
             if stacked is not None:
                 parts = stacked.split(list(heights.values()))
-                yield from ((f"{block}.{name}.{kind}", part) for name, part in zip(heights, parts, strict=True))
+                yield from (
+                    (f"{block}.{name}.{kind}", part) for name, part in zip(heights, parts, strict=True)
+                )
 
-    yield from [(EMBEDDING, weights.embedding), ("model.norm.weight", weights.final_norm), (HEAD, weights.head.weight)]
+    yield from [
+        (EMBEDDING, weights.embedding),
+        ("model.norm.weight", weights.final_norm),
+        (HEAD, weights.head.weight),
+    ]
     for i, layer in enumerate(weights.layers):
         prefix = f"model.layers.{i}"
         yield f"{prefix}.input_layernorm.weight", layer.attention_norm

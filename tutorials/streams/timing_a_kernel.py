@@ -65,7 +65,7 @@ def measure(lab: Lab) -> None:
 
     info = result.recording.info
     print(
-        f"1. One kernel, three clocks. This memory was measured at {info and info.bandwidth or 0:.0f} GB/s\n"
+        f"1. One kernel, three clocks. This memory was measured at {(info and info.bandwidth) or 0:.0f} GB/s\n"
     )
     table(
         ("", "time", "would mean"),

@@ -1,0 +1,46 @@
+"""That the benchmark runs, and compares like with like. No test here looks at a speed."""
+
+import json
+import sys
+
+import pytest
+
+from streamscope.cli import bench
+from streamscope.cli.benchmark import measure, peer_transformers
+from streamscope.cli.main import main
+from support.devices import GPU
+
+
+@pytest.fixture
+def results(small, capsys, monkeypatch):
+    for name, value in [("_DEEP", 70), ("_PROMPT", 20), ("_GENERATED", 3), ("_REST_S", 0)]:
+        monkeypatch.setattr(measure, name, value)
+    monkeypatch.setitem(sys.modules, "streamscope.cli.benchmark.peer_llama_cpp", None)
+
+    def run(device="cpu"):
+        assert main(["bench", "--model", str(small), "--device", device, "--rounds", "2", "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+@pytest.mark.parametrize("device", ["cpu", GPU])
+def test_every_case_has_us_and_each_installed_peer(results, device):
+    figures = results(device)
+    assert [case["name"] for case in figures["cases"]] == ["decode", "decode at depth 70", "20-token prompt"]
+    for case in figures["cases"]:
+        assert {"streamscope", "transformers"} <= {engine["name"] for engine in case["engines"]}
+        assert all(0 < each["lowest"] <= each["tok_s"] <= each["highest"] for each in case["engines"])
+    assert {each["name"] for each in figures["kernels"]} == {
+        *("embedding", "rmsnorm", "matvec", "matmul", "rope", "swiglu", "add"),
+        *("split_attention", "flash_attention"),
+    }
+    assert "Without llama.cpp" in "\n".join(bench._lines(figures))
+
+
+def test_a_peer_that_computes_something_else_is_left_out(results, monkeypatch):
+    real = peer_transformers.checkpoint_tensors
+    monkeypatch.setattr(
+        peer_transformers, "checkpoint_tensors", lambda model: ((name, t.flip(0)) for name, t in real(model))
+    )
+    assert "differ from ours" in results()["absent_peers"]["transformers"]
