@@ -91,7 +91,7 @@ def pairs(model: Model, n_tokens: int, depth: int) -> Iterator[Pair]:
 
 
 def matmul_ceiling(model: Model) -> float:
-    """In GFLOP/s: torch on large matrices, in the model's dtype on a GPU, and on `cpu` in fp32, as we compute."""
+    """In GFLOP/s: torch on large matrices, in the model's dtype on a GPU, and in fp32 on `cpu`."""
     size, dtype = (8192, model.dtype) if model.device.kind == "cuda" else (1536, torch.float32)
     x = torch.randn(size, size, dtype=dtype, device=model.device.memory)
     return 2 * size**3 / 1e9 / min(seconds(lambda: x @ x, partial(_wait_for_torch, model)) for _ in range(5))

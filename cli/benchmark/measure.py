@@ -4,7 +4,7 @@ import importlib
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from statistics import median
 from typing import Any
@@ -112,7 +112,7 @@ def _peers(
 
 
 def _speeds(
-    runs: dict[str, Callable[[], float]], amount: int, n_rounds: int, progress: Progress, text: str
+    runs: Mapping[str, Callable[[], float]], amount: int, n_rounds: int, progress: Progress, text: str
 ) -> dict[str, list[float]]:
     """The first round only warms up."""
     speeds: dict[str, list[float]] = defaultdict(list)
