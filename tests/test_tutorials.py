@@ -93,10 +93,14 @@ def test_a_page_has_every_part_and_is_in_the_index(lesson):
     assert f"({lesson.folder}/{lesson.name}.md)" in (ROOT / "README.md").read_text()
 
 
+def prose(page):
+    return re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+
+
 def test_every_link_between_pages_leads_somewhere():
     root = Path(__file__).parent.parent
     pages = [root / "README.md", *root.glob("docs/*.md"), *root.glob("tutorials/**/*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", prose(page))]
     assert len(links) > 40
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 

@@ -1,7 +1,5 @@
 """Decode attention, split over the keys. The page of the same name explains what this prints."""
 
-# mypy: allow-untyped-decorators
-
 from functools import partial
 
 import torch

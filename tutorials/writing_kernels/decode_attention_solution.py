@@ -1,7 +1,5 @@
 """Solution: merge what each slice of the keys gave into one result for each head."""
 
-# mypy: allow-untyped-decorators
-
 import torch
 import triton
 import triton.language as tl

@@ -1,7 +1,5 @@
 """From online softmax to flash attention. The page of the same name explains what this prints."""
 
-# mypy: allow-untyped-decorators
-
 import torch
 import triton
 import triton.language as tl

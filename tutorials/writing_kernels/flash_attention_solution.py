@@ -1,7 +1,5 @@
 """Solution: causal attention over the cached keys, one block of them at a time."""
 
-# mypy: allow-untyped-decorators
-
 import torch
 import triton
 import triton.language as tl

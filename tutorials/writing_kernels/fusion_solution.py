@@ -1,7 +1,5 @@
 """Solution: RMSNorm, the gate and up products and SwiGLU for one token, in one launch."""
 
-# mypy: allow-untyped-decorators
-
 import torch
 import triton
 import triton.language as tl

@@ -1,7 +1,5 @@
 """Matrix-vector and the roofline. The page of the same name explains what this prints."""
 
-# mypy: allow-untyped-decorators
-
 from functools import partial
 
 import torch

@@ -1,7 +1,5 @@
 """Solution: out = weight @ x, for a matrix of any size."""
 
-# mypy: allow-untyped-decorators
-
 import torch
 import triton
 import triton.language as tl

@@ -1,7 +1,5 @@
 """Solution: x += delta, for tensors of any size."""
 
-# mypy: allow-untyped-decorators
-
 import torch
 import triton
 import triton.language as tl

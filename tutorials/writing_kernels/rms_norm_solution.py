@@ -1,7 +1,5 @@
 """Solution: out = x / sqrt(mean(x²) + eps) * weight, row by row."""
 
-# mypy: allow-untyped-decorators
-
 import torch
 import triton
 import triton.language as tl

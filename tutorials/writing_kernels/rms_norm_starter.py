@@ -3,8 +3,6 @@
 Fill in the TODO, then run `streamscope check` on this file. It may have any name.
 """
 
-# mypy: allow-untyped-decorators
-
 import torch
 import triton
 import triton.language as tl

@@ -1,7 +1,5 @@
 """Solution: rotate the queries into q and the keys into the cache, and copy the values there."""
 
-# mypy: allow-untyped-decorators
-
 import torch
 import triton
 import triton.language as tl

@@ -1,7 +1,5 @@
 """Solution: out = x @ weight.T, for matrices of any size."""
 
-# mypy: allow-untyped-decorators
-
 import torch
 import triton
 import triton.language as tl
