@@ -94,7 +94,7 @@ def test_on_a_gpu_a_compile_error_has_its_line_too(device, small, changed):
 def test_a_file_may_have_any_name_in_any_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(FOLDER / "residual_add_starter.py", 'mój "1" %s.txt')
-    assert_refused(streamscope("check", 'mój "1" %s.txt'), 1, "x[0, 0] is ", 'mój "1" %s.txt:19: a store')
+    assert_refused(streamscope("check", 'mój "1" %s.txt'), 1, "x[0, 0] is ", 'mój "1" %s.txt:17: a store')
 
 
 @pytest.mark.parametrize(
