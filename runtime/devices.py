@@ -1,12 +1,12 @@
 """Opens a device by name."""
 
+import logging
 import re
 from typing import Any
 
-import torch
-
 from streamscope.runtime.cpu.device import CpuDevice
 from streamscope.runtime.cuda.device import CudaDevice
+from streamscope.runtime.cuda.requirements import torch_has_gpu, unusable_gpu
 from streamscope.runtime.device import Device
 from streamscope.runtime.interpreter import InterpreterDevice, triton_is_interpreting
 
@@ -14,7 +14,7 @@ from streamscope.runtime.interpreter import InterpreterDevice, triton_is_interpr
 def open_device(name: str = "auto", *, threads: int | None = None) -> Device[Any]:
     """`auto` is the GPU if there is one. `threads` is the number of workers on `cpu`."""
     if name == "auto":
-        name = "interpreter" if triton_is_interpreting() else "cuda" if torch.cuda.is_available() else "cpu"
+        name = "interpreter" if triton_is_interpreting() else _best_compiled_device()
     if name == "interpreter":
         return InterpreterDevice()
     if not (match := re.fullmatch(r"cpu|cuda(?::(\d+))?", str(name))):
@@ -22,3 +22,9 @@ def open_device(name: str = "auto", *, threads: int | None = None) -> Device[Any
     if triton_is_interpreting():
         raise ValueError(f"TRITON_INTERPRET is set, so nothing can be compiled for {name}: unset it")
     return CpuDevice(threads) if name == "cpu" else CudaDevice(int(match[1] or 0))
+
+
+def _best_compiled_device() -> str:
+    if problem := unusable_gpu():
+        logging.getLogger(__name__).warning("streamscope: running on cpu: %s", problem)
+    return "cuda" if torch_has_gpu() and not problem else "cpu"

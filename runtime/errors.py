@@ -7,3 +7,7 @@ class DeviceUnavailableError(RuntimeError):
 
 class KernelFaultError(RuntimeError):
     """A kernel failed. As on a GPU, the error comes from a later wait, not from the launch."""
+
+
+class OutOfDeviceMemoryError(RuntimeError):
+    """An allocation failed. What was allocated before it is unharmed."""

@@ -1,65 +1,37 @@
 """The `cuda` device. Every operation goes to an explicit `torch.cuda.Stream`, never the default one."""
 
-import gc
+import logging
+import math
+import os
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 
+from streamscope.runtime.cuda.compiled import Compiled
+from streamscope.runtime.cuda.failures import cuda_cause, explain, explaining
+from streamscope.runtime.cuda.graphs import Call, CudaGraph, GraphTimedByKernel, GraphTimedByLayer, marks_work
 from streamscope.runtime.cuda.requirements import check_requirements
-from streamscope.runtime.cuda.timing import EventTimer, timing_event
+from streamscope.runtime.cuda.targets import caveat, dtype_for
+from streamscope.runtime.cuda.timing import Clock, EventTimer
 from streamscope.runtime.device import Bound, Device
+from streamscope.runtime.errors import OutOfDeviceMemoryError
 from streamscope.runtime.launch import Launch
-from streamscope.runtime.listings import without_debug_lines, without_locations
-from streamscope.runtime.operations import Graph, HostBuffer, Operation, Shape
+from streamscope.runtime.operations import HostBuffer, Operation, Shape
 from streamscope.runtime.stream import Event, Stream
 from streamscope.tracing.records import Place
 from streamscope.tracing.tracer import Times
+from streamscope.tracing.units import size
 
-# Puts one operation on torch's current stream, and returns.
-Call = Callable[[], object]
-
-
-class Capture:
-    """A CUDA graph. If timed, it records an event before each kernel and after the last."""
-
-    def __init__(self, kernels: Sequence[Operation[Call]], stream: torch.cuda.Stream, *, timed: bool) -> None:
-        self.graph = torch.cuda.CUDAGraph()
-        self.marks = [timing_event(in_graph=True) for _ in range(len(kernels) + 1)] if timed else []
-        collects_garbage = gc.isenabled()
-        gc.disable()  # freeing an older graph now would spoil the capture
-        with torch.cuda.stream(stream):
-            # `with torch.cuda.graph(...)` would synchronize the device, and let other threads spoil this.
-            self.graph.capture_begin(capture_error_mode="thread_local")
-            try:
-                for i, kernel in enumerate(kernels):
-                    if timed:
-                        self.marks[i].record()
-                    kernel.native()
-                if timed:
-                    self.marks[-1].record()
-            finally:
-                self.graph.capture_end()
-                if collects_garbage:
-                    gc.enable()
-
-
-class CudaGraph(Graph[Call]):
-    """Each replay overwrites a capture's events, so a timed one is reused only once they have been read."""
-
-    def __init__(self, kernels: Sequence[Operation[Call]], stream: torch.cuda.Stream, *, timed: bool) -> None:
-        super().__init__(kernels)
-        self.capture = partial(Capture, self.kernels, stream)
-        self.untimed = self.capture(timed=False)
-        self.spare_timed = [self.capture(timed=True) for _ in range(3 if timed else 0)]
+_GRAPH_TIMING = "STREAMSCOPE_GRAPH_TIMING"
 
 
 class CudaStream(Stream[Call]):
     def __init__(self, device: "CudaDevice", name: str) -> None:
         self._stream = torch.cuda.Stream(device.memory)
-        self._timer = EventTimer(device.memory)
+        self._timer = EventTimer(self._stream, device.clock)
         super().__init__(device, name)
         # torch's allocator would hand out the memory of what is still queued, unaware of this stream.
         weakref.finalize(self, _finish, self._stream, self._in_flight).atexit = False
@@ -71,20 +43,23 @@ class CudaStream(Stream[Call]):
 
     def _submit(self, native: Call) -> None:
         if self._log:
-            self._timer.time_operation(native)
+            self._timer.time(native)
         else:
             native()
 
     def _submit_graph(self, graph: CudaGraph) -> None:
-        if not self._log:
-            graph.untimed.graph.replay()
-            return
-        capture = graph.spare_timed.pop() if graph.spare_timed else graph.capture(timed=True)
-        self._timer.time_graph(capture.graph.replay, capture.marks, lambda: graph.spare_timed.append(capture))
+        if self._log:
+            graph.replay_timed(self._timer)
+        else:
+            graph.replay()
 
     def _prepare_copy(self, to: torch.Tensor, source: torch.Tensor) -> Call:
         # This is cudaMemcpyAsync. Without `non_blocking`, torch would synchronize the stream after it.
         return partial(to.copy_, source.view(to.shape), non_blocking=True)
+
+    def _after_pageable_copy(self) -> None:
+        # The copy call has usually blocked already, but CUDA only says that it may.
+        self._drain()
 
     def _prepare_wait(self, event: Event) -> Call:
         return partial(self._stream.wait_event, event.native)
@@ -113,8 +88,8 @@ class CudaStream(Stream[Call]):
         try:
             yield
         except RuntimeError as error:
-            cause = str(error).partition("\n")[0]
-            if not cause.startswith(("CUDA error", "Triton Error [CUDA]")):
+            explain(error, "a launch")
+            if not (cause := cuda_cause(error)):
                 raise
             n_released = self._n_enqueued - len(self._in_flight)
             n_known = min(max(n_released, self._timer.n_read), self._n_enqueued)
@@ -142,75 +117,100 @@ def _finish(stream: torch.cuda.Stream, in_flight: Sequence[object]) -> None:
 
 class CudaDevice(Device[Call]):
     kind = "cuda"
-    timing_note = "times are intervals between CUDA events"
     prefers_graphs = True  # a fast GPU runs a token's kernels quicker than Python can launch them
 
     def __init__(self, index: int = 0) -> None:
         check_requirements(index)
+        self._graph_timing = os.environ.get(_GRAPH_TIMING) or "kernel"
+        if self._graph_timing not in ("kernel", "layer"):
+            raise ValueError(f"{_GRAPH_TIMING} must be kernel or layer, not {self._graph_timing!r}")
         super().__init__()
         self.memory = torch.device("cuda", index)
-        self._setup_stream = torch.cuda.Stream(self.memory)  # for loading, warming up and capturing
+        major, minor = torch.cuda.get_device_capability(self.memory)
+        self.capability = 10 * major + minor
+        # torch deals out the same 32 streams of each priority over and over. These two must never turn
+        # out to be one that has a model's work on it, so they take another priority.
+        with explaining("CUDA's own state"):
+            self._setup_stream = torch.cuda.Stream(self.memory, priority=-1)  # loads, warms up and captures
+            self.clock = Clock(torch.cuda.Stream(self.memory, priority=-1))
 
     @contextmanager
     def span(self, name: str, awaited: tuple[Place, ...] = (), *, is_brief: bool = False) -> Iterator[None]:
-        with (
-            torch.cuda.nvtx.range(name),
-            super().span(name, awaited, is_brief=is_brief),
-        ):  # for Nsight Systems
+        # The NVTX range shows the same call in Nsight Systems.
+        with torch.cuda.nvtx.range(name), super().span(name, awaited, is_brief=is_brief):
             yield
 
     def describe(self, n_streams: int = 1) -> str:
-        return f"{self.memory}, {self.hardware()}"
+        support = " (not officially supported by Triton)" if caveat(self.capability) else ""
+        return f"{self.memory}, {self.hardware()}{support}"
 
     def hardware(self) -> str:
         return torch.cuda.get_device_name(self.memory)
 
+    @cached_property
+    def timing_note(self) -> str:  # type: ignore[override]
+        if self._times_kernels_in_graphs:
+            return "times are intervals between CUDA events"
+        return "graphs are timed per layer; a kernel's part is estimated"
+
+    @cached_property
+    def _times_kernels_in_graphs(self) -> bool:
+        if self._graph_timing == "layer":
+            return False
+        to, source = (self.empty((1,), torch.int32) for _ in range(2))
+        return marks_work(partial(to.copy_, source, non_blocking=True), self._setup_stream)
+
     def choose_dtype(self, requested: torch.dtype | None, checkpoint: torch.dtype) -> torch.dtype:
-        has_bf16 = torch.cuda.get_device_capability(self.memory) >= (8, 0)
-        return requested or (torch.float16 if checkpoint == torch.bfloat16 and not has_bf16 else checkpoint)
+        dtype = requested or dtype_for(self.capability, checkpoint)
+        if not requested and dtype != checkpoint:
+            logging.getLogger(__name__).warning("streamscope: %s", caveat(self.capability))
+        return dtype
 
     def free_memory(self) -> int:
         kept_by_torch = torch.cuda.memory_reserved(self.memory) - torch.cuda.memory_allocated(self.memory)
         return torch.cuda.mem_get_info(self.memory)[0] + kept_by_torch
 
+    def empty(self, shape: Shape, dtype: torch.dtype) -> torch.Tensor:
+        with explaining(f"a buffer of {size(math.prod(shape) * dtype.itemsize)}"):
+            return super().empty(shape, dtype)
+
     def fill(self, tensor: torch.Tensor, values: torch.Tensor) -> None:
+        # Converted on the host: torch would do it on the GPU, in memory that nobody has counted.
+        values = values.to(tensor.dtype)
         with torch.cuda.stream(self._setup_stream):
-            tensor.copy_(values)
+            tensor.copy_(values, non_blocking=True)
         self._setup_stream.synchronize()  # nothing else orders this stream with the ones that will read
 
     def host_buffer(self, shape: Shape, dtype: torch.dtype, *, pinned: bool = True) -> HostBuffer:
-        return HostBuffer(torch.zeros(shape, dtype=dtype, pin_memory=pinned), pinned)
+        try:
+            return HostBuffer(torch.zeros(shape, dtype=dtype, pin_memory=pinned), pinned)
+        except RuntimeError as error:
+            if "out of memory" not in (cuda_cause(error) or ""):
+                raise
+            raise OutOfDeviceMemoryError(
+                f"CUDA cannot pin {size(math.prod(shape) * dtype.itemsize)} of host memory. "
+                "Ask for fewer outputs in a batch, or use --copy pageable."
+            ) from error
 
     def stream(self, name: str = "stream", *, one_of: int = 1) -> CudaStream:
         return CudaStream(self, name)
 
     def capture(self, kernels: Sequence[Operation[Call]]) -> CudaGraph:
-        return CudaGraph(kernels, self._setup_stream, timed=self.tracer.is_recording)
+        if not self.tracer.is_recording:
+            return CudaGraph(kernels, self._setup_stream)
+        timed = GraphTimedByKernel if self._times_kernels_in_graphs else GraphTimedByLayer
+        return timed(kernels, self._setup_stream)
 
     def warm_up(self, kernels: Sequence[Operation[Call]]) -> None:
         # CUDA loads a kernel's code on its first launch, which can stall every stream.
-        with torch.cuda.stream(self._setup_stream):
+        with explaining("the kernels' code"), torch.cuda.stream(self._setup_stream):
             for kernel in kernels:
                 kernel.native()
         self._setup_stream.synchronize()
 
     def _prepare_kernel(self, launch: Launch) -> Bound[Call]:
-        with torch.cuda.device(self.memory):
-            compiled = launch.kernel.warmup(
-                *launch.args,
-                **launch.constants,
-                grid=launch.grid,
-                num_warps=launch.num_warps,
-                num_stages=launch.num_stages,
-                enable_fp_fusion=True,
-            )
+        with explaining(launch.kernel.__name__), torch.cuda.device(self.memory):
+            compiled = Compiled(launch)
             # `kernel[grid](...)` would inspect every argument again on each launch. This does not.
-            call = partial(compiled[launch.grid_xyz], *launch.arguments.values())
-
-        def listings() -> dict[str, str]:
-            return {
-                "IR": without_locations(compiled.asm["ttir"]),
-                "PTX": without_debug_lines(compiled.asm["ptx"]),
-            }
-
-        return Bound(call, compiled.hash[:8], listings)
+            call = partial(compiled.kernel[launch.grid_xyz], *launch.arguments.values())
+        return Bound(call, compiled.variant, compiled.listings)

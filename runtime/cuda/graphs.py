@@ -1,0 +1,119 @@
+"""CUDA graphs: kernels captured once, and then launched in one call.
+
+No Python runs between a graph's kernels, so the events that time them must be captured too. Where that
+does not work, each layer becomes a graph of its own, and is timed from outside.
+"""
+
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import groupby
+
+import torch
+
+from streamscope.runtime.cuda.failures import explaining
+from streamscope.runtime.cuda.timing import EventTimer, timing_event
+from streamscope.runtime.operations import Graph, Operation
+
+# Puts one operation on torch's current stream, and returns.
+Call = Callable[[], object]
+
+_CAPTURES_AT_FIRST = 3  # one running, one queued ahead, and one being read
+
+
+def capture(calls: Sequence[Call], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
+    """Make the calls, but have what they enqueue go into a graph."""
+    graph = torch.cuda.CUDAGraph()
+    with explaining("a CUDA graph"), _without_garbage_collection(), torch.cuda.stream(stream):
+        # `with torch.cuda.graph(...)` would synchronize the device, and let other threads spoil this.
+        graph.capture_begin(capture_error_mode="thread_local")
+        try:
+            for call in calls:
+                call()
+        except BaseException:
+            with suppress(RuntimeError):  # it must still be ended, but that error would hide this one
+                graph.capture_end()
+            raise
+        graph.capture_end()
+    return graph
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Freeing an older graph or stream makes calls that a capture forbids."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class MarkedCapture:
+    """A graph that records an event before each call's work, and after the last."""
+
+    def __init__(self, calls: Sequence[Call], stream: torch.cuda.Stream) -> None:
+        self.marks = [timing_event(in_graph=True) for _ in range(len(calls) + 1)]
+        marked: list[Call] = [self.marks[0].record]
+        for call, mark in zip(calls, self.marks[1:], strict=True):
+            marked += [call, mark.record]
+        self.graph = capture(marked, stream)
+
+
+def marks_work(work: Call, stream: torch.cuda.Stream) -> bool:
+    """Whether a replay records its marks afresh, on this GPU and driver. Found by trying."""
+    before, after = timing_event(), timing_event()
+    try:
+        trial = MarkedCapture([work], stream)
+        with torch.cuda.stream(stream):
+            trial.graph.replay()
+            before.record()
+            trial.graph.replay()
+            after.record()
+        after.synchronize()
+        times = [0.0, *(before.elapsed_time(event) for event in [*trial.marks, after])]
+    except (RuntimeError, ValueError):
+        return False
+    return times == sorted(times)
+
+
+class CudaGraph(Graph[Call]):
+    def __init__(self, kernels: Sequence[Operation[Call]], stream: torch.cuda.Stream) -> None:
+        super().__init__(kernels)
+        self._calls = [kernel.native for kernel in kernels]
+        self.replay = capture(self._calls, stream).replay
+
+    def replay_timed(self, timer: EventTimer) -> None:
+        timer.time(self.replay, _shares(self.kernels))
+
+
+class GraphTimedByKernel(CudaGraph):
+    """Each replay overwrites a capture's marks, so a capture is used again only once they have been read."""
+
+    def __init__(self, kernels: Sequence[Operation[Call]], stream: torch.cuda.Stream) -> None:
+        super().__init__(kernels, stream)
+        self._stream = stream
+        self._spare = [MarkedCapture(self._calls, stream) for _ in range(_CAPTURES_AT_FIRST)]
+
+    def replay_timed(self, timer: EventTimer) -> None:
+        if not self._spare:
+            timer.collect()  # the collector has fallen behind, and reading is cheaper than capturing
+        marked = self._spare.pop() if self._spare else MarkedCapture(self._calls, self._stream)
+        timer.time_marked(marked.graph.replay, marked.marks, lambda: self._spare.append(marked))
+
+
+class GraphTimedByLayer(CudaGraph):
+    def __init__(self, kernels: Sequence[Operation[Call]], stream: torch.cuda.Stream) -> None:
+        super().__init__(kernels, stream)
+        layers = groupby(kernels, key=lambda kernel: kernel.info.layer)
+        self._layers = [CudaGraph(list(layer), stream) for _, layer in layers]
+
+    def replay_timed(self, timer: EventTimer) -> None:
+        for layer in self._layers:
+            layer.replay_timed(timer)
+
+
+def _shares(kernels: Sequence[Operation[Call]]) -> list[int]:
+    """An estimate of each kernel's part of their time: for a single token, memory sets the speed."""
+    return [max(kernel.info.bytes, 1) for kernel in kernels]
