@@ -15,14 +15,32 @@ pytest.register_assert_rewrite("support")
 
 from support.checkpoints import REAL_MODEL, write_checkpoint, write_tokenizer  # noqa: E402
 from support.cuda_double import cuda_double  # noqa: E402
+from support.cuda_shuffle import ShuffledCpuDevice, gpu_tiles_on_cpu  # noqa: E402
 from support.recordings import every_recording_checked  # noqa: E402
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests that are marked `full`")
+    parser.addoption("--only-device", metavar="NAME", help="run only the tests that are given this device")
+    parser.addoption("--shard", default="1/1", metavar="I/N", help="run only the Ith test of every N")
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "full: too slow for `make test`; run by `make test-full`")
     os.environ.setdefault("STREAMSCOPE_CACHE", str(config.rootpath / "build" / "test-kernels"))
 
 
-def pytest_collection_modifyitems(items):
+@pytest.hookimpl(trylast=True)  # after -m and -k, so that the shards come out even
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        device = item.callspec.params.get("device") if hasattr(item, "callspec") else None
+        is_too_slow = item.get_closest_marker("full") and not config.getoption("--full")
+        return not is_too_slow and config.getoption("--only-device") in (None, device)
+
+    shard, n_shards = map(int, config.getoption("--shard").split("/"))
+    chosen = dict.fromkeys([item for item in items if is_wanted(item)][shard - 1 :: n_shards])
+    config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+    items[:] = chosen
     if not torch.cuda.is_available():
         for item in items:
             if item.get_closest_marker("gpu"):
@@ -44,9 +62,13 @@ def _cpu(checked):
 def device(request):
     """The device that `support.devices.on` names; `cpu` by default."""
     name = getattr(request, "param", "cpu")
-    if name == "cuda-double":
-        with cuda_double():
+    if name.startswith("cuda-double"):
+        seed = name.removeprefix("cuda-double").removeprefix("-seed-")
+        with cuda_double(seed=int(seed) if seed else None):
             yield open_device("cuda")
+    elif name == "cpu-as-gpu":
+        with gpu_tiles_on_cpu():
+            yield ShuffledCpuDevice()
     elif name in ("cpu", "cpu-checked"):
         device = _cpu(checked=name == "cpu-checked")
         yield device

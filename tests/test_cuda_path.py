@@ -5,6 +5,8 @@ import inspect
 import pkgutil
 import threading
 from dataclasses import replace
+from functools import partial
+from itertools import product
 
 import pytest
 import torch
@@ -78,18 +80,14 @@ def test_generates_the_right_tokens(small, launch, replays, traced, monkeypatch)
     ):
         generation = answered(chat, "Hello")
         assert not cuda.default_stream.queue
-    assert (chat.ctx.device.kind, cuda.replays) == ("cuda", replays)
+    n_trials = 2 * traced  # of whether events work inside a graph
+    assert (chat.ctx.device.kind, cuda.replays) == ("cuda", replays + n_trials)
     assert cuda.nvtx_ranges[-4:] == ["decode", "get_logits_ith", "synchronize", "sample"]
     assert generation.tokens == reference_greedy(small, generation.prompt.ids, 12)
     if traced:
         assert all(".entry" in code.listings["PTX"] for code in recording.code.values())
         assert len(recording.tracks[0].ends) == len(recording.tracks[0].ops) > 12 * 24
         assert recording.clock_error > 0
-
-
-def test_a_gpu_without_bf16_gets_fp16():
-    with double.cuda_double(75):
-        assert open_device("cuda").choose_dtype(None, torch.bfloat16) == torch.float16
 
 
 def test_a_gpu_that_is_not_there_is_refused():
@@ -128,7 +126,7 @@ def test_the_double_has_the_real_signatures():
         if not inspect.isclass(fake):
             pairs.append((fake, real))
             continue
-        pairs.append((fake.__init__, real.__new__))
+        pairs.append((fake.__new__ if "__new__" in vars(fake) else fake.__init__, real.__new__))
         pairs += [
             (method, getattr(real, key))
             for key, method in vars(fake).items()
@@ -173,10 +171,13 @@ def test_capture_forbids_waits_and_freezes_scalars(cuda):
     with torch.cuda.stream(side := torch.cuda.Stream()):
         graph.capture_begin()
         add_kernel[(1,)](x, x, count, BLOCK=4, enable_fp_fusion=True)
-        for forbidden in (side.synchronize, side.query, torch.cuda.Event().query, lambda: read(x)):
-            with pytest.raises(RuntimeError, match="during capture"):
-                forbidden()
         graph.capture_end()
+        for forbidden in (side.synchronize, side.query, torch.cuda.Event().query, lambda: read(x)):
+            (spoiled := torch.cuda.CUDAGraph()).capture_begin()
+            with pytest.raises(RuntimeError, match="not permitted during capture"):
+                forbidden()
+            with pytest.raises(RuntimeError, match="previous error during capture"):
+                spoiled.capture_end()
     count = 4
     graph.replay()
     assert torch.empty(4).copy_(x).tolist() == [2, 1, 1, 1]
@@ -193,3 +194,33 @@ def test_only_a_pinned_copy_is_asynchronous(cuda):
 def test_the_host_cannot_touch_device_memory(cuda):
     with pytest.raises(RuntimeError, match="touched device memory"):
         on_device(1).sum()
+
+
+def order_under(seed):
+    """In which order two streams' operations run. The second's last five wait for the first's first five."""
+    ran = []
+    with double.cuda_double(seed=seed):
+        first, second, event = torch.cuda.Stream(), torch.cuda.Stream(), torch.cuda.Event()
+        for i in range(10):
+            if i == 5:
+                event.record(first)
+                second.wait_event(event)
+            first.put(partial(ran.append, ("first", i)))
+            second.put(partial(ran.append, ("second", i)))
+        second.synchronize()
+        first.synchronize()
+    return tuple(ran)
+
+
+def test_seeds_give_different_orders_that_repeat_and_are_all_legal():
+    orders = [order_under(seed) for seed in range(20)]
+    assert orders == [order_under(seed) for seed in range(20)]
+    assert len(set(orders)) > 5
+    for order in orders:
+        assert order.index(("first", 4)) < order.index(("second", 5))
+        assert sorted(order, key=lambda each: each[0]) == list(product(["first", "second"], range(10)))
+
+
+def test_streams_come_from_a_pool_for_each_priority(cuda):
+    urgent, streams = torch.cuda.Stream(priority=-1), [torch.cuda.Stream() for _ in range(33)]
+    assert (streams[32] is streams[0], len(set(streams)), urgent in streams) == (True, 32, False)

@@ -87,9 +87,50 @@ def test_a_pinned_buffer_is_read_when_its_copy_runs(device):
 @on(*ALL)
 def test_a_copy_into_pageable_memory_blocks(device):
     x, result, stream = filled(device, 0), buffer(device, pinned=False), device.stream()
-    stream.enqueue(*[adding(device, x, filled(device, 1))] * 50)
+    increment = adding(device, x, filled(device, 1))
+    for i in range(1, 6):
+        stream.enqueue(*[increment] * 10)
+        stream.copy("out", result, x)
+        assert value_of(result) == 10 * i
+
+
+@on(*ALL)
+def test_a_blocking_copy_waits_for_the_queue_and_then_for_itself(device):
+    x, result = filled(device, 1), buffer(device)
+    with recorded(device) as recording:
+        stream = device.stream()
+        stream.enqueue(adding(device, x, x))
+        stream.copy("out", result, x, blocking=True)
+        assert value_of(result) == 2
+    kernel, copy = recording.ops_enqueued()
+    assert kernel.end <= copy.enqueued + recording.clock_error
+
+
+@on(*ALL)
+def test_a_blocking_stream_leaves_nothing_queued(device):
+    x, result, stream = filled(device, 4), buffer(device), device.stream()
+    stream.is_blocking = True
     stream.copy("out", result, x)
-    assert value_of(result) == 50
+    assert value_of(result) == 4
+
+
+@on(*ALL)
+def test_a_stream_that_is_closed_or_dropped_finishes_its_work(device):
+    x, closed, dropped, stream = filled(device, 4), buffer(device), buffer(device), device.stream()
+    stream.copy("out", closed, x)
+    stream.close()
+    assert value_of(closed) == 4
+    stream.copy("out", dropped, x)
+    del stream
+    gc.collect()
+    assert value_of(dropped) == 4
+
+
+@on(*ALL)
+def test_what_was_uploaded_is_there_for_every_stream(device):
+    for value in range(8):
+        uploaded = device.upload(torch.full((SIZE,), float(value)), torch.bfloat16)
+        assert download(device, uploaded).unique().tolist() == [value]
 
 
 @on(*ASYNCHRONOUS)

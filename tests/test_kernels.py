@@ -17,7 +17,7 @@ from streamscope.kernels.rope import rope
 from streamscope.kernels.swiglu import swiglu
 from streamscope.kernels.tiles import TILES
 from streamscope.runtime.launch import Label
-from support.devices import download, poisoned, run
+from support.devices import GPU_TILES, download, full, poisoned, run
 
 FP32, BF16, FP16 = torch.float32, torch.bfloat16, torch.float16
 LABEL = Label("test")
@@ -27,6 +27,8 @@ pytestmark = pytest.mark.parametrize(
     [
         *(("cpu", dtype) for dtype in (FP32, BF16, FP16)),
         ("cpu-checked", BF16),
+        (GPU_TILES, BF16),
+        *(full(GPU_TILES, dtype) for dtype in (FP32, FP16)),
         ("interpreter", FP32),
         *(pytest.param("cuda", dtype, marks=pytest.mark.gpu) for dtype in (FP32, BF16, FP16)),
     ],

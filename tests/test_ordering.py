@@ -13,7 +13,7 @@ from streamscope.kernels.add import add
 from streamscope.kernels.tiles import TILES
 from streamscope.runtime.launch import Label
 from streamscope.runtime.stream import synchronize
-from support.devices import ASYNCHRONOUS, download, on
+from support.devices import ASYNCHRONOUS, download, on, seeded_doubles
 from support.recordings import recorded
 
 SIZE, N_CELLS, N_STREAMS, N_ACTIONS = 20_000, 5, 3, 120
@@ -76,7 +76,7 @@ class Program:
         return all(torch.equal(*pair) for pair in pairs)
 
 
-@on("interpreter", *ASYNCHRONOUS)
+@on("interpreter", *ASYNCHRONOUS, *seeded_doubles(1, 6))
 @pytest.mark.parametrize("seed", range(6))
 def test_a_random_program_agrees_with_the_sequential_model(device, seed):
     with recorded(device) as recording:

@@ -22,7 +22,7 @@ from support.checkpoints import (
     write_checkpoint,
     write_tokenizer,
 )
-from support.devices import ASYNCHRONOUS, GPU, held_up, on
+from support.devices import ASYNCHRONOUS, GPU, held_up, on, seeded_doubles
 from support.generation import answered, chat_on
 from support.recordings import recorded
 
@@ -104,7 +104,7 @@ def logits_of(model, batches, switches):
     return torch.cat(rows)
 
 
-@on(*ASYNCHRONOUS)
+@on(*ASYNCHRONOUS, *seeded_doubles(0, 4))
 @pairwise
 def test_scheduling_changes_no_bit_of_the_logits(device, deep, switches):
     model, tokens = load_on(device, deep), some_tokens(20)
@@ -115,7 +115,7 @@ def test_scheduling_changes_no_bit_of_the_logits(device, deep, switches):
     assert relative_error(ours, reference_logits(deep, tokens)[[*range(13), 14, 19]]) < 1e-5
 
 
-@on(*ASYNCHRONOUS)
+@on(*ASYNCHRONOUS, *seeded_doubles(1, 4))
 @pairwise
 def test_a_traced_generation_gives_the_right_tokens(device, deep, switches):
     with recorded(device) as recording:
@@ -274,7 +274,7 @@ def test_logits_that_are_not_finite_stop_the_run(device, small, sample):
     chat.ctx.synchronize()  # and the step that was queued ahead read nothing out of bounds
 
 
-@on(*ASYNCHRONOUS)
+@on(*ASYNCHRONOUS, *seeded_doubles(1, 4))
 def test_switches_can_change_between_any_two_tokens(device, deep):
     cases = [case for case in pairwise_cases() if case["sync"] != "never"][:8]
     with recorded(device) as recording:

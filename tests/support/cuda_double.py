@@ -2,13 +2,15 @@
 
 This is not a GPU, and no result from it says anything about hardware. It is as unhelpful as CUDA's
 documented rules allow: no operation runs until something waits for it, and a wait runs only what it
-must. Triton really compiles each kernel for the chosen architecture; what then runs is the same kernel
-on the bounds-checked `cpu` device.
+must. With a seed, streams instead run ahead and fall behind at random, in orders that are all legal.
+Triton really compiles each kernel for the chosen architecture; what then runs is the same kernel on
+the bounds-checked `cpu` device.
 """
 
+import random
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
@@ -20,12 +22,24 @@ from support.triton_stub import stub_driver
 state = None  # the active Cuda
 
 
+POOL_SIZE = 32
+
+
 class Stream:
-    def __init__(self, device=None, priority=0, **kwargs):
+    def __new__(cls, device=None, priority=0, **kwargs):
+        """As in torch, each priority has a pool of streams, which are dealt out in turn."""
+        pool = state.pools[priority]
+        pool.append(pool.popleft() if len(pool) == POOL_SIZE else cls.create())
+        return pool[-1]
+
+    @classmethod
+    def create(cls):
+        self = object.__new__(cls)
         self.queue = deque()
         self.capturing_into = None
         self.cuda_stream = len(state.streams)
         state.streams.append(self)
+        return self
 
     def put(self, work):
         state.check()
@@ -33,6 +47,10 @@ class Stream:
             self.capturing_into.nodes.append(work)
         else:
             self.queue.append(work)
+        state.schedule.advance()
+
+    def can_step(self):
+        return bool(self.queue) and not (isinstance(self.queue[0], _Wait) and self.queue[0].mark.time is None)
 
     def run_until(self, is_enough):
         with state.lock:
@@ -42,7 +60,7 @@ class Stream:
 
     def wait_event(self, event):
         if (mark := event.mark) is not None:  # waiting for an unrecorded event waits for nothing
-            self.put(mark.force)
+            self.put(_Wait(mark))
 
     def query(self):
         state.forbid_during_capture("Stream.query")
@@ -50,6 +68,8 @@ class Stream:
 
     def synchronize(self):
         state.forbid_during_capture("Stream.synchronize")
+        if state.sync_debug_mode == "error":
+            raise RuntimeError("called a synchronizing CUDA operation")
         self.run_until(lambda: False)
 
 
@@ -67,6 +87,40 @@ class _Mark:
         self.stream.run_until(lambda: self.time is not None)
 
 
+class _Wait:
+    def __init__(self, mark):
+        self.mark = mark
+
+    def __call__(self):
+        self.mark.force()
+
+
+class _Schedule:
+    """Decides what runs of its own accord, whenever the host enqueues. With no seed, nothing does."""
+
+    _PACES = (0.0, 0.0, 0.3, 1.0, 1.0)  # the chance that a stream takes one more step
+    _CHANGE_OF_PACE = 0.004
+
+    def __init__(self, cuda, seed):
+        self._cuda, self._paces = cuda, {}
+        self._chance = None if seed is None else random.Random(seed)
+
+    def advance(self):
+        if not (chance := self._chance):
+            return
+        with self._cuda.lock:
+            busy = [stream for stream in self._cuda.streams if stream.queue]
+            for stream in chance.sample(busy, len(busy)):
+                if stream not in self._paces or chance.random() < self._CHANGE_OF_PACE:
+                    self._paces[stream] = chance.choice(self._PACES)
+                while not self._cuda.fault and stream.can_step() and chance.random() < self._paces[stream]:
+                    stream.queue.popleft()()
+
+    def pageable_copy_blocks(self):
+        """CUDA says that it may."""
+        return not self._chance or self._chance.random() < 0.5
+
+
 class Event:
     def __init__(self, enable_timing=False, blocking=False, interprocess=False, external=False):
         self.enable_timing, self.external = enable_timing, external
@@ -80,10 +134,14 @@ class Event:
             self.mark = _Mark(stream)
             stream.put(self.mark.fire)
         elif self.external:
+            if state.graph_events == "refused":
+                raise RuntimeError("CUDA error: operation not supported")
             stream.put(self._fire_in_graph)
 
     def _fire_in_graph(self):
         # Until a replay gets here the event still shows the replay before: the worst that CUDA might do.
+        if state.graph_events == "lost" or (state.graph_events == "stale" and self.mark):
+            return
         self.mark = _Mark(None)
         self.mark.fire()
 
@@ -110,6 +168,7 @@ class CUDAGraph:
         self.nodes = []
         self._stream = None
         self._is_complete = False
+        state.n_graphs += 1
 
     def capture_begin(self, pool=None, capture_error_mode="global", check_input_liveness=False):
         self._stream = state.current_stream()
@@ -122,6 +181,9 @@ class CUDAGraph:
         if state.current_stream() is not self._stream:
             raise RuntimeError("a capture must end on the stream that it began on")
         self._stream.capturing_into = state.capture = None
+        is_spoiled, state.capture_is_spoiled = state.capture_is_spoiled, False
+        if is_spoiled:
+            raise RuntimeError("CUDA error: operation failed due to a previous error during capture")
         self._is_complete = True
 
     def replay(self):
@@ -133,11 +195,18 @@ class CUDAGraph:
 
 
 class Cuda:
-    def __init__(self, capability):
+    def __init__(self, capability, seed=None):
         self.capability = capability
+        self.schedule = _Schedule(self, seed)
+        self.pools = defaultdict(deque)
+        self.graph_events = "recorded"  # or how they fail: "refused", "lost" or "stale"
+        self.sync_debug_mode = "default"
+        self.largest_allocation = 8 << 30
+        self.n_graphs = 0
         self.lock = threading.RLock()
         self.streams = []
         self.capture = None  # (thread, mode)
+        self.capture_is_spoiled = False
         self.replays = 0
         self.fault = None
         self.nvtx_ranges = []
@@ -177,6 +246,7 @@ class Cuda:
         self.check()
         capture = self.capture
         if capture and (capture[0] == threading.get_ident() or capture[1] == "global"):
+            self.capture_is_spoiled = True
             raise RuntimeError(f"{what} is not permitted during capture")
 
 
@@ -202,15 +272,16 @@ def replacements(cuda):
         "mem_get_info": lambda device=None: (8 << 30, 8 << 30),
         "memory_reserved": lambda device=None: 0,
         "memory_allocated": lambda device=None: 0,
+        "set_sync_debug_mode": lambda debug_mode: setattr(cuda, "sync_debug_mode", debug_mode),
         "_sleep": lambda cycles: cuda.current_stream().put(lambda: None),
     }
 
 
 @contextmanager
-def cuda_double(capability=80):
+def cuda_double(capability=80, seed=None):
     global state
-    state = cuda = Cuda(capability)
-    Stream()  # the default stream
+    state = cuda = Cuda(capability, seed)
+    Stream.create()  # the default stream
     with ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(torch.cuda, **replacements(cuda)))
         stack.enter_context(mock.patch.object(torch.cuda.nvtx, "range", cuda.nvtx_range))

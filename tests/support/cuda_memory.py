@@ -31,13 +31,15 @@ class DeviceMemory(TorchFunctionMode):
             return self._copy(*args, **kwargs)
         if kwargs.pop("pin_memory", False):
             self._cuda.forbid_during_capture("a pinned allocation")
-            return _tagged(func(*args, **kwargs), "pinned")
+            if (tensor := func(*args, **kwargs)).nbytes > self._cuda.largest_allocation:
+                raise RuntimeError("CUDA error: out of memory\nCUDA kernel errors might be reported later")
+            return _tagged(tensor, "pinned")
         if str(kwargs.get("device")).startswith("cuda"):
             assert name == "empty", f"torch.{name} would launch a kernel of torch's own"
             tensor = func(*args, **kwargs | {"device": "cpu"})
-            ctypes.memset(
-                tensor.data_ptr(), 0xFF, tensor.nbytes
-            )  # NaN, or -1: new device memory holds anything
+            if tensor.nbytes > self._cuda.largest_allocation:
+                raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate more than there is.")
+            ctypes.memset(tensor.data_ptr(), 0xFF, tensor.nbytes)  # NaN, or -1: new memory holds anything
             return _tagged(tensor, "device")
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         if name not in _METADATA and "device" in map(kind_of, tensors):
@@ -50,12 +52,14 @@ class DeviceMemory(TorchFunctionMode):
                 to.copy_(source)  # the source is read now, not when the copy was enqueued
 
         stream = self._cuda.current_stream()
-        blocks = not non_blocking or "pageable" in (kind_of(to), kind_of(source))
-        if blocks:
+        is_pageable = "pageable" in (kind_of(to), kind_of(source))
+        if is_pageable or not non_blocking:
             self._cuda.forbid_during_capture("a blocking copy")
         stream.put(run)
-        if blocks:
+        if not non_blocking:
             stream.synchronize()
+        elif is_pageable and self._cuda.schedule.pageable_copy_blocks():
+            stream.run_until(lambda: False)  # in the driver, where torch's sync debug mode does not see it
         return to
 
 

@@ -13,6 +13,7 @@ from streamscope.tracing.records import OpInfo
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 ALL = ["cpu", "interpreter", "cuda-double", GPU]
 ASYNCHRONOUS = ["cpu", "cuda-double", GPU]
+GPU_TILES = "cpu-as-gpu"  # the GPU's tile sizes on `cpu`, bounds-checked, with the programs shuffled
 
 _SLEEP_CYCLES = 2_000_000_000  # about a second
 _GATE_TIMEOUT_S = 60
@@ -21,6 +22,17 @@ _GATE_TIMEOUT_S = 60
 def on(*names):
     """Run a test on these devices."""
     return pytest.mark.parametrize("device", names, indirect=True)
+
+
+def full(*values):
+    """A case that only `make test-full` runs."""
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
+def seeded_doubles(n_quick, n_in_all):
+    """The double, under that many schedules."""
+    names = [f"cuda-double-seed-{seed}" for seed in range(n_in_all)]
+    return [*names[:n_quick], *map(full, names[n_quick:])]
 
 
 def run(device, *launches):

@@ -34,6 +34,7 @@ class _Launcher:
 
     def __call__(self, x, y, z, stream, function, packed, launch_metadata, enter_hook, exit_hook, *args):
         _active.compiled[self.metadata.hash] = self.metadata
+        assert max(y, z) < 1 << 16, "a grid's second and third sizes stop at 65,535"
         with torch._C.DisableTorchFunction():
             self._check(args)
             device, cpu_stream = _executor()
@@ -46,7 +47,10 @@ class _Launcher:
             assert all(ref() is not None for ref in memory), "a kernel ran after its memory was freed"
             cpu_stream.enqueue(operation)
             try:
-                cpu_stream.synchronize()
+                cpu_stream._block_until(
+                    event := cpu_stream.record()
+                )  # a mutant may have broken `synchronize`
+                event.query()
             except KernelFaultError as fault:
                 _executor.cache_clear()
                 _active.fault = fault
