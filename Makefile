@@ -5,7 +5,12 @@ VENV ?= .venv
 FOLDERS := cli kernels llama runtime tracing tutorials visualizer
 LINKED := build/linked
 
-.PHONY: demo test lint gpu-check recordings
+# The ends of the range that pyproject.toml accepts, and the tests that depend on the version.
+OTHER_TRITONS := 3.6.0 3.9.0
+TRITON_TESTS := $(wildcard $(patsubst %,tests/test_%.py,*kernels compile_matrix cpu_* cuda_* \
+	device_contract faults gpu_commands ordering))
+
+.PHONY: demo test test-full lint gpu-check recordings
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
@@ -14,6 +19,20 @@ demo: $(VENV)/.has-app
 
 test: $(VENV)/.has-test
 	$(VENV)/bin/pytest $(ARGS)
+
+test-full: $(VENV)/.has-test $(OTHER_TRITONS:%=test-triton-%)
+	$(VENV)/bin/pytest --full -W error $(ARGS)
+
+# Another Triton goes in front of the environment's own.
+test-triton-%: $(VENV)/.has-test build/triton-%/.installed
+	PYTHONPATH="$(CURDIR)/build/triton-$*$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(VENV)/bin/pytest --full -W error $(TRITON_TESTS) $(ARGS)
+
+.PRECIOUS: build/triton-%/.installed
+build/triton-%/.installed: | $(VENV)/.has-test
+	@rm -rf $(@D)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --target $(@D) triton==$*
+	@touch $@
 
 lint: $(VENV)/.has-lint $(LINKED)
 	$(VENV)/bin/ruff check .
@@ -24,13 +43,11 @@ recordings: $(VENV)/.has-app
 	$(VENV)/bin/python scripts/make_recordings.py $(ARGS)
 
 # Installs and downloads nothing. It uses the environment of `make test` if there is one, or else $(PYTHON).
-# The generation comes first, since it fails where there is no GPU, and the tests would only skip.
+# ARGS='--device cpu' rehearses it without a GPU.
 gpu-check: FOUND := $(if $(wildcard $(VENV)/.has-test),$(VENV)/bin/python,$(PYTHON))
 gpu-check: export PYTHONPATH := $(CURDIR)/$(LINKED)$(if $(PYTHONPATH),:$(PYTHONPATH))
-gpu-check: export HF_HUB_OFFLINE := 1
 gpu-check: $(LINKED)
-	$(FOUND) -P -m streamscope.cli watch --device cuda --random-weights --max-tokens 64 | cat
-	$(FOUND) -P -m pytest -m gpu $(ARGS)
+	$(FOUND) scripts/gpu_check.py $(ARGS)
 
 # The folders under their import name, for what does not go through an installed package.
 $(LINKED): Makefile

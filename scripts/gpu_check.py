@@ -1,0 +1,166 @@
+"""Everything that needs a GPU, in one run: offline, within eight minutes, and going on after a failure.
+
+Leaves report.md and recordings.tar.gz. `--device cpu` rehearses all but the hardware probes.
+"""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parent.parent
+TIME_LIMIT_S = 465
+_TIME_TO_SUM_UP_S = 5
+_LINES_KEPT = 300
+_MOST_TEST_PROCESSES = 4  # compiling takes most of their time; more would only queue for the GPU
+
+
+class Step(NamedTuple):
+    name: str
+    command: Sequence[str]
+    limit_s: float = TIME_LIMIT_S
+
+
+class Result(NamedTuple):
+    name: str
+    verdict: str
+    seconds: float
+    output: str
+
+
+class Running:
+    """A step has a process of its own: a fault on a GPU spoils every later call in the same one."""
+
+    def __init__(self, step: Step, deadline: float) -> None:
+        self._step, self._began = step, time.monotonic()
+        self._deadline = min(deadline, self._began + step.limit_s)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (`finish` closes it)
+        self._process = subprocess.Popen(
+            step.command,
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+            cwd=ROOT,
+            env=os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"},
+            start_new_session=True,
+        )
+        self._interrupted = False
+
+    def poll(self) -> bool:
+        """Whether it is over. One that is late is interrupted first, so that pytest can say what it found."""
+        overdue = time.monotonic() - self._deadline
+        if self._process.poll() is None and overdue > 0 and not self._interrupted:
+            self._interrupted = True
+            self._process.send_signal(signal.SIGINT)
+        return self._process.returncode is not None or overdue > _TIME_TO_SUM_UP_S
+
+    def finish(self) -> Result:
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)  # with any compiler that it has started
+        failed = self._process.wait()
+        with self._log as log:
+            log.seek(0)
+            output = log.read().decode(errors="replace")
+        verdict = "out of time" if self._interrupted else "FAILED" if failed else "passed"
+        return Result(self._step.name, verdict, time.monotonic() - self._began, output)
+
+
+def run_together(steps: Sequence[Step], deadline: float) -> list[Result]:
+    if time.monotonic() >= deadline:
+        return [Result(step.name, "not run", 0, "No time was left.") for step in steps]
+    running = [Running(step, deadline) for step in steps]
+    try:
+        while not all([each.poll() for each in running]):  # noqa: C419 (each must be polled)
+            time.sleep(0.05)
+    finally:
+        results = [each.finish() for each in running]
+    return results
+
+
+def plan(device: str, models: Sequence[str], tests: Sequence[str], recordings: Path) -> list[list[Step]]:
+    """What is timed has the GPU to itself. The tests share it, and get all the time that is left."""
+
+    def measure(name: str, limit_s: float) -> list[Step]:
+        script = str(ROOT / "scripts" / "gpu_step.py")
+        slowness = 1 if device == "cuda" else 3
+        return [
+            Step(name, [sys.executable, script, name, device, str(recordings), *models], slowness * limit_s)
+        ]
+
+    n = max(1, min(_MOST_TEST_PROCESSES, len(os.sched_getaffinity(0)) // 2))
+    pytest = [sys.executable, "-P", "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *tests]
+    pytest += ["-m", "gpu"] if device == "cuda" else ["--only-device", device]
+    return [
+        measure("machine", 40),
+        *([measure("probes", 30)] if device == "cuda" else []),
+        measure("switches", 90),
+        measure("profiler", 35),
+        measure("tracing", 35),
+        measure("speed", 90),
+        [Step(f"tests {i} of {n}", [*pytest, "--shard", f"{i}/{n}"]) for i in range(1, n + 1)],
+    ]
+
+
+def run_all(
+    groups: Sequence[Sequence[Step]], title: str, out: Path, recordings: Path, limit_s: float
+) -> bool:
+    """The report is written again after each step, so even a run that is killed leaves one."""
+    deadline, results = time.monotonic() + limit_s, []
+    for group in groups:
+        for result in run_together(group, deadline):
+            print(f"{result.name}: {result.verdict} in {result.seconds:.0f} s", flush=True)
+            results.append(result)
+        (out / "report.md").write_text(_report(title, results), encoding="utf-8")
+        with tarfile.open(out / "recordings.tar.gz", "w:gz", compresslevel=1) as archive:
+            archive.add(recordings, "recordings")
+    return all(result.verdict == "passed" for result in results)
+
+
+def _report(title: str, results: Sequence[Result]) -> str:
+    lines = [f"# {title}", "", "| step | result | seconds |", "|---|---|---|"]
+    lines += [f"| {each.name} | {each.verdict} | {each.seconds:.0f} |" for each in results]
+    for each in results:
+        output = each.output.splitlines()
+        if len(output) > 2 * _LINES_KEPT:
+            output[_LINES_KEPT:-_LINES_KEPT] = [f"... {len(output) - 2 * _LINES_KEPT} lines ..."]
+        lines += ["", f"## {each.name}", "", "```", *output, "```"]
+    return "\n".join(lines) + "\n"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--device", choices=["cuda", "cpu"], default="cuda")
+    add("--out", type=Path, default=ROOT / "build" / "gpu-check", metavar="FOLDER")
+    add(
+        "--model",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a built-in shape or a folder; repeatable",
+    )
+    add("--tests", nargs="+", default=[], metavar="FILE", help="only these test files")
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+
+    device, out = arguments.device, arguments.out
+    title = "GPU check" if device == "cuda" else "Rehearsal on cpu: nothing here ran on a GPU"
+    with tempfile.TemporaryDirectory() as folder:
+        groups = plan(device, arguments.model, arguments.tests, Path(folder))
+        has_passed = run_all(groups, title, out, Path(folder), TIME_LIMIT_S)
+    print(
+        f"{'Passed' if has_passed else 'FAILED'}. See {out / 'report.md'}, and recordings.tar.gz beside it."
+    )
+    return 0 if has_passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

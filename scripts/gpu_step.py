@@ -1,0 +1,49 @@
+"""Runs one step of gpu_check.py: gpu_step.py STEP DEVICE FOLDER_FOR_RECORDINGS [MODEL ...]"""
+
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import gpu_measures
+import gpu_probes
+import gpu_profiler
+from gpu_setting import Finding, Setting
+
+from streamscope.cli.options import DEFAULT_MODEL
+from streamscope.llama.presets import PRESETS
+
+Check = Callable[[Setting], Iterator[Finding]]
+
+
+def checks_of(step: str, setting: Setting) -> Sequence[Check]:
+    return {
+        "machine": [gpu_measures.machine],
+        "probes": gpu_probes.PROBES,
+        "switches": [partial(gpu_measures.switch, flags=flags) for flags in gpu_measures.SWITCHES],
+        "profiler": [partial(gpu_profiler.timestamps, launch=launch) for launch in ("eager", "graph")],
+        "tracing": [gpu_measures.tracing_cost],
+        "speed": [partial(gpu_measures.speed, name=name) for name in setting.models],
+    }[step]
+
+
+def run(checks: Iterable[Check], setting: Setting) -> bool:
+    has_passed = True
+    for check in checks:
+        try:
+            for text, holds in check(setting):
+                print(f"{'' if holds is None else 'ok' if holds else 'FAILED':7}{text}")
+                has_passed &= holds is None or bool(holds)
+        except Exception:
+            print(f"FAILED {traceback.format_exc()}")
+            has_passed = False
+    return has_passed
+
+
+if __name__ == "__main__":
+    step, device, folder, *models = sys.argv[1:]
+    setting = Setting(
+        device, Path(folder), models or (list(PRESETS) if device == "cuda" else [DEFAULT_MODEL])
+    )
+    sys.exit(0 if run(checks_of(step, setting), setting) else 1)
