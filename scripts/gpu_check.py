@@ -16,6 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from streamscope.cli.options import DEFAULT_MODEL
+from streamscope.llama.presets import PRESETS
+
 ROOT = Path(__file__).parent.parent
 TIME_LIMIT_S = 465
 _TIME_TO_SUM_UP_S = 5
@@ -88,23 +91,21 @@ def run_together(steps: Sequence[Step], deadline: float) -> list[Result]:
 def plan(device: str, models: Sequence[str], tests: Sequence[str], recordings: Path) -> list[list[Step]]:
     """What is timed has the GPU to itself. The tests share it, and get all the time that is left."""
 
-    def measure(name: str, limit_s: float) -> list[Step]:
-        script = str(ROOT / "scripts" / "gpu_step.py")
-        slowness = 1 if device == "cuda" else 3
-        return [
-            Step(name, [sys.executable, script, name, device, str(recordings), *models], slowness * limit_s)
-        ]
+    def step(name: str, limit_s: float, only: str | None = None) -> Step:
+        command = [sys.executable, str(ROOT / "scripts" / "gpu_step.py"), name, device, str(recordings)]
+        command += [only] if only else models
+        return Step(f"{name} {only}" if only else name, command, limit_s * (1 if device == "cuda" else 3))
 
     n = max(1, min(_MOST_TEST_PROCESSES, len(os.sched_getaffinity(0)) // 2))
     pytest = [sys.executable, "-P", "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *tests]
-    pytest += ["-m", "gpu"] if device == "cuda" else ["--only-device", device]
+    pytest += ["-m", "gpu", "--require-gpu"] if device == "cuda" else ["--only-device", device]
     return [
-        measure("machine", 40),
-        *([measure("probes", 30)] if device == "cuda" else []),
-        measure("switches", 90),
-        measure("profiler", 35),
-        measure("tracing", 35),
-        measure("speed", 90),
+        [step("machine", 60), *(step("kernels", 90, model) for model in models)],  # fills Triton's cache
+        *([[step("probes", 30)]] if device == "cuda" else []),
+        [step("switches", 70)],
+        [step("profiler", 30)],
+        [step("tracing", 30)],
+        [step("speed", 70)],
         [Step(f"tests {i} of {n}", [*pytest, "--shard", f"{i}/{n}"]) for i in range(1, n + 1)],
     ]
 
@@ -152,9 +153,10 @@ def main() -> int:
     arguments.out.mkdir(parents=True, exist_ok=True)
 
     device, out = arguments.device, arguments.out
+    models = arguments.model or (list(PRESETS) if device == "cuda" else [DEFAULT_MODEL])
     title = "GPU check" if device == "cuda" else "Rehearsal on cpu: nothing here ran on a GPU"
     with tempfile.TemporaryDirectory() as folder:
-        groups = plan(device, arguments.model, arguments.tests, Path(folder))
+        groups = plan(device, models, arguments.tests, Path(folder))
         has_passed = run_all(groups, title, out, Path(folder), TIME_LIMIT_S)
     print(
         f"{'Passed' if has_passed else 'FAILED'}. See {out / 'report.md'}, and recordings.tar.gz beside it."

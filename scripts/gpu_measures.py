@@ -17,6 +17,7 @@ from gpu_setting import Finding, Setting, quick_model
 
 from streamscope.cli.checkup import examine, software
 from streamscope.cli.main import main
+from streamscope.cli.survey import every_context, survey
 from streamscope.llama.ceiling import read_bandwidth
 from streamscope.llama.chat import Chat
 from streamscope.llama.generation import Generation
@@ -25,10 +26,13 @@ from streamscope.llama.model import Model
 from streamscope.llama.sampling import Sampler
 from streamscope.llama.tokenizer import IdsAsText
 from streamscope.llama.weights import EMBEDDING, expected_tensors
+from streamscope.runtime.cuda.device import CudaDevice
+from streamscope.runtime.cuda.dry_run import compile_for
 from streamscope.runtime.device import Device
 from streamscope.tracing import wire
 from streamscope.tracing.file import read_recording
 from streamscope.tracing.recorder import Recorder
+from streamscope.tracing.recording import Recording
 from streamscope.tracing.switches import Switches
 from streamscope.tracing.units import duration, size
 
@@ -58,6 +62,21 @@ def machine(setting: Setting) -> Iterator[Finding]:
     yield Finding(software())
     finding = examine(setting.device)
     yield Finding(f"{setting.device}: {'; '.join(finding.notes)}", finding.works)
+
+
+def kernels(setting: Setting) -> Iterator[Finding]:
+    """Whether the GPU really gets the code that `streamscope kernels` shows, and the tests inspect."""
+    device, config, recording = setting.open(), replace(setting.config(), n_layers=1), Recording()
+    with Recorder(recording.extend) as recorder:
+        device.trace(recorder)
+        list(every_context(quick_model(config, device)))
+    yield Finding(f"{len(recording.code)} variants were compiled and loaded")
+    if not isinstance(device, CudaDevice):
+        return
+    foreseen = [compile_for(device.capability, each.launch) for each in survey(config, device.capability)]
+    is_alike = {each.variant for each in foreseen} == set(recording.code)
+    yield Finding("they are the ones that are compiled without a GPU", is_alike)
+    yield Finding(f"{sum(each.resources().spills > 0 for each in foreseen)} of them spill")
 
 
 def switch(setting: Setting, flags: str) -> Iterator[Finding]:

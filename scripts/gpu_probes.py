@@ -120,7 +120,7 @@ def alignment_of_the_clocks(setting: Setting) -> Iterator[Finding]:
     )
     gap, apart = first.time_of(last.event) - last.time, last.time - first.time
     yield Finding(
-        f"the clocks drift by {1e6 * gap / apart:+.1f} parts in a million; we allow for {1e6 * MAX_DRIFT:.0f}",
+        f"the clocks drift by {1e6 * gap / apart:+.1f} in a million; we allow for {1e6 * MAX_DRIFT:.0f}",
         abs(gap) <= first.error_at(last.time) + last.error,
     )
 

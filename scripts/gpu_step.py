@@ -1,4 +1,4 @@
-"""Runs one step of gpu_check.py: gpu_step.py STEP DEVICE FOLDER_FOR_RECORDINGS [MODEL ...]"""
+"""Runs one step of gpu_check.py: gpu_step.py STEP DEVICE FOLDER_FOR_RECORDINGS MODEL..."""
 
 import sys
 import traceback
@@ -11,15 +11,13 @@ import gpu_probes
 import gpu_profiler
 from gpu_setting import Finding, Setting
 
-from streamscope.cli.options import DEFAULT_MODEL
-from streamscope.llama.presets import PRESETS
-
 Check = Callable[[Setting], Iterator[Finding]]
 
 
 def checks_of(step: str, setting: Setting) -> Sequence[Check]:
     return {
         "machine": [gpu_measures.machine],
+        "kernels": [gpu_measures.kernels],
         "probes": gpu_probes.PROBES,
         "switches": [partial(gpu_measures.switch, flags=flags) for flags in gpu_measures.SWITCHES],
         "profiler": [partial(gpu_profiler.timestamps, launch=launch) for launch in ("eager", "graph")],
@@ -43,7 +41,5 @@ def run(checks: Iterable[Check], setting: Setting) -> bool:
 
 if __name__ == "__main__":
     step, device, folder, *models = sys.argv[1:]
-    setting = Setting(
-        device, Path(folder), models or (list(PRESETS) if device == "cuda" else [DEFAULT_MODEL])
-    )
+    setting = Setting(device, Path(folder), models)
     sys.exit(0 if run(checks_of(step, setting), setting) else 1)

@@ -22,10 +22,13 @@ from support.recordings import every_recording_checked  # noqa: E402
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the tests that are marked `full`")
     parser.addoption("--only-device", metavar="NAME", help="run only the tests that are given this device")
+    parser.addoption("--require-gpu", action="store_true", help="without a GPU, stop instead of skipping")
     parser.addoption("--shard", default="1/1", metavar="I/N", help="run only the Ith test of every N")
 
 
 def pytest_configure(config):
+    if config.getoption("--require-gpu") and not torch.cuda.is_available():
+        raise pytest.UsageError("torch finds no GPU: `streamscope doctor` says why")
     config.addinivalue_line("markers", "full: too slow for `make test`; run by `make test-full`")
     os.environ.setdefault("STREAMSCOPE_CACHE", str(config.rootpath / "build" / "test-kernels"))
 

@@ -80,13 +80,15 @@ def test_every_value_of_every_switch_is_tried(script):
     assert [each for each in [*wanted, *map(flag, MEANINGS)] if each not in tried] == []
 
 
-@pytest.mark.parametrize("step", ["machine", full("switches"), "profiler", "tracing", "speed"])
+@pytest.mark.parametrize(
+    "step", ["machine", *map(full, ["kernels", "switches", "profiler", "tracing", "speed"])]
+)
 def test_each_step_on_cpu(passes, capsys, step):
     assert passes("cpu", step)
     assert capsys.readouterr().out
 
 
-@pytest.mark.parametrize("step", ["machine", *map(full, ["switches", "tracing", "speed"])])
+@pytest.mark.parametrize("step", ["machine", *map(full, ["kernels", "switches", "tracing", "speed"])])
 def test_each_step_on_the_double(passes, step):
     with cuda_double():
         assert passes("cuda", step)

@@ -19,6 +19,7 @@ def command(capsys):
     return run
 
 
+@pytest.mark.full
 def test_kernels_for_a_target_as_json():
     result = streamscope("kernels", "--target", "sm_90", "--json", HF_HUB_OFFLINE=1)
     assert (result.returncode, result.stderr) == (0, "")

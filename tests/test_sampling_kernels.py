@@ -10,12 +10,12 @@ from streamscope.kernels.cutoff import cutoff
 from streamscope.kernels.draw import draw, weigh
 from streamscope.kernels.tiles import TILES
 from streamscope.runtime.launch import Label
-from support.devices import GPU, GPU_TILES, download, on, poisoned, run
+from support.devices import GPU, GPU_TILES, download, full, on, poisoned, run
 
 LABEL = Label("test")
 SIZES = [1, 301, 9001]
 
-pytestmark = on("cpu", "cpu-checked", GPU_TILES, "interpreter", GPU)
+pytestmark = on("cpu", "cpu-checked", full(GPU_TILES), "interpreter", GPU)
 
 
 def random_logits(size):
