@@ -7,7 +7,10 @@ its size, so it wants few and large ones. Every size is a power of two.
 
 from dataclasses import dataclass
 
+import torch
 import triton
+
+_HAS_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ TILES = {
     ),
     "cpu": Tiles(
         elementwise=512,
-        matvec=(4, 64),
+        matvec=(4, 64 if _HAS_WIDE_VECTORS else 32),  # 16 vector registers of partial sums
         matmul=(64, 64, 64),
         attention_queries=32,
         attention_keys=64,

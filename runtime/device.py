@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple
 
 import torch
 
+from streamscope.runtime.host_memory import available_memory
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.operations import Graph, HostBuffer, Native, Operation, Shape
 from streamscope.runtime.stream import Stream
@@ -61,7 +62,7 @@ class Device(ABC, Generic[Native]):
         return requested or checkpoint
 
     def free_memory(self) -> int:
-        return int(re.findall(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text())[0]) * 1024
+        return available_memory()
 
     def require_memory(self, n_bytes: int, what: str, remedy: str) -> None:
         """Refuse now what would otherwise get the process killed halfway through."""
