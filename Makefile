@@ -4,6 +4,7 @@ VENV ?= .venv
 
 FOLDERS := cli kernels llama runtime tracing tutorials visualizer
 LINKED := build/linked
+PYTEST := $(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # The ends of the range that pyproject.toml accepts, and the tests that depend on the version.
 OTHER_TRITONS := 3.6.0 3.9.0
@@ -18,15 +19,15 @@ demo: $(VENV)/.has-app
 	@$(VENV)/bin/streamscope watch $(ARGS)
 
 test: $(VENV)/.has-test
-	$(VENV)/bin/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-full: $(VENV)/.has-test $(OTHER_TRITONS:%=test-triton-%)
-	$(VENV)/bin/pytest --full -W error $(ARGS)
+	$(PYTEST) --full -W error $(ARGS)
 
 # Another Triton goes in front of the environment's own.
 test-triton-%: $(VENV)/.has-test build/triton-%/.installed
 	PYTHONPATH="$(CURDIR)/build/triton-$*$${PYTHONPATH:+:$$PYTHONPATH}" \
-		$(VENV)/bin/pytest --full -W error $(TRITON_TESTS) $(ARGS)
+		$(PYTEST) --full -W error $(TRITON_TESTS) $(ARGS)
 
 .PRECIOUS: build/triton-%/.installed
 build/triton-%/.installed: | $(VENV)/.has-test

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from streamscope.cli.failures import describe
 from streamscope.cli.options import RunOptions
 from streamscope.cli.terminal import Terminal
+from streamscope.runtime.errors import OutOfDeviceMemoryError
 from streamscope.tracing import wire
 from streamscope.tracing.records import Record, Refused, Status
 from streamscope.tracing.switches import Switches
@@ -116,12 +117,12 @@ class Conversation:
         if "switch" in wishes:
             try:
                 self._chat.ctx.switch(Switches(**wishes["switch"]))
-            except ValueError as refusal:
+            except (ValueError, OutOfDeviceMemoryError) as refusal:
                 self._refuse(refusal)
         if "ask" in wishes:
             self._question, self._is_afresh = wishes["ask"], wishes["afresh"]
 
-    def _refuse(self, refusal: ValueError) -> None:
+    def _refuse(self, refusal: Exception) -> None:
         self._tracer.emit(Refused(self._tracer.now(), str(refusal)))
 
 

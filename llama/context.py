@@ -15,6 +15,7 @@ from streamscope.llama.results import ResultBuffer
 from streamscope.llama.settings import Settings
 from streamscope.llama.stage import Job
 from streamscope.llama.staging import Slots
+from streamscope.runtime.errors import OutOfDeviceMemoryError
 from streamscope.tracing.records import Switched
 from streamscope.tracing.switches import Switches
 
@@ -107,7 +108,7 @@ class Context:
                 outputs = self._pipeline.enqueue(micro_batch, slot.write_inputs(n_staged, micro_batch.packed))
                 self._enqueue_copies(micro_batch, outputs, seq_id)
                 n_staged += len(micro_batch.packed)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, OutOfDeviceMemoryError):
             self._pipeline.synchronize()  # no one event covers a pass that was cut short
             raise
         slot.guard = self._pipeline.record()
