@@ -128,15 +128,18 @@ def _refuse_other_models(fields: _Fields) -> None:
     for name in classes if isinstance(classes, list) else [classes]:
         if str(name).lower() not in _CLASSES:
             raise fields.error(f"the architecture {name!r:.60} is not supported", remedy)
+    if fields.get("is_causal", True) is not True:
+        raise fields.error("is_causal is off, so each token would also see the later ones", remedy)
+    if "AutoModelForCausalLM" in str(fields.get("auto_map", "")):
+        raise fields.error("auto_map names code of the model's own, which is never run here", remedy)
     if (activation := fields.get("hidden_act", "silu")) not in ("silu", "swish"):
         raise fields.error(f"hidden_act {activation!r:.60} is not supported: only silu is", _ANOTHER)
 
 
 def _gather_rope(fields: _Fields) -> _Fields:
     """transformers 5 moved rope_theta and rope_scaling into rope_parameters. A file may have both forms."""
-    places = {
-        "the top level": {key: fields.values.get(key) for key in ("rope_theta", "partial_rotary_factor")}
-    }
+    shared = ("rope_theta", "partial_rotary_factor", "original_max_position_embeddings")
+    places = {"the top level": {key: fields.values.get(key) for key in shared}}
     for key in ("rope_scaling", "rope_parameters"):
         places[key] = _Fields(fields.get(key, {}), f"{fields.source}, {key}").values
     gathered: dict[str, Any] = {}

@@ -49,12 +49,26 @@ class Folder(ModelFiles):
         self.name = str(self._folder)
         if path.suffix.lower() == ".gguf" and path.is_file():  # any weights beside it are not the ones meant
             raise CheckpointError(f"{self.name}: {explain_absence([path.name])}")
+        if path.suffix.lower() == ".safetensors" and path.is_file() and not self._would_load(path.name):
+            raise CheckpointError(
+                f"{path} is not what its folder's model is loaded from. If it is a whole model, give it "
+                "a folder "
+                "of its own, as model.safetensors. If it is an adapter, merge it into its base model first."
+            )
         if path.is_file() and path.suffix.lower() == ".json" and "model_type" in read_json(path):
             self.config_name = path.name  # a config by itself is enough for random weights
 
     def find(self, filename: str) -> Path | None:
         path = self._folder / filename
+        if os.path.islink(path) and not os.path.exists(path):  # noqa: PTH110, PTH114
+            raise CheckpointError(f"{path} is a link to nothing. Copy the model again, with cp -rL.")
         return path if os.path.isfile(path) else None  # noqa: PTH113 (Path.is_file raises for a long name)
+
+    def _would_load(self, filename: str) -> bool:
+        if self.find("model.safetensors"):
+            return filename == "model.safetensors"
+        shards = self.json("model.safetensors.index.json").get("weight_map")
+        return not isinstance(shards, dict) or filename in shards.values()  # else a later message says more
 
     def listing(self) -> list[str]:
         with suppress(OSError):

@@ -63,6 +63,11 @@ class Tokenizer:
                 {"role": "assistant", "content": turn.answer},
             ]
         text = self._template.render([*messages, {"role": "user", "content": prompt}], self._named_tokens)
+        other = self._template.render(
+            [*messages, {"role": "user", "content": f"?{prompt}"}], self._named_tokens
+        )
+        if text == other:
+            raise ValueError("the model's chat template leaves the question out. Use --raw to go without it.")
         # The template has written the special tokens. Adding them again would give two of BOS.
         return Prompt(self._encoder.encode(text, add_special_tokens=False).ids)
 

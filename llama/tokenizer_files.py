@@ -108,6 +108,7 @@ def _build(path: Path, settings: Settings, class_name: str) -> tuple[Tokenizer, 
     _add_tokens(encoder, settings)
     if "add_bos_token" in settings or "add_eos_token" in settings:
         _mark_ends(encoder, settings)
+    encoder.encode_special_tokens = bool(settings.get("split_special_tokens"))
     encoder.no_truncation()
     encoder.no_padding()
     return encoder, settings

@@ -11,6 +11,13 @@ from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 
 from streamscope.runtime.launch import with_helpers
 
+# Habits from PyTorch, by how they look in the line. Triton's own messages for these mislead.
+_HINTS = {
+    r"_ptr\[": "A pointer cannot be indexed: use tl.load(ptr + offs) or tl.store(ptr + offs, value).",
+    r"\bprint\((?![\"'])": 'In a kernel, print takes a label first: print("x", x).',
+    r"\*\*": "A block has no power operator: write x * x.",
+}
+
 
 class KernelCompileError(ValueError):
     """The kernel is not valid Triton, on any device."""
@@ -22,6 +29,22 @@ def readable_compile_errors(kernel: Any) -> Iterator[None]:
         yield
     except CompilationError as error:
         raise KernelCompileError(_explain(kernel, error)) from error
+    except RuntimeError as error:
+        if not str(error).startswith("Unsupported function referenced"):
+            raise
+        raise KernelCompileError(_explain_foreign_call(kernel, error)) from error
+
+
+def _explain_foreign_call(kernel: Any, error: RuntimeError) -> str:
+    """Triton finds this while it hashes the source, and does not say where."""
+    name = "".join(re.findall(r"<(?:built-in )?(?:method|function) (\w+)", str(error))[:1])
+    cause = "a kernel can call only Triton's functions (`tl.`) and others with @triton.jit, and not torch's"
+    for function in (each.fn for each in with_helpers(kernel)):
+        lines, first = inspect.getsourcelines(function)
+        for number, line in enumerate(lines, first):
+            if name and re.search(rf"(?<!tl\.)\b{name}\(", line):
+                return f"{PurePath(inspect.getfile(function)).name}:{number}: {cause}\n    {line.strip()}"
+    return f"{kernel.__name__}: {cause} ({error})"
 
 
 def _explain(kernel: Any, error: BaseException) -> str:
@@ -42,4 +65,5 @@ def _explain(kernel: Any, error: BaseException) -> str:
     if isinstance(error, CompileTimeAssertionFailure):
         cause = f"static_assert failed. {cause}".strip()
     cause = re.sub(r"""^\w+\((['"])(.*)\1\)$""", r"\2", cause)  # some come as the repr of an exception
-    return f"{place}: Triton cannot compile this: {cause or type(error).__name__}{code}"
+    hint = "".join(f"\n{hint}" for sign, hint in _HINTS.items() if re.search(sign, code))
+    return f"{place}: Triton cannot compile this: {cause or type(error).__name__}{code}{hint}"

@@ -247,3 +247,15 @@ def test_a_product_with_a_bias_stays_ours(device, tmp_path):
     model = with_learners_kernels(model, [solution("matrix_vector")], Switches())
     names = {model.rewrite(launch).label.name for launch in one_pass(model, 1, fuse=False)}
     assert {"q, k, v", "yours: down"} <= names
+
+
+@pytest.mark.parametrize(
+    ("mistake", "phrase"),
+    [("torch.sqrt(x)", "not torch's"), ("x_ptr[offs]", "tl.load(ptr + offs)"), ("x ** 2", "write x * x")],
+)
+def test_a_habit_from_pytorch_gets_its_line_and_a_hint(changed, capsys, mistake, phrase):
+    file, line = changed("rms_norm", "tl.sum(x * x)", f"tl.sum({mistake})")
+    assert main(["check", file, "--device", "cpu"]) == 2
+    error = capsys.readouterr().err
+    assert f"mine.py:{line}:" in error
+    assert phrase in error

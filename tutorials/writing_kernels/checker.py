@@ -150,6 +150,9 @@ def _compare_speed(answer: Answer, device: Device[Any], say: Callable[[str], Non
     sizes, dtype = answer.exercise.timed_sizes, _model_dtype(device)
     ours, arguments = _prepare(answer, device, sizes, dtype)
     theirs = answer.launch(ours, arguments)
+    if re.search(r"^[^#\n]*\b(device_)?print\(", theirs.source, re.MULTILINE):
+        say("not timed, since it prints")
+        return
     if fault := _fault_of(device, theirs):  # it is about to run with no checks
         raise WrongAnswerError(f"{fault}\nThat was with {_describe(answer, sizes, dtype)}.")
     timers = {"yours": _timer(device, replace(theirs, checked=False)), "ours": _timer(device, ours)}
