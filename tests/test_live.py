@@ -205,7 +205,7 @@ def test_a_lesson_opens_its_experiment_with_one_key(small):
         os.write(t.fd, b"a")
         t.see("A blocking copy costs you")
         os.write(t.fd, b"v")
-        t.see("--copy pageable")
+        t.see("B  --copy pageable")
         os.write(t.fd, b"q")
         t.see("visualize")
         os.write(t.fd, b"q")

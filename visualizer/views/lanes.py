@@ -199,7 +199,7 @@ def one_host_lane(calls: Cells, waits: Cells) -> Cells:
     """Where there is no room for two: a wait is the upper half of a cell, and what ran the lower."""
     return [
         call
-        if ink in ("faint", "enqueue")
+        if letter != "░" and ink in ("faint", "enqueue")
         else (letter, ink)
         if "bar" in ink
         else ("▄", f"{ink.split()[0]} waited")
