@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple, Protocol
 
+from streamscope.llama.errors import CheckpointError
 from streamscope.llama.files import ModelFiles
 from streamscope.llama.tokenizer_files import read_tokenizer
 
@@ -67,7 +68,9 @@ class Tokenizer:
             [*messages, {"role": "user", "content": f"?{prompt}"}], self._named_tokens
         )
         if text == other:
-            raise ValueError("the model's chat template leaves the question out. Use --raw to go without it.")
+            raise CheckpointError(
+                "the model's chat template leaves the question out. Use --raw to go without."
+            )
         # The template has written the special tokens. Adding them again would give two of BOS.
         return Prompt(self._encoder.encode(text, add_special_tokens=False).ids)
 

@@ -212,20 +212,21 @@ def test_each_place_where_a_template_may_live_in_order(folder):
         tokenizer = with_template(folder, template)
         return tokenizer.decode(tokenizer.encode_prompt("abc").ids)
 
-    (folder / "chat_template.json").write_text('{"chat_template": "older"}')
-    assert rendered(None) == "older"
-    assert rendered("settings") == "settings"
-    assert (
-        rendered([{"name": "tools", "template": "no"}, {"name": "default", "template": "named"}]) == "named"
-    )
-    (folder / "chat_template.jinja").write_bytes("\ufeff{% if true %}\r\nown\r\nfile{% endif %}\r\n".encode())
-    assert rendered("settings") == "own\nfile"
+    asks = "{{ messages[0].content }}"
+    (folder / "chat_template.json").write_text(f'{{"chat_template": "older {asks}"}}')
+    assert rendered(None) == "older abc"
+    assert rendered(f"settings {asks}") == "settings abc"
+    named = [{"name": "tools", "template": "no"}, {"name": "default", "template": f"named {asks}"}]
+    assert rendered(named) == "named abc"
+    own = "\ufeff{% if true %}\r\nown\r\nfile " + asks + "{% endif %}\r\n"
+    (folder / "chat_template.jinja").write_bytes(own.encode())
+    assert rendered(f"settings {asks}") == "own\nfile abc"
 
 
 def test_the_helpers_that_templates_use(folder):
     template = (
         "{% for m in messages %}\n  {% generation %}{{ m | tojson }}{% endgeneration %}"
-        "{% break %}{% endfor %}{{ strftime_now('%%') }}{{ tools is none }}"
+        "{% break %}{% endfor %}{{ strftime_now('%%') }}{{ tools is none }}{{ messages[-1].content }}"
     )
     edit_json(folder / "tokenizer_config.json", chat_template=template, eos_token="</s>")
     assert_same_ids(folder, ["é <b>"], "Be brief.")
