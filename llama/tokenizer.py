@@ -39,6 +39,7 @@ class Vocabulary(Protocol):
 class Tokenizer:
     def __init__(self, files: ModelFiles) -> None:
         self._encoder, self._named_tokens, self._template = read_tokenizer(files)
+        self._name = files.name
         added = self._encoder.get_added_tokens_decoder()
         self._special_ids = {i for i, token in added.items() if token.special}
         self.stop_ids = frozenset(self._named_id("eos_token"))  # a fine-tune may name its own only here
@@ -69,7 +70,7 @@ class Tokenizer:
         )
         if text == other:
             raise CheckpointError(
-                "the model's chat template leaves the question out. Use --raw to go without."
+                f"{self._name}: the chat template leaves the question out. Use --raw to go without."
             )
         # The template has written the special tokens. Adding them again would give two of BOS.
         return Prompt(self._encoder.encode(text, add_special_tokens=False).ids)
