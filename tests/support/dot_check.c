@@ -1,4 +1,4 @@
-// Runs `transpose` and `dot` on every shape up to 128, in heap blocks of exactly the tiles' sizes.
+// Runs each micro-kernel on every shape up to 128 and every format, in heap blocks of exactly the tiles' sizes.
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,18 +12,32 @@ static float *tile(int size) {
     return values;
 }
 
+static Matrix stored(const float *values, int rows, int columns, int format) {
+    if (format == F32) return (Matrix){values, columns, F32, columns};
+    uint16_t *bits = malloc(rows * columns * sizeof *bits);
+    for (int i = 0; i < rows * columns; i++) bits[i] = format == BF16 ? bf16_to_bits(values[i]) : f16_to_bits(values[i]);
+    return (Matrix){bits, columns, format, columns};
+}
+
 int main(void) {
     int shapes = 0;
     for (int m = 1; m <= 128; m *= 2)
         for (int n = 1; n <= 128; n *= 2)
             for (int k = 1; k <= 128; k *= 2, shapes++) {
                 float *a = tile(m * k), *rows = tile(n * k), *b = tile(k * n);
-                float *acc = tile(m * n), *out = tile(m * n);
-                transpose(n, k, b, rows);
-                dot(m, n, k, out, a, b, acc);
+                float *acc = tile(m * n), *expected = tile(m * n);
                 for (int i = 0; i < m * n; i++) {
-                    for (int p = 0; p < k; p++) acc[i] += a[i / n * k + p] * rows[i % n * k + p];
-                    if (out[i] != acc[i]) return printf("wrong at %d x %d x %d\n", m, n, k);
+                    expected[i] = acc[i];
+                    for (int p = 0; p < k; p++) expected[i] += a[i / n * k + p] * rows[i % n * k + p];
+                }
+                for (int format = F32; format <= F16; format++) {
+                    float *out = tile(m * n), *by_rows = tile(m * n);
+                    transpose(n, k, b, stored(rows, n, k, format));
+                    dot(m, n, k, out, a, stored(b, k, n, format), acc);
+                    dot_of_rows(m, n, k, by_rows, a, stored(rows, n, k, format), acc);
+                    for (int i = 0; i < m * n; i++)
+                        if (out[i] != expected[i] || by_rows[i] != expected[i])
+                            return printf("wrong at %d x %d x %d in format %d\n", m, n, k, format);
                 }
             }
     printf("%d shapes agree\n", shapes);

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from streamscope.runtime.cpu.compiler.ir import Block, Op, Type
-from streamscope.runtime.cpu.compiler.scope import Rule, Scope
+from streamscope.runtime.cpu.compiler.scope import Loop, Rule, Scope
 from streamscope.runtime.cpu.compiler.values import Value, c_string, c_type, scalar, variable
 
 _LONGEST_WHILE_S = 3
+_MAY_WRITE = ("tt.store", "tt.atomic_rmw", "tt.atomic_cas", "tt.call")
 
 
 def _assign_together(scope: Scope, targets: Sequence[Value], values: Sequence[Value]) -> None:
@@ -21,7 +22,8 @@ def _assign_together(scope: Scope, targets: Sequence[Value], values: Sequence[Va
         return scope.c.evaluate("next", value) if is_endangered else value
 
     for target, value in [(t, safe(t, v)) for t, v in zip(targets, values, strict=True)]:
-        scope.c.assign(target, value)
+        if value.tile != target.tile:
+            scope.c.assign(target, value)
 
 
 def enter(scope: Scope, names: Sequence[str], variables: Sequence[Value]) -> None:
@@ -39,11 +41,12 @@ def _carry(scope: Scope, names: Sequence[str], starts: Sequence[Value]) -> list[
 
 
 @contextmanager
-def _loop(scope: Scope, opening: str) -> Iterator[None]:
-    scope.loop_depth += 1
+def _loop(scope: Scope, op: Op, opening: str, step: str) -> Iterator[None]:
+    outer = scope.loop
+    scope.loop = Loop(step, only_reads=not any(each.name in _MAY_WRITE for each in op.walk()), op=op)
     with scope.c.block(opening):
         yield
-    scope.loop_depth -= 1
+    scope.loop = outer
 
 
 def _advance(scope: Scope, body: Block, names: Sequence[str], position: int) -> str | None:
@@ -85,7 +88,8 @@ def _for(scope: Scope, op: Op) -> list[Value]:
         return scalar(f"{distance.scalar} + {by.at(('0',) * len(by.type.shape))}", distance.type)
 
     i, counter_type = scope.c.name(op.operands[0]), c_type(start.type.element)
-    with _loop(scope, f"for ({counter_type} {i} = {start.scalar}; {i} < {end.scalar}; {i} += {step.scalar})"):
+    opening = f"for ({counter_type} {i} = {start.scalar}; {i} < {end.scalar}; {i} += {step.scalar})"
+    with _loop(scope, op, opening, f"divide({i} - {start.scalar}, {step.scalar})"):
         scope.values[op.operands[0]] = variable(i, start.type)
         enter(scope, names, carried)
         scope.bind(names, seen([scope.values[name] for name in names]))
@@ -101,7 +105,7 @@ def _while(scope: Scope, op: Op) -> list[Value]:
     passed_on = [scope.c.declare(name, type_) for name, type_ in body.arguments]
     if scope.checked:  # nothing can interrupt a program, so an endless loop would hang the process
         deadline = scope.c.evaluate("deadline", scalar(f"time(NULL) + {_LONGEST_WHILE_S}", Type("i64")))
-    with _loop(scope, "for (;;)"):
+    with _loop(scope, op, "for (;;)", "0"):
         if scope.checked:
             message = f"{op.location}: a while loop that is still running after {_LONGEST_WHILE_S} s"
             scope.c.line(f"if (time(NULL) > {deadline.scalar}) return {c_string(message)};")

@@ -121,7 +121,8 @@ def _arithmetic(scope: Scope, op: Op) -> list[Value]:
         return [replace(operands[0], type=type_)]  # a 16-bit float is held as a float already
     value = _apply(_narrowed(_TEMPLATES[op.name], op, type_.element), type_, operands)
     if op.name == "arith.andi" and type_.element == "i1":
-        return [replace(value, prefix=_both(*operands))]
+        left, right = (operand.all_true() for operand in operands)
+        return [replace(value, prefix=_both(*operands), everywhere=left and right and f"{left} && {right}")]
     if type_.element in ("i32", "i64") or type_.is_pointer:
         steps = tuple(
             0 if step == 0 else _step(op.name, operands, axis) for axis, step in enumerate(value.steps or ())
@@ -170,7 +171,13 @@ def _compare_integers(scope: Scope, op: Op) -> list[Value]:
             return None
         return f"count_below({rising.at(index)}, {limit.at(index)}, {int(predicate[2] == 'e')})"
 
-    return [replace(mask, prefix=prefix) if predicate[0] == "s" else mask]
+    if predicate[0] != "s":
+        return [mask]
+    shape, everywhere = mask.type.shape, None
+    varying = [axis for axis, size in enumerate(shape) if size > 1 and mask.step(axis) != 0]
+    if len(varying) == 1 and (count := prefix(varying[0], ("0",) * len(shape))):
+        everywhere = f"{count} >= {shape[varying[0]]}"
+    return [replace(mask, prefix=prefix, everywhere=everywhere)]
 
 
 def _compare_floats(scope: Scope, op: Op) -> list[Value]:

@@ -9,6 +9,7 @@ from streamscope.runtime.cpu.compiler import (
     debugging,
     elementwise,
     memory,
+    products,
     reductions,
     shapes,
 )
@@ -19,7 +20,7 @@ from streamscope.runtime.cpu.compiler.values import C_TYPES, Value, c_type, scal
 
 _RULES = {
     name: rule
-    for module in (atomics, control, debugging, elementwise, memory, reductions, shapes)
+    for module in (atomics, control, debugging, elementwise, memory, products, reductions, shapes)
     for name, rule in module.RULES.items()
 }
 _YIELDS = ("scf.yield", "scf.condition", "tt.reduce.return", "tt.scan.return")

@@ -9,24 +9,40 @@ from contextlib import nullcontext
 
 from streamscope.runtime.cpu.compiler.ir import Op, Type
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
-from streamscope.runtime.cpu.compiler.values import HALF_FLOATS, Index, Value, c_string, c_type, element_bytes
+from streamscope.runtime.cpu.compiler.values import (
+    HALF_FLOATS,
+    Index,
+    Rows,
+    Value,
+    c_string,
+    c_type,
+    element_bytes,
+)
 
 # Given an index and the memory that it points at, the C statement that makes the access.
 Access = Callable[[Index, str], str]
+
+_LARGEST_PREFETCH = 1024  # in elements; a larger block is for `dot`, which prefetches as it goes
 
 
 def _load(scope: Scope, op: Op) -> list[Value]:
     pointer, mask, other = [*scope.operands(op), None, None][:3]
     assert pointer
+    shape, is_volatile = pointer.type.shape, "isVolatile = true" in op.text
+    if scope.loop and len(shape) in (1, 2) and pointer.step(len(shape) - 1) == 1:
+        if len(shape) == 2 and pointer.type.size <= _LARGEST_PREFETCH:
+            _prefetch(scope, pointer, scope.loop.step)
+        is_regular = len(shape) == 1 or shape[0] == 1 or pointer.step(0) is not None
+        if scope.loop.only_reads and is_regular and not is_volatile and (not mask or mask.all_true()):
+            return [_load_in_place(scope, op, pointer, mask, other)]
+
     element = pointer.type.element[1:]
-    result = scope.c.declare(op.results[0], Type(element, pointer.type.shape))
+    result = scope.c.declare(op.results[0], Type(element, shape))
 
     def read(index: Index, memory: str) -> str:
-        if "isVolatile = true" in op.text:
+        if is_volatile:
             memory = f"*(volatile {c_type(pointer.type.element)})&{memory}"
-        return (
-            f"{result.at(index)} = {f'{element}_from_bits({memory})' if element in HALF_FLOATS else memory};"
-        )
+        return f"{result.at(index)} = {_converted(element, 'from', memory)};"
 
     def fill(index: Index) -> str:
         return f"{result.at(index)} = {other.at(index) if other else 0};"
@@ -35,13 +51,64 @@ def _load(scope: Scope, op: Op) -> list[Value]:
     return [result]
 
 
+def _load_in_place(scope: Scope, op: Op, pointer: Value, mask: Value | None, other: Value | None) -> Value:
+    """Where nothing can overwrite them, elements are read only when they are used, straight into registers.
+
+    If the mask cuts something off, the uses are pointed at a padded copy.
+    """
+    c, shape, element = scope.c, pointer.type.shape, pointer.type.element[1:]
+    start, stride, stored = c.name(op.results[0]), c.name("stride"), c_type(pointer.type.element)
+    c.line(f"{stored}{start} = {pointer.at(('0',) * len(shape))};")
+    c.line(f"long {stride} = {pointer.step(0) or 0};")
+
+    def memory(index: Index) -> str:
+        return f"{start}[{f'{index[0]} * {stride} + ' if len(shape) == 2 else ''}{index[-1]}]"
+
+    if mask:
+        padded = c.name("padded")
+        c.line(f"{stored.removesuffix('*')}{padded}[{pointer.type.size}] ALIGNED;")
+        c.stack_bytes += pointer.type.size * element_bytes(element)
+
+        def copy(index: Index, source: str) -> str:
+            return f"{memory(index)} = {source};"
+
+        def fill(index: Index) -> str:
+            return copy(index, _converted(element, "to", other.at(index)) if other else "0")
+
+        with c.block(f"if (!LIKELY({mask.all_true()}))"):
+            c.line(f"{start} = {padded}, {stride} = {shape[-1]};")
+            _each_element(scope, op, pointer, mask, copy, fill)
+    if scope.checked:
+        with c.block("else" if mask else ""), c.loops(shape[:-1]) as row:
+            check_access(scope, op, pointer, f"&{memory((*row, '0'))}", str(shape[-1]))
+    # A block of whole rows is followed by the rows below it, and any other by its neighbour.
+    row_step = pointer.step(0) or 0
+    ahead = shape[0] * row_step if row_step <= shape[-1] else shape[-1]
+    return Value(
+        Type(element, shape),
+        lambda index: _converted(element, "from", memory(index)),
+        rows=Rows(start, stride, element, ahead),
+    )
+
+
+def _prefetch(scope: Scope, pointer: Value, step: str) -> None:
+    (n_rows, n_columns), first = pointer.type.shape, pointer.at(("0", "0"))
+    size = element_bytes(pointer.type.element[1:])
+    stride = f"({pointer.at(('1', '0'))} - {first}) * {size}" if n_rows > 1 else "0"
+    scope.c.line(f"prefetch_ahead({first}, {n_rows}, {n_columns * size}, {stride}, {step});")
+
+
+def _converted(element: str, direction: str, text: str) -> str:
+    """A 16-bit float is bits in memory, and a float everywhere else."""
+    return f"{element}_{direction}_bits({text})" if element in HALF_FLOATS else text
+
+
 def _store(scope: Scope, op: Op) -> list[Value]:
     pointer, value, *mask = scope.operands(op)
     element = value.type.element
 
     def write(index: Index, memory: str) -> str:
-        text = value.at(index)
-        return f"{memory} = {f'{element}_to_bits({text})' if element in HALF_FLOATS else text};"
+        return f"{memory} = {_converted(element, 'to', value.at(index))};"
 
     _each_element(scope, op, pointer, mask[0] if mask else None, write, None)
     return []
@@ -63,8 +130,6 @@ def _each_element(
         row = c.name("row") if is_contiguous else ""
         if is_contiguous:
             c.line(f"{c_type(pointer.type.element)}{row} = {pointer.at((*outer, '0'))};")
-            if op.name == "tt.load" and len(shape) > 1 and scope.loop_depth:
-                c.line(f"prefetch_ahead({row}, {shape[-1] * element_bytes(pointer.type.element[1:])});")
 
         prefix = mask.true_prefix(last_axis, (*outer, "0")) if mask and shape else None
         is_one_run = is_contiguous and bool(prefix or not mask)  # which one check can cover

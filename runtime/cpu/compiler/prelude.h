@@ -12,8 +12,6 @@
 #define ALIGNED __attribute__((aligned(64)))
 #define LIKELY(condition) __builtin_expect_with_probability(condition, 1, 0.999)
 
-#include "dot.h"
-
 typedef struct {
     union {
         void *pointer;
@@ -38,11 +36,14 @@ INLINE int count_below(int64_t start, int64_t limit, int or_equal) {
 
 INLINE int shorter(int a, int b) { return a < b ? a : b; }
 
-// The next programs usually read what follows these rows, so start fetching that into the second-level
-// cache. A prefetch never faults.
-INLINE void prefetch_ahead(const void *row, int bytes) {
-    for (int line = 0; line < bytes; line += 64)
-        __builtin_prefetch((const char *)row + 12288 + line, 0, 2);
+// A loop that walks along a block of rows reads all of it, and the next program reads the next block. So
+// each step asks for as much of that one as it reads of this one, in the order of the addresses, which
+// is what memory is fastest at. A prefetch never faults.
+INLINE void prefetch_ahead(const void *tile, int rows, long row_bytes, long stride_bytes, long step) {
+    long block = rows * stride_bytes > 4096 ? rows * stride_bytes : 4096;
+    long skew = stride_bytes > row_bytes ? step * row_bytes * (rows - 1) : 0;
+    _Pragma("GCC unroll 8") for (long line = 0; line < rows * row_bytes; line += 64)
+        __builtin_prefetch((const char *)tile + block + skew + line, 0, 2);
 }
 
 // Floats as bits
@@ -118,3 +119,5 @@ INLINE float vector_expf(float x) {
     return x < -87.3f ? 0.0f : x <= 88.72283f ? result : x + INFINITY;
 }
 #define vector_exp exp
+
+#include "dot.h"

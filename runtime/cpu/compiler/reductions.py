@@ -1,8 +1,8 @@
-"""Operations that combine elements along an axis: reductions, scans and `dot`."""
+"""Operations that combine elements along an axis: reductions and scans."""
 
 from collections.abc import Sequence
 
-from streamscope.runtime.cpu.compiler.ir import Op, Type, UnsupportedKernelError
+from streamscope.runtime.cpu.compiler.ir import Op, Type
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
 from streamscope.runtime.cpu.compiler.values import Index, Value, replace_at, scalar
 
@@ -58,27 +58,4 @@ def _scan(scope: Scope, op: Op) -> list[Value]:
     return [Value(total.type, total.at, tile=total.tile, reads=total.reads) for total in totals]
 
 
-def _dot(scope: Scope, op: Op) -> list[Value]:
-    a, b, acc = scope.operands(op)
-    if len(a.type.shape) != 2 or acc.type.element != "f32":
-        raise UnsupportedKernelError("a `dot` that is batched or does not accumulate in fp32", op.location)
-    (m, k), (_, n) = a.type.shape, b.type.shape
-    a, b, acc = (
-        _float_tile(scope, name, value) for name, value in zip(op.operands, (a, b, acc), strict=True)
-    )
-    result = scope.c.declare(op.results[0], acc.type)
-    scope.c.line(f"dot({m}, {n}, {k}, *{result.tile}, *{a.tile}, *{b.tile}, *{acc.tile});")
-    return [result]
-
-
-def _float_tile(scope: Scope, name: str, value: Value) -> Value:
-    if value.transpose_of is None:
-        return scope.c.as_tile(name, value)
-    source = scope.c.as_tile(name, value.transpose_of)
-    result = scope.c.declare(name, value.type)
-    rows, columns = source.type.shape
-    scope.c.line(f"transpose({rows}, {columns}, *{result.tile}, *{source.tile});")
-    return result
-
-
-RULES: dict[str, Rule] = {"tt.dot": _dot, "tt.reduce": _reduce, "tt.scan": _scan}
+RULES: dict[str, Rule] = {"tt.reduce": _reduce, "tt.scan": _scan}

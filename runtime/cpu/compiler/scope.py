@@ -2,10 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from streamscope.runtime.cpu.compiler.ir import Block, Op
 from streamscope.runtime.cpu.compiler.values import Value
 from streamscope.runtime.cpu.compiler.writer import Writer
+
+
+class Loop(NamedTuple):
+    step: str  # C for how many times the body has run
+    only_reads: bool  # nothing in it writes to a tensor
+    op: Op
 
 
 class Scope(ABC):
@@ -17,7 +24,7 @@ class Scope(ABC):
         self.parameters: list[str] = []
         self.block_arguments: dict[str, list[Value]] = {}  # by block label
         self.results: list[Value] | None = None  # inside a helper: where `return` puts its values
-        self.loop_depth = 0
+        self.loop: Loop | None = None  # the innermost one
 
     def operands(self, op: Op) -> list[Value]:
         return [self.values[name] for name in op.operands]

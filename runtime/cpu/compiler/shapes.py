@@ -27,6 +27,7 @@ def _view(source: Value, type_: Type, source_axes: Sequence[int | None]) -> Valu
         steps=tuple(0 if axis is None else source.step(axis) for axis in source_axes),
         constant=source.constant,
         prefix=prefix,
+        everywhere=source.all_true() if type_.element == "i1" else None,
         origin=source.origin,
         reads_elsewhere=source.reads | source.reads_elsewhere,
     )

@@ -1,8 +1,8 @@
 """The compiler's one idea: a tensor is a function from indices to a C expression.
 
 `offs * 64 + 1` makes no array; it is the text `((i0 * 64) + 1)`, written out inside the loops of
-whatever finally uses it. Only loads, reductions, `dot`, loop-carried values and costly values get a
-tile, an array on the stack. What is left is plain loops, which the C compiler vectorises.
+whatever finally uses it. Only reductions, `dot`, loop-carried values, costly values and some loads
+get a tile, an array on the stack. What is left is plain loops, which the C compiler vectorises.
 """
 
 import json
@@ -29,6 +29,16 @@ HALF_FLOATS = ("f16", "bf16")
 
 
 @dataclass(frozen=True)
+class Rows:
+    """C variables that say where a loaded block lies, still in its storage format."""
+
+    start: str
+    stride: str
+    element: str
+    ahead: int  # how many elements further on the loop's next step is likely to load
+
+
+@dataclass(frozen=True)
 class Value:
     type: Type
     at: Callable[[Index], str]
@@ -41,7 +51,9 @@ class Value:
     # For a mask such as `offs < n`, which along an axis is true for a while and then false: how many
     # elements are true, given the axis and the index at its start. None if it may be of another form.
     prefix: Callable[[int, Index], str | None] | None = None
+    everywhere: str | None = None  # for a mask: a C condition under which all of it is true
 
+    rows: Rows | None = None  # for a load that was not copied to a tile
     tile: str | None = None  # the array that holds exactly this value
     transpose_of: "Value | None" = None
     origin: int | None = None  # the kernel argument that a pointer was derived from
@@ -61,6 +73,11 @@ class Value:
         if self.step(axis) == 0:
             return f"({self.at(index)} ? INT32_MAX : 0)"
         return self.prefix(axis, index) if self.prefix else None
+
+    def all_true(self) -> str | None:
+        shape = self.type.shape
+        is_uniform = all(size == 1 or self.step(axis) == 0 for axis, size in enumerate(shape))
+        return self.at(("0",) * len(shape)) if is_uniform else self.everywhere
 
 
 def variable(name: str, type_: Type) -> Value:

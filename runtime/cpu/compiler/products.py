@@ -1,0 +1,58 @@
+"""`dot`: chooses a micro-kernel of dot.h, and gets the operands into the form that it wants."""
+
+from streamscope.runtime.cpu.compiler.ir import Op, UnsupportedKernelError
+from streamscope.runtime.cpu.compiler.scope import Rule, Scope
+from streamscope.runtime.cpu.compiler.values import Value
+
+# With no more rows than this, b is used too few times to be worth widening or transposing first.
+_FEW_ROWS = 8
+
+
+def _dot(scope: Scope, op: Op) -> list[Value]:
+    (a, b, acc), (a_name, b_name, _) = scope.operands(op), op.operands
+    if len(a.type.shape) != 2 or acc.type.element != "f32":
+        raise UnsupportedKernelError("a `dot` that is batched or does not accumulate in fp32", op.location)
+    (m, k), (_, n) = a.type.shape, b.type.shape
+    a = _float_tile(scope, a_name, a)
+    if m > _FEW_ROWS:
+        function, matrix = "dot", _matrix(scope, b_name, _float_tile(scope, b_name, b))
+    elif b.transpose_of:
+        function, matrix = "dot_of_rows", _matrix(scope, b_name, b.transpose_of)
+    else:
+        function, matrix = "dot", _matrix(scope, b_name, b)
+
+    result = acc if _is_running_total(scope, op) else scope.c.declare(op.results[0], acc.type)
+    if not acc.tile:
+        scope.c.assign(result, acc)
+        acc = result
+    scope.c.line(f"{function}({m}, {n}, {k}, *{result.tile}, *{a.tile}, {matrix}, *{acc.tile});")
+    return [result]
+
+
+def _is_running_total(scope: Scope, dot: Op) -> bool:
+    """Whether this is `acc = dot(a, b, acc)` and the loop's only use of acc, so that it can be in place."""
+    if scope.loop is None or scope.loop.op.name != "scf.for":
+        return False
+    loop, acc = scope.loop.op, dot.operands[2]
+    carried, (body,) = loop.operands[4::2], loop.regions[0]
+    uses = [name for op in loop.walk() if op is not loop for name in op.operands if name == acc]
+    return len(uses) == 1 and (acc, dot.results[0]) in zip(carried, body.ops[-1].operands, strict=True)
+
+
+def _matrix(scope: Scope, name: str, value: Value) -> str:
+    if rows := value.rows:
+        return f"(Matrix){{{rows.start}, {rows.stride}, {rows.element.upper()}, {rows.ahead}}}"
+    return f"(Matrix){{{scope.c.as_tile(name, value).tile}, {value.type.shape[1]}, F32}}"
+
+
+def _float_tile(scope: Scope, name: str, value: Value) -> Value:
+    if value.transpose_of is None:
+        return scope.c.as_tile(name, value)
+    source = _matrix(scope, name, value.transpose_of)
+    result = scope.c.declare(name, value.type)
+    columns, rows = value.type.shape
+    scope.c.line(f"transpose({rows}, {columns}, *{result.tile}, {source});")
+    return result
+
+
+RULES: dict[str, Rule] = {"tt.dot": _dot}

@@ -1,0 +1,97 @@
+// The widest vectors that this CPU has: how to fill one from a matrix, and how to shuffle them.
+
+#if defined(__AVX512F__)
+#define LANES 16
+#define EACH_LANE(f, x) FOUR_LANES(f, x, 0), FOUR_LANES(f, x, 4), FOUR_LANES(f, x, 8), FOUR_LANES(f, x, 12)
+#elif defined(__AVX__)
+#define LANES 8
+#define EACH_LANE(f, x) FOUR_LANES(f, x, 0), FOUR_LANES(f, x, 4)
+#else
+#define LANES 4
+#define EACH_LANE(f, x) FOUR_LANES(f, x, 0)
+#endif
+#define FOUR_LANES(f, x, first) f(x, (first)), f(x, (first + 1)), f(x, (first + 2)), f(x, (first + 3))
+
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Words){__VA_ARGS__})
+#endif
+
+typedef float Vector __attribute__((vector_size(4 * LANES), aligned(2), may_alias));
+typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+
+// A tile on the stack, or part of a tensor where it lies. It is widened to floats only in registers.
+typedef struct {
+    const void *data;
+    long stride;
+    enum { F32, BF16, F16 } format;
+    long ahead;  // in a tensor, the elements from here to the block that is likely to be next; else 0
+} Matrix;
+
+INLINE Matrix corner(Matrix m, int row, int column) {
+    m.data = (const char *)m.data + (row * m.stride + column) * (m.format == F32 ? 4 : 2);
+    return m;
+}
+
+INLINE float element_at(Matrix m, int row, int column) {
+    const void *at = corner(m, row, column).data;
+    if (m.format == F32) return *(const float *)at;
+    return m.format == BF16 ? bf16_from_bits(*(const bf16 *)at) : f16_from_bits(*(const f16 *)at);
+}
+
+// A row at a time, between the arithmetic: a processor drops a whole block's prefetches if they come at once.
+INLINE void prefetch_row(Matrix m, int row, int n_columns) {
+    if (!m.ahead) return;
+    const char *start = corner(m, row, m.ahead).data;
+    for (int line = 0; line < n_columns * (m.format == F32 ? 4 : 2); line += 64) __builtin_prefetch(start + line, 0, 2);
+}
+
+// x86 has an instruction for it, which C cannot name without a header that takes 0.3 s to compile.
+INLINE Vector widen_f16(const f16 *halves) {
+    Vector wide;
+#ifdef __F16C__
+    __asm__("vcvtph2ps %1, %0" : "=v"(wide) : "m"(*(const f16(*)[LANES])halves));
+#else
+    for (int lane = 0; lane < LANES; lane++) wide[lane] = f16_from_bits(halves[lane]);
+#endif
+    return wide;
+}
+
+#define ELEMENT(array, lane) array[lane]
+
+INLINE Vector vector_at(Matrix m, int row, int column) {
+    const uint16_t *halves = corner(m, row, column).data;
+    if (m.format == F32) return *(const Vector *)halves;
+    if (m.format == BF16) return (Vector)((Words){EACH_LANE(ELEMENT, halves)} << 16);
+    return widen_f16(halves);
+}
+
+// Cut two vectors into runs of `size` lanes. The even runs of both go to one, and the odd to the other.
+#define EVEN_RUN(size, lane) (lane & size ? LANES + lane - size : lane)
+#define ODD_RUN(size, lane) (lane & size ? LANES + lane : (lane + size) % LANES)
+#define EVEN_RUNS(a, b, size) SHUFFLE(a, b, EACH_LANE(EVEN_RUN, size))
+#define ODD_RUNS(a, b, size) SHUFFLE(a, b, EACH_LANE(ODD_RUN, size))
+#define EACH_RUN_SIZE(step) step(8) step(4) step(2) step(1)
+
+// Swap the two off-diagonal quarters of the square, then those of each quarter, and so on.
+INLINE void transpose_square(Vector v[LANES]) {
+#define SWAP_QUARTERS(size)                                                       \
+    UNROLLED for (int r = 0; r < LANES; r++)                                      \
+        if (size < LANES && !(r & size)) {                                        \
+            Vector upper = v[r], lower = v[r + size];                             \
+            v[r] = EVEN_RUNS(upper, lower, size), v[r + size] = ODD_RUNS(upper, lower, size); \
+        }
+    EACH_RUN_SIZE(SWAP_QUARTERS)
+}
+
+// Lane r is the sum of all lanes of v[r]: a transpose that adds as it goes. It overwrites v.
+INLINE Vector sum_of_each(Vector v[LANES]) {
+#define FOLD_PAIRS(size)                                           \
+    UNROLLED for (int r = 0; r < size % LANES; r++)                \
+        v[r] = EVEN_RUNS(v[r], v[r + size], size) + ODD_RUNS(v[r], v[r + size], size);
+    EACH_RUN_SIZE(FOLD_PAIRS)
+    return v[0];
+}

@@ -1,0 +1,89 @@
+"""Inside a loop, the cpu compiler reads tensors in place and reuses a `dot`'s accumulator, where it may."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+from streamscope.runtime.errors import KernelFaultError
+from streamscope.runtime.launch import Label, Launch
+from support.devices import on, run
+
+
+def launch(device, kernel, *args, **constants):
+    run(device, Launch(Label("test"), kernel, (1,), args, constants))
+
+
+def whole_numbers(*shape, dtype=torch.float32):
+    """Small enough for every sum to be exact, in any order."""
+    return torch.randint(-4, 5, shape, generator=torch.Generator().manual_seed(sum(shape))).to(dtype)
+
+
+@triton.jit
+def sum_blocks(out_ptr, x_ptr, n_rows, n_columns, STRIDE: tl.constexpr):
+    rows, total = tl.arange(0, 4)[:, None], tl.zeros((4, 16), dtype=tl.float32)
+    for start in range(0, STRIDE, 16):
+        columns = start + tl.arange(0, 16)[None, :]
+        mask = (rows < n_rows) & (columns <= n_columns - 1)
+        total += tl.load(x_ptr + rows * STRIDE + columns, mask=mask, other=0.5).to(tl.float32)
+    tl.store(out_ptr + rows * 16 + tl.arange(0, 16)[None, :], total)
+
+
+@on("cpu", "cpu-checked")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize(("n_rows", "n_columns"), [(4, 48), (4, 47), (4, 32), (3, 48), (2, 17), (0, 0)])
+def test_a_block_that_the_mask_cuts_is_padded(device, dtype, n_rows, n_columns):
+    x, out, padded = whole_numbers(4, 48, dtype=dtype), torch.zeros(4, 16), torch.full((4, 48), 0.5)
+    padded[:n_rows, :n_columns] = x[:n_rows, :n_columns]
+    launch(device, sum_blocks, out, x, n_rows, n_columns, STRIDE=48)
+    assert out.equal(padded.view(4, 3, 16).sum(1))
+
+
+@on("cpu-checked")
+def test_a_block_that_is_read_in_place_is_still_checked(device):
+    with pytest.raises(KernelFaultError, match=r"a load outside x_ptr.*offset 191, and it has 191"):
+        launch(device, sum_blocks, torch.zeros(4, 16), torch.zeros(191), 4, 48, STRIDE=48)
+
+
+@triton.jit
+def take_and_clear(out_ptr, x_ptr, count):
+    offs, total = tl.arange(0, 16), tl.zeros((16,), dtype=tl.float32)
+    for i in range(count):
+        x = tl.load(x_ptr + i * 16 + offs)
+        tl.store(x_ptr + i * 16 + offs, 0.0)
+        total += x
+    tl.store(out_ptr + offs, total)
+
+
+def test_a_load_keeps_its_value_when_the_loop_overwrites_the_memory(device):
+    x, out = whole_numbers(3, 16), torch.zeros(16)
+    expected = x.sum(0)
+    launch(device, take_and_clear, out, x, 3)
+    assert out.equal(expected)
+    assert not x.any()
+
+
+@triton.jit
+def products(out_ptr, a_ptr, b_ptr, count, M: tl.constexpr, KEEPS_OLD: tl.constexpr):
+    offs_a = tl.arange(0, M)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    offs_b = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    acc, history = tl.zeros((M, 32), dtype=tl.float32), tl.zeros((M, 32), dtype=tl.float32)
+    for i in range(count):
+        a, b = tl.load(a_ptr + i * M * 32 + offs_a), tl.load(b_ptr + i * 1024 + offs_b)
+        new = tl.dot(a, tl.trans(b), acc, input_precision="ieee")
+        history += tl.where(tl.dot(a, b, input_precision="ieee") > 0, 1.0, 0.0)
+        if KEEPS_OLD:
+            history += acc
+        acc = new
+    tl.store(out_ptr + offs_a, acc + history)
+
+
+@pytest.mark.parametrize(
+    ("m", "dtype"), [(2, torch.float16), (8, torch.float32), (16, torch.bfloat16)], ids=str
+)
+@pytest.mark.parametrize("keeps_old", [False, True])
+def test_an_accumulator_is_overwritten_only_when_nothing_else_needs_it(device, m, dtype, keeps_old):
+    a, b, out = whole_numbers(3, m, 32), whole_numbers(3, 32, 32), torch.zeros(m, 32)
+    launch(device, products, out, a.to(dtype), b.to(dtype), 3, M=m, KEEPS_OLD=keeps_old)
+    totals = (a @ b.mT).cumsum(0)
+    assert out.equal(totals[-1] + (a @ b > 0).sum(0) + keeps_old * totals[:-1].sum(0))
