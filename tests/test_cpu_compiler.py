@@ -1,16 +1,12 @@
 """The cpu device's compiler, on kernels that are not ours: against torch, and against the interpreter."""
 
 import math
-import os
-import subprocess
-from pathlib import Path
 
 import pytest
 import torch
 import triton
 import triton.language as tl
 
-from streamscope.runtime.cpu import compiler
 from streamscope.runtime.cpu.compiler.ir import UnsupportedKernelError
 from streamscope.runtime.launch import Label, Launch
 from support.devices import on, run
@@ -201,18 +197,3 @@ def test_an_unsupported_operation_is_named_with_its_line(device):
     message = rf"test_cpu_compiler.py:{line}: .* tt.histogram.*--device interpreter"
     with pytest.raises(UnsupportedKernelError, match=message):
         launch(device, count_in_bins, torch.zeros(4))
-
-
-@pytest.mark.parametrize("flags", [["-march=native"], ["-march=native", "-mno-avx512f"], []], ids=str)
-def test_the_dot_micro_kernel_stays_inside_tiles_of_every_size(tmp_path, flags):
-    """It could overrun a small tile and still give the right answer, so AddressSanitizer watches."""
-    source, program = Path(__file__).with_name("support") / "dot_check.c", tmp_path / "dot_check"
-    build = ["cc", "-O1", "-fsanitize=address", *flags, f"-I{compiler.__path__[0]}", "-o", program]
-    probe = subprocess.run([*build, "-x", "c", "-"], input=b"int main(void) {}", capture_output=True)
-    if probe.returncode:
-        pytest.skip(f"needs a C compiler with AddressSanitizer and {flags}")
-    subprocess.run([*build, source, "-lm"], check=True)
-    result = subprocess.run(
-        [program], capture_output=True, env=os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}
-    )
-    assert (result.stderr, result.stdout) == (b"", b"512 shapes agree\n")

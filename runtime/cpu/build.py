@@ -21,8 +21,8 @@ _FLAGS = [
     *("-std=gnu11", "-O3", "-shared", "-fPIC", "-pthread"),
     *("-fwrapv", "-fno-strict-aliasing"),  # Triton's integers wrap, and its pointers can be cast
     *("-fno-trapping-math", "-fno-math-errno", "-ffp-contract=fast"),  # no -ffast-math: -inf must work
-    "-fno-tree-loop-distribute-patterns",  # a loop turned into memcpy stalls the vector loads after it
 ]
+_GCC_FLAGS = ["-fno-tree-loop-distribute-patterns"]  # a loop made a memcpy stalls the vector loads after it
 _NATIVE_FLAGS = {"x86_64": ["-march=native", "-mprefer-vector-width=512"], "aarch64": ["-mcpu=native"]}
 
 
@@ -46,6 +46,8 @@ class Builder:
         self._command = [*compiler, *_FLAGS, *_NATIVE_FLAGS.get(platform.machine(), []), *extra_flags]
         # The predefined macros name the compiler's version and every CPU feature that it may use.
         self._toolchain = sorted(self._run("-dM", "-E", "-x", "c", os.devnull).splitlines())
+        if "#define __clang__ 1" not in self._toolchain:
+            self._command += _GCC_FLAGS
 
     def library(self, name: str, identity: object, source: Callable[[], str]) -> ctypes.CDLL:
         """Load a library, building it first unless cached. `identity` must determine `source()`."""

@@ -188,7 +188,7 @@ static void *work(void *stream) {
         if (start) s->starts[current % LOG_SIZE] = start;
 
         run_programs_guarded(s, current, ticket - first, share);
-        if ((s->done += share) == end) complete(s, current);
+        if (atomic_fetch_add(&s->done, share) + share == end) complete(s, current);
     }
     return NULL;
 }
