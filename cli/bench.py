@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError("the interpreter would take days, and its speed means nothing. Use cpu or cuda.")
     from streamscope.cli.benchmark.measure import measure
     from streamscope.cli.prepare import load_model
-    from streamscope.runtime.cpu.device import physical_cores
+    from streamscope.runtime.cpu.cores import usable_cores
 
     options = RunOptions(
         **{name: value for name, value in vars(arguments).items() if hasattr(RunOptions, name)}
@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
     with ProgressLine() as progress:
         model, _ = load_model(options, progress)
         results = measure(
-            options.model_name, model, options.threads or physical_cores(), arguments.rounds, progress
+            options.model_name, model, options.threads or usable_cores(), arguments.rounds, progress
         )
     print(json.dumps(results) if arguments.json else printable("\n".join(_lines(results))))
 

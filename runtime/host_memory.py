@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-_CGROUPS = Path("/sys/fs/cgroup")
+from streamscope.runtime import cgroups
+
 # For cgroups 2 and 1: the limit, the use, and the part of the use that is only cached files.
 _LAYOUTS = [
     ("", "memory.max", "memory.current", "inactive_file|active_file"),
@@ -11,11 +12,9 @@ _LAYOUTS = [
 ]
 
 
-def available_memory(root: Path = _CGROUPS, membership: Path = Path("/proc/self/cgroup")) -> int:
+def available_memory(root: Path = cgroups.ROOT, membership: Path = cgroups.MEMBERSHIP) -> int:
     rooms = [int(re.findall(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text())[0]) * 1024]
-    lines = membership.read_text().splitlines() if membership.exists() else []
-    groups = {Path(line.split(":", 2)[2].lstrip("/")) for line in lines}
-    for group in {each for own in groups for each in (own, *own.parents)}:
+    for group in cgroups.own_groups(membership):
         for controller, limit, use, cached in _LAYOUTS:
             folder = root / controller / group
             try:

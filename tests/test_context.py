@@ -6,6 +6,7 @@ import torch
 
 import streamscope.llama
 from streamscope.llama import Context, load
+from streamscope.runtime.cpu.programs import Programs
 from support.checkpoints import load_on, oracle, reference_logits, relative_error, some_tokens
 from support.devices import GPU, on
 
@@ -189,3 +190,15 @@ def test_bad_options_are_refused(model, options, message):
 def test_load_names_the_choices(small, options, message):
     with pytest.raises(ValueError, match=message):
         load(small, **options)
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_no_length_or_position_compiles_anything(device, small, monkeypatch, fuse):
+    ctx = Context(load_on(device, small), n_ctx=200, n_ubatch=64, fuse=fuse)
+    monkeypatch.setattr(Programs, "_compile", lambda *_: pytest.fail("a kernel was compiled late"))
+    for length in (1, 2, 15, 16, 1, 65, 33):
+        for outputs in (None, [True] * length, [False] * length):
+            ctx.reset()
+            ctx.decode(some_tokens(length + 1))
+            ctx.decode(some_tokens(length), outputs)
+    ctx.synchronize()

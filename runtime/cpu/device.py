@@ -2,20 +2,20 @@
 
 import atexit
 import ctypes
-import os
 import weakref
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 
 from streamscope.runtime.cpu.build import Builder
+from streamscope.runtime.cpu.cores import usable_cores
+from streamscope.runtime.cpu.huge_pages import HugePages
 from streamscope.runtime.cpu.native import Command, Commands, load_stream_library, words
 from streamscope.runtime.cpu.programs import Programs
 from streamscope.runtime.device import Bound, Device
 from streamscope.runtime.errors import DeviceUnavailableError
 from streamscope.runtime.launch import Launch
-from streamscope.runtime.operations import Graph, Operation
+from streamscope.runtime.operations import Graph, Operation, Shape
 from streamscope.runtime.stream import Event, Stream
 from streamscope.tracing.tracer import Times
 from streamscope.tracing.units import counted
@@ -141,10 +141,14 @@ class CpuDevice(Device[Commands]):
         builder = Builder()
         self.library = load_stream_library(builder)
         self._programs = Programs(builder, checked=checked)
+        self._pages = HugePages()
 
     def describe(self, n_streams: int = 1) -> str:
         workers = counted(self._workers(n_streams), "worker")
         return f"cpu, {workers}" if n_streams == 1 else f"cpu, {n_streams} × {workers}"
+
+    def empty(self, shape: Shape, dtype: torch.dtype) -> torch.Tensor:
+        return self._pages.empty(shape, dtype)
 
     def stream(self, name: str = "stream", *, one_of: int = 1) -> CpuStream:
         return CpuStream(self, name, self._workers(one_of))
@@ -153,20 +157,10 @@ class CpuDevice(Device[Commands]):
         return CpuStream(self, "copy", 1)
 
     def _workers(self, n_streams: int) -> int:
-        return self._threads or max(1, physical_cores() // n_streams)
+        return self._threads or max(1, usable_cores() // n_streams)
 
     def capture(self, kernels: Sequence[Operation[Commands]]) -> CpuGraph:
         return CpuGraph(kernels)
 
     def _prepare_kernel(self, launch: Launch) -> Bound[Commands]:
         return self._programs.bind(launch)
-
-
-def physical_cores() -> int:
-    """The cores that this process may use. A core's second hardware thread adds no memory bandwidth."""
-    allowed = os.sched_getaffinity(0)
-    try:
-        topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-        return len({Path(topology.format(cpu)).read_text() for cpu in allowed})
-    except OSError:
-        return len(allowed)
