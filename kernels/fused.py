@@ -17,7 +17,7 @@ from streamscope.kernels.matvec import matvec_tile
 from streamscope.kernels.prologue import sum_of_squares
 from streamscope.kernels.rope import rotate_and_store
 from streamscope.kernels.swiglu import gated
-from streamscope.kernels.tiles import Tiles
+from streamscope.kernels.tiles import Tiles, warps_for
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
@@ -142,6 +142,7 @@ def fused_swiglu(
         constants={"WIDTH": width, **blocks},
         bytes=size_of(out, x, norm, weight, bias),
         flops=2 * n_rows * weight.numel(),
+        num_warps=warps_for(2 * blocks["BLOCK_M"] * blocks["BLOCK_N"]),
     )
 
 
@@ -171,4 +172,5 @@ def fused_rope(
         constants={"N_HEADS": n_heads, "N_KV_HEADS": n_kv_heads, "HEAD_DIM": head_dim, **blocks},
         bytes=size_of(q, x, norm, weight, bias) + n_rows * cache.bytes_per_token,
         flops=2 * n_rows * weight.numel(),
+        num_warps=warps_for(2 * blocks["BLOCK_M"] * blocks["BLOCK_N"]),
     )

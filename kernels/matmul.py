@@ -11,7 +11,7 @@ import triton.language as tl
 
 from streamscope.kernels.epilogue import add_bias, add_residual
 from streamscope.kernels.prologue import normalize_input
-from streamscope.kernels.tiles import Tiles
+from streamscope.kernels.tiles import Tiles, warps_for
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
@@ -86,5 +86,6 @@ def matmul(
         constants={"N": n, "K": k, "BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": block_k},
         bytes=size_of(out, x, weight, bias, residual),
         flops=2 * m * n * k,
+        num_warps=warps_for(block_m * block_n),
         num_stages=3,
     )

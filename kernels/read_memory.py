@@ -21,7 +21,8 @@ def read_memory_kernel(
 
 def read_memory(label: Label, sums: torch.Tensor, x: torch.Tensor, tiles: Tiles) -> Launch:
     """Sum each row of an int32 matrix whose sizes are multiples of the matrix-vector tile."""
-    (n_rows, width), (rows, block) = x.shape, tiles.matvec
+    n_rows, width = x.shape
+    rows, block = tiles.matvec_for(width)
     return Launch(
         label,
         read_memory_kernel,

@@ -29,10 +29,15 @@ class Tiles:
         return rows, min(columns, triton.next_power_of_2(n_columns))
 
 
+def warps_for(n_accumulators: int) -> int:
+    """A GPU thread has at most 255 registers, so a large tile of results needs more threads."""
+    return 4 if n_accumulators <= 8192 else 8
+
+
 TILES = {
     "cuda": Tiles(
         elementwise=1024,
-        matvec=(4, 512),
+        matvec=(2, 1024),  # even 2,048 rows keep 30 KB of loads in flight on each of 132 multiprocessors
         matmul=(64, 64, 32),
         attention_queries=64,
         attention_keys=64,

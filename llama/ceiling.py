@@ -22,12 +22,9 @@ def read_bandwidth(device: Device[Any]) -> float | None:
     if not n_rows or device.free_memory() < 8 * n_rows * _WIDTH:
         return None
     x = device.empty((n_rows, _WIDTH), torch.int32)
-    device.fill(
-        x, torch.ones(_WIDTH, dtype=torch.int32)
-    )  # untouched pages would all be the same page of zeros
-    read = device.bind(
-        read_memory(Label("read"), device.empty((n_rows,), torch.int32), x, TILES[device.kind])
-    )
+    device.fill(x, torch.ones(_WIDTH, dtype=torch.int32))  # untouched pages would all be one page of zeros
+    sums = device.empty((n_rows,), torch.int32)
+    read = device.bind(read_memory(Label("read"), sums, x, TILES[device.kind]))
     stream, times = device.stream(), []
     for _ in range(_TRIES):
         begin = perf_counter_ns()

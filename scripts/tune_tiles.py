@@ -1,0 +1,171 @@
+"""Tunes this machine's entry of the tile table, one size at a time, on models with random weights.
+
+A candidate counts only if it gives the same logits, and on a GPU only if it keeps to what the tests demand.
+"""
+
+import argparse
+import ast
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean, median
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import torch
+from gpu_setting import quick_model
+
+from streamscope.cli.options import DEFAULT_MODEL
+from streamscope.cli.survey import compile_all, config_of, survey
+from streamscope.kernels.tiles import TILES, Tiles
+from streamscope.llama.generation_context import GenerationContext
+from streamscope.llama.model import Model
+from streamscope.llama.presets import PRESETS
+from streamscope.llama.sampling import Sampler
+from streamscope.runtime.cuda.device import CudaDevice
+from streamscope.runtime.cuda.targets import FIRST_SUPPORTED, TARGETS
+from streamscope.runtime.devices import open_device
+from streamscope.tracing.switches import Switches
+
+
+class Load(NamedTuple):
+    depth: int
+    n_tokens: int
+    n_batches: int
+
+
+DECODE, DEEP, PROMPT = Load(16, 1, 8), Load(2048, 1, 8), Load(0, 512, 1)
+
+# For each size: the work that it matters to, and the candidates on each kind of device.
+SWEEP: dict[str, tuple[Load, dict[str, list[Any]]]] = {
+    "matvec": (DECODE, {
+        "cuda": [(1, 1024), (1, 2048), (2, 1024), (2, 2048), (4, 512), (4, 1024), (8, 512)],
+        "cpu": [(2, 32), (2, 64), (4, 32), (4, 64), (8, 32)],
+    }),
+    "matmul": (PROMPT, {
+        "cuda": [(64, 64, 32), (64, 64, 64), (64, 128, 32), (128, 64, 32), (128, 128, 32)],
+        "cpu": [(64, 64, 64), (64, 64, 32), (128, 64, 64), (64, 128, 64)],
+    }),
+    "attention_queries": (PROMPT, {"cuda": [32, 64], "cpu": [16, 32, 64]}),
+    "attention_keys": (DEEP, {"cuda": [32, 64], "cpu": [32, 64, 128]}),
+    "attention_splits": (DEEP, {"cuda": [8, 16, 32, 64], "cpu": [2, 4, 8]}),
+    "elementwise": (PROMPT, {"cuda": [512, 1024, 2048], "cpu": [256, 512, 1024]}),
+}  # fmt: skip
+
+_MOST_LAYERS = 8  # their weights already overflow every cache
+_LARGEST_DIFFERENCE = 0.05  # between logits; 16-bit sums in another order give about a fifth of this
+_LEAST_GAIN = 0.02  # anything less is noise
+
+
+class Trial:
+    """One model with one set of tiles, plain and fused."""
+
+    def __init__(self, model: Model, tiles: Tiles, load: Load) -> None:
+        self._kind, self._tiles, self._load = model.device.kind, tiles, load
+        TILES[self._kind] = tiles
+        n_ctx = load.depth + load.n_tokens * load.n_batches
+        self._tokens = [i % model.config.vocab_size for i in range(n_ctx)]
+        self._contexts = [
+            GenerationContext(model, n_ctx, Switches(launch="graph", fuse=fuse), Sampler())
+            for fuse in (False, True)
+        ]
+        for ctx in self._contexts if load.depth else []:
+            ctx.decode(self._tokens[: load.depth])
+        self.logits = torch.cat([self._run(ctx) for ctx in self._contexts])
+
+    def seconds(self) -> float:
+        TILES[self._kind] = self._tiles
+        return geometric_mean(_timed(partial(self._run, ctx)) for ctx in self._contexts)
+
+    def _run(self, ctx: GenerationContext) -> torch.Tensor:
+        ctx.rewind(self._load.depth)
+        for _ in range(self._load.n_batches):
+            ctx.decode(self._tokens[: self._load.n_tokens])
+        return ctx.get_logits_ith(-1)
+
+
+def _timed(run: Callable[[], object]) -> float:
+    begin = perf_counter()
+    run()
+    return perf_counter() - begin
+
+
+def _objections_of_the_compiler(model: Model, tiles: Tiles) -> Iterator[str]:
+    if not isinstance(device := model.device, CudaDevice):
+        return
+    TILES["cuda"] = tiles
+    variants = survey(model.config, device.capability)
+    compile_all(variants, device.capability, lambda *_: None)
+    for variant in variants:
+        assert variant.compiled
+        resources = variant.compiled.resources()
+        if resources.spills and device.capability >= FIRST_SUPPORTED:
+            yield f"{variant.name} spills"
+        if resources.shared > min(target.shared_limit for target in TARGETS.values()):
+            yield f"{variant.name} needs more shared memory than some cards have"
+
+
+def _speedup(models: list[Model], present: list[Trial], tiles: Tiles, load: Load, rounds: int) -> float | str:
+    """How many times as fast these tiles are as the present ones, or why they will not do."""
+    ratios = []
+    for model, old in zip(models, present, strict=True):
+        if objection := next(_objections_of_the_compiler(model, tiles), None):
+            return objection
+        new = Trial(model, tiles, load)
+        if not (new.logits - old.logits).norm() <= _LARGEST_DIFFERENCE * old.logits.norm():
+            return "WRONG LOGITS"
+        ratios.append(median(old.seconds() / new.seconds() for _ in range(rounds)))
+    return geometric_mean(ratios)
+
+
+def tune(models: list[Model], name: str, tiles: Tiles, rounds: int) -> Tiles:
+    load, candidates = SWEEP[name]
+    present = [Trial(model, tiles, load) for model in models]
+    best, best_speedup = tiles, 1 + _LEAST_GAIN
+    print(f"{name}, against {getattr(tiles, name)}")
+    for value in candidates[models[0].device.kind]:
+        if (candidate := replace(tiles, **{name: value})) == tiles:
+            continue
+        speedup = _speedup(models, present, candidate, load, rounds)
+        print(f"  {value!s:16}{speedup if isinstance(speedup, str) else f'{speedup:.2f} ×'}", flush=True)
+        if not isinstance(speedup, str) and speedup > best_speedup:
+            best, best_speedup = candidate, speedup
+    return best
+
+
+def rewritten(source: str, kind: str, name: str, value: object) -> str:
+    """The table's source with one size changed. Its comment goes too, since that spoke of the old one."""
+    (table,) = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Dict))
+    entry = next(call for key, call in zip(table.keys, table.values, strict=True) if key.value == kind)
+    size = next(keyword for keyword in entry.keywords if keyword.arg == name)
+    lines = source.splitlines(keepends=True)
+    lines[size.lineno - 1 : size.end_lineno] = [f"{' ' * size.col_offset}{name}={value!r},\n"]
+    return "".join(lines)
+
+
+def main(argv: list[str]) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--model", action="append", help="a built-in shape or a folder; repeatable")
+    parser.add_argument("--only", nargs="+", choices=SWEEP, default=list(SWEEP), metavar="SIZE")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--write", action="store_true", help="put each winner into kernels/tiles.py")
+    arguments = parser.parse_args(argv)
+
+    device = open_device(arguments.device)
+    names = arguments.model or (list(PRESETS)[1:] if device.kind == "cuda" else [DEFAULT_MODEL])
+    configs = [config_of(name, lambda *_: None) for name in names]
+    models = [quick_model(replace(c, n_layers=min(c.n_layers, _MOST_LAYERS)), device) for c in configs]
+    tiles, table = TILES[device.kind], Path(inspect.getfile(Tiles))
+    for name in arguments.only:
+        before, tiles = tiles, tune(models, name, tiles, arguments.rounds)
+        if arguments.write and tiles != before:  # at once, so that a run that is cut off keeps its gains
+            table.write_text(rewritten(table.read_text(), device.kind, name, getattr(tiles, name)))
+    print(f"Best on {device.describe()}: {tiles}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
