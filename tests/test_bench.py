@@ -4,10 +4,13 @@ import json
 import sys
 
 import pytest
+import torch
 
 from streamscope.cli import bench
 from streamscope.cli.benchmark import measure, peer_transformers
+from streamscope.cli.benchmark.engines import Workload
 from streamscope.cli.main import main
+from support.checkpoints import load_on, some_tokens
 from support.devices import GPU
 
 
@@ -44,3 +47,15 @@ def test_a_peer_that_computes_something_else_is_left_out(results, monkeypatch):
         peer_transformers, "checkpoint_tensors", lambda model: ((name, t.flip(0)) for name, t in real(model))
     )
     assert "differ from ours" in results()["absent_peers"]["transformers"]
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore:::torch")  # its compiler uses what it has itself deprecated
+def test_the_compiled_peer_of_a_gpu_generates_what_the_plain_one_does(device, small):
+    work = Workload(some_tokens(40), n_prompt=8, depths=(16, 30), n_generated=3)
+    model = peer_transformers._their_model(load_on(device, small), work.n_ctx)
+    peers = [peer_transformers._Peer(model, work, is_compiled) for is_compiled in (False, True)]
+    for depth in (*work.depths, *work.depths):
+        assert all(peer.decode(depth) > 0 for peer in peers)
+        plain, compiled = (peer._caches[depth].layers[-1].keys for peer in peers)
+        torch.testing.assert_close(compiled, plain, rtol=1e-4, atol=1e-4)

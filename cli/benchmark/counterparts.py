@@ -32,17 +32,15 @@ def pairs(model: Model, n_tokens: int, depth: int) -> Iterator[Pair]:
     packed[0] = depth
     inputs = Inputs.unpack(device.upload(packed), n_tokens, 0)
     caches = [history.cache(layer, inputs) for layer in range(c.n_layers)]
-    for tensor in [
-        *(t for t in vars(a).values() if isinstance(t, torch.Tensor)),
-        *(t for each in caches for t in each[:2]),
-    ]:
+    activations = [tensor for tensor in vars(a).values() if isinstance(tensor, torch.Tensor)]
+    for tensor in [*activations, *(cache.keys for cache in caches), *(cache.values for cache in caches)]:
         device.fill(tensor, torch.zeros(()))  # arbitrary bits would be slow subnormals and NaNs
 
     launches: dict[str, list[Launch]] = defaultdict(list)
-    for launch in forward(
-        model, range(c.n_layers), inputs, a, history, Outputs(None, None, None), fuse=False
-    ):
-        launches[launch.kernel.__name__.removesuffix("_kernel").replace("merge_", "split_")].append(launch)
+    no_outputs = Outputs(None, None, None)
+    for launch in forward(model, range(c.n_layers), inputs, a, history, no_outputs, fuse=False):
+        name = launch.kernel.__name__.removesuffix("_kernel")
+        launches[name.replace("merge_", "split_")].append(launch)  # torch does both halves in one call
 
     def attention(launch: Launch) -> object:
         keys, values = (t[None, :, : depth + n_tokens] for t in caches[launch.label.layer or 0][:2])
@@ -53,15 +51,10 @@ def pairs(model: Model, n_tokens: int, depth: int) -> Iterator[Pair]:
 
     def rope(launch: Launch) -> object:
         heads, cells = a.qkv.view(n_tokens, -1, c.head_dim), slice(depth, depth + n_tokens)
-        (x, y), cos, sin = (
-            heads[:, : -c.n_kv_heads].chunk(2, -1),
-            history.cos[cells, None],
-            history.sin[cells, None],
-        )
-        rotated, cache = (
-            torch.cat([x * cos - y * sin, x * sin + y * cos], -1),
-            caches[launch.label.layer or 0],
-        )
+        x, y = heads[:, : -c.n_kv_heads].chunk(2, -1)
+        cos, sin = history.cos[cells, None], history.sin[cells, None]
+        rotated = torch.cat([x * cos - y * sin, x * sin + y * cos], -1)
+        cache = caches[launch.label.layer or 0]
         cache.keys[:, cells] = rotated[:, c.n_heads :].transpose(0, 1)
         cache.values[:, cells] = heads[:, -c.n_kv_heads :].transpose(0, 1)
         return a.q.copy_(rotated[:, : c.n_heads])

@@ -69,8 +69,7 @@ class _Ours:
         ctx, work = self._contexts[depth], self._work
         ctx.switch(self._switches)
         ctx.rewind(depth)
+        prompt = Prompt(work.tokens[: depth + 1])
         begin = perf_counter()
-        list(
-            Generation(ctx, self._vocabulary, Prompt(work.tokens[: depth + 1]), frozenset(), work.n_generated)
-        )
+        list(Generation(ctx, self._vocabulary, prompt, frozenset(), work.n_generated))
         return perf_counter() - begin

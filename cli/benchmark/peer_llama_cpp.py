@@ -56,17 +56,15 @@ def _write_gguf(model: Model, dtype: torch.dtype, n_ctx: int, path: Path) -> Non
             continue
         tensor, their_name = stored.cpu(), names.get_name(name, try_suffixes=(".weight", ".bias"))
         assert their_name
-        if (
-            "q_proj" in name or "k_proj" in name
-        ):  # its RoPE pairs neighbours, and ours the two halves of a head
+        if "q_proj" in name or "k_proj" in name:
+            # Its RoPE pairs neighbours, and ours the two halves of a head.
             tensor = tensor.unflatten(0, (-1, 2, c.head_dim // 2)).transpose(1, 2).flatten(0, 2)
         if tensor.dim() == 2 and dtype == torch.bfloat16:
             bits = tensor.to(dtype).contiguous().view(torch.int16).numpy()
             writer.add_tensor(their_name, bits, raw_dtype=gguf.GGMLQuantizationType.BF16)
         else:
-            writer.add_tensor(
-                their_name, tensor.to(dtype if tensor.dim() == 2 else torch.float32).contiguous().numpy()
-            )
+            tensor = tensor.to(dtype if tensor.dim() == 2 else torch.float32)
+            writer.add_tensor(their_name, tensor.contiguous().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -17,9 +17,8 @@ _CACHE = "cache" if "cache" in _PARAMETERS else "past_key_values"  # renamed wit
 
 def engines(model: Model, work: Workload, threads: int) -> list[Engine]:
     peer = _their_model(model, work.n_ctx)
-    return [
-        _Peer(peer, work, is_compiled) for is_compiled in [False, *[True] * (model.device.kind == "cuda")]
-    ]
+    ways = [False, True] if model.device.kind == "cuda" else [False]
+    return [_Peer(peer, work, is_compiled) for is_compiled in ways]
 
 
 def _their_model(model: Model, n_ctx: int) -> Any:

@@ -1,0 +1,82 @@
+"""`streamscope generate` on `cpu`, from outside: start-up, peak memory, an AVX2 build and a busy machine."""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from statistics import median
+from time import perf_counter
+
+import torch
+
+from common import COMMAND
+from streamscope.cli.options import DEFAULT_MODEL, RunOptions
+from streamscope.llama.memory import cache_bytes
+from streamscope.llama.model import locate, read_config
+from streamscope.runtime.cpu.cores import usable_cores
+
+ROUNDS = 3
+AVX2_ONLY = {"STREAMSCOPE_CFLAGS": "-march=x86-64-v3", "ATEN_CPU_CAPABILITY": "avx2"}  # the second sets tiles
+
+
+def first_token_s_and_peak_mb(command: list[str], **variables: str) -> tuple[float, float]:
+    begin = perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | variables) as process:
+        assert process.stdout and process.stdout.read(1)
+        seconds = perf_counter() - begin
+        process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return seconds, usage.ru_maxrss * 1024 / 1e6
+
+
+def tokens_per_s(command: list[str], **variables: str) -> float:
+    output = subprocess.check_output([*command, "--json"], env=os.environ | variables)
+    return float(json.loads(output)["decode_tok_s"])
+
+
+@contextmanager
+def busy_processes(count: int) -> Iterator[None]:
+    processes = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def start_up(command: list[str], model: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        cold, _ = first_token_s_and_peak_mb(command, STREAMSCOPE_CACHE=folder)
+        runs = [first_token_s_and_peak_mb(command, STREAMSCOPE_CACHE=folder) for _ in range(ROUNDS)]
+        _, traced = first_token_s_and_peak_mb([*command, "--trace", f"{folder}/run.jsonl"])
+    print(f"first token: {median(run[0] for run in runs):.1f} s, and {cold:.1f} s with an empty kernel cache")
+    files = locate(model)
+    cache = cache_bytes(read_config(files), RunOptions.context, torch.bfloat16)
+    needed = (files.require("model.safetensors").stat().st_size + cache) / 1e6
+    plain = max(run[1] for run in runs)
+    print(f"peak memory: weights and KV cache + {plain - needed:.0f} MB; traced, + {traced - needed:.0f} MB")
+
+
+def shares_of_the_usual_speed(command: list[str]) -> Iterator[tuple[str, float]]:
+    usual = tokens_per_s(command)
+    yield "built for AVX2 only", tokens_per_s(command, **AVX2_ONLY) / usual
+    for count in (1, usable_cores(), 2 * usable_cores()):
+        with busy_processes(count):
+            yield f"beside {count} busy processes", tokens_per_s(command) / usual
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    model = parser.parse_args().model
+    command = [*COMMAND, "generate", "Why is the sky blue?", "--model", model, "--device", "cpu"]
+    command += ["--max-tokens", "64", "--ignore-eos"]
+    start_up(command, model)
+    rounds = [dict(shares_of_the_usual_speed(command)) for _ in range(ROUNDS)]
+    for name in rounds[0]:
+        print(f"{name}: {median(each[name] for each in rounds):.2f} of the usual tokens/s")
