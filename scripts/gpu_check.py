@@ -1,6 +1,7 @@
 """Everything that needs a GPU, in one run: offline, within eight minutes, and going on after a failure.
 
-Leaves report.md and recordings.tar.gz. `--device cpu` rehearses all but the hardware probes.
+Only the lack of a usable GPU stops it. It leaves report.md and recordings.tar.gz. `--device cpu`
+rehearses all but the hardware probes.
 """
 
 import argparse
@@ -23,6 +24,7 @@ ROOT = Path(__file__).parent.parent
 TIME_LIMIT_S = 465
 _TIME_TO_SUM_UP_S = 5
 _LINES_KEPT = 300
+_VERDICTS = {0: "passed", os.EX_UNAVAILABLE: "no usable GPU"}  # by a step's exit code
 _MOST_TEST_PROCESSES = 4  # compiling takes most of their time; more would only queue for the GPU
 
 
@@ -68,11 +70,11 @@ class Running:
     def finish(self) -> Result:
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)  # with any compiler that it has started
-        failed = self._process.wait()
+        exit_code = self._process.wait()
         with self._log as log:
             log.seek(0)
             output = log.read().decode(errors="replace")
-        verdict = "out of time" if self._interrupted else "FAILED" if failed else "passed"
+        verdict = "out of time" if self._interrupted else _VERDICTS.get(exit_code, "FAILED")
         return Result(self._step.name, verdict, time.monotonic() - self._began, output)
 
 
@@ -100,6 +102,7 @@ def plan(device: str, models: Sequence[str], tests: Sequence[str], recordings: P
     pytest = [sys.executable, "-P", "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *tests]
     pytest += ["-m", "gpu", "--require-gpu"] if device == "cuda" else ["--only-device", device]
     return [
+        *([[step("requirements", 60)]] if device == "cuda" else []),
         [step("machine", 60), *(step("kernels", 90, model) for model in models)],  # fills Triton's cache
         *([[step("probes", 30)]] if device == "cuda" else []),
         [step("switches", 70)],
@@ -122,6 +125,9 @@ def run_all(
         (out / "report.md").write_text(_report(title, results), encoding="utf-8")
         with tarfile.open(out / "recordings.tar.gz", "w:gz", compresslevel=1) as archive:
             archive.add(recordings, "recordings")
+        if results[-1].verdict == _VERDICTS[os.EX_UNAVAILABLE]:  # every other step would only say the same
+            print(results[-1].output, end="")
+            break
     return all(result.verdict == "passed" for result in results)
 
 

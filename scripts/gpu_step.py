@@ -1,5 +1,6 @@
 """Runs one step of gpu_check.py: gpu_step.py STEP DEVICE FOLDER_FOR_RECORDINGS MODEL..."""
 
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,11 +12,24 @@ import gpu_probes
 import gpu_profiler
 from gpu_setting import Finding, Setting
 
+from streamscope.runtime.cuda.requirements import check_requirements
+from streamscope.runtime.errors import DeviceUnavailableError
+
 Check = Callable[[Setting], Iterator[Finding]]
+
+
+def requirements(setting: Setting) -> Iterator[Finding]:
+    """Its exit code is the one that stops the whole check."""
+    try:
+        check_requirements(0)
+    except (ValueError, DeviceUnavailableError) as reason:
+        yield Finding(str(reason), False)
+        sys.exit(os.EX_UNAVAILABLE)
 
 
 def checks_of(step: str, setting: Setting) -> Sequence[Check]:
     return {
+        "requirements": [requirements],
         "machine": [gpu_measures.machine],
         "kernels": [gpu_measures.kernels],
         "probes": gpu_probes.PROBES,

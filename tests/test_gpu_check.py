@@ -1,6 +1,7 @@
 """`make gpu-check` without a GPU, so that a typo cannot waste a run on one."""
 
 import importlib
+import os
 import re
 import subprocess
 import sys
@@ -62,6 +63,25 @@ def test_it_goes_on_after_a_failure_and_a_hang_and_keeps_to_its_time(script, tmp
         assert archive.getnames() == ["recordings", "recordings/a.jsonl"]
     assert check.run_all(groups[2:3], "Title", tmp_path, recordings, 60)
     assert check.TIME_LIMIT_S + check._TIME_TO_SUM_UP_S < 8 * 60
+
+
+def test_with_no_usable_gpu_it_stops_at_once_with_the_doctors_reason(tmp_path):
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, SCRIPTS / "gpu_check.py", "--out", tmp_path]
+    result = subprocess.run(command, env=hidden, capture_output=True, text=True)
+    report = (tmp_path / "report.md").read_text()
+    assert re.findall(r"\| (.+) \| (.+) \| \d+ \|", report) == [("requirements", "no usable GPU")]
+    assert result.returncode == 1
+    assert all("device cuda is not available: " in text for text in (result.stdout, report))
+
+
+def test_only_what_the_cuda_device_lacks_counts_as_no_usable_gpu(passes, script, monkeypatch):
+    with cuda_double(61), pytest.raises(SystemExit, match=str(os.EX_UNAVAILABLE)):
+        passes("cuda", "requirements")
+    with cuda_double():
+        assert passes("cuda", "requirements")
+        monkeypatch.setattr(script("gpu_step"), "check_requirements", lambda index: 1 / 0)
+        assert not passes("cuda", "requirements")
 
 
 def test_a_step_goes_on_after_a_check_that_fails_or_raises(passes, capsys):
