@@ -34,6 +34,7 @@ GUARDS = [
         (device, "CudaStream._record", "record(self._stream)", "record()"),
         (device, "CudaDevice.__init__", "priority=-1)  #", "priority=0)  #"),
         (device, "CudaDevice.__init__", "priority=-1))", "priority=0))"),
+        (device, "CudaDevice.empty", ", torch.cuda.stream(self._setup_stream)", ""),
         (device, "CudaDevice.fill", "torch.cuda.stream(self._setup_stream)", "suppress()"),
         (device, "CudaDevice.warm_up", ", torch.cuda.stream(self._setup_stream)", ""),
         (device, "CudaDevice.host_buffer", "pin_memory=pinned", "pin_memory=False"),

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 import torch
-from test_device_contract import adding, buffer, filled, value_of
+from test_device_contract import SIZE, adding, buffer, filled, value_of
 
 from streamscope.llama import Context
 from streamscope.runtime.devices import open_device
@@ -78,6 +78,16 @@ def test_a_warm_up_is_over_before_any_stream_begins(device):
     x = filled(device, 1)
     device.warm_up([adding(device, x, x)])
     assert download(device, x).unique().tolist() == [2]
+
+
+@on(*BOTH)
+def test_new_memory_is_not_what_the_callers_torch_work_has_yet_to_write(device):
+    source = buffer(device, 7)
+    torch.cuda._sleep(200_000_000)
+    torch.empty(SIZE, device=device.memory).copy_(source.tensor, non_blocking=True)  # and freed at once
+    x = filled(device, 1)
+    torch.cuda.synchronize()
+    assert download(device, x).unique().tolist() == [1]
 
 
 @on(*BOTH)

@@ -171,7 +171,10 @@ class CudaDevice(Device[Call]):
         return torch.cuda.mem_get_info(self.memory)[0] + kept_by_torch
 
     def empty(self, shape: Shape, dtype: torch.dtype) -> torch.Tensor:
-        with explaining(f"a buffer of {size(math.prod(shape) * dtype.itemsize)}"):
+        # torch reuses freed memory at once, trusting the current stream to order the old work and the new.
+        # Ours runs on other streams, so it must not get what the caller's queued torch work has freed.
+        what = f"a buffer of {size(math.prod(shape) * dtype.itemsize)}"
+        with explaining(what), torch.cuda.stream(self._setup_stream):
             return super().empty(shape, dtype)
 
     def fill(self, tensor: torch.Tensor, values: torch.Tensor) -> None:

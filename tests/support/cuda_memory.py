@@ -1,6 +1,7 @@
 """The double's memory: ordinary tensors, tagged as device or pinned, and usable only as CUDA allows."""
 
 import ctypes
+from functools import partial
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -39,7 +40,9 @@ class DeviceMemory(TorchFunctionMode):
             tensor = func(*args, **kwargs | {"device": "cpu"})
             if tensor.nbytes > self._cuda.largest_allocation:
                 raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate more than there is.")
-            ctypes.memset(tensor.data_ptr(), 0xFF, tensor.nbytes)  # NaN, or -1: new memory holds anything
+            _spoil(tensor)
+            if (stream := self._cuda.current_stream()).queue:  # it may be what that work writes, freed since
+                stream.put(partial(_spoil, tensor))
             return _tagged(tensor, "device")
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         if name not in _METADATA and "device" in map(kind_of, tensors):
@@ -61,6 +64,10 @@ class DeviceMemory(TorchFunctionMode):
         elif is_pageable and self._cuda.schedule.pageable_copy_blocks():
             stream.run_until(lambda: False)  # in the driver, where torch's sync debug mode does not see it
         return to
+
+
+def _spoil(tensor):
+    ctypes.memset(tensor.data_ptr(), 0xFF, tensor.nbytes)  # NaN, or -1: new memory holds anything
 
 
 def _tagged(tensor, kind):
