@@ -1,6 +1,8 @@
 """Each way for a GPU to be unusable gets a message with the remedy."""
 
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,15 +10,17 @@ import triton
 
 from streamscope.cli.checkup import device_names, examine
 from streamscope.kernels.add import add
+from streamscope.kernels.embedding import embedding
 from streamscope.kernels.tiles import TILES
 from streamscope.llama import Context
 from streamscope.runtime.cuda import failures, requirements
 from streamscope.runtime.cuda.requirements import Driver, find_driver
 from streamscope.runtime.devices import open_device
-from streamscope.runtime.errors import DeviceUnavailableError, OutOfDeviceMemoryError
+from streamscope.runtime.errors import DeviceUnavailableError, KernelFaultError, OutOfDeviceMemoryError
 from streamscope.runtime.launch import Label
 from support.checkpoints import load_on
 from support.cuda_double import CUDAGraph, cuda_double
+from support.devices import GPU
 
 FAKE_DRIVER = """
 int cuDriverGetVersion(int *version) { *version = 12040; return 0; }
@@ -146,6 +150,59 @@ def test_a_kernel_that_cannot_be_loaded(monkeypatch, error, message):
         x = device.empty((8,), torch.float32)
         with pytest.raises(DeviceUnavailableError, match=message):
             device.bind(add(Label("add"), x, x, TILES["cuda"]))
+
+
+def test_a_fault_in_the_warm_up_is_called_one():
+    with cuda_double():
+        device = open_device("cuda")
+        rows, far_outside = device.upload(torch.ones(1, 4)), device.upload(torch.tensor([1 << 50]))
+        with pytest.raises(KernelFaultError, match=r"illegal memory access.*first run.*--device cpu"):
+            device.warm_up([device.bind(embedding(Label("wild"), rows, rows, far_outside, TILES["cuda"]))])
+
+
+FAULTY = """
+import gc, sys, torch
+from contextlib import ExitStack
+from streamscope.kernels.embedding import embedding
+from streamscope.kernels.tiles import TILES
+from streamscope.runtime.devices import open_device
+from streamscope.runtime.errors import KernelFaultError
+from streamscope.runtime.launch import Label
+from streamscope.tracing.recorder import Recorder
+
+def fault():
+    with Recorder(lambda records: None) as recorder:
+        (device := open_device("cuda")).trace(recorder)
+        rows, token = device.upload(torch.ones(1, 4)), device.upload(torch.tensor([0]))
+        device.warm_up([kernel := device.bind(embedding(Label("wild"), rows, rows, token, TILES["cuda"]))])
+        stream, far_outside = device.stream(), device.host_buffer((1,), torch.int64)
+        far_outside.tensor[0] = 1 << 50
+        stream.copy("token", token, far_outside)
+        stream.replay(device.capture([kernel]))
+        stream.record().synchronize()
+
+with ExitStack() as stack:
+    if sys.argv[1] == "cuda-double":
+        from support.cuda_double import cuda_double
+        cuda = stack.enter_context(cuda_double())
+    try:
+        fault()
+    except KernelFaultError as error:
+        print(error)
+if sys.argv[1] == "cuda-double":
+    cuda.fault.__traceback__ = None  # which would keep everything alive
+gc.collect()
+"""
+
+
+@pytest.mark.parametrize("where", ["cuda-double", GPU])
+def test_after_a_fault_the_process_says_so_and_ends_in_order(where):
+    """A process of its own, since it can never use the GPU again."""
+    result = subprocess.run(
+        [sys.executable, "-c", FAULTY, where], cwd=Path(__file__).parent, capture_output=True, text=True
+    )
+    assert (result.returncode, "CUDA warning" in result.stderr) == (0, False), result.stderr
+    assert "known to have finished" in result.stdout or "None had finished" in result.stdout
 
 
 def test_the_doctor_runs_a_kernel_on_each_gpu_and_checks_its_result(monkeypatch):

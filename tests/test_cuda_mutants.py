@@ -36,7 +36,7 @@ GUARDS = [
         (device, "CudaDevice.__init__", "priority=-1))", "priority=0))"),
         (device, "CudaDevice.empty", ", torch.cuda.stream(self._setup_stream)", ""),
         (device, "CudaDevice.fill", "torch.cuda.stream(self._setup_stream)", "suppress()"),
-        (device, "CudaDevice.warm_up", ", torch.cuda.stream(self._setup_stream)", ""),
+        (device, "CudaDevice.warm_up", "torch.cuda.stream(self._setup_stream)", "suppress()"),
         (device, "CudaDevice.host_buffer", "pin_memory=pinned", "pin_memory=False"),
         (graphs, "capture", '"thread_local"', '"global"'),
         (graphs, "capture", " _without_garbage_collection(),", ""),

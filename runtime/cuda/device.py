@@ -11,13 +11,13 @@ from functools import cached_property, partial
 import torch
 
 from streamscope.runtime.cuda.compiled import Compiled
-from streamscope.runtime.cuda.failures import cuda_cause, explain, explaining
+from streamscope.runtime.cuda.failures import cause_of_fault, cuda_cause, explaining, pinned_memory
 from streamscope.runtime.cuda.graphs import Call, CudaGraph, GraphTimedByKernel, GraphTimedByLayer, marks_work
 from streamscope.runtime.cuda.requirements import check_requirements
 from streamscope.runtime.cuda.targets import caveat, dtype_for
 from streamscope.runtime.cuda.timing import Clock, EventTimer
 from streamscope.runtime.device import Bound, Device
-from streamscope.runtime.errors import OutOfDeviceMemoryError
+from streamscope.runtime.errors import KernelFaultError, OutOfDeviceMemoryError
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.operations import HostBuffer, Operation, Shape
 from streamscope.runtime.stream import Event, Stream
@@ -88,9 +88,7 @@ class CudaStream(Stream[Call]):
         try:
             yield
         except RuntimeError as error:
-            explain(error, "a launch")
-            if not (cause := cuda_cause(error)):
-                raise
+            cause = cause_of_fault(error, "a launch")
             n_released = self._n_enqueued - len(self._in_flight)
             n_known = min(max(n_released, self._timer.n_read), self._n_enqueued)
             last = (
@@ -186,7 +184,7 @@ class CudaDevice(Device[Call]):
 
     def host_buffer(self, shape: Shape, dtype: torch.dtype, *, pinned: bool = True) -> HostBuffer:
         try:
-            return HostBuffer(torch.zeros(shape, dtype=dtype, pin_memory=pinned), pinned)
+            tensor = torch.zeros(shape, dtype=dtype, pin_memory=pinned)
         except RuntimeError as error:
             if "out of memory" not in (cuda_cause(error) or ""):
                 raise
@@ -194,6 +192,9 @@ class CudaDevice(Device[Call]):
                 f"CUDA cannot pin {size(math.prod(shape) * dtype.itemsize)} of host memory. "
                 "Ask for fewer outputs in a batch, or use --copy pageable."
             ) from error
+        if pinned:
+            pinned_memory.add(tensor.untyped_storage())
+        return HostBuffer(tensor, pinned)
 
     def stream(self, name: str = "stream", *, one_of: int = 1) -> CudaStream:
         return CudaStream(self, name)
@@ -206,10 +207,16 @@ class CudaDevice(Device[Call]):
 
     def warm_up(self, kernels: Sequence[Operation[Call]]) -> None:
         # CUDA loads a kernel's code on its first launch, which can stall every stream.
-        with explaining("the kernels' code"), torch.cuda.stream(self._setup_stream):
-            for kernel in kernels:
-                kernel.native()
-        self._setup_stream.synchronize()
+        try:
+            with torch.cuda.stream(self._setup_stream):
+                for kernel in kernels:
+                    kernel.native()
+            self._setup_stream.synchronize()
+        except RuntimeError as error:
+            cause = cause_of_fault(error, "the kernels' code")
+            raise KernelFaultError(
+                f"{cause}, in the kernels' first run. CUDA cannot say which it was: --device cpu can."
+            ) from error
 
     def _prepare_kernel(self, launch: Launch) -> Bound[Call]:
         with explaining(launch.kernel.__name__), torch.cuda.device(self.memory):

@@ -1,5 +1,8 @@
 """CUDA's errors reach Python as text, from torch or from Triton. This tells them apart, and adds remedies."""
 
+import ctypes
+import gc
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,6 +18,8 @@ _LESS_MEMORY = (
     "Use a smaller --context, --ubatch or model, fewer --stages, or a 16-bit --dtype; "
     "nvidia-smi shows what else is using the GPU."
 )
+
+pinned_memory: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()  # all of ours that is still in use
 
 
 def cuda_cause(error: BaseException) -> str | None:
@@ -48,3 +53,19 @@ def explaining(what: str) -> Iterator[None]:
     except Exception as error:
         explain(error, what)
         raise
+
+
+def cause_of_fault(error: RuntimeError, what: str) -> str:
+    """An error of CUDA's with no known remedy is taken for a kernel's fault. Any other is raised."""
+    explain(error, what)
+    if not (cause := cuda_cause(error)):
+        raise error
+    _free_nothing_more()
+    return cause
+
+
+def _free_nothing_more() -> None:
+    """Freeing makes CUDA calls too, and now they would fail. Each event and graph would print a warning,
+    and pinned memory would abort the process before it had said what went wrong."""
+    handles = [each for each in gc.get_objects() if type(each) in (torch.cuda.Event, torch.cuda.CUDAGraph)]
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object([*handles, *pinned_memory]))  # not even at exit

@@ -8,8 +8,10 @@ the bounds-checked `cpu` device.
 """
 
 import random
+import sys
 import threading
 import time
+import weakref
 from collections import defaultdict, deque
 from contextlib import ExitStack, contextmanager
 from unittest import mock
@@ -126,6 +128,7 @@ class Event:
         self.enable_timing, self.external = enable_timing, external
         self.mark = None
         self.is_captured = False
+        state.frees(self)
 
     def record(self, stream=None):
         stream = stream or state.current_stream()
@@ -169,6 +172,7 @@ class CUDAGraph:
         self._stream = None
         self._is_complete = False
         state.n_graphs += 1
+        state.frees(self)
 
     def capture_begin(self, pool=None, capture_error_mode="global", check_input_liveness=False):
         self._stream = state.current_stream()
@@ -236,6 +240,11 @@ class Cuda:
         """After a fault, every call fails."""
         if self.fault:
             raise RuntimeError("CUDA error: an illegal memory access was encountered") from self.fault
+
+    def frees(self, resource):
+        """Freeing it is a call too. If that fails, torch warns, or for pinned memory aborts."""
+        warning = f"CUDA warning: a {type(resource).__name__} was freed after a fault"
+        weakref.finalize(resource, lambda: self.fault and print(warning, file=sys.stderr)).atexit = False
 
     @contextmanager
     def nvtx_range(self, msg, *args, **kwargs):

@@ -34,6 +34,7 @@ class DeviceMemory(TorchFunctionMode):
             self._cuda.forbid_during_capture("a pinned allocation")
             if (tensor := func(*args, **kwargs)).nbytes > self._cuda.largest_allocation:
                 raise RuntimeError("CUDA error: out of memory\nCUDA kernel errors might be reported later")
+            self._cuda.frees(tensor.untyped_storage())
             return _tagged(tensor, "pinned")
         if str(kwargs.get("device")).startswith("cuda"):
             assert name == "empty", f"torch.{name} would launch a kernel of torch's own"
