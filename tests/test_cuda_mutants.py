@@ -41,6 +41,7 @@ GUARDS = [
         (graphs, "capture", '"thread_local"', '"global"'),
         (graphs, "capture", " _without_garbage_collection(),", ""),
         (graphs, "capture", ", torch.cuda.stream(stream)", ""),
+        (graphs, "capture", ', warnings.catch_warnings(action="ignore")', ""),
         (graphs, "GraphTimedByKernel.replay_timed", "self._spare.pop()", "self._spare[-1]"),
         (timing, "timing_event", "external=in_graph", "external=False"),
         (timing, "EventTimer.time", "spare.pop()", "spare[-1]"),
@@ -93,7 +94,7 @@ def fails(test, seed, *fixtures):
     try:
         with pytest.MonkeyPatch.context() as patch, every_recording_checked(patch), cuda_double(seed=seed):
             test(open_device("cuda"), *fixtures)
-    except (AssertionError, RuntimeError, ValueError):
+    except (AssertionError, RuntimeError, ValueError, UserWarning):
         return True
     return False
 

@@ -1,5 +1,6 @@
 """The cuda device's own code without a GPU: compiled for real, and run against the test double."""
 
+import gc
 import importlib
 import inspect
 import pkgutil
@@ -165,6 +166,7 @@ def test_an_unrecorded_event_reads_as_complete_and_a_recorded_one_is_held_back(c
 
 
 def test_capture_forbids_waits_and_freezes_scalars(cuda):
+    gc.collect()  # an earlier test's stream waits as it is freed, which must not be in these captures
     x, graph, count = on_device(1), torch.cuda.CUDAGraph(), 1
     with pytest.raises(RuntimeError, match="non-default"):
         graph.capture_begin()

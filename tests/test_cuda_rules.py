@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import warnings
 
 import pytest
 import torch
@@ -67,7 +68,7 @@ def test_no_garbage_is_collected_during_a_capture(device):
 
 @on(*BOTH)
 def test_a_capture_that_fails_says_why_and_spoils_no_other(device):
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(ZeroDivisionError), warnings.catch_warnings(action="error", category=UserWarning):
         during_capture(device, lambda: 1 / 0)
     assert gc.isenabled()
     during_capture(device, lambda: None)
@@ -206,6 +207,7 @@ def test_a_token_that_is_fed_back_across_stages_is_the_one_that_was_sampled(devi
 
 @on(*BOTH)
 @pytest.mark.parametrize("switches", [{"launch": "eager"}, {}, {"stages": 2, "copy_stream": True}], ids=str)
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode is a prototype")
 def test_enqueueing_passes_torchs_sync_debug_mode(device, small, switches):
     with recorded(device):
         ctx = Context(load_on(device, small), n_ubatch=4, **switches)

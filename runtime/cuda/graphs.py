@@ -5,6 +5,7 @@ does not work, each layer becomes a graph of its own, and is timed from outside.
 """
 
 import gc
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import groupby
@@ -31,7 +32,8 @@ def capture(calls: Sequence[Call], stream: torch.cuda.Stream) -> torch.cuda.CUDA
             for call in calls:
                 call()
         except BaseException:
-            with suppress(RuntimeError):  # it must still be ended, but that error would hide this one
+            # It must still be ended. That may fail, or warn that the graph is empty, and hide this error.
+            with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
                 graph.capture_end()
             raise
         graph.capture_end()

@@ -11,6 +11,7 @@ import random
 import sys
 import threading
 import time
+import warnings
 import weakref
 from collections import defaultdict, deque
 from contextlib import ExitStack, contextmanager
@@ -188,6 +189,8 @@ class CUDAGraph:
         is_spoiled, state.capture_is_spoiled = state.capture_is_spoiled, False
         if is_spoiled:
             raise RuntimeError("CUDA error: operation failed due to a previous error during capture")
+        if not self.nodes:
+            warnings.warn("The CUDA Graph is empty.", stacklevel=2)
         self._is_complete = True
 
     def replay(self):
