@@ -84,18 +84,23 @@ def test_the_dtype_follows_the_capability_and_a_t4_is_told_why(caplog, capabilit
         device = open_device("cuda")
         assert device.choose_dtype(torch.bfloat16, torch.float32) == torch.bfloat16
         assert device.choose_dtype(None, torch.float32) == torch.float32
-        assert device.choose_dtype(None, torch.bfloat16) == dtype
+        assert [device.choose_dtype(None, torch.bfloat16) for _ in range(2)] == [dtype] * 2
+        assert len(caplog.messages) == (capability == 75)
         said = [caplog.text, device.describe(), " ".join(examine("cuda:0").notes)]
     assert ["not officially support" in text for text in said] == [capability == 75] * 3
 
 
-def test_a_driver_library_that_triton_cannot_find(monkeypatch):
-    def fail():
-        raise AssertionError("libcuda.so cannot found!\nPlease make sure GPU is set up")
-
+@pytest.mark.parametrize(
+    "error",
+    [
+        AssertionError("libcuda.so cannot found!\nPlease make sure GPU is set up"),
+        ImportError("libcuda.so.1: cannot open shared object file"),
+    ],
+)
+def test_a_driver_library_that_triton_cannot_find(monkeypatch, error):
     with cuda_double():
-        monkeypatch.setattr(triton.runtime.driver.active, "get_current_device", fail)
-        with pytest.raises(DeviceUnavailableError, match=r"libcuda.so cannot found!\n.*TRITON_LIBCUDA_PATH"):
+        monkeypatch.setattr(triton.runtime.driver.active, "get_current_device", raising(error))
+        with pytest.raises(DeviceUnavailableError, match=r"launcher: libcuda.so.*\n.*TRITON_LIBCUDA_PATH"):
             open_device("cuda")
 
 

@@ -116,6 +116,7 @@ def _finish(stream: torch.cuda.Stream, in_flight: Sequence[object]) -> None:
 class CudaDevice(Device[Call]):
     kind = "cuda"
     prefers_graphs = True  # a fast GPU runs a token's kernels quicker than Python can launch them
+    _has_warned = False
 
     def __init__(self, index: int = 0) -> None:
         check_requirements(index)
@@ -160,7 +161,8 @@ class CudaDevice(Device[Call]):
 
     def choose_dtype(self, requested: torch.dtype | None, checkpoint: torch.dtype) -> torch.dtype:
         dtype = requested or dtype_for(self.capability, checkpoint)
-        if not requested and dtype != checkpoint:
+        if not requested and dtype != checkpoint and not self._has_warned:
+            self._has_warned = True  # loading asks several times
             logging.getLogger(__name__).warning("streamscope: %s", caveat(self.capability))
         return dtype
 

@@ -99,7 +99,7 @@ def _check_launcher() -> None:
         )
     try:
         triton.runtime.driver.active.get_current_device()
-    except (AssertionError, OSError, RuntimeError, subprocess.CalledProcessError) as error:
+    except (AssertionError, ImportError, OSError, RuntimeError, subprocess.CalledProcessError) as error:
         cause = str(error).partition("\n")[0]
         raise DeviceUnavailableError(
             f"Triton cannot build its launcher: {cause}\nIt needs a C compiler that works, and libcuda.so.1: "
