@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import re
 from typing import TYPE_CHECKING, Any
 
 from streamscope.cli.options import DEFAULT_MODEL
@@ -14,6 +13,9 @@ if TYPE_CHECKING:
 
 SUMMARY = "list the kernels that a model launches, and compile them for a GPU that you need not have"
 
+_ROWS = """\
+A kernel has a row for each set of sizes and types that it is compiled for: --json gives the sizes.
+tile       the block of elements that one program works on at a time"""
 _LEGEND = """\
 registers  for each thread, of at most 255; the fewer, the more programs run at once
 spills     bytes of each thread's values that did not fit its registers, and live in slow memory
@@ -26,7 +28,7 @@ Compiled, not run. To read one: streamscope kernels matvec --target sm_{capabili
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("name", nargs="?", metavar="NAME", help="only this kernel, such as matvec, or step, such as head")
-    add("--target", type=_capability, metavar="sm_NN", help="compile for this GPU: sm_90 is an H100")
+    add("--target", metavar="sm_NN", help="compile for this GPU: sm_90 is an H100")
     add("--model", default=DEFAULT_MODEL, metavar="ID_OR_FOLDER", help="only its config is read")
     add("--dtype", choices=["auto", "float32", "bfloat16", "float16"], default="auto", help="auto is 16-bit")
     output = parser.add_mutually_exclusive_group().add_argument
@@ -35,21 +37,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    capability: int | None = arguments.target
     if arguments.show and not arguments.name:
         raise ValueError(
             "--show prints one kernel: name it, as in `streamscope kernels matvec --show triton`"
         )
-    if arguments.show in ("ir", "ptx") and capability is None:
+    if arguments.show in ("ir", "ptx") and arguments.target is None:
         raise ValueError(f"--show {arguments.show} needs a GPU to compile for: add --target sm_90")
 
     from streamscope.cli.survey import compile_all, config_of, named, survey
     from streamscope.llama.model import parse_dtype
-    from streamscope.runtime.cuda.targets import FIRST_SUPPORTED, TARGETS, caveat
+    from streamscope.runtime.cuda.targets import FIRST_SUPPORTED, TARGETS, caveat, parse_target
 
-    if capability is not None and capability not in TARGETS:
-        known = ", ".join(f"sm_{each} ({target.cards})" for each, target in TARGETS.items())
-        raise ValueError(f"unknown target sm_{capability}: use {known}")
+    capability = None if arguments.target is None else parse_target(arguments.target)
     with ProgressLine() as progress:
         config = config_of(arguments.model, progress)
         variants = survey(config, capability or FIRST_SUPPORTED, parse_dtype(arguments.dtype))
@@ -63,18 +62,13 @@ def run(arguments: argparse.Namespace) -> None:
     elif arguments.json:
         print(json.dumps([_figures(variant) for variant in variants]))
     elif capability is None:
-        print(f"{arguments.model} on a GPU\n\n{_table(variants)}\n\nTo compile them, add --target sm_90.")
+        print(f"{arguments.model} on a GPU\n\n{_table(variants)}\n\n{_ROWS}")
+        print("\nTo compile them, add --target sm_90.")
     else:
         target = TARGETS[capability]
         print(f"{arguments.model} for sm_{capability} ({target.cards})\n{caveat(capability)}".strip())
-        print(f"\n{_table(variants)}\n")
+        print(f"\n{_table(variants)}\n\n{_ROWS}")
         print(_LEGEND.format(limit=size(target.shared_limit), capability=capability))
-
-
-def _capability(text: str) -> int:
-    if not (match := re.fullmatch(r"sm_?([0-9]{2,3})a?", text)):
-        raise argparse.ArgumentTypeError(f"must look like sm_80 or sm_90, not {text!r}")
-    return int(match[1])
 
 
 def _listing(variant: "Variant", stage: str) -> str:

@@ -9,6 +9,7 @@ import torch
 
 from streamscope.llama.config import Config
 from streamscope.llama.context import Context
+from streamscope.llama.errors import DownloadError
 from streamscope.llama.generation_context import GenerationContext
 from streamscope.llama.hub import Progress
 from streamscope.llama.model import Model, locate, read_config
@@ -36,7 +37,13 @@ class Variant:
 
 def config_of(model: str, progress: Progress) -> Config:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # a failed download gets one message: ours
-    return PRESETS.get(model) or read_config(locate(model, progress))
+    try:
+        return PRESETS.get(model) or read_config(locate(model, progress))
+    except DownloadError as error:  # whose own remedy is an option that only generation has
+        cause = str(error).partition("\n")[0]
+        raise DownloadError(
+            f"{cause}\nCheck the network, or name a folder or a built-in model: {', '.join(PRESETS)}"
+        ) from error
 
 
 def hollow_model(config: Config, device: DryRunDevice, dtype: torch.dtype | None = None) -> Model:

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from streamscope.cli.main import main
+from streamscope.runtime.cuda.targets import parse_target
 from support.commands import streamscope
 
 
@@ -67,8 +68,10 @@ def test_a_t4_gets_fp16_and_a_warning(command):
 @pytest.mark.parametrize(
     ("arguments", "phrase"),
     [
-        (["--target", "sm_35"], "unknown target sm_35: use sm_75"),
-        (["--target", "sm_00"], "unknown target sm_0"),
+        (["--target", "sm_35"], "unknown target 'sm_35': use sm_75"),
+        (["--target", "sm_00"], "unknown target 'sm_00'"),
+        (["--target", ""], "unknown target ''"),
+        (["--target", "H100"], "sm_90 (H100, H200)"),
         (["softmax"], "Its kernels are: embedding, rmsnorm"),
         (["--show", "ptx", "--target", "sm_80"], "name it"),
         (["add", "--show", "ir"], "add --target"),
@@ -77,6 +80,17 @@ def test_a_t4_gets_fp16_and_a_warning(command):
 def test_bad_input_to_kernels(command, arguments, phrase):
     exit_code, out, err = command("kernels", *arguments)
     assert (exit_code, out, phrase in err) == (2, "", True)
+
+
+def test_the_ways_to_write_a_target():
+    written = ["sm_90", "SM90", "sm_90a", "90", "9.0", "sm_120", "12.0"]
+    assert list(map(parse_target, written)) == [90] * 5 + [120] * 2
+
+
+def test_without_the_hub_kernels_offers_the_built_in_models(command, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    exit_code, _, err = command("kernels", "--model", "owner/not-built-in")
+    assert (exit_code, "meta-llama/Llama-3.1-8B" in err, "--random-weights" in err) == (1, True, False)
 
 
 def verdicts(out):

@@ -1,5 +1,6 @@
 """GPU generations. Each is named by its compute capability: 8.6 is written 86, or sm_86."""
 
+import re
 from typing import NamedTuple
 
 import torch
@@ -21,6 +22,15 @@ TARGETS = {
     100: Target("B200", 227 << 10),
     120: Target("RTX 50", 99 << 10),
 }
+
+
+def parse_target(text: str) -> int:
+    """sm_86, or 8.6 as nvidia-smi writes it."""
+    match = re.fullmatch(r"(?:sm_?)?([0-9]{1,2})\.?([0-9])a?", text.lower())
+    if match and (capability := int(match[1] + match[2])) in TARGETS:
+        return capability
+    known = ", ".join(f"sm_{each} ({target.cards})" for each, target in TARGETS.items())
+    raise ValueError(f"unknown target {text!r}: use {known}")
 
 
 def dtype_for(capability: int, checkpoint: torch.dtype) -> torch.dtype:
