@@ -25,7 +25,8 @@ TIME_LIMIT_S = 465
 _TIME_TO_SUM_UP_S = 5
 _LINES_KEPT = 300
 _VERDICTS = {0: "passed", os.EX_UNAVAILABLE: "no usable GPU"}  # by a step's exit code
-_MOST_TEST_PROCESSES = 4  # compiling takes most of their time; more would only queue for the GPU
+_MOST_TEST_PROCESSES = 8  # compiling takes most of their time, but each needs memory on the GPU too
+_CORES_FOR_EACH = 2
 
 
 class Step(NamedTuple):
@@ -98,8 +99,10 @@ def plan(device: str, models: Sequence[str], tests: Sequence[str], recordings: P
         command += [only] if only else models
         return Step(f"{name} {only}" if only else name, command, limit_s * (1 if device == "cuda" else 3))
 
-    n = max(1, min(_MOST_TEST_PROCESSES, len(os.sched_getaffinity(0)) // 2))
-    pytest = [sys.executable, "-P", "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *tests]
+    n = max(1, min(_MOST_TEST_PROCESSES, len(os.sched_getaffinity(0)) // _CORES_FOR_EACH))
+    pytest = ["env", f"OMP_NUM_THREADS={_CORES_FOR_EACH}"]  # or each one's torch would take every core
+    pytest += [sys.executable, "-P", "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *tests]
+    pytest += ["--continue-on-collection-errors"]  # a file that cannot be imported must not stop the rest
     pytest += ["-m", "gpu", "--require-gpu"] if device == "cuda" else ["--only-device", device]
     return [
         *([[step("requirements", 60)]] if device == "cuda" else []),

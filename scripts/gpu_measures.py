@@ -6,6 +6,7 @@ import math
 import os
 import re
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from dataclasses import replace
@@ -56,6 +57,7 @@ SWITCHES = [
 _MAY_CHANGE_THE_TOKENS = ("never", "--fuse", "--ubatch")  # stale reads, or sums in another order
 _N_RECORDED = 12
 _N_TIMED_AND_ROUNDS = {"cuda": (64, 5), "cpu": (8, 2)}
+_ENOUGH_S = 4  # or a large model on a slow card would use up its step's time
 
 
 def machine(setting: Setting) -> Iterator[Finding]:
@@ -117,7 +119,10 @@ def _answer(chat: Chat, prompt: str = "1 2 3") -> Generation:
 def _median_speeds(*chats: Chat) -> list[float]:
     """In turns, so that all meet the same clock speeds; and without the first round, which warms up."""
     n_rounds = _N_TIMED_AND_ROUNDS[chats[0].ctx.device.kind][1]
-    rounds = [[_answer(chat).decode_tok_s or 0 for chat in chats] for _ in range(1 + n_rounds)]
+    rounds: list[list[float]] = []
+    give_up = time.monotonic() + _ENOUGH_S
+    while len(rounds) < 2 or (len(rounds) <= n_rounds and time.monotonic() < give_up):
+        rounds.append([_answer(chat).decode_tok_s or 0 for chat in chats])
     return [median(speeds) for speeds in zip(*rounds[1:], strict=True)]
 
 

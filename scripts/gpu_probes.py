@@ -27,6 +27,7 @@ _HOLD_CYCLES = 1_000_000_000  # about half a second
 _BLOCKED_NS = 100_000_000
 _DEEPEST_QUEUE = 8192
 _N_IN_GRAPH = 300  # about a token's
+_N_STREAMS = 32  # all that torch has
 _DRIFT_S = 2
 _N_STAMPS = 4096
 _SPIN_NS = 100_000_000
@@ -107,12 +108,11 @@ def alignment_of_the_clocks(setting: Setting) -> Iterator[Finding]:
     def anchor() -> Anchor:
         return min((Anchor.take(clock_stream) for _ in range(10)), key=lambda each: each.error)
 
-    with _on_a_stream(setting) as (stream, _):
+    with _on_a_stream(setting):
         clock_stream = torch.cuda.Stream(priority=-1)
         first = anchor()
         torch.cuda._sleep(_HOLD_CYCLES)
         beside_work = anchor()
-        yield Finding("taking an anchor does not wait for another stream's work", not stream.query())
         time.sleep(_DRIFT_S)
         last = anchor()
     yield Finding(
@@ -123,6 +123,20 @@ def alignment_of_the_clocks(setting: Setting) -> Iterator[Finding]:
         f"the clocks drift by {1e6 * gap / apart:+.1f} in a million; we allow for {1e6 * MAX_DRIFT:.0f}",
         abs(gap) <= first.error_at(last.time) + last.error,
     )
+
+
+def streams_that_share_a_hardware_queue(setting: Setting) -> Iterator[Finding]:
+    """A GPU has fewer queues than torch has streams. In a shared one, a launch that waits holds up both."""
+    with _on_a_stream(setting) as (_, launch):
+        clock_stream, n_waits = torch.cuda.Stream(priority=-1), 0
+        for _ in range(_N_STREAMS):
+            with torch.cuda.stream(busy := torch.cuda.Stream()):
+                torch.cuda._sleep(_HOLD_CYCLES // 10)
+                launch()
+            Anchor.take(clock_stream)
+            n_waits += busy.query()
+            busy.synchronize()
+    yield Finding(f"taking an anchor waited for the work of {n_waits} streams in {_N_STREAMS}", n_waits == 0)
 
 
 def depth_of_the_queue(setting: Setting) -> Iterator[Finding]:
@@ -204,6 +218,7 @@ PROBES = [
     queries_from_another_thread,
     what_a_pair_of_events_includes,
     alignment_of_the_clocks,
+    streams_that_share_a_hardware_queue,
     depth_of_the_queue,
     events_inside_a_graph,
     the_clock_inside_a_kernel,

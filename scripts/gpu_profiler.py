@@ -1,5 +1,6 @@
 """Our timestamps against torch.profiler's, which on a GPU come from the hardware, through CUPTI."""
 
+import time
 from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from streamscope.tracing.recording import Recording
 from streamscope.tracing.units import duration
 
 _N_TOKENS = 4
+_MARGIN_S = 0.2  # the profiler drops a kernel that its own clock, which may be off, puts outside the session
 _RESOLUTION_NS = 2000  # of the two clocks together
 _SHARE_THAT_MUST_AGREE = 0.95
 
@@ -46,9 +48,11 @@ def timestamps(setting: Setting, launch: str) -> Iterator[Finding]:
         if not is_gpu:
             _show_to_the_profiler(ctx._pipeline.streams[0])
         with profile(activities=[ProfilerActivity.CUDA if is_gpu else ProfilerActivity.CPU]) as profiler:
+            time.sleep(_MARGIN_S)
             for token in range(_N_TOKENS):
                 ctx.decode([token])
                 ctx.synchronize()
+            time.sleep(_MARGIN_S)
 
     ours = [Interval(op.info.kernel, op.start, op.end) for op in recording.ops_enqueued() if op.info.kernel]
     names, where = {each.kernel for each in ours}, DeviceType.CUDA if is_gpu else DeviceType.CPU

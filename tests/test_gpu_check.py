@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tarfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -94,6 +95,24 @@ def test_a_step_goes_on_after_a_check_that_fails_or_raises(passes, capsys):
     assert capsys.readouterr().out.count("holds: True") == 3
 
 
+def test_a_test_file_that_cannot_be_imported_stops_no_other(script, tmp_path):
+    check, files = script("gpu_check"), {"broken": "import no_such_package", "sound": "def test(): pass"}
+    for name, source in files.items():
+        (tmp_path / f"test_{name}.py").write_text(source)
+    command = check.plan("cuda", [], [str(tmp_path)], tmp_path)[-1][0].command
+    command = command[: command.index("gpu") - 1]  # what follows needs our conftest.py
+    assert "1 passed, 1 error" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def test_a_slow_card_is_timed_for_fewer_rounds(script, monkeypatch):
+    measures, answer = script("gpu_measures"), mock.Mock(return_value=mock.Mock(decode_tok_s=7))
+    chat = mock.Mock(**{"ctx.device.kind": "cuda"})
+    monkeypatch.setattr(measures, "_answer", answer)
+    assert (measures._median_speeds(chat), answer.call_count) == ([7], 6)
+    monkeypatch.setattr(measures, "_ENOUGH_S", 0)
+    assert (measures._median_speeds(chat), answer.call_count) == ([7], 6 + 2)
+
+
 def test_every_value_of_every_switch_is_tried(script):
     tried = " ".join(script("gpu_measures").SWITCHES)
     wanted = [flag(name, value) for name, values in CHOICES.items() for value in values[1:]]
@@ -127,6 +146,7 @@ def test_the_probes_run_on_the_double_whose_figures_mean_nothing(passes, script,
     with cuda_double():
         passes("cuda", "probes")
     out = capsys.readouterr().out
+    assert "ok     taking an anchor waited for the work of 0 streams" in out
     assert ("Traceback" in out, "with a fence" in out, "its last event reads as" in out) == (
         False,
         True,
