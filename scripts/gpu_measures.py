@@ -103,16 +103,15 @@ def switch(setting: Setting, flags: str) -> Iterator[Finding]:
     )
 
 
-def _chat(model: Model, n_ctx: int = 128, **switches: Any) -> Chat:
-    ctx = GenerationContext(model, n_ctx, Switches(**switches), Sampler())
+def _chat(model: Model, switches: Switches, n_ctx: int = 128) -> Chat:
+    ctx = GenerationContext(model, n_ctx, switches, Sampler())
     return Chat(
         ctx, IdsAsText(model.config.vocab_size), frozenset(), _N_TIMED_AND_ROUNDS[model.device.kind][0]
     )
 
 
 def _answer(chat: Chat, prompt: str = "1 2 3") -> Generation:
-    chat.forget()
-    list(answer := chat.ask(prompt))
+    list(answer := chat.ask(prompt, afresh=True))
     return answer
 
 
@@ -135,7 +134,7 @@ def tracing_cost(setting: Setting) -> Iterator[Finding]:
             Recorder(lambda records: file.writelines([wire.encode(records)])) as recorder,
         ):
             (device := setting.open()).trace(recorder)
-            chats = _chat(model, launch=launch), _chat(replace(model, device=device), launch=launch)
+            chats = [_chat(each, Switches(launch=launch)) for each in (model, replace(model, device=device))]
             plain, traced = _median_speeds(*chats)
         yield Finding(
             f"{launch}: {plain:.1f} tokens/s, and {traced:.1f} traced, which costs {1 - traced / plain:.1%} "
@@ -154,16 +153,16 @@ def speed(setting: Setting, name: str) -> Iterator[Finding]:
     yield Finding(f"{name}: a token reads {size(per_token)}, and memory gives {bandwidth:.0f} GB/s")
     model = quick_model(config, device)
     for title, switches in [
-        ("eager", {"launch": "eager"}),
-        ("graph", {"launch": "graph"}),
-        ("graph, fused, ahead", {"launch": "graph", "fuse": True, "sample": "ahead"}),
+        ("eager", Switches(launch="eager")),
+        ("graph", Switches(launch="graph")),
+        ("graph, fused, ahead", Switches(launch="graph", fuse=True, sample="ahead")),
     ]:
-        (rate,) = _median_speeds(_chat(model, **switches))
+        (rate,) = _median_speeds(_chat(model, switches))
         achieved = rate * per_token / 1e9
         yield Finding(
             f"  {title:20}{rate:8.1f} tokens/s, {achieved:.0f} GB/s, {achieved / bandwidth:.0%} of it"
         )
-    chat = replace(_chat(model, n_ctx=512), max_tokens=1)
+    chat = replace(_chat(model, Switches(), n_ctx=512), max_tokens=1)
     rate = max(_answer(chat, "1 " * 512).prefill_tok_s for _ in range(2))
     yield Finding(f"  {'a prompt of 512':20}{rate:8.1f} tokens/s")
 

@@ -168,14 +168,14 @@ def events_inside_a_graph(setting: Setting) -> Iterator[Finding]:
         yield Finding(f"just after a replay is enqueued, its last event reads as {reads_as}")
 
 
-@triton.jit
-def stamps_kernel(stamps_ptr, N: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def stamps_kernel(stamps_ptr: tl.tensor, N: tl.constexpr) -> None:
     for i in range(N):
         tl.store(stamps_ptr + i, globaltimer())
 
 
-@triton.jit
-def announce_kernel(stamp_ptr, SPIN_NS: tl.constexpr, FENCE: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def announce_kernel(stamp_ptr: tl.tensor, SPIN_NS: tl.constexpr, FENCE: tl.constexpr) -> None:
     """Writes to the host's memory, and then goes on running."""
     begin = globaltimer()
     tl.store(stamp_ptr, begin)
@@ -191,7 +191,7 @@ def announce_kernel(stamp_ptr, SPIN_NS: tl.constexpr, FENCE: tl.constexpr):
 def clock_launches(stamps: torch.Tensor) -> list[Launch]:
     launches = [Launch(Label("stamps"), stamps_kernel, (1,), (stamps,), {"N": len(stamps)}, num_warps=1)]
     for fence in (False, True):
-        constants = {"SPIN_NS": _SPIN_NS, "FENCE": fence}
+        constants: dict[str, int | float] = {"SPIN_NS": _SPIN_NS, "FENCE": fence}
         launches.append(Launch(Label("announce"), announce_kernel, (1,), (stamps,), constants, num_warps=1))
     return launches
 

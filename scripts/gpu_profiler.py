@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from gpu_setting import Finding, Setting, quick_model
-from torch.autograd import DeviceType
+from torch.autograd import DeviceType  # type: ignore[attr-defined]
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from streamscope.llama import Context
@@ -89,4 +89,4 @@ def _show_to_the_profiler(stream: Stream[Any]) -> None:
                 enqueue(operation)
                 stream.synchronize()
 
-    stream.enqueue = one_by_one
+    stream.enqueue = one_by_one  # type: ignore[method-assign]

@@ -28,7 +28,7 @@ def requirements(setting: Setting) -> Iterator[Finding]:
 
 
 def checks_of(step: str, setting: Setting) -> Sequence[Check]:
-    return {
+    steps: dict[str, Sequence[Check]] = {
         "requirements": [requirements],
         "machine": [gpu_measures.machine],
         "kernels": [gpu_measures.kernels],
@@ -37,7 +37,8 @@ def checks_of(step: str, setting: Setting) -> Sequence[Check]:
         "profiler": [partial(gpu_profiler.timestamps, launch=launch) for launch in ("eager", "graph")],
         "tracing": [gpu_measures.tracing_cost],
         "speed": [partial(gpu_measures.speed, name=name) for name in setting.models],
-    }[step]
+    }
+    return steps[step]
 
 
 def run(checks: Iterable[Check], setting: Setting) -> bool:

@@ -127,7 +127,7 @@ def test_each_step_on_cpu(passes, capsys, step):
     assert capsys.readouterr().out
 
 
-@pytest.mark.parametrize("step", ["machine", *map(full, ["kernels", "switches", "tracing", "speed"])])
+@pytest.mark.parametrize("step", ["machine", "tracing", "speed", *map(full, ["kernels", "switches"])])
 def test_each_step_on_the_double(passes, step):
     with cuda_double():
         assert passes("cuda", step)
