@@ -34,12 +34,14 @@ GUARDS = [
         (device, "CudaStream._record", "record(self._stream)", "record()"),
         (device, "CudaDevice.__init__", "priority=-1)  #", "priority=0)  #"),
         (device, "CudaDevice.__init__", "priority=-1))", "priority=0))"),
+        (device, "CudaDevice.empty", ", torch.cuda.stream(self._setup_stream)", ""),
         (device, "CudaDevice.fill", "torch.cuda.stream(self._setup_stream)", "suppress()"),
-        (device, "CudaDevice.warm_up", ", torch.cuda.stream(self._setup_stream)", ""),
+        (device, "CudaDevice.warm_up", "torch.cuda.stream(self._setup_stream)", "suppress()"),
         (device, "CudaDevice.host_buffer", "pin_memory=pinned", "pin_memory=False"),
         (graphs, "capture", '"thread_local"', '"global"'),
         (graphs, "capture", " _without_garbage_collection(),", ""),
         (graphs, "capture", ", torch.cuda.stream(stream)", ""),
+        (graphs, "capture", ', warnings.catch_warnings(action="ignore")', ""),
         (graphs, "GraphTimedByKernel.replay_timed", "self._spare.pop()", "self._spare[-1]"),
         (timing, "timing_event", "external=in_graph", "external=False"),
         (timing, "EventTimer.time", "spare.pop()", "spare[-1]"),
@@ -92,7 +94,7 @@ def fails(test, seed, *fixtures):
     try:
         with pytest.MonkeyPatch.context() as patch, every_recording_checked(patch), cuda_double(seed=seed):
             test(open_device("cuda"), *fixtures)
-    except (AssertionError, RuntimeError, ValueError):
+    except (AssertionError, RuntimeError, ValueError, UserWarning):
         return True
     return False
 

@@ -2,10 +2,11 @@
 
 import gc
 import threading
+import warnings
 
 import pytest
 import torch
-from test_device_contract import adding, buffer, filled, value_of
+from test_device_contract import SIZE, adding, buffer, filled, value_of
 
 from streamscope.llama import Context
 from streamscope.runtime.devices import open_device
@@ -67,7 +68,7 @@ def test_no_garbage_is_collected_during_a_capture(device):
 
 @on(*BOTH)
 def test_a_capture_that_fails_says_why_and_spoils_no_other(device):
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(ZeroDivisionError), warnings.catch_warnings(action="error", category=UserWarning):
         during_capture(device, lambda: 1 / 0)
     assert gc.isenabled()
     during_capture(device, lambda: None)
@@ -78,6 +79,16 @@ def test_a_warm_up_is_over_before_any_stream_begins(device):
     x = filled(device, 1)
     device.warm_up([adding(device, x, x)])
     assert download(device, x).unique().tolist() == [2]
+
+
+@on(*BOTH)
+def test_new_memory_is_not_what_the_callers_torch_work_has_yet_to_write(device):
+    source = buffer(device, 7)
+    torch.cuda._sleep(200_000_000)
+    torch.empty(SIZE, device=device.memory).copy_(source.tensor, non_blocking=True)  # and freed at once
+    x = filled(device, 1)
+    torch.cuda.synchronize()
+    assert download(device, x).unique().tolist() == [1]
 
 
 @on(*BOTH)
@@ -196,6 +207,7 @@ def test_a_token_that_is_fed_back_across_stages_is_the_one_that_was_sampled(devi
 
 @on(*BOTH)
 @pytest.mark.parametrize("switches", [{"launch": "eager"}, {}, {"stages": 2, "copy_stream": True}], ids=str)
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode is a prototype")
 def test_enqueueing_passes_torchs_sync_debug_mode(device, small, switches):
     with recorded(device):
         ctx = Context(load_on(device, small), n_ubatch=4, **switches)

@@ -1,11 +1,13 @@
 """`make gpu-check` without a GPU, so that a typo cannot waste a run on one."""
 
 import importlib
+import os
 import re
 import subprocess
 import sys
 import tarfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -64,6 +66,25 @@ def test_it_goes_on_after_a_failure_and_a_hang_and_keeps_to_its_time(script, tmp
     assert check.TIME_LIMIT_S + check._TIME_TO_SUM_UP_S < 8 * 60
 
 
+def test_with_no_usable_gpu_it_stops_at_once_with_the_doctors_reason(tmp_path):
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, SCRIPTS / "gpu_check.py", "--out", tmp_path]
+    result = subprocess.run(command, env=hidden, capture_output=True, text=True)
+    report = (tmp_path / "report.md").read_text()
+    assert re.findall(r"\| (.+) \| (.+) \| \d+ \|", report) == [("requirements", "no usable GPU")]
+    assert result.returncode == 1
+    assert all("device cuda is not available: " in text for text in (result.stdout, report))
+
+
+def test_only_what_the_cuda_device_lacks_counts_as_no_usable_gpu(passes, script, monkeypatch):
+    with cuda_double(61), pytest.raises(SystemExit, match=str(os.EX_UNAVAILABLE)):
+        passes("cuda", "requirements")
+    with cuda_double():
+        assert passes("cuda", "requirements")
+        monkeypatch.setattr(script("gpu_step"), "check_requirements", lambda index: 1 / 0)
+        assert not passes("cuda", "requirements")
+
+
 def test_a_step_goes_on_after_a_check_that_fails_or_raises(passes, capsys):
     def finding(holds):
         return lambda setting: [(f"holds: {holds}", holds)]
@@ -72,6 +93,24 @@ def test_a_step_goes_on_after_a_check_that_fails_or_raises(passes, capsys):
     assert not passes("cpu", [finding(False), finding(True)])
     assert not passes("cpu", [lambda setting: 1 / 0, finding(True)])
     assert capsys.readouterr().out.count("holds: True") == 3
+
+
+def test_a_test_file_that_cannot_be_imported_stops_no_other(script, tmp_path):
+    check, files = script("gpu_check"), {"broken": "import no_such_package", "sound": "def test(): pass"}
+    for name, source in files.items():
+        (tmp_path / f"test_{name}.py").write_text(source)
+    command = check.plan("cuda", [], [str(tmp_path)], tmp_path)[-1][0].command
+    command = command[: command.index("gpu") - 1]  # what follows needs our conftest.py
+    assert "1 passed, 1 error" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def test_a_slow_card_is_timed_for_fewer_rounds(script, monkeypatch):
+    measures, answer = script("gpu_measures"), mock.Mock(return_value=mock.Mock(decode_tok_s=7))
+    chat = mock.Mock(**{"ctx.device.kind": "cuda"})
+    monkeypatch.setattr(measures, "_answer", answer)
+    assert (measures._median_speeds(chat), answer.call_count) == ([7], 6)
+    monkeypatch.setattr(measures, "_ENOUGH_S", 0)
+    assert (measures._median_speeds(chat), answer.call_count) == ([7], 6 + 2)
 
 
 def test_every_value_of_every_switch_is_tried(script):
@@ -88,7 +127,7 @@ def test_each_step_on_cpu(passes, capsys, step):
     assert capsys.readouterr().out
 
 
-@pytest.mark.parametrize("step", ["machine", *map(full, ["kernels", "switches", "tracing", "speed"])])
+@pytest.mark.parametrize("step", ["machine", "tracing", "speed", *map(full, ["kernels", "switches"])])
 def test_each_step_on_the_double(passes, step):
     with cuda_double():
         assert passes("cuda", step)
@@ -107,6 +146,7 @@ def test_the_probes_run_on_the_double_whose_figures_mean_nothing(passes, script,
     with cuda_double():
         passes("cuda", "probes")
     out = capsys.readouterr().out
+    assert "ok     taking an anchor waited for the work of 0 streams" in out
     assert ("Traceback" in out, "with a fence" in out, "its last event reads as" in out) == (
         False,
         True,
