@@ -11,7 +11,7 @@ OTHER_TRITONS := 3.6.0 3.9.0
 TRITON_TESTS := $(wildcard $(patsubst %,tests/test_%.py,*kernels compile_matrix cpu_* cuda_* \
 	device_contract faults gpu_commands ordering))
 
-.PHONY: demo test test-full lint gpu-check recordings
+.PHONY: demo test test-full lint gpu-check recordings capture
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
@@ -42,6 +42,9 @@ lint: $(VENV)/.has-lint $(LINKED)
 
 recordings: $(VENV)/.has-app
 	$(VENV)/bin/python scripts/make_recordings.py $(ARGS)
+
+capture: $(VENV)/.has-app
+	$(VENV)/bin/python scripts/make_capture.py
 
 # Installs and downloads nothing. It uses the environment of `make test` if there is one, or else $(PYTHON).
 # ARGS='--device cpu' rehearses it without a GPU.
