@@ -16,6 +16,7 @@ Path = tuple[str, ...]  # a call and those around it, outermost first; empty for
 Job = tuple[str, str]  # a kernel, and what the model uses it for
 
 PHASES = ("enqueue", "wait", "copy", "sample", "work", "other")
+PHASE_OF_CALL = {"decode": "enqueue", "sample": "sample", "other_work": "work"}
 IDLE = "idle"
 
 # Why no stream was working
@@ -46,9 +47,7 @@ class Breakdown:
     # The host. Each of the first two adds up to the duration.
     calls: dict[Path, int] = field(default_factory=_totals)  # without the calls inside
     phases: dict[str, int] = field(default_factory=_totals)
-    waits: dict[tuple[Path, str], float] = field(
-        default_factory=_totals
-    )  # by the kernel that ran meanwhile, or IDLE
+    waits: dict[tuple[Path, str], float] = field(default_factory=_totals)  # by the kernel that ran, or IDLE
     n_waits: dict[Path, int] = field(default_factory=_totals)
     reads: dict[str, int] = field(default_factory=_totals)
 
@@ -86,6 +85,10 @@ class Breakdown:
         return time / max(1, self.duration)
 
     @property
+    def tokens_per_s(self) -> float:
+        return self.n_tokens * 1e9 / max(1, self.duration)
+
+    @property
     def bandwidth(self) -> float:
         """In GB/s, over the whole duration."""
         return sum(self.bytes.values()) / max(1, self.duration)
@@ -100,7 +103,7 @@ def by_kernel(values: dict[Job, int]) -> Counter[str]:
 
 @lru_cache(maxsize=4096)
 def _job(info: OpInfo) -> Job:
-    return (info.kernel.removesuffix("_kernel"), info.name) if info.kernel else ("copy", info.title)
+    return (info.kernel_name, info.name) if info.kernel else ("copy", info.title)
 
 
 def phase_of(span: Span | None) -> str:
@@ -108,18 +111,19 @@ def phase_of(span: Span | None) -> str:
         return "other"
     if span.awaited:
         return "wait"
-    return {"decode": "enqueue", "sample": "sample", "other_work": "work"}.get(span.stack[0].name, "other")
+    return PHASE_OF_CALL.get(span.stack[0].name, "other")
 
 
 def path_of(span: Span | None) -> Path:
     return tuple(each.name for each in span.stack) if span else ()
 
 
-def breakdown(step: Step, until: int = NEVER) -> Breakdown:
-    recording, end = step.recording, min(step.end, until)
-    result = Breakdown(1, step.n_prompt_tokens or 1, end - step.begin)
-    running, enqueued = recording.ops_running(step.begin, end), [op for op in step.ops if op.enqueued < end]
-    _book(result, recording, _states(result, recording, step.begin, end, running, enqueued))
+def breakdown(step: Step) -> Breakdown:
+    recording, enqueued = step.recording, step.ops
+    result = Breakdown(n_steps=1, n_tokens=step.n_prompt_tokens or 1, duration=step.end - step.begin)
+    running = recording.ops_running(step.begin, step.end)
+    for state, time in _states(result, step, running).items():
+        _book(result, recording, state, time)
 
     for op in running:
         if op.start >= step.begin and op.info.kind != "wait":
@@ -134,11 +138,11 @@ def breakdown(step: Step, until: int = NEVER) -> Breakdown:
     result.n_launches = sum(op.cost > 0 for op in enqueued)
     result.launch_time = sum(op.cost for op in enqueued)
     for span in step.spans:
-        if span.awaited and span.begin < end:
+        if span.awaited:
             result.n_waits[path_of(span)] += 1
-        if span.name == "decode" and span.end <= end:
+        if span.name == "decode" and span.end <= step.end:
             result.depth_at_return = recording.depth_at(span.end)
-    if (read := step.read) and read.time <= end:
+    if read := step.read:
         result.reads[read.freshness] += 1
     return result
 
@@ -149,12 +153,14 @@ _HOST, _ENQUEUE, _START, _END = range(4)
 _State = tuple[Span | None, tuple[tuple[int, str, str], ...], bool, bool]
 
 
-def _states(
-    result: Breakdown, recording: Recording, begin: int, end: int, ran: list[Op], enqueued: list[Op]
-) -> dict[_State, int]:
-    """Walk from each change on the host or a stream to the next, and total the time in each state."""
+def _states(result: Breakdown, step: Step, ran: list[Op]) -> dict[_State, int]:
+    """Walk from each change on the host or a stream to the next, and total the time in each state.
+
+    The queue's depth would make every state different, so it goes straight into `result`.
+    """
+    recording, begin, end = step.recording, step.begin, step.end
     first, last = bisect_right(recording.host_times, begin), bisect_left(recording.host_times, end)
-    changes: list[tuple[int, int, Any]] = [(op.enqueued, _ENQUEUE, op) for op in enqueued]
+    changes: list[tuple[int, int, Any]] = [(op.enqueued, _ENQUEUE, op) for op in step.ops]
     changes += [(recording.host_times[i], _HOST, recording.host_spans[i]) for i in range(first, last)]
     for op in ran:
         changes += (op.start, _START, op), (op.end, _END, op)
@@ -163,7 +169,8 @@ def _states(
 
     totals: dict[_State, int] = defaultdict(int)
     working: dict[tuple[int, int], tuple[int, str, str]] = {}
-    span, n_waiting, depth, now = recording.span_at(begin), 0, recording.depth_at(begin - 1), begin
+    now, span = begin, recording.span_at(begin)
+    n_waiting, depth = 0, recording.depth_at(begin - 1)
     for time, change, what in changes:
         if time > now:
             totals[span, tuple(working.values()), n_waiting > 0, depth > 0] += time - now
@@ -175,31 +182,37 @@ def _states(
             span = what
         elif change == _ENQUEUE:
             depth += 1
-        elif (info := what.info).kind == "wait":
-            n_waiting, depth = (n_waiting + 1, depth) if change == _START else (n_waiting - 1, depth - 1)
         elif change == _START:
-            working[what.stream, what.number] = what.stream, info.kernel, info.kind
+            if what.info.kind == "wait":
+                n_waiting += 1
+            else:
+                working[what.stream, what.number] = what.stream, what.info.kernel_name, what.info.kind
         else:
-            del working[what.stream, what.number]
             depth -= 1
+            if what.info.kind == "wait":
+                n_waiting -= 1
+            else:
+                del working[what.stream, what.number]
     return totals
 
 
-def _book(result: Breakdown, recording: Recording, states: dict[_State, int]) -> None:
-    for (span, working, is_waiting, is_queued), time in states.items():
-        path, phase = path_of(span), phase_of(span)
-        for stream, _, _ in working:
-            result.streams[recording.tracks[stream].name] += time
-        if working:
-            result.busy += time
-        else:
-            result.idle[
-                BETWEEN_STREAMS if is_waiting else BETWEEN_OPERATIONS if is_queued else _CAUSES[phase]
-            ] += time
-        if phase == "wait":
-            kernels = [kernel.removesuffix("_kernel") or "copy" for _, kernel, _ in working] or [IDLE]
-            for kernel in kernels:
-                result.waits[path, kernel] += time / len(kernels)
-        result.calls[path] += time
-        is_copying = phase == "wait" and any(kind == "download" for _, _, kind in working)
-        result.phases["copy" if is_copying else phase] += time
+def _book(result: Breakdown, recording: Recording, state: _State, time: int) -> None:
+    span, working, is_waiting, is_queued = state
+    path, phase = path_of(span), phase_of(span)
+    for stream, _, _ in working:
+        result.streams[recording.tracks[stream].name] += time
+    if working:
+        result.busy += time
+    elif is_waiting:
+        result.idle[BETWEEN_STREAMS] += time
+    elif is_queued:
+        result.idle[BETWEEN_OPERATIONS] += time
+    else:
+        result.idle[_CAUSES[phase]] += time
+    if phase == "wait":
+        kernels = [kernel or "copy" for _, kernel, _ in working] or [IDLE]
+        for kernel in kernels:
+            result.waits[path, kernel] += time / len(kernels)
+    result.calls[path] += time
+    is_copying = phase == "wait" and any(kind == "download" for _, _, kind in working)
+    result.phases["copy" if is_copying else phase] += time

@@ -1,7 +1,6 @@
 """A recording on disk: a header line, and then the records as they came. See docs/recordings.md."""
 
 import json
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,7 +22,9 @@ class RecordingError(ValueError):
 
 
 def read_recording(path: Path) -> Recording:
-    deque(read_gradually(path, recording := Recording()), maxlen=0)
+    recording = Recording()
+    for _ in read_gradually(path, recording):
+        pass
     return recording
 
 
@@ -106,7 +107,8 @@ class RecordingWriter:
                 self._before_the_run += lines
                 if b'{"type":"RunInfo"' not in lines:
                     return
-                self._file, lines = self.path.open("wb", buffering=0), HEADER + self._before_the_run
+                self._file = self.path.open("wb", buffering=0)
+                lines = HEADER + self._before_the_run
             if self._n_bytes + len(lines) > LARGEST_FILE - 1024:
                 self.problem = f"the recording ends at its limit of {size(LARGEST_FILE)}"
                 lines = wire.encode([Failed(self.problem, 0)])
@@ -133,9 +135,7 @@ def _version(file: BinaryIO) -> int | None:
         header = json.loads(file.readline(_LONGEST_HEADER))
     except ValueError:
         return None
-    is_ours = isinstance(header, dict) and header.get("format") == "streamscope"
-    return (
-        header["version"]
-        if is_ours and type(header.get("version")) is int and header["version"] > 0
-        else None
-    )
+    if not isinstance(header, dict) or header.get("format") != "streamscope":
+        return None
+    version = header.get("version")
+    return version if type(version) is int and version > 0 else None

@@ -62,11 +62,14 @@ class Moment:
             tail = bisect_right(track.enqueued, self.time)
             head = min(tail, bisect_right(track.ends, self.time))
             first = self.recording.op(stream, head) if head < tail else None
-            is_running = first and (
-                first.start <= self.time or (first.start == NEVER and not self.has_faulted)
-            )
-            queues.append(Queue(stream, track.name, head, tail, first if is_running else None))
+            running = first if first and self._has_started(first) else None
+            queues.append(Queue(stream, track.name, head, tail, running))
         return queues
+
+    def _has_started(self, first_in_queue: Op) -> bool:
+        if first_in_queue.start == NEVER:
+            return not self.has_faulted
+        return first_in_queue.start <= self.time
 
     @property
     def depth(self) -> int:
@@ -75,14 +78,12 @@ class Moment:
     @property
     def n_ahead_of_copy(self) -> int:
         """Operations that have to finish before the copy that the host wants can start."""
-        last = self.step.copy.enqueued if self.step.copy else self.time
-        return sum(
-            max(
-                0,
-                min(queue.tail, bisect_left(self.recording.tracks[queue.stream].enqueued, last)) - queue.head,
-            )
-            for queue in self.queues
-        )
+        copy_enqueued = self.step.copy.enqueued if self.step.copy else self.time
+        n_ahead = 0
+        for queue in self.queues:
+            before_copy = bisect_left(self.recording.tracks[queue.stream].enqueued, copy_enqueued)
+            n_ahead += max(0, min(queue.tail, before_copy) - queue.head)
+        return n_ahead
 
     @property
     def faulty_op(self) -> Op | None:
@@ -121,6 +122,7 @@ class Moment:
 
 
 def streams_between(recording: Recording, begin: int, end: int) -> list[int]:
+    """Those that were in use. New switches come with new streams, and the old ones stay in the recording."""
     return [
         stream
         for stream, track in enumerate(recording.tracks)

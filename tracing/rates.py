@@ -29,12 +29,13 @@ def rates(first: Step, last: Step) -> Rates:
                 n_results += n_runs * (info.kind == "download")
             busy += track.busy_until(end) - track.busy_until(begin)
         costs = track.costs[bisect_left(track.enqueued, begin) : bisect_left(track.enqueued, end)]
-        n_launches, n_ops = n_launches + len(costs) - costs.count(0), n_ops + len(costs)
+        n_ops += len(costs)
+        n_launches += len(costs) - costs.count(0)
     n_tokens = first.n_prompt_tokens or n_results  # a host that does not wait can count faster than that
     return Rates(
-        n_tokens * 1e9 / duration,
-        n_bytes / duration,
-        min(1, busy / duration),
-        n_launches / n_steps,
-        n_ops / n_steps,
+        tokens_per_s=n_tokens * 1e9 / duration,
+        bandwidth=n_bytes / duration,
+        busy=min(1, busy / duration),
+        launches=n_launches / n_steps,
+        operations=n_ops / n_steps,
     )

@@ -152,7 +152,8 @@ class Recorder(Tracer):
     def flush(self) -> None:
         """Report everything that has happened so far."""
         with self._flushing:
-            horizon, self._n_unreported = records.Horizon(self.now()), 0
+            horizon = records.Horizon(self.now())
+            self._n_unreported = 0
             # What refers to other records is taken first, so that those are sure to be among the rest.
             calls = _drain(self._calls)
             operations = [record for log in self._logs for record in self._read(log)]
@@ -162,18 +163,20 @@ class Recorder(Tracer):
             batch += operations
             if calls:
                 batch.append(records.Calls([time for time, _ in calls], [call for _, call in calls]))
-            if batch or ((self._depth or any(self._n_unfinished.values())) and not self._held_at):
+            is_under_way = self._depth or any(self._n_unfinished.values())
+            if batch or (is_under_way and not self._held_at):
                 self._sink([*batch, horizon])
 
     def _read(self, log: StreamLog) -> Iterator[Record]:
         early, new = self._early_times.pop(log.number, Times([])), log.read_times()
-        times, error = early.starts_and_ends + new.starts_and_ends, max(early.clock_error, new.clock_error)
+        times = early.starts_and_ends + new.starts_and_ends
+        error = max(early.clock_error, new.clock_error)
 
         ops: list[int] = []
         enqueued: list[int] = []
         costs: list[int] = []
         for launched, clock in _drain(log.launches):
-            rest_of_graph = len(launched) - (len(clock) - 1)
+            rest_of_graph = len(launched) - (len(clock) - 1)  # a graph is one launch of many operations
             ops += launched
             enqueued += clock[:-1] + clock[:1] * rest_of_graph
             costs += [*map(sub, clock[1:], clock), *[0] * rest_of_graph]

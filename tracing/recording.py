@@ -16,7 +16,7 @@ from streamscope.tracing.track import NEVER, Op, Track
 _DEEPEST_CALL = 64
 _TIME = attrgetter("time")
 _NO_PASS = records.Pass(0, 0, 0)
-_new_op = partial(tuple.__new__, Op)
+_new_op = partial(tuple.__new__, Op)  # as Op._make, with no call of a Python function
 
 
 class _Timed(Protocol):
@@ -43,6 +43,10 @@ class Series(list[T]):
 
     def between(self, begin: int, end: int) -> list[T]:
         return self[bisect_left(self, begin, key=_TIME) : bisect_left(self, end, key=_TIME)]
+
+    def first_between(self, begin: int, end: int = NEVER) -> T | None:
+        i = bisect_left(self, begin, key=_TIME)
+        return self[i] if i < len(self) and self[i].time < end else None
 
 
 @dataclass(slots=True, eq=False)
@@ -164,14 +168,11 @@ class Recording:
 
     def complete(self) -> None:
         """No more will come, so the horizon is the last time in any record."""
-        times = [
-            self.horizon,
-            *self.host_times[-1:],
-            *(each[-1].time for each in self._series.values() if each),
-        ]
-        self.horizon = max(
-            *times, 0, *(time for t in self.tracks for time in (*t.enqueued[-1:], *t.ends[-1:]))
-        )
+        times = [self.horizon, *self.host_times[-1:]]
+        times += [series[-1].time for series in self._series.values() if series]
+        for track in self.tracks:
+            times += [*track.enqueued[-1:], *track.ends[-1:]]
+        self.horizon = max(times)
 
     @property
     def size(self) -> int:
@@ -199,25 +200,24 @@ class Recording:
         """By its index in the stream's track."""
         track = self.tracks[stream]
         times = (track.starts[i], track.ends[i]) if i < len(track.ends) else (NEVER, NEVER)
-        of = self.passes.latest(track.enqueued[i]) or _NO_PASS
+        its_pass = self.passes.latest(track.enqueued[i]) or _NO_PASS
         launch = track.first + i, track.enqueued[i], track.costs[i]
-        return Op(self.table[track.ops[i]], stream, *launch, *times, of.position, of.n_tokens)
+        return Op(self.table[track.ops[i]], stream, *launch, *times, its_pass.position, its_pass.n_tokens)
 
     def ops(self, stream: int, begin: int, end: int) -> Iterator[Op]:
         """The same for a range, a pass at a time, which is several times faster."""
         track, passes = self.tracks[stream], self.passes
         while begin < end:
             n = passes.count_at(track.enqueued[begin])
-            of = passes[n - 1] if n else _NO_PASS
-            part = slice(
-                begin, bisect_left(track.enqueued, passes[n].time, begin, end) if n < len(passes) else end
-            )
+            its_pass = passes[n - 1] if n else _NO_PASS
+            stop = bisect_left(track.enqueued, passes[n].time, begin, end) if n < len(passes) else end
+            part = slice(begin, stop)
             infos = map(self.table.__getitem__, track.ops[part])
             launches = count(track.first + begin), track.enqueued[part], track.costs[part]
             times = (chain(each[part], repeat(NEVER)) for each in (track.starts, track.ends))
-            rows = zip(infos, repeat(stream), *launches, *times, repeat(of.position), repeat(of.n_tokens))
-            yield from map(_new_op, rows)
-            begin = part.stop
+            batch = repeat(its_pass.position), repeat(its_pass.n_tokens)
+            yield from map(_new_op, zip(infos, repeat(stream), *launches, *times, *batch))
+            begin = stop
 
     def op_before(self, place: Place) -> Op | None:
         if place.stream < len(self.tracks):

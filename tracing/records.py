@@ -33,6 +33,10 @@ class OpInfo(NamedTuple):
     variant: str = ""  # which KernelCode it runs
 
     @property
+    def kernel_name(self) -> str:
+        return self.kernel.removesuffix("_kernel")
+
+    @property
     def title(self) -> str:
         match self.kind:
             case "download":

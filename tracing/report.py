@@ -7,7 +7,7 @@ from typing import Any
 from streamscope.tracing.breakdown import PHASES, Breakdown, Path, breakdown, by_kernel, path_of
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import RunInfo
-from streamscope.tracing.steps import Step, step, step_numbers, token_number
+from streamscope.tracing.steps import Step, all_steps, token_number
 from streamscope.tracing.track import NEVER
 from streamscope.tracing.verdict import verdict
 
@@ -21,50 +21,59 @@ class _Totals:
     prompt: Breakdown = field(default_factory=Breakdown)
     decode: Breakdown = field(default_factory=Breakdown)
 
-    def add(self, of: Step, part: Breakdown, prompt_ends: int) -> None:
-        if of.n_prompt_tokens:
+    def add(self, step: Step, part: Breakdown, prompt_ends: int) -> None:
+        if step.n_prompt_tokens:
             self.prompt += part
-        elif of.begin >= prompt_ends:
+        elif step.begin >= prompt_ends:
             self.decode += part
         else:  # the host has not waited: this time is the prompt's, and the token's comes later
-            own = {name: getattr(part, name) for name in _COUNTS}
-            self.prompt += replace(part, **{name: getattr(Breakdown(), name) for name in own})
-            self.decode += Breakdown(**own)
+            counts = {name: getattr(part, name) for name in _COUNTS}
+            self.prompt += replace(part, **{name: getattr(Breakdown(), name) for name in _COUNTS})
+            self.decode += Breakdown(**counts)
 
     def figures(self, info: RunInfo | None) -> Figures:
-        parts = {
-            name: figures(total) | {"verdict": verdict(total, info) if info else ""}
-            if total.n_steps
-            else None
-            for name, total in vars(self).items()
-        }
-        longer = parts["prompt" if self.prompt.duration > self.decode.duration else "decode"]
-        return parts | {"verdict": longer["verdict"] if longer else "No token was completed."}
+        def judged(total: Breakdown) -> Figures | None:
+            if not total.n_steps:
+                return None
+            return figures(total) | {"verdict": verdict(total, info) if info else ""}
+
+        prompt, decode = judged(self.prompt), judged(self.decode)
+        longer = prompt if self.prompt.duration > self.decode.duration else decode
+        overall = longer["verdict"] if longer else "No token was completed."
+        return {"prompt": prompt, "decode": decode, "verdict": overall}
 
 
 def report(recording: Recording, *, with_tokens: bool = True) -> Figures:
     """Over the whole recording, over each set of switches, and for each token."""
     whole, by_switches = _Totals(), defaultdict[int, _Totals](_Totals)
     tokens, prompt_ends = [], 0
-    for each in (step(recording, number) for number in step_numbers(recording)):
-        if each.token:
-            part = breakdown(each)
-            if each.n_prompt_tokens:
-                prompt_ends = each.copy.end if each.copy and each.copy.end != NEVER else 0
-            for totals in (whole, by_switches[recording.switches.count_at(each.begin)]):
-                totals.add(each, part, prompt_ends)
-            tokens += [_token(each) | figures(part)] if with_tokens else []
+    for step in all_steps(recording):
+        if not step.token:
+            continue
+        part = breakdown(step)
+        if step.n_prompt_tokens:
+            prompt_ends = step.copy.end if step.copy and step.copy.end != NEVER else 0
+        for totals in (whole, by_switches[recording.switches.count_at(step.begin)]):
+            totals.add(step, part, prompt_ends)
+        if with_tokens:
+            tokens.append(_token(step) | figures(part))
     sets = [
-        {"from_token": recording.first_step + recording.steps.count_at(each.time - 1) + 1}
-        | {"device": each.device, "values": each.switches, **by_switches[n].figures(recording.info)}
-        for n, each in enumerate(recording.switches, 1)
+        {
+            "from_token": recording.first_step + recording.steps.count_at(switched.time - 1) + 1,
+            "device": switched.device,
+            "values": switched.switches,
+            **by_switches[n].figures(recording.info),
+        }
+        for n, switched in enumerate(recording.switches, 1)
         if n in by_switches or len(recording.switches) == 1
     ]
+    overall = whole.figures(recording.info)
+    if len(sets) > 1:  # a verdict on a mixture would mean nothing
+        overall["verdict"] = sets[-1]["verdict"]
     return {
         "run": vars(recording.info) if recording.info else None,
         "clock_error_ns": recording.clock_error,
-        **whole.figures(recording.info),
-        **({"verdict": sets[-1]["verdict"]} if len(sets) > 1 else {}),  # one on a mixture would mean nothing
+        **overall,
         "switches": sets,
         "stop": recording.stops[-1].reason if recording.stops else None,
         "failure": recording.failure.message if recording.failure else None,
@@ -79,7 +88,7 @@ def figures(b: Breakdown) -> Figures:
     return {
         "steps": b.n_steps,
         "duration_ns": b.duration,
-        "tok_s": b.n_tokens * 1e9 / max(1, b.duration),
+        "tok_s": b.tokens_per_s,
         "host": {
             "phases_ns": {phase: b.phases.get(phase, 0) for phase in PHASES},
             "calls_ns": _largest_first({_named(path): time for path, time in b.calls.items()}),
@@ -99,8 +108,13 @@ def figures(b: Breakdown) -> Figures:
             "streams_busy_ns": dict(b.streams),
             "idle_ns": _largest_first(dict(b.idle)),
             "kernels": [
-                {"name": name, "runs": runs[name], "time_ns": time}
-                | {"gb_s": n_bytes[name] / max(1, time), "gflop_s": flops[name] / max(1, time)}
+                {
+                    "name": name,
+                    "runs": runs[name],
+                    "time_ns": time,
+                    "gb_s": n_bytes[name] / max(1, time),
+                    "gflop_s": flops[name] / max(1, time),
+                }
                 for name, time in by_kernel(b.times).most_common()
             ],
         },
@@ -117,19 +131,16 @@ def figures(b: Breakdown) -> Figures:
     }
 
 
-def _token(of: Step) -> Figures:
-    token, read = of.token, of.read
+def _token(step: Step) -> Figures:
+    token, read, source = step.token, step.read, None
     assert token
-    source = (
-        None
-        if read is None or read.position is None
-        else token_number(of.recording, read.position, read.time)
-    )
+    if read and read.position is not None:
+        source = token_number(step.recording, read.position, read.time)
     return {
-        "number": of.number + 1,
+        "number": step.number + 1,
         "id": token.id,
         "text": token.text,
-        "prompt_tokens": of.n_prompt_tokens,
+        "prompt_tokens": step.n_prompt_tokens,
         "read": read.freshness if read else None,
         "read_from_token": source,
     }
@@ -138,17 +149,15 @@ def _token(of: Step) -> Figures:
 def _fault(recording: Recording) -> Figures | None:
     if not (fault := recording.fault):
         return None
-    op = recording.op_before(fault.place)
+    op, n_since = recording.op_before(fault.place), None
+    if op:
+        since = recording.ops_enqueued(op.enqueued, fault.time)
+        n_since = sum(each.stream != op.stream or each.number > op.number for each in since)
     return {
         "message": fault.message,
         "reported_by": _named(path_of(recording.span_at(fault.time))),
         "faulty_operation" if fault.is_exact else "last_finished_operation": op.info.title if op else None,
-        "enqueued_since": sum(
-            each.stream != op.stream or each.number > op.number
-            for each in recording.ops_enqueued(op.enqueued, fault.time)
-        )
-        if op
-        else None,
+        "enqueued_since": n_since,
     }
 
 

@@ -25,12 +25,11 @@ def summary(report: Figures) -> str:
     if not (figures := last["decode"] or last["prompt"]):
         return str(report["verdict"])
     n, total, queue = figures["steps"], figures["duration_ns"], figures["queue"]
-    heading = (
-        f"Where a token's time went: {duration(total / n)}, or {figures['tok_s']:.1f} tokens/s "
-        f"(mean of {counted(n, 'token')})"
-        if last["decode"]
-        else f"Where the prompt's time went: {duration(total / n)}"
-    )
+    if last["decode"]:
+        speed = f"{figures['tok_s']:.1f} tokens/s (mean of {counted(n, 'token')})"
+        heading = f"Where a token's time went: {duration(total / n)}, or {speed}"
+    else:
+        heading = f"Where the prompt's time went: {duration(total / n)}"
     phases = [
         f"  {name:<8}{duration(time / n):>9}{time / max(1, total):>7.1%}   {_PHASES[name]}"
         for name, time in figures["host"]["phases_ns"].items()
@@ -60,16 +59,16 @@ def full_report(report: Figures, token: int | None = None) -> str:
             for name in run["modelled"]
             if _has_call(report, name)
         ]
-        lines += [f"The {run['timing']}, aligned to within {duration(report['clock_error_ns'])}."] * bool(
-            run["timing"]
-        )
+        if run["timing"]:
+            lines.append(f"The {run['timing']}, aligned to within {duration(report['clock_error_ns'])}.")
     if token is not None:
         if not (chosen := [each for each in report["tokens"] if each["number"] == token]):
             raise ValueError(f"there is no token {token}: the recording has {len(report['tokens'])}")
         return _joined(*lines, "", *_token_table(chosen), *_details(f"Token {token}", chosen[0]))
     lines += ["", *_token_table(report["tokens"])]
     for each in report["switches"] or [report]:
-        lines += ["", "", _switches(each)] if len(report["switches"]) > 1 else []
+        if len(report["switches"]) > 1:
+            lines += ["", "", _switches(each)]
         for title, key in [("The prompt", "prompt"), ("A token after the prompt", "decode")]:
             if part := each[key]:
                 lines += [*_details(title, part), "", *textwrap.wrap(part["verdict"], _WIDTH)]
@@ -81,12 +80,8 @@ def _joined(*lines: str) -> str:
 
 
 def _has_call(report: Figures, name: str) -> bool:
-    return any(
-        name in call
-        for key in ("prompt", "decode")
-        if report[key]
-        for call in report[key]["host"]["calls_ns"]
-    )
+    parts = [part for part in (report["prompt"], report["decode"]) if part]
+    return any(name in call for part in parts for call in part["host"]["calls_ns"])
 
 
 def _model(report: Figures) -> list[str]:
@@ -95,7 +90,8 @@ def _model(report: Figures) -> list[str]:
 
 def _switches(each: Figures) -> str:
     since = "On" if each["from_token"] == 1 else f"From token {each['from_token']}, on"
-    return f"{since} {each['device']}" + f", with {flags(each['values'])}" * bool(each["values"])
+    chosen = f", with {flags(each['values'])}" if each["values"] else ""
+    return f"{since} {each['device']}{chosen}"
 
 
 def _conclusion(report: Figures, verdict: str) -> Iterator[str]:
@@ -103,11 +99,8 @@ def _conclusion(report: Figures, verdict: str) -> Iterator[str]:
     if report["discarded_steps"]:
         sentences.append(f"Queued ahead and then discarded: {counted(report['discarded_steps'], 'step')}.")
     if fault := report["fault"]:
-        later = (
-            ""
-            if fault["enqueued_since"] is None
-            else f", {counted(fault['enqueued_since'], 'operation')} later"
-        )
+        n_since = fault["enqueued_since"]
+        later = "" if n_since is None else f", {counted(n_since, 'operation')} later"
         sentences.append(f"A fault was reported by {fault['reported_by']}{later}: {fault['message']}")
     elif report["failure"]:
         sentences.append(f"The run failed: {report['failure']}")
@@ -148,21 +141,18 @@ def _details(title: str, figures: Figures) -> Iterator[str]:
     for wait in host["waits"]:
         times = f" ({wait['count'] / n:,.0f} times)" if wait["count"] >= 2 * n else ""
         yield from table(f"What ran during {wait['call']}{times}", wait["during_ns"].items())
-    heading = "Device time by kernel" + ", summed over the streams" * (len(device["streams_busy_ns"]) > 1)
+    has_streams = len(device["streams_busy_ns"]) > 1
+    heading = "Device time by kernel" + (", summed over the streams" if has_streams else "")
     yield from ["", f"{heading:<64}{'runs':>7}{'GB/s':>9}{'GFLOP/s':>10}"]
     for k in device["kernels"]:
         yield f"{row(k['name'], k['time_ns'])}{k['runs'] / n:>7.0f}{k['gb_s']:>9,.1f}{k['gflop_s']:>10,.1f}"
-    if len(device["streams_busy_ns"]) > 1:
+    if has_streams:
         yield from table("Busy time by stream", device["streams_busy_ns"].items())
     yield from table("Device idle time by cause", device["idle_ns"].items())
-    yield from [
-        "",
-        f"Launches     {queue['launches'] / n:,.0f} for {queue['operations'] / n:,.0f} operations, "
-        f"at {duration(queue['mean_launch_ns'])} each",
-        (
-            f"Queue delay  {duration(queue['mean_delay_ns'])} on average, and at most "
-            f"{duration(queue['max_delay_ns'])}"
-        ),
-        f"Queue depth  {queue['mean_depth']:,.0f} on average, at most {queue['max_depth']:,}, "
-        f"and {queue['depth_when_decode_returned']:,.0f} when decode() returned",
-    ]
+    launches = f"{queue['launches'] / n:,.0f} for {queue['operations'] / n:,.0f} operations"
+    mean_delay, max_delay = duration(queue["mean_delay_ns"]), duration(queue["max_delay_ns"])
+    depth = f"{queue['mean_depth']:,.0f} on average, at most {queue['max_depth']:,}"
+    yield ""
+    yield f"Launches     {launches}, at {duration(queue['mean_launch_ns'])} each"
+    yield f"Queue delay  {mean_delay} on average, and at most {max_delay}"
+    yield f"Queue depth  {depth}, and {queue['depth_when_decode_returned']:,.0f} when decode() returned"

@@ -6,7 +6,7 @@ from itertools import pairwise
 from streamscope.tracing.breakdown import Breakdown, breakdown
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Token
-from streamscope.tracing.steps import Step, step, step_number_at
+from streamscope.tracing.steps import Step, step, step_number_at, step_numbers
 from streamscope.tracing.track import NEVER
 
 
@@ -41,6 +41,12 @@ class Run:
         first = max(0, min(number - self.numbers.start - n_steps // 2, len(self.numbers) - n_steps))
         return Run(self.recording, self.numbers[first : first + n_steps])
 
+    def peers_of(self, chosen: Step, n_steps: int) -> "Run":
+        """The steps that can be averaged with this one. A prompt has none."""
+        if chosen.n_prompt_tokens:
+            return self.around(chosen.number, 1)
+        return self.after_prompt.around(chosen.number, n_steps)
+
     def breakdown(self) -> Breakdown:
         total = Breakdown()
         for number in self.numbers:
@@ -51,10 +57,9 @@ class Run:
 def runs(recording: Recording) -> list[Run]:
     times = [each.time for each in recording.questions] + [each.time for each in recording.switches]
     edges = sorted({0, len(recording.steps), *(recording.steps.count_at(time - 1) for time in times)})
-    return [
-        Run(recording, range(recording.first_step + a, recording.first_step + b)) for a, b in pairwise(edges)
-    ]
+    numbers = step_numbers(recording)
+    return [Run(recording, numbers[first:last]) for first, last in pairwise(edges)]
 
 
-def run_of(of: Step) -> Run:
-    return next(run for run in runs(of.recording) if of.number in run.numbers)
+def run_of(member: Step) -> Run:
+    return next(run for run in runs(member.recording) if member.number in run.numbers)

@@ -1,12 +1,13 @@
 """A step is one turn of the host loop, and gives one token. The first of an answer takes in the prompt."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from streamscope.tracing.recording import Recording, Span
 from streamscope.tracing.records import Read, Token
 from streamscope.tracing.switches import Value
-from streamscope.tracing.track import NEVER, Op
+from streamscope.tracing.track import Op
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,11 @@ class Step:
 
     @property
     def token(self) -> Token | None:
-        return next(iter(self.recording.tokens.between(self.begin, self.end)), None)
+        return self.recording.tokens.first_between(self.begin, self.end)
 
     @property
     def read(self) -> Read | None:
-        return next(iter(self.recording.reads.between(self.begin, self.end)), None)
+        return self.recording.reads.first_between(self.begin, self.end)
 
     @property
     def switches(self) -> dict[str, Value]:
@@ -59,13 +60,10 @@ class Step:
 
 def step(recording: Recording, number: int) -> Step:
     i = number - recording.first_step
-    began, stop = (
-        recording.steps[i],
-        next(iter(recording.stops.between(recording.steps[i].time, NEVER)), None),
-    )
+    began = recording.steps[i]
     if i + 1 < len(recording.steps):
         end, is_over = recording.steps[i + 1].time, True
-    elif stop:
+    elif stop := recording.stops.first_between(began.time):
         end, is_over = stop.time, True
     else:
         end, is_over = max(began.time, recording.horizon), False
@@ -74,6 +72,10 @@ def step(recording: Recording, number: int) -> Step:
 
 def step_numbers(recording: Recording) -> range:
     return range(recording.first_step, recording.first_step + len(recording.steps))
+
+
+def all_steps(recording: Recording) -> Iterator[Step]:
+    return (step(recording, number) for number in step_numbers(recording))
 
 
 def step_number_at(recording: Recording, time: int) -> int:

@@ -1,7 +1,7 @@
 """One stream's operations, in arrays: a long run has millions."""
 
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from itertools import accumulate
 from operator import le, sub
 from typing import NamedTuple
@@ -63,16 +63,16 @@ class Track:
         self.costs.extend(record.costs)
 
     def add_finished(self, record: Finished, table: list[OpInfo]) -> None:
-        starts, ends, n_before = record.times[::2], record.times[1::2], len(self.ends)
+        starts, ends = record.times[::2], record.times[1::2]
+        n_before = len(self.ends)
         if len(starts) != len(ends) or n_before + len(ends) > len(self.ops) or not all(map(le, starts, ends)):
             raise ValueError("an operation ends before it starts, or was never enqueued")
         times = [*self.ends[-1:], *record.times]
         if min(map(sub, times[1:], times), default=0) < -4 * record.clock_error:
             raise ValueError("two operations overlap on one stream")
         infos = map(table.__getitem__, self.ops[n_before : n_before + len(ends)])
-        work = [
-            0 if info.kind == "wait" else t for info, t in zip(infos, map(sub, ends, starts), strict=True)
-        ]
+        durations = zip(infos, map(sub, ends, starts), strict=True)
+        work = [0 if info.kind == "wait" else duration for info, duration in durations]
         self._busy[-1:] = array("q", accumulate(work, initial=self._busy[-1]))
         self.starts.extend(starts)
         self.ends.extend(ends)
@@ -81,12 +81,15 @@ class Track:
         """Operations enqueued and not finished."""
         return max(0, bisect_right(self.enqueued, time) - bisect_right(self.ends, time))
 
+    def started_between(self, begin: int, end: int) -> range:
+        """As indices."""
+        return range(bisect_left(self.starts, begin), bisect_left(self.starts, end))
+
     def busy_until(self, time: int) -> int:
         i = bisect_right(self.ends, time)
-        so_far = (
-            min(max(0, time - self.starts[i]), self._busy[i + 1] - self._busy[i]) if i < len(self.ends) else 0
-        )
-        return self._busy[i] + so_far
+        if i == len(self.ends):
+            return self._busy[i]
+        return min(self._busy[i] + max(0, time - self.starts[i]), self._busy[i + 1])
 
     def forget_before(self, time: int) -> None:
         n = bisect_right(self.ends, time)

@@ -17,4 +17,5 @@ def size(n_bytes: int) -> str:
 
 
 def counted(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 'es' if noun.endswith(('ch', 'ss')) else 's'}"
+    plural = "es" if noun.endswith(("ch", "ss")) else "s"
+    return f"{n:,} {noun}{'' if n == 1 else plural}"

@@ -11,9 +11,8 @@ _OVERLAP_WORTH_NAMING = 1.15
 
 def verdict(b: Breakdown, info: RunInfo) -> str:
     if info.device == "interpreter":
-        return (
-            "The interpreter limits this run: it has no queue, so each launch does its own work, in Python."
-        )
+        reason = "it has no queue, so each launch does its own work, in Python"
+        return f"The interpreter limits this run: {reason}."
     if not b.times:
         return "No operation finished, so nothing can be said."
     sentence = _device_bound(b, info) if b.share(b.busy) >= _BUSY_ENOUGH else _host_bound(b)
@@ -35,14 +34,12 @@ def _device_bound(b: Breakdown, info: RunInfo) -> str:
         f"The device limits this run: it is busy {b.share(b.busy):.0%} of the time, "
         f"{time / max(1, sum(b.times.values())):.0%} of that in {kernel}, which {speed}"
     )
-    stages = [time for name, time in b.streams.items() if name.startswith("stage")]
-    if len(stages) < 2:
+    stages = [busy for name, busy in b.streams.items() if name.startswith("stage")]
+    if (n := len(stages)) < 2:
         return sentence
     if (at_once := sum(stages) / max(1, b.busy)) >= _OVERLAP_WORTH_NAMING:
-        return f"{sentence}; micro-batches keep {at_once:.1f} of its {len(stages)} stages working at once"
-    return (
-        f"{sentence}; its {len(stages)} stages only take turns, since each needs the result of the one before"
-    )
+        return f"{sentence}; micro-batches keep {at_once:.1f} of its {n} stages working at once"
+    return f"{sentence}; its {n} stages only take turns, since each needs the result of the one before"
 
 
 def _host_bound(b: Breakdown) -> str:
@@ -50,10 +47,8 @@ def _host_bound(b: Breakdown) -> str:
     cause = max(b.idle, key=b.idle.__getitem__, default=causes.BETWEEN_OPERATIONS)
     n_waits = sum(b.n_waits.values()) // b.n_steps
     if n_waits > 8 and n_waits >= b.n_launches // b.n_steps:
-        return (
-            f"Waiting after every launch limits this run: the queue runs dry {n_waits:,} times a token, and "
-            f"{idle}"
-        )
+        runs_dry = f"the queue runs dry {n_waits:,} times a token"
+        return f"Waiting after every launch limits this run: {runs_dry}, and {idle}"
     if cause == causes.WORKING:
         return f"The host's other work limits this run: it outlasts the queued kernels, so {idle}"
     if cause == causes.LAUNCHING:

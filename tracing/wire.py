@@ -46,9 +46,9 @@ def _reader(annotation: Any) -> Callable[[Any], Any]:
     """The function that turns JSON into a value of this type."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if annotation is Instants:
-        return lambda values: _naturals(list(accumulate(_a(list, values))))
+        return lambda values: _naturals(list(accumulate(_of_type(list, values))))
     if annotation == list[int]:
-        return lambda values: _naturals(_a(list, values))
+        return lambda values: _naturals(_of_type(list, values))
     if origin is Literal:
         return {choice: choice for choice in arguments}.__getitem__
     if origin is UnionType:
@@ -56,17 +56,23 @@ def _reader(annotation: Any) -> Callable[[Any], Any]:
     if origin is dict:
         return lambda values: {key: _reader(arguments[1])(value) for key, value in values.items()}
     if origin is list or ... in arguments:
-        return lambda values: origin(map(_reader(arguments[0]), _a(list, values)))
+        return lambda values: origin(map(_reader(arguments[0]), _of_type(list, values)))
     if origin is tuple or issubclass(annotation, tuple):
         readers = [_reader(each) for each in arguments or annotation.__annotations__.values()]
         make = tuple if origin else annotation._make
-        return lambda values: make(read(value) for read, value in zip(readers, _a(list, values), strict=True))
+
+        def read_tuple(values: Any) -> Any:
+            return make(read(value) for read, value in zip(readers, _of_type(list, values), strict=True))
+
+        return read_tuple
     if annotation is int:
         return lambda value: _naturals([value])[0]
-    return _magnitude if annotation is float else lambda value: _a(annotation, value)
+    if annotation is float:
+        return _magnitude
+    return lambda value: _of_type(annotation, value)
 
 
-def _a(kind: type, value: Any) -> Any:
+def _of_type(kind: type, value: Any) -> Any:
     if type(value) is not kind:
         raise TypeError(f"expected {kind.__name__}, not {type(value).__name__}")
     return value
