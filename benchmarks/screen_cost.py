@@ -46,11 +46,8 @@ class Terminal:
         return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
 
     def megabytes(self) -> float:
-        return (
-            int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1])
-            * os.sysconf("SC_PAGE_SIZE")
-            / 1e6
-        )
+        n_pages = int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1])
+        return n_pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 @contextmanager
@@ -77,7 +74,10 @@ async def frames(path: Path) -> None:
         gc.freeze()  # as the app does when it has read a file
         await pilot.press("space")
         for name, zoom_out, n_frames in [("one token", False, 400), ("the whole run", True, 100)]:
-            scene.viewport.fit_all() if zoom_out else scene.playback.seek(scene.playback.bounds[1] // 2)
+            if zoom_out:
+                scene.viewport.fit_all()
+            else:
+                scene.playback.seek(scene.playback.bounds[1] // 2)
             app.canvas.redraw()  # this one is the answer to a key
             times = []
             for _ in range(n_frames):

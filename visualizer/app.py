@@ -1,14 +1,11 @@
-"""The Textual app: a clock that redraws the scene, and an action for each key."""
+"""The Textual app: a clock that redraws the scene. Most keys act in `navigation.py` and `controls.py`."""
 
 import asyncio
 import gc
 import signal
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
-from datetime import datetime
 from functools import partial
-from pathlib import Path
 from time import monotonic
 from typing import Any, ClassVar
 
@@ -17,27 +14,27 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
 from streamscope.tracing.file import read_recording
-from streamscope.tracing.switches import MEANINGS, Switches, Value, flag
+from streamscope.tracing.switches import MEANINGS, flag
 from streamscope.visualizer.bundled import bundled_path
 from streamscope.visualizer.canvas import Canvas
-from streamscope.visualizer.dialogs import SWITCH_VALUES, Help, Question, Shelf, SwitchBoard
+from streamscope.visualizer.controls import EngineControls
+from streamscope.visualizer.dialogs import SWITCH_VALUES, Help, Shelf
 from streamscope.visualizer.highlighting import load_lexers
 from streamscope.visualizer.keys import KEYS
 from streamscope.visualizer.live import Live
-from streamscope.visualizer.navigation import Navigation
 from streamscope.visualizer.pages import screen
 from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene
-from streamscope.visualizer.themed import ThemedApp
 
 _FRAME_S = 1 / 30
 _FRAME_BESIDE_THE_ENGINE_S = 1 / 8  # on two cores, every frame is time taken from it
+_LONGEST_FRAME_S = 3 * _FRAME_S  # after a stall, slow motion goes on from where it was
 _IDLE_S = 1 / 5
 _NOTICE_S = 8
 _BAD_INPUT = 2
 
 
-class StreamscopeApp(Navigation, ThemedApp[ValueError | None]):
+class StreamscopeApp(EngineControls):
     TITLE = "streamscope"
     CSS_PATH = "app.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -54,8 +51,8 @@ class StreamscopeApp(Navigation, ThemedApp[ValueError | None]):
         self.canvas = Canvas(lambda width, height: screen.draw(self.scene, width, height))
         self._last_frame = monotonic()
         self._drawn: object = None
-        self._notice = ("", 0.0)  # and when it appeared
-        self._has_offered = self._is_idle = False
+        self._notice, self._notice_appeared = "", 0.0
+        self._has_met_failure = self._is_idle = False
 
     def compose(self) -> ComposeResult:
         yield self.canvas
@@ -74,19 +71,26 @@ class StreamscopeApp(Navigation, ThemedApp[ValueError | None]):
 
     def _tick(self) -> None:
         scene, live, began = self.scene, self.live, monotonic()
-        elapsed, self._last_frame = began - self._last_frame, began
+        elapsed = began - self._last_frame
+        self._last_frame = began
         if scene.loading:
-            self._load(scene.loading, began + 3 * _FRAME_S)
+            self._load(scene.loading, began + _LONGEST_FRAME_S)
         elif live is None or live.receive():
-            scene.playback.advance(
-                elapsed if scene.playback.pace == REAL_TIME else min(elapsed, 3 * _FRAME_S)
-            )
-            self._follow_up(began)
+            if scene.playback.pace != REAL_TIME:
+                elapsed = min(elapsed, _LONGEST_FRAME_S)
+            scene.playback.advance(elapsed)
+            self._expire_notice(began)
+            self._meet_failure()
             if not (live and live.pace()):  # a burst that has just begun gets the cores to itself
                 self._draw_if_changed()
-        is_working = bool(live and live.is_working)
-        self._is_idle = (scene.playback.is_paused or scene.is_done) and not (scene.loading or is_working)
-        period = _FRAME_BESIDE_THE_ENGINE_S if is_working else _IDLE_S if self._is_idle else _FRAME_S
+
+        self._is_idle = False
+        if live and live.is_working:
+            period = _FRAME_BESIDE_THE_ENGINE_S
+        elif not scene.loading and (scene.playback.is_paused or scene.is_done):
+            period, self._is_idle = _IDLE_S, True
+        else:
+            period = _FRAME_S
         self._clock = self.set_timer(max(0.004, period - (monotonic() - began)), self._tick)
 
     def _draw_if_changed(self) -> None:
@@ -99,7 +103,8 @@ class StreamscopeApp(Navigation, ThemedApp[ValueError | None]):
 
     def _load(self, loading: Iterator[float], until: float) -> None:
         try:
-            for self.scene.loaded in loading:
+            for share in loading:
+                self.scene.loaded = share
                 if monotonic() > until:
                     break
             else:
@@ -109,23 +114,24 @@ class StreamscopeApp(Navigation, ThemedApp[ValueError | None]):
             self.exit(refusal)
         self.canvas.redraw()
 
-    def _follow_up(self, now: float) -> None:
+    def _expire_notice(self, now: float) -> None:
+        if self.scene.notice != self._notice:
+            self._notice, self._notice_appeared = self.scene.notice, now
+        elif now - self._notice_appeared > _NOTICE_S:
+            self.scene.notice = ""
+
+    def _meet_failure(self) -> None:
         scene, failure = self.scene, self.scene.recording.failure
-        if scene.notice != self._notice[0]:
-            self._notice = scene.notice, now
-        elif now - self._notice[1] > _NOTICE_S:
-            scene.notice = ""
-        if scene.is_live and failure and not self._has_offered:
-            self._has_offered = True
-            if scene.recording.steps:
-                scene.notice = (
-                    "The engine has stopped, and w still saves the recording: "
-                    f"{' '.join(failure.message.split())}"
-                )
-            elif failure.exit_code == _BAD_INPUT:
-                self.exit()
-            else:
-                self.push_screen(Shelf(failure.message), self._play_bundled)
+        if not (scene.is_live and failure) or self._has_met_failure:
+            return
+        self._has_met_failure = True
+        if scene.recording.steps:
+            cause = " ".join(failure.message.split())
+            scene.notice = f"The engine has stopped, and w still saves the recording: {cause}"
+        elif failure.exit_code == _BAD_INPUT:
+            self.exit()
+        else:
+            self.push_screen(Shelf(failure.message), self._play_bundled)
 
     async def run_action(self, *args: Any, **kwargs: Any) -> bool:
         """Every key and click is answered at once, whatever the clock is doing."""
@@ -141,14 +147,15 @@ class StreamscopeApp(Navigation, ThemedApp[ValueError | None]):
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for key in KEYS:
             if self.live or not key.needs_engine:
-                yield SystemCommand(
-                    key.does.capitalize(), f"Key: {key.shown}", partial(self.run_action, key.action)
-                )
-        for name, values in SWITCH_VALUES.items() if self.live else ():
-            for value in values:
-                yield SystemCommand(
-                    f"Switch to {flag(name, value)}", MEANINGS[name], partial(self._flip, name, value), False
-                )
+                press = partial(self.run_action, key.action)
+                yield SystemCommand(key.does.capitalize(), f"Key: {key.shown}", press)
+        if self.live:
+            for name, values in SWITCH_VALUES.items():
+                for value in values:
+                    flip = partial(self.flip, name, value)
+                    yield SystemCommand(
+                        f"Switch to {flag(name, value)}", MEANINGS[name], flip, discover=False
+                    )
 
     # Looking
 
@@ -160,7 +167,8 @@ class StreamscopeApp(Navigation, ThemedApp[ValueError | None]):
         self.push_screen(Help())
 
     def action_open(self) -> None:
-        if self.live and not (self.scene.recording.failure and not self.scene.recording.steps):
+        has_failed_to_start = self.scene.recording.failure and not self.scene.recording.steps
+        if self.live and not has_failed_to_start:
             self.scene.notice = "That would leave this run. To see the bundled recordings: streamscope replay"
         else:
             self.push_screen(Shelf(), self._play_bundled)
@@ -170,79 +178,3 @@ class StreamscopeApp(Navigation, ThemedApp[ValueError | None]):
             self.scene, self.live = Scene(read_recording(bundled_path(name)), name=name), None
         elif not self.scene.recording.steps:
             self.exit()
-
-    # The engine
-
-    def _engine(self) -> Live | None:
-        recording = self.scene.recording
-        if self.live and recording.steps and not recording.failure:
-            return self.live
-        self.scene.notice = (
-            "A replay has no engine to ask." if not self.live else "The engine is not running."
-        )
-        return None
-
-    def _ask_for(self, dialog: Screen[Any], then: Callable[[Any], None]) -> None:
-        self.push_screen(dialog, lambda answer: None if answer is None else then(answer))
-
-    def _go_on(self) -> None:
-        self.action_page("stream")
-        self.scene.playback.is_paused, self.scene.compared_step = False, None
-
-    def action_ask(self, afresh: bool = False) -> None:
-        if self._engine():
-            self._ask_for(
-                Question("New conversation" if afresh else "Your next message"),
-                partial(self._ask, afresh=afresh),
-            )
-
-    def action_again(self) -> None:
-        if self._engine():
-            self._ask(self.scene.recording.questions[-1].text, afresh=True)
-
-    def _ask(self, question: str, *, afresh: bool) -> None:
-        if live := self._engine():
-            live.ask(question, afresh=afresh)
-            self._go_on()
-
-    def action_stop(self) -> None:
-        if live := self._engine():
-            live.stop()
-
-    def action_switches(self) -> None:
-        if live := self._engine():
-            self._ask_for(SwitchBoard(live.switches), self._switch)
-
-    def _flip(self, name: str, value: Value) -> None:
-        if live := self._engine():
-            try:
-                changes: dict[str, Any] = {name: value}
-                self._switch(replace(live.switches, **changes))
-            except ValueError as refusal:
-                self.scene.notice = str(refusal)
-
-    def _switch(self, switches: Switches) -> None:
-        if (live := self._engine()) and switches != live.switches:
-            live.switch(switches)
-            self._go_on()
-
-    def action_save(self) -> None:
-        if self.live and self.scene.recording.steps:
-            self._ask_for(
-                Question("Save the recording as", f"streamscope-{datetime.now():%Y%m%d-%H%M%S}.jsonl"),
-                self._save,
-            )
-        else:
-            self.scene.notice = "There is nothing new to save."
-
-    def _save(self, name: str) -> None:
-        assert self.live
-        try:
-            if (path := Path(name.strip()).expanduser()).exists():
-                raise ValueError(f"{name} exists already. Choose another name.")
-            problem = self.live.engine.save(path)
-            self.scene.notice = f"Saved {name}" + (
-                f", but {problem}." if problem else f". Play it with: streamscope replay {name}"
-            )
-        except (ValueError, OSError, RuntimeError) as error:
-            self.scene.notice = f"Not saved: {error}"

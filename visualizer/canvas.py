@@ -31,11 +31,11 @@ class Canvas(Widget):
     def redraw(self) -> None:
         width, height = self.size
         if width and height:
-            old, self.picture = self.picture, self._draw(width, height)
-            pairs = enumerate(zip(chain(old.lines, repeat([])), self.picture.lines, strict=False))
-            if changed := [
-                _difference(before, after, y, width) for y, (before, after) in pairs if before != after
-            ]:
+            old_lines = chain(self.picture.lines, repeat([]))
+            self.picture = self._draw(width, height)
+            pairs = enumerate(zip(old_lines, self.picture.lines, strict=False))
+            changed = [_difference(old, new, y, width) for y, (old, new) in pairs if old != new]
+            if changed:
                 self.refresh(*changed)
 
     def render_line(self, y: int) -> Strip:
@@ -45,10 +45,11 @@ class Canvas(Widget):
         return Strip([Segment(text, style_of(ink, theme)) for text, ink in lines[y]], self.picture.width)
 
     def _zone_at(self, event: events.MouseEvent, kind: str) -> Zone | None:
-        under = (
-            z for z in self.picture.zones if Region(z.x, z.y, z.width, z.height).contains(event.x, event.y)
-        )
-        return next((zone for zone in under if getattr(zone, kind)), None)
+        for zone in self.picture.zones:
+            region = Region(zone.x, zone.y, zone.width, zone.height)
+            if getattr(zone, kind) and region.contains(event.x, event.y):
+                return zone
+        return None
 
     async def _run(self, action: str, zone: Zone, event: events.MouseEvent, by: float = 0) -> None:
         await self.app.run_action(action.format(x=(event.x - zone.x + 0.5) / zone.width, by=by), self.screen)
@@ -67,11 +68,13 @@ class Canvas(Widget):
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
         zone = self._zone_at(event, "drag")
-        self._dragged, self._has_moved = (zone, event.x) if zone else None, False
+        self._dragged = (zone, event.x) if zone else None
+        self._has_moved = False
 
     async def on_mouse_move(self, event: events.MouseMove) -> None:
         if self._dragged and event.button and event.x != self._dragged[1]:
-            (zone, last_x), self._has_moved = self._dragged, True
+            zone, last_x = self._dragged
+            self._has_moved = True
             self._dragged = zone, event.x
             await self._run(zone.drag, zone, event, (last_x - event.x) / zone.width)
 

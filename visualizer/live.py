@@ -55,7 +55,8 @@ class Live:
         arrived = self.engine.poll(only_if_held=is_spared)
         if is_spared and not arrived:
             return False
-        self._last_poll = monotonic() if arrived or not self.is_working else self._last_poll
+        if arrived or not self.is_working:
+            self._last_poll = monotonic()
         for record in arrived:
             self._recording.add(record)
             self._react(record)
@@ -86,8 +87,13 @@ class Live:
         if type(record) is self._jump_after:
             self._jump_after, self._is_jump_due = None, True
 
+    def _await(self, record_class: type | None, doing: str) -> None:
+        self._jump_after, self._is_jump_due = record_class, False
+        self._scene.awaited = doing
+
     def _settle(self, notice: str) -> None:
-        self._jump_after, self._is_jump_due, self._scene.awaited, self._scene.notice = None, False, "", notice
+        self._await(None, "")
+        self._scene.notice = notice
 
     def _adopt_the_engines_switches(self) -> None:
         values: dict[str, Any] = dict(self._recording.switches[-1].switches)
@@ -116,22 +122,21 @@ class Live:
 
     def switch(self, switches: Switches) -> None:
         if (info := self._recording.info) and switches.stages > info.n_layers:
-            self._scene.notice = (
-                f"{switches.stages} stages are too many: the model has only {info.n_layers} layers"
-            )
+            reason = f"the model has only {info.n_layers} layers"
+            self._scene.notice = f"{switches.stages} stages are too many: {reason}"
             return
         self.switches = switches
         self.engine.send(switch=vars(switches))
         if self._jump_after is records.Asked:
             return
         if self._is_answering:
-            self._jump_after, self._is_jump_due, self._scene.awaited = records.Switched, False, "Switching"
+            self._await(records.Switched, "Switching")
         else:
             self._scene.notice = _SWITCHED
 
     def ask(self, question: str, *, afresh: bool = False) -> None:
         self.engine.send(stop=True, ask=question, afresh=afresh)
-        self._jump_after, self._is_jump_due, self._scene.awaited = records.Asked, False, "Asking"
+        self._await(records.Asked, "Asking")
 
     def stop(self) -> None:
         self.engine.send(stop=True)

@@ -91,13 +91,12 @@ class Navigation:
             self.scene.scroll = 0
 
     def action_listing(self, index: int | None = None) -> None:
-        self.scene.listing, self.scene.scroll = self.scene.listing + 1 if index is None else index, 0
+        self.scene.listing = self.scene.listing + 1 if index is None else index
+        self.scene.scroll = 0
 
     def action_swap(self) -> None:
         if other := self.scene.other:
-            other.other, other.page, other.playback.is_paused = (
-                self.scene,
-                self.scene.page,
-                self.scene.playback.is_paused,
-            )
+            other.other = self.scene
+            other.page = self.scene.page
+            other.playback.is_paused = self.scene.playback.is_paused
             self.scene = other

@@ -30,16 +30,18 @@ class Playback:
         self._time = 0
         self._slow_pace = self.pace
         self._seconds_on_this_op = 0.0
-        self._step = lru_cache(maxsize=32)(self._analyse)
+        self._cached_analysis = lru_cache(maxsize=32)(self._analyse)
 
     @property
     def time(self) -> int:
-        first, last = self.bounds
-        return max(first, min(self._time, last))
+        return self._within_bounds(self._time)  # they move when old steps are forgotten
 
     def seek(self, time: int) -> None:
-        self._time = time
-        self._time = self.time
+        self._time = self._within_bounds(time)
+
+    def _within_bounds(self, time: int) -> int:
+        first, last = self.bounds
+        return max(first, min(time, last))
 
     @property
     def bounds(self) -> tuple[int, int]:
@@ -62,10 +64,11 @@ class Playback:
     def _analysed(self, number: int) -> tuple[Step, list[Phase]]:
         # The last few steps can still change, since their operations may be queued.
         is_settled = number + 5 < step_numbers(self.recording).stop
-        return self._step(number, None if is_settled else self.recording.version)
+        return self._cached_analysis(number, None if is_settled else self.recording.version)
 
     def _analyse(self, number: int, _version: int | None) -> tuple[Step, list[Phase]]:
-        return (each := step(self.recording, number)), phases(each)
+        analysed = step(self.recording, number)
+        return analysed, phases(analysed)
 
     @property
     def moment(self) -> Moment | None:
@@ -93,9 +96,10 @@ class Playback:
         self.pace = _PACES[max(0, min(len(_PACES) - 1, _PACES.index(self.pace) + by))]
 
     def toggle_real_time(self) -> None:
-        self.pace, self._slow_pace = (
-            (self._slow_pace, 1.0) if self.pace == REAL_TIME else (REAL_TIME, self.pace)
-        )
+        if self.pace == REAL_TIME:
+            self.pace, self._slow_pace = self._slow_pace, 1.0
+        else:
+            self.pace, self._slow_pace = REAL_TIME, self.pace
 
     # Moving
 
@@ -133,8 +137,9 @@ class Playback:
         current, time, candidates = self.operation, self.time, []
         edge = current.start if current and time < current.end else time
         for stream, track in enumerate(self.recording.tracks):
-            indices = range(bisect_right(track.starts, time), len(track.starts))
-            for i in indices if by > 0 else reversed(range(bisect_left(track.starts, edge))):
+            later = range(bisect_right(track.starts, time), len(track.starts))
+            earlier = reversed(range(bisect_left(track.starts, edge)))
+            for i in later if by > 0 else earlier:
                 if (op := self.recording.op(stream, i)).info.kind != "wait":
                     candidates.append(op)
                     break
@@ -143,12 +148,11 @@ class Playback:
 
     def middle_of(self, op: Op) -> int:
         """An instant at which `operation` is this one: nothing on another stream has started since."""
-        later = [
-            t.starts[i]
-            for t in self.recording.tracks
-            if (i := bisect_right(t.starts, op.start)) < len(t.starts)
-        ]
-        return (op.start + min([op.end, *later])) // 2
+        end = op.end
+        for track in self.recording.tracks:
+            if (i := bisect_right(track.starts, op.start)) < len(track.starts):
+                end = min(end, track.starts[i])
+        return (op.start + end) // 2
 
     @property
     def operation(self) -> Op | None:
@@ -157,9 +161,6 @@ class Playback:
         for stream, track in enumerate(recording.tracks):
             n = bisect_right(track.starts, time)
             started += [op for op in recording.ops(stream, max(0, n - 3), n) if op.info.kind != "wait"]
-        firsts = (
-            op
-            for stream, t in enumerate(recording.tracks)
-            for op in recording.ops(stream, 0, min(1, len(t.ends)))
-        )
-        return max(started, key=lambda op: op.start, default=None) or next(firsts, None)
+        if started:
+            return max(started, key=lambda op: op.start)
+        return next((recording.op(stream, 0) for stream, t in enumerate(recording.tracks) if t.ends), None)

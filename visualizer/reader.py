@@ -57,7 +57,10 @@ class Reader(ThemedApp[Choice | None]):
     def on_mount(self) -> None:
         lessons = self.query_one(OptionList)
         lessons.border_title, lessons.highlighted = "Lessons", self._current
-        self.action_list() if self._opens_on_list else self.on_option_list_option_selected()
+        if self._opens_on_list:
+            self.action_list()
+        else:
+            self.on_option_list_option_selected()
 
     async def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
         self._current, self._shows_answer = event.option_index, False

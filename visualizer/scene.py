@@ -40,9 +40,8 @@ class Scene:
         """Whether the playhead is at the end, and nothing more will come unless the viewer asks."""
         recording, stop = self.recording, self.recording.stops.latest()
         has_stopped = stop is not None and bool(recording.steps) and stop.time >= recording.steps[-1].time
-        return (
-            not self.is_live or has_stopped or recording.failure is not None
-        ) and self.playback.has_caught_up
+        has_ended = not self.is_live or has_stopped or recording.failure is not None
+        return has_ended and self.playback.has_caught_up
 
     def remember(self, name: str, key: Hashable, compute: Callable[[], T]) -> T:
         """Most of a frame is the same as the last one."""

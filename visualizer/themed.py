@@ -7,7 +7,7 @@ from textual.app import App
 from textual.filter import LineFilter, NoColor
 from textual.theme import Theme
 
-from streamscope.visualizer.filters import AsciiOnly
+from streamscope.visualizer.ascii_mode import AsciiOnly
 from streamscope.visualizer.palette import PALETTES
 
 T = TypeVar("T")
@@ -16,7 +16,11 @@ T = TypeVar("T")
 class ThemedApp(App[T]):
     def __init__(self, *, theme: str, is_ascii: bool) -> None:
         super().__init__()
-        self._own_filters: list[LineFilter] = [*[NoColor()] * self.no_color, *[AsciiOnly()] * is_ascii]
+        self._own_filters: list[LineFilter] = []
+        if self.no_color:  # Textual's own filter would only turn the colours grey
+            self._own_filters.append(NoColor())
+        if is_ascii:
+            self._own_filters.append(AsciiOnly())
         for name, colors in PALETTES.items():
             self.register_theme(
                 Theme(

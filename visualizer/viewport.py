@@ -26,7 +26,8 @@ class Viewport:
             return oldest.begin, moment.time + 1
         width = int(self._width)
         if not self._begin <= moment.time < self._begin + width:
-            self._begin = moment.time - width * (1 if moment.time >= self._begin else 9) // 10
+            tenths_behind = 1 if moment.time >= self._begin else 9  # most of the room is where it is going
+            self._begin = moment.time - width * tenths_behind // 10
         self._begin = max(first, min(self._begin, last + 1 - width))
         return self._begin, self._begin + width
 
