@@ -2,6 +2,9 @@
 
 A view (`views/`) is a function from the `Scene` and a size to a `Picture`: lines of styled text. A page
 (`pages/`) lays views out. `canvas.py` shows the picture in Textual, and `svg.py` writes it to a file.
+
+A token's way to the screen, on each tick of `app.py`: `live.py` adds what has arrived to the recording,
+`playback.py` moves the playhead, and `pages/screen.py` draws the `Moment` that it is at.
 """
 
 from streamscope.visualizer.notebook import show

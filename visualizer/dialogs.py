@@ -79,9 +79,14 @@ class Drawn(Dialog[T]):
 
 
 def _keys(y: int, *keys: tuple[str, str, str]) -> tuple[Line, list[Zone]]:
-    return buttons(
-        [Button([(key, "brand bold"), (f" {does}   ", "dim")], action) for key, does, action in keys], y=y
-    )
+    row = [Button([(key, "brand bold"), (f" {does}   ", "dim")], action) for key, does, action in keys]
+    return buttons(row, y=y)
+
+
+def _spelled(name: str, value: Value) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return flag(name, value).split()[-1]
 
 
 class SwitchBoard(Drawn[Switches]):
@@ -104,45 +109,31 @@ class SwitchBoard(Drawn[Switches]):
     def draw(self, width: int, height: int) -> Picture:
         lines: list[Line] = []
         zones: list[Zone] = []
-        for y, (name, values) in enumerate(self._values.items()):
-            row = [
-                Button(
-                    [
-                        (
-                            f"{'▶' if y == self.row else ' '} {flag(name):<15}",
-                            "strong" if y == self.row else "plain",
-                        )
-                    ]
-                )
-            ]
-            for i, value in enumerate(values):
-                text = (
-                    ("on" if value else "off") if isinstance(value, bool) else flag(name, value).split()[-1]
-                )
-                ink = (
-                    "dim" if value != self._chosen[name] else "brand bar bold" if i == 0 else "wait bar bold"
-                )
-                row.append(Button([(f" {text} ", ink), (" ", "plain")], f"choose({y}, {i})"))
-            line, row_zones = buttons(row, y=y)
-            lines, zones = [*lines, line], zones + row_zones
-        outcome, meaning = self._outcome(), MEANINGS[list(self._values)[self.row]]
-        remark: Line = (
-            [("Refused: ", "error bold"), (outcome, "plain")]
-            if isinstance(outcome, str)
-            else [(f"{meaning[0].upper()}{meaning[1:]}.", "plain")]
-        )
-        lines += [[], *(wrapped(remark, width - 4) + [[]] * 3)[:3]]
+        for y, name in enumerate(self._values):
+            line, row_zones = buttons(self._buttons(y, name), y=y)
+            lines.append(line)
+            zones += row_zones
+        lines += [[], *(wrapped(self._remark(), width - 4) + [[]] * 3)[:3]]
         keys, key_zones = _keys(
             len(lines), ("↑↓←→", "choose", ""), ("enter", "apply", "accept"), ("esc", "cancel", "close")
         )
-        return boxed(
-            [*lines, keys],
-            width,
-            height,
-            "Switches",
-            "they take effect at the next burst",
-            zones=zones + key_zones,
-        )
+        note = "they take effect at the next burst"
+        return boxed([*lines, keys], width, height, "Switches", note, zones=zones + key_zones)
+
+    def _buttons(self, y: int, name: str) -> list[Button]:
+        mark, ink = ("▶", "strong") if y == self.row else (" ", "plain")
+        row = [Button([(f"{mark} {flag(name):<15}", ink)])]
+        for i, value in enumerate(self._values[name]):
+            chosen_ink = "brand bar bold" if i == 0 else "wait bar bold"  # the first is the default
+            ink = chosen_ink if value == self._chosen[name] else "dim"
+            row.append(Button([(f" {_spelled(name, value)} ", ink), (" ", "plain")], f"choose({y}, {i})"))
+        return row
+
+    def _remark(self) -> Line:
+        if isinstance(refusal := self._outcome(), str):
+            return [("Refused: ", "error bold"), (refusal, "plain")]
+        meaning = MEANINGS[list(self._values)[self.row]]
+        return [(f"{meaning[0].upper()}{meaning[1:]}.", "plain")]
 
     def action_choose(self, row: int, index: int) -> None:
         name = list(self._values)[row]
@@ -179,12 +170,8 @@ class Shelf(Drawn[str]):
         zones = [Zone(0, len(lines) + i, width - 4, 1, f"pick({i})") for i in range(len(BUNDLED))]
         for i, (name, bundled) in enumerate(BUNDLED.items()):
             mark, look = ("▶ ", " raised") if i == self.row else ("  ", "")
-            lines.append(
-                [
-                    (mark + fit(name, 14), f"brand bold{look}"),
-                    (fit(bundled.shows, width - 20), f"plain{look}"),
-                ]
-            )
+            shows = fit(bundled.shows, width - 20)
+            lines.append([(mark + fit(name, 14), f"brand bold{look}"), (shows, f"plain{look}")])
         lines += [[]] * (height - 3 - len(lines))
         keys, key_zones = _keys(
             len(lines), ("↑↓", "choose", ""), ("enter", "play", "accept"), ("esc", "close", "close")
@@ -214,16 +201,7 @@ class Help(Drawn[None]):
             "▒ a wait, by kernel  ╷ launch  ↓ copy  ┄ waits for a stream  ‖ engine held  ✗ wrong read  "
             "! fault"
         )
-        lines = (
-            [left + right for left, right in zip(*columns, strict=True)]
-            + [[]]
-            + wrapped([(notes, "dim")], width - 4)
-        )
-        return boxed(
-            lines,
-            width,
-            height,
-            "Help",
-            "ctrl+p lists every command · esc closes",
-            zones=[Zone(0, 0, width, height, "close")],
-        )
+        lines = [left + right for left, right in zip(*columns, strict=True)]
+        lines += [[], *wrapped([(notes, "dim")], width - 4)]
+        note = "ctrl+p lists every command · esc closes"
+        return boxed(lines, width, height, "Help", note, zones=[Zone(0, 0, width, height, "close")])

@@ -8,7 +8,6 @@ from operator import itemgetter
 
 from rich.cells import cell_len, set_cell_size
 
-from streamscope.tracing.records import OpInfo
 from streamscope.tracing.text import printable
 
 Ink = str  # see palette.style_of
@@ -30,25 +29,6 @@ def tamed(text: str) -> str:
 def flat(text: str) -> str:
     """The same, on one line."""
     return text if text.isascii() and text.isprintable() else tamed(text).replace("\n", "\\n")
-
-
-def op_ink(info: OpInfo) -> Ink:
-    if info.kind != "kernel":
-        return "wait" if info.kind == "wait" else "copy"
-    return kernel_ink(info.kernel)
-
-
-@lru_cache(maxsize=256)
-def kernel_ink(kernel: str) -> Ink:
-    if kernel in ("copy", "idle"):
-        return "copy" if kernel == "copy" else "dim"
-    return (
-        "product"
-        if kernel.startswith(("mat", "fused"))
-        else "attention"
-        if "attention" in kernel
-        else "small"
-    )
 
 
 @lru_cache(maxsize=8192)
@@ -91,6 +71,11 @@ def centered(line: Line, width: int) -> Line:
 
 def first_that_fits(width: int, *lines: Line) -> Line:
     return next((line for line in lines if width_of(line) <= width), lines[-1])
+
+
+def first_label_that_fits(width: int, *labels: str) -> str:
+    """For a row with one character in each cell, where a wide one has no place. It may be empty."""
+    return next((label for label in map(flat, labels) if cell_len(label) == len(label) <= width), "")
 
 
 def bar(fraction: float, width: int) -> str:

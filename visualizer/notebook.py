@@ -17,6 +17,7 @@ class Timeline:
 
 def show(recording: str | os.PathLike[str], *, token: int | None = None, theme: str = "light") -> Timeline:
     """One token's timeline, as a picture for a notebook. `recording` is a file, or a bundled name."""
+    # Every command imports this package, and most of them draw nothing.
     from streamscope.visualizer.palette import PALETTES
     from streamscope.visualizer.stills import timeline_still
 

@@ -45,7 +45,8 @@ def picture(lines: Sequence[Line], width: int, height: int, zones: Sequence[Zone
 def buttons(row: Sequence[Button], x: int = 0, y: int = 0) -> tuple[Line, list[Zone]]:
     zones = []
     for line, action in row:
-        zones += [Zone(x, y, width_of(line), 1, action)] if action else []
+        if action:
+            zones.append(Zone(x, y, width_of(line), 1, action))
         x += width_of(line)
     return [piece for line, _ in row for piece in line], zones
 
@@ -84,14 +85,16 @@ def boxed(
 
 
 def _as_line(text: str | Line, ink: Ink) -> Line:
-    return text if isinstance(text, list) else [(text, ink)] if text else []
+    if isinstance(text, list):
+        return text
+    return [(text, ink)] if text else []
 
 
-def _edge(first: str, left: Line, right: Line, last: str, width: int, ink: Ink = "faint") -> Line:
+def _edge(first: str, left: Line, right: Line, last: str, width: int) -> Line:
     """The part on the right is left out if there is no room for both."""
-    left = [(" ", ink), *crop(left, min(width_of(left), width - 6)), (" ", ink)] if left else []
+    gap = (" ", "faint")
+    left = [gap, *crop(left, min(width_of(left), width - 6)), gap] if left else []
     room = width - 4 - width_of(left)
-    right = [(" ", ink), *right, (" ", ink)] if right and width_of(right) + 2 < room else []
-    return crop(
-        [(first + "─", ink), *left, ("─" * (room - width_of(right)), ink), *right, ("─" + last, ink)], width
-    )
+    right = [gap, *right, gap] if right and width_of(right) + 2 < room else []
+    rule = "─" * (room - width_of(right))
+    return crop([(first + "─", "faint"), *left, (rule, "faint"), *right, ("─" + last, "faint")], width)

@@ -9,6 +9,8 @@ from streamscope.visualizer.ink import Line
 from streamscope.visualizer.scene import Scene
 
 _STARVED_DEPTH = 3
+_LIVE_OFFERS = "enter to chat on, s to flip a switch"
+_REPLAY_OFFERS = "home to play it again, o for another"
 
 
 def sentence(scene: Scene, moment: Moment) -> Line:
@@ -16,22 +18,13 @@ def sentence(scene: Scene, moment: Moment) -> Line:
     if moment.has_faulted and recording.fault:
         return [("Fault. ", "error bold"), (_fault(moment), "plain")]
     if scene.is_done and recording.failure:
-        saving = "Press w to save the recording. " * scene.is_live + "The cause: "
-        return [
-            ("The run ended. ", "error bold"),
-            (saving, "strong"),
-            (" ".join(recording.failure.message.split()), "plain"),
-        ]
+        saving = "Press w to save the recording. " if scene.is_live else ""
+        cause = " ".join(recording.failure.message.split())
+        return [("The run ended. ", "error bold"), (f"{saving}The cause: ", "strong"), (cause, "plain")]
     if scene.is_done:
-        offers = (
-            "enter to chat on, s to flip a switch"
-            if scene.is_live
-            else "home to play it again, o for another"
-        )
-        return [
-            ("Done. ", "good bold"),
-            (_discard(moment) + f"Press {offers}, or 3 for the profile.", "plain"),
-        ]
+        offers = _LIVE_OFFERS if scene.is_live else _REPLAY_OFFERS
+        advice = f"Press {offers}, or 3 for the profile."
+        return [("Done. ", "good bold"), (_discard(moment) + advice, "plain")]
     if not recording.passes:
         return [(_without_a_model(moment), "plain")]
     explain = {
@@ -93,14 +86,10 @@ def _enqueue(moment: Moment) -> str:
             "decode() puts the kernels on the stream without waiting, until it comes to the copy: "
             f"{progress}."
         )
-    is_graph = step.switches.get("launch") == "graph" and step.n_prompt_tokens < 2
-    what = (
-        "all the kernels as one graph"
-        if is_graph
-        else "the prompt's kernels"
-        if step.n_prompt_tokens
-        else "each kernel"
-    )
+    if step.switches.get("launch") == "graph" and step.n_prompt_tokens < 2:
+        what = "all the kernels as one graph"
+    else:
+        what = "the prompt's kernels" if step.n_prompt_tokens else "each kernel"
     return f"decode() puts {what} on the stream, then the copy, and waits for none of them: {progress}."
 
 
@@ -166,25 +155,21 @@ def _copy(moment: Moment) -> str:
 def _sample(moment: Moment) -> str:
     step, read = moment.step, moment.step.read
     if read and read.freshness != "fresh":
-        whose = (
-            ""
-            if read.position is None
-            else f"token {token_number(moment.recording, read.position, read.time)}'s"
-        )
+        whose = ""
+        if read.position is not None:
+            whose = f"token {token_number(moment.recording, read.position, read.time)}'s"
         got = {
             "empty": "zeros",
             "stale": f"{whose} logits",
             "torn": f"a mix, as {whose} logits are arriving",
         }[read.freshness]
-        return (
-            f"The host does not wait, so for token {step.number + 1} it reads what is in the buffer: {got}."
-        )
+        number = step.number + 1
+        return f"The host does not wait, so for token {number} it reads what is in the buffer: {got}."
     if step.copy and step.copy.info.name == "token":
-        device = (
-            f"the device is already on the next, with {moment.depth:,} queued"
-            if moment.depth
-            else "the device idles until the next decode()"
-        )
+        if moment.depth:
+            device = f"the device is already on the next, with {moment.depth:,} queued"
+        else:
+            device = "the device idles until the next decode()"
         return f"The device has chosen the token, so the host only reads it, and {device}."
     waits = [span for span in step.spans if span.awaited]
     share = sum(min(span.end, step.end) - span.begin for span in waits) / max(1, step.end - step.begin)

@@ -32,9 +32,9 @@ def screen_still(recording: Recording, token: int | None, theme: str, name: str 
 
 def timeline_still(recording: Recording, token: int | None, theme: str) -> str:
     scene = scene_at(recording, token)
-    height = timeline.full_height(scene)
     parts = (
         header.draw(scene, _NOTEBOOK_WIDTH),
-        timeline.draw(scene, _NOTEBOOK_WIDTH, height, with_playhead=False),
+        timeline.draw(scene, _NOTEBOOK_WIDTH, timeline.full_height(scene), with_playhead=False),
+        meters.draw(scene, _NOTEBOOK_WIDTH, 6),
     )
-    return to_svg(stacked(*parts, meters.draw(scene, _NOTEBOOK_WIDTH, 6)), theme)
+    return to_svg(stacked(*parts), theme)

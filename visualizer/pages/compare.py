@@ -1,16 +1,18 @@
 """Two runs on one time scale, with their texts, their figures and the switches that differ."""
 
+from collections.abc import Hashable
+
 from streamscope.tracing.breakdown import Breakdown
 from streamscope.tracing.moment import Moment
 from streamscope.tracing.runs import Run, run_of, runs
 from streamscope.tracing.switches import flag
 from streamscope.tracing.units import counted, duration
 from streamscope.tracing.verdict import verdict
-from streamscope.visualizer.ink import Line, fit, meter
+from streamscope.visualizer.ink import Ink, Line, fit, meter
 from streamscope.visualizer.picture import Picture, Zone, beside, boxed, stacked
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import timeline
-from streamscope.visualizer.views.lanes import Axis
+from streamscope.visualizer.views.axis import Axis
 from streamscope.visualizer.views.text import token_ink
 from streamscope.visualizer.wrapping import wrapped
 
@@ -46,61 +48,58 @@ def compared_step(scene: Scene, both: tuple[Run, Run]) -> int:
 
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     if not (both := pair(scene)):
-        return boxed(
-            wrapped([(_HOW_LIVE if scene.is_live else _HOW, "plain")], width - 4), width, height, "Compare"
-        )
+        how = _HOW_LIVE if scene.is_live else _HOW
+        return boxed(wrapped([(how, "plain")], width - 4), width, height, "Compare")
     offset = compared_step(scene, both)
-    key = (offset, scene.compared_zoom, width, height, *((run.numbers, run[-1].end) for run in both))
+    key = (offset, scene.compared_zoom, width, height, _extent(both))
     return scene.remember("compare", key, lambda: _draw(scene, both, offset, width, height))
 
 
+def _extent(both: tuple[Run, Run]) -> Hashable:
+    """It changes whenever either run does."""
+    return tuple((run.numbers, run[-1].end) for run in both)
+
+
 def _draw(scene: Scene, both: tuple[Run, Run], offset: int, width: int, height: int) -> Picture:
-    titles = [_title(letter, run, other) for letter, run, other in zip("AB", both, both[::-1], strict=True)]
+    def averages() -> list[Breakdown]:
+        return [run.peers_of(run[offset], _TOKENS_AVERAGED).breakdown() for run in both]
+
+    breakdowns = scene.remember("compared", (offset, _extent(both)), averages)
+    deepest = max(b.max_depth for b in breakdowns)
     is_prompt = any(run[offset].n_prompt_tokens for run in both)
-    span = max(run[offset + (0 if is_prompt else _TOKENS_ACROSS - 1)].end - run[offset].begin for run in both)
-    lanes, half = max(6, min(16, (height - 10) // 2 - height // 12)), min(76, width // 2)
+    last = offset if is_prompt else offset + _TOKENS_ACROSS - 1
+    span = max(run[last].end - run[offset].begin for run in both)
+    span = max(1000, round(span / scene.compared_zoom))
 
-    def figures() -> list[Breakdown]:
-        parts = [
-            (
-                run.around(run.numbers[offset], 1)
-                if run[offset].n_prompt_tokens
-                else run.after_prompt.around(run.numbers[offset], _TOKENS_AVERAGED)
-            )
-            for run in both
-        ]
-        return [part.breakdown() for part in parts]
-
-    breakdowns = scene.remember("compared", (offset, *((run.numbers, run[-1].end) for run in both)), figures)
-    rest = height - 2 * lanes
-    span, deepest = max(1000, round(span / scene.compared_zoom)), max(b.max_depth for b in breakdowns)
-    timelines = [_timeline(titles[i], both[i], offset, span, deepest, width, lanes) for i in (0, 1)]
-    texts = [
-        _text("AB"[i], both[i], both[1 - i], breakdowns[i], width - half, (rest + i) // 2) for i in (0, 1)
-    ]
+    lanes = max(6, min(16, (height - 10) // 2 - height // 12))
+    rest, half = height - 2 * lanes, min(76, width // 2)
+    timelines, texts = [], []
+    for i, letter in enumerate("AB"):
+        run, other = both[i], both[1 - i]
+        timelines.append(_timeline(_title(letter, run, other), run, offset, span, deepest, width, lanes))
+        texts.append(_text(letter, run, other, breakdowns[i], width - half, (rest + i) // 2))
     return stacked(*timelines, beside(_figures(breakdowns, half, rest, is_prompt), stacked(*texts)))
 
 
-def _title(letter: str, run: Run, other: Run) -> Line:
-    def setting(of: Run) -> list[str]:
-        info, switched = of.recording.info, of.recording.switches.latest(of[0].begin)
-        device = [switched.device] if switched else []
-        device += ["your kernel"] * any("yours" in info.name for info in of.recording.table)
-        return [
-            *(flag(*each) for each in of[0].switches.items()),
-            *device,
-            *([info.model, info.dtype, info.machine] if info else []),
-        ]
+def _setting(run: Run) -> list[str]:
+    """All that could make it differ from another."""
+    recording = run.recording
+    setting = [flag(name, value) for name, value in run[0].switches.items()]
+    if switched := recording.switches.latest(run[0].begin):
+        setting.append(switched.device)
+    if any("yours" in info.name for info in recording.table):
+        setting.append("your kernel")
+    if info := recording.info:
+        setting += [info.model, info.dtype, info.machine]
+    return setting
 
-    differing = [each for each in setting(run) if each not in setting(other)]
-    return [
-        (f" {letter} ", "brand bar bold"),
-        (" " + "  ".join(differing), "wait bold")
-        if differing
-        else (" without that", "dim")
-        if setting(run) != setting(other)
-        else (" the same switches", "dim"),
-    ]
+
+def _title(letter: str, run: Run, other: Run) -> Line:
+    ours, theirs = _setting(run), _setting(other)
+    badge = (f" {letter} ", "brand bar bold")
+    if differing := [each for each in ours if each not in theirs]:
+        return [badge, (" " + "  ".join(differing), "wait bold")]
+    return [badge, (" the same switches" if ours == theirs else " without that", "dim")]
 
 
 def _timeline(
@@ -116,42 +115,31 @@ def _timeline(
 
 
 def _figures(both: list[Breakdown], width: int, height: int, is_prompt: bool) -> Picture:
+    name_width, bar_width = min(22, width - 29), (width - 55) // 2
+
     def row(name: str, values: list[float], form: str = "") -> Line:
         a, b = (format(value, form) if form else duration(value) for value in values)
-        room, largest = (width - 55) // 2, max(*values, 1e-9)
-        bars = [
-            piece
-            for value in values
-            if room > 4
-            for piece in [("  ", "plain"), *meter(value / largest, room, "brand")]
-        ]
         ratio = f"{values[1] / values[0]:.2f}×" if values[0] and 0.01 <= values[1] / values[0] < 100 else ""
-        return [
-            (fit(name, min(22, width - 29)), "dim"),
-            (f"{a:>9}{b:>9}", "strong"),
-            (f"{ratio:>7}", "brand"),
-            *bars,
-        ]
+        line: Line = [(fit(name, name_width), "dim"), (f"{a:>9}{b:>9}", "strong"), (f"{ratio:>7}", "brand")]
+        if bar_width > 4:
+            for value in values:
+                line += [("  ", "plain"), *meter(value / max(*values, 1e-9), bar_width, "brand")]
+        return line
 
     def phase(*names: str) -> list[float]:
         return [sum(b.phases.get(name, 0) for name in names) / b.n_steps for b in both]
 
+    in_decode = [sum(t for path, t in b.calls.items() if path[:1] == ("decode",)) / b.n_steps for b in both]
+    bad_reads = [1 - b.reads.get("fresh", 0) / sum(b.reads.values()) if b.reads else 0 for b in both]
     lines = [
-        [(" " * min(22, width - 29), "dim"), (f"{'A':>9}{'B':>9}{'B/A':>7}", "brand bold")],
-        row("tokens/s", [b.n_tokens * 1e9 / max(1, b.duration) for b in both], ",.1f"),
-        row(
-            "in decode",
-            [sum(t for path, t in b.calls.items() if path[:1] == ("decode",)) / b.n_steps for b in both],
-        ),
+        [(" " * name_width, "dim"), (f"{'A':>9}{'B':>9}{'B/A':>7}", "brand bold")],
+        row("tokens/s", [b.tokens_per_s for b in both], ",.1f"),
+        row("in decode", in_decode),
         row("blocked", phase("wait", "copy")),
         row("busy", [b.share(b.busy) for b in both], ".0%"),
         row("launches", [b.n_launches / b.n_steps for b in both], ",.0f"),
         row("max queue", [b.max_depth for b in both], ",.0f"),
-        row(
-            "bad reads",
-            [1 - b.reads.get("fresh", 0) / sum(b.reads.values()) if b.reads else 0 for b in both],
-            ".0%",
-        ),
+        row("bad reads", bad_reads, ".0%"),
         row("GB/s", [b.bandwidth for b in both], ",.1f"),
         row("idle", [(b.duration - b.busy) / b.n_steps for b in both]),
         row("queue delay", [max(0, b.delay) / max(1, b.n_started) for b in both]),
@@ -162,27 +150,17 @@ def _figures(both: list[Breakdown], width: int, height: int, is_prompt: bool) ->
 
 
 def _text(letter: str, run: Run, other: Run, b: Breakdown, width: int, height: int) -> Picture:
-    tokens, theirs = run.tokens, other.tokens
-    pairs = list(zip(tokens, theirs, strict=False))
-    n_same = next((i for i, (a, b) in enumerate(pairs) if a.id != b.id), len(pairs))
-    is_comparable = run[0].position == other[0].position
-    note = "the same" if n_same == len(pairs) else f"differs from token {n_same + 1}"
-    first = (
-        max(0, n_same - width // 8)
-        if is_comparable and n_same < len(pairs) and n_same > width * (height - 2) // 8
-        else 0
-    )
-    line: Line = [
-        (
-            token.text.replace("\n", "\\n"),
-            token_ink(
-                run.recording,
-                token,
-                "wait" if is_comparable and n_same <= i and n_same < len(pairs) else "plain",
-            ),
-        )
-        for i, token in enumerate(tokens[first : first + width * height // 3], first)
-    ]
+    tokens, is_comparable = run.tokens, run[0].position == other[0].position
+    pairs = enumerate(zip(tokens, other.tokens, strict=False))
+    fork = next((i for i, (ours, theirs) in pairs if ours.id != theirs.id), None) if is_comparable else None
+    note = "the same" if fork is None else f"differs from token {fork + 1}"
+    first = 0
+    if fork is not None and fork > width * (height - 2) // 8:  # or it would be out of sight
+        first = max(0, fork - width // 8)
+    line: Line = []
+    for i, token in enumerate(tokens[first : first + width * height // 3], first):
+        ink: Ink = "plain" if fork is None or i < fork else "wait"
+        line.append((token.text.replace("\n", "\\n"), token_ink(run.recording, token, ink)))
     lines, info = wrapped(line, width - 4), run.recording.info
     conclusion = wrapped([(verdict(b, info), "dim")], width - 4) if info else []
     if height - 2 >= len(conclusion) + 2:

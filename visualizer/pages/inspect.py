@@ -1,14 +1,19 @@
 """One operation: its three times, its traffic, and its code in each language."""
 
+import math
+
 from streamscope.tracing.moment import Moment
 from streamscope.tracing.track import Op
 from streamscope.tracing.units import counted, duration, size
 from streamscope.visualizer.highlighting import highlighted
-from streamscope.visualizer.ink import Ink, Line, meter, op_ink, spread, width_of
+from streamscope.visualizer.ink import Ink, Line, meter, spread, width_of
+from streamscope.visualizer.palette import op_ink
 from streamscope.visualizer.picture import Button, Picture, Zone, beside, boxed, buttons, stacked
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import timeline
 from streamscope.visualizer.wrapping import wrapped
+
+_NO_KERNEL = "A copy runs no kernel: it is a memcpy that waits for its turn in the queue."
 
 
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
@@ -20,9 +25,8 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
         return stacked(facts, _code(scene, op, width, height - 5))
     left, lanes = 50, min(timeline.n_streams(scene), 3) + 6
     upper = height - lanes
-    facts = stacked(
-        _times(scene, op, left, 6), _traffic(scene, op, left, 8), _neighbours(scene, op, left, upper - 14)
-    )
+    neighbours = _neighbours(scene, op, left, upper - 14)
+    facts = stacked(_times(scene, op, left, 6), _traffic(scene, op, left, 8), neighbours)
     return stacked(beside(facts, _code(scene, op, width - left, upper)), timeline.draw(scene, width, lanes))
 
 
@@ -50,77 +54,53 @@ def _times(scene: Scene, op: Op, width: int, height: int) -> Picture:
 
 
 def _traffic(scene: Scene, op: Op, width: int, height: int) -> Picture:
-    info, ceiling = op.info, scene.recording.info and scene.recording.info.bandwidth
-    speed, (x, y, z) = op.bytes / max(1, op.duration), info.grid
-    grid = " × ".join(f"{n:,}" for n in (x, y, z)[: 3 if z > 1 else 2 if y > 1 else 1])
-    code = scene.recording.code.get(info.variant)
-    lines: list[Line] = [
-        [
-            ("grid   ", "dim"),
-            (grid if info.kernel else "none", "strong"),
-            (f"  {counted(x * y * z, 'program')}" * (y * z > 1), "dim"),
-        ],
-        [
-            ("bytes  ", "dim"),
-            (size(op.bytes), "strong"),
-            (f"  {op.flops / max(1, op.duration):,.1f} GFLOP/s" * bool(op.flops), "dim"),
-        ],
-        [
-            ("memory ", "dim"),
-            (f"{speed:,.1f} GB/s", "strong"),
-            (f"  of a measured {ceiling:,.0f}" if ceiling else "", "dim"),
-        ],
-        *wrapped(
-            [
-                (
-                    "  ".join(f"{name}={value}" for name, value in code.constants.items()) if code else "",
-                    "small",
-                )
-            ],
-            width - 4,
-        ),
+    def row(name: str, value: str, remark: str) -> Line:
+        return [(f"{name:<7}", "dim"), (value, "strong"), (f"  {remark}" if remark else "", "dim")]
+
+    recording, time = scene.recording, max(1, op.duration)
+    axes = list(op.info.grid)
+    while len(axes) > 1 and axes[-1] <= 1:
+        axes.pop()
+    grid = " × ".join(f"{n:,}" for n in axes) if op.info.kernel else "none"
+    ceiling = recording.info and recording.info.bandwidth
+    lines = [
+        row("grid", grid, counted(math.prod(axes), "program") if len(axes) > 1 else ""),
+        row("bytes", size(op.bytes), f"{op.flops / time:,.1f} GFLOP/s" if op.flops else ""),
+        row("memory", f"{op.bytes / time:,.1f} GB/s", f"of a measured {ceiling:,.0f}" if ceiling else ""),
     ]
-    return boxed(
-        lines, width, height, info.kernel or "copy", "bytes: the least it needs" if info.kernel else ""
-    )
+    if code := recording.code.get(op.info.variant):
+        constants = "  ".join(f"{name}={value}" for name, value in code.constants.items())
+        lines += wrapped([(constants, "small")], width - 4)
+    note = "bytes: the least it needs" if op.info.kernel else ""
+    return boxed(lines, width, height, op.info.kernel or "copy", note)
 
 
 def _neighbours(scene: Scene, op: Op, width: int, height: int) -> Picture:
     track = scene.recording.tracks[op.stream]
     first = max(0, op.number - track.first - (height - 2) // 2)
     ops = list(scene.recording.ops(op.stream, first, min(len(track.ends), first + height - 2)))
-    lines = []
-    for each in ops:
+    lines, zones = [], []
+    for y, each in enumerate(ops):
         mark, look = ("▶ ", " bold raised") if each == op else ("  ", "")
         name: Line = [(mark + each.info.title, op_ink(each.info) + look)]
         lines.append(spread(name, [(duration(each.duration), f"dim{look}")], width - 4, f"plain{look}"))
-    zones = [
-        Zone(0, y, width - 4, 1, f"app.inspect({each.stream}, {each.number})") for y, each in enumerate(ops)
-    ]
-    return boxed(
-        lines,
-        width,
-        height,
-        "Before and after",
-        zones=[*zones, Zone(0, 0, width, height, wheel="app.operation_back({by})")],
-    )
+        zones.append(Zone(0, y, width - 4, 1, f"app.inspect({each.stream}, {each.number})"))
+    zones.append(Zone(0, 0, width, height, wheel="app.operation_back({by})"))
+    return boxed(lines, width, height, "Before and after", zones=zones)
 
 
 def _code(scene: Scene, op: Op, width: int, height: int) -> Picture:
     code, rows = scene.recording.code.get(op.info.variant), height - 2
     if not (code and code.listings):
-        why = (
-            "The recording has no code for this kernel."
-            if op.info.kernel
-            else "A copy runs no kernel: it is a memcpy that waits for its turn in the queue."
-        )
+        why = "The recording has no code for this kernel." if op.info.kernel else _NO_KERNEL
         return boxed(wrapped([(why, "dim")], width - 4), width, height, "Code")
     languages = list(code.listings)
     language = languages[scene.listing % len(languages)]
     n_lines, lines_of = scene.remember(
         "code", (code.variant, language), lambda: highlighted(code.listings[language], language)
     )
-    scene.scroll = first = last = max(0, min(scene.scroll, n_lines - rows * 2 // 3))
+    scene.scroll = max(0, min(scene.scroll, n_lines - rows * 2 // 3))  # only here is its limit known
+    first = last = scene.scroll
     lines: list[Line] = []
     while len(lines) < rows and last < n_lines:
         line, last = lines_of(last), last + 1

@@ -1,37 +1,31 @@
 """What a host profiler would show, beside where the device really spent that time."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from itertools import accumulate, groupby
 
-from streamscope.tracing.breakdown import IDLE, Breakdown, Path, by_kernel
+from streamscope.tracing.breakdown import IDLE, PHASE_OF_CALL, Breakdown, Path, by_kernel
 from streamscope.tracing.moment import Moment
 from streamscope.tracing.runs import run_of
 from streamscope.tracing.units import duration
 from streamscope.tracing.verdict import verdict
-from streamscope.visualizer.ink import Ink, Line, fit, kernel_ink, meter
+from streamscope.visualizer.ink import Ink, Line, fit, meter
+from streamscope.visualizer.palette import kernel_ink
 from streamscope.visualizer.picture import Picture, beside, boxed, picture, stacked
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import timeline
 from streamscope.visualizer.wrapping import wrapped
 
 _TOKENS_PROFILED = 10
-_CALL_INKS = {"decode": "enqueue", "sample": "sample", "other_work": "work"}
 
 
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     step = moment.step
-    run = (
-        run_of(step).around(step.number, 1)
-        if step.n_prompt_tokens
-        else run_of(step).after_prompt.around(step.number, _TOKENS_PROFILED)
-    )
+    run = run_of(step).peers_of(step, _TOKENS_PROFILED)
     b = scene.remember("profile", (run.numbers, run[-1].end), run.breakdown)
-    subject = (
-        "the prompt"
-        if step.n_prompt_tokens
-        else f"mean of tokens {run.numbers.start + 1} to {run.numbers.stop}"
-    )
+    subject = f"mean of tokens {run.numbers.start + 1} to {run.numbers.stop}"
+    if step.n_prompt_tokens:
+        subject = "the prompt"
     loop, info = scene.recording.loops.latest(moment.time), scene.recording.info
     root = loop.lines[0].removeprefix("def ").partition("(")[0] if loop and loop.lines else "host"
     conclusion: list[Line] = [
@@ -62,51 +56,56 @@ def _flames(
         tops: Line = []
         labels: Line = []
         for i, (path, cells) in enumerate(groupby(column[:depth] for column in columns)):
-            n, ink = (
-                len(list(cells)),
-                inks[path] + " alternate" * (i % 2 and depth == 3 and inks[path] != "wait"),
-            )
+            n = len(list(cells))
+            if len(path) < depth:
+                tops.append((" " * n, "plain"))
+                labels.append((" " * n, "plain"))
+                continue
+            ink = inks[path]
+            if i % 2 and depth == 3 and ink != "wait":
+                ink += " alternate"
             share = sum(time for each, time in stacks.items() if each[:depth] == path) / max(1, total)
             text = next(
                 (each for each in (f"▏{path[-1]} {share:.0%}", f"▏{path[-1]}") if len(each) <= n), "▏"
             )
-            tops.append(("▆" * n, ink) if len(path) == depth else (" " * n, "plain"))
-            labels.append((fit(text, n), f"{ink} bar bold") if len(path) == depth else tops[-1])
+            tops.append(("▆" * n, ink))
+            labels.append((fit(text, n), f"{ink} bar bold"))
         rows += [tops, labels] if height >= 28 else [labels]
     return rows
 
 
 def _table(heading: str, rows: Iterable[tuple[str, float, Ink, str]], b: Breakdown, width: int) -> list[Line]:
-    names = min(32, width - 17) if width < 70 else 36
-    room = width - names - 17 - (12 if width >= 70 else 0)
-    lines: list[Line] = [[], [(heading, "strong")]]
-    for name, time, ink, extra in rows:
+    """Each row is a name, a time, an ink, and a remark for when there is room."""
+    is_wide = width >= 70
+    name_width = 36 if is_wide else min(32, width - 17)
+    bar_width = width - name_width - 17 - (12 if is_wide else 0)
+    lines: list[Line] = []
+    for name, time, ink, remark in rows:
         figures = f"{duration(time / max(1, b.n_steps)):>9}{b.share(time):>7.1%} "
-        lines.append(
-            [
-                (fit(name, names), ink),
-                (figures, "plain"),
-                *(meter(b.share(time), room, ink) if room > 3 else []),
-                *[(f"{extra:>12}", "dim")] * (width >= 70),
-            ]
-        )
-    return lines if len(lines) > 2 else []
+        line: Line = [(fit(name, name_width), ink), (figures, "plain")]
+        if bar_width > 3:
+            line += meter(b.share(time), bar_width, ink)
+        if is_wide:
+            line.append((f"{remark:>12}", "dim"))
+        lines.append(line)
+    return [[], [(heading, "strong")], *lines] if lines else []
 
 
 def _host(b: Breakdown, root: str, width: int, height: int) -> list[Line]:
     def ink(path: Path) -> Ink:
-        return "wait" if path in b.n_waits else _CALL_INKS.get(path[0], "work") if path else "dim"
+        if path in b.n_waits:
+            return "wait"
+        return PHASE_OF_CALL.get(path[0], "work") if path else "dim"
 
     order = sorted(b.calls, key=lambda path: (not path, path[:1] != ("decode",), path))
     stacks: dict[Path, float] = {(root, *path): b.calls[path] for path in order}
     inks = {stack[:n]: ink(stack[1:n]) for stack in stacks for n in range(1, len(stack) + 1)}
-    calls = (
-        (path[-1] if path else root, time, ink(path), "") for path, time in Counter(b.calls).most_common()
-    )
-    lines = _flames(stacks, inks, b.duration, width, height) + _table(
-        "Time in each call itself", calls, b, width
-    )
-    for wait in sorted(b.n_waits, key=lambda path: -b.calls.get(path, 0))[:1]:
+    longest_first = Counter(b.calls).most_common()
+    calls = ((path[-1] if path else root, time, ink(path), "") for path, time in longest_first)
+    lines = _flames(stacks, inks, b.duration, width, height)
+    lines += _table("Time in each call itself", calls, b, width)
+    if b.n_waits:
+        wait = max(b.n_waits, key=lambda path: b.calls.get(path, 0))
         during = Counter({kernel: round(time) for (path, kernel), time in b.waits.items() if path == wait})
         rows = ((kernel, time, kernel_ink(kernel), "") for kernel, time in during.most_common())
         lines += _table(f"What ran during {wait[-1]}", rows, b, width)
@@ -116,17 +115,12 @@ def _host(b: Breakdown, root: str, width: int, height: int) -> list[Line]:
 def _device(b: Breakdown, width: int, height: int) -> list[Line]:
     kernels, n_bytes = by_kernel(b.times), by_kernel(b.bytes)
     scale = b.busy / max(1, kernels.total())  # streams that overlap share the time
-    stacks: dict[Path, float] = defaultdict(float)
-    for (kernel, use), time in sorted(
-        b.times.items(), key=lambda item: (-kernels[item[0][0]], item[0][0], -item[1])
-    ):
-        stacks["busy", kernel, use] = time * scale
+    stacks: dict[Path, float] = {}
+    inks: dict[Path, Ink] = {("busy",): "dim", (IDLE,): "faint"}
+    for kernel, use in sorted(b.times, key=lambda job: (-kernels[job[0]], job[0], -b.times[job])):
+        stacks["busy", kernel, use] = b.times[kernel, use] * scale
+        inks["busy", kernel] = inks["busy", kernel, use] = kernel_ink(kernel)
     stacks[(IDLE,)] = b.duration - b.busy
-    inks = {
-        stack[:n]: kernel_ink(stack[1]) if n > 1 else "dim" if stack[0] == "busy" else "faint"
-        for stack in stacks
-        for n in range(1, len(stack) + 1)
-    }
     rows = [
         (name, time, kernel_ink(name), f"{n_bytes[name] / max(1, time):,.1f} GB/s")
         for name, time in kernels.most_common()
@@ -134,10 +128,5 @@ def _device(b: Breakdown, width: int, height: int) -> list[Line]:
     idle = [(cause.removeprefix("the "), time, "dim", "") for cause, time in Counter(b.idle).most_common()]
     flames = _flames(stacks, inks, b.duration, width, height)
     n_kernels = max(3, height - len(flames) - 4 - min(len(idle), 3))
-    return (
-        flames
-        + _table(
-            "Time in each kernel" + ", summed over the streams" * (scale < 0.99), rows[:n_kernels], b, width
-        )
-        + _table("Idle, by cause", idle, b, width)
-    )
+    heading = "Time in each kernel" + (", summed over the streams" if scale < 0.99 else "")
+    return flames + _table(heading, rows[:n_kernels], b, width) + _table("Idle, by cause", idle, b, width)

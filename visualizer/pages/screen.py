@@ -3,22 +3,22 @@
 from streamscope.visualizer.pages import compare, inspect, profile, stream, welcome
 from streamscope.visualizer.picture import Picture, picture, stacked
 from streamscope.visualizer.scene import Scene
-from streamscope.visualizer.views import header
+from streamscope.visualizer.views import footer, header
 from streamscope.visualizer.wrapping import wrapped
 
 _PAGES = {"stream": stream.draw, "inspect": inspect.draw, "profile": profile.draw, "compare": compare.draw}
-_SMALLEST = (60, 18)
+_FEWEST_COLUMNS, _FEWEST_ROWS = 60, 18
 
 
 def draw(scene: Scene, width: int, height: int, *, with_footer: bool = True) -> Picture:
-    if width < _SMALLEST[0] or height < _SMALLEST[1]:
-        advice = (
-            f"streamscope needs {_SMALLEST[0]} columns and {_SMALLEST[1]} rows. Enlarge the window, or "
-            "press q."
-        )
-        return picture(wrapped([(advice, "plain")], width), width, height)
-    moment, room = None if scene.loading else scene.playback.moment, height - 1 - with_footer
+    if width < _FEWEST_COLUMNS or height < _FEWEST_ROWS:
+        needs = f"streamscope needs {_FEWEST_COLUMNS} columns and {_FEWEST_ROWS} rows."
+        return picture(wrapped([(f"{needs} Enlarge the window, or press q.", "plain")], width), width, height)
+    moment = None if scene.loading else scene.playback.moment
+    room = height - (2 if with_footer else 1)
     page = _PAGES[scene.page](scene, moment, width, room) if moment else welcome.draw(scene, width, room)
-    footer_key = (scene.page, scene.playback.is_paused, moment is None, width)
-    footer = [scene.remember("footer", footer_key, lambda: header.draw_footer(scene, width))] * with_footer
-    return stacked(header.draw(scene, width), page, *footer)
+    parts = [header.draw(scene, width), page]
+    if with_footer:
+        key = (scene.page, scene.playback.is_paused, moment is None, width)
+        parts.append(scene.remember("footer", key, lambda: footer.draw(scene, width)))
+    return stacked(*parts)

@@ -37,13 +37,8 @@ def _output(scene: Scene, width: int, height: int) -> Picture:
         )
 
     recording, time = scene.recording, scene.playback.time
-    state = (
-        recording.first_step,
-        recording.steps.count_at(time),
-        recording.tokens.count_at(time),
-        scene.is_done,
-    )
-    return scene.remember("output", (state, width, height), draw_all)
+    progress = (recording.first_step, recording.steps.count_at(time), recording.tokens.count_at(time))
+    return scene.remember("output", (progress, scene.is_done, width, height), draw_all)
 
 
 def _sides(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
@@ -51,6 +46,8 @@ def _sides(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     times = 0 if height < 17 else 2 + max(4, len(scene.playback.phases(moment.step.number)))
     buffer = 0 if height < 12 else 3
     parts = [host.draw_source(scene, moment, left, height - times - buffer, with_buffer=not buffer)]
-    parts += [host.draw_buffer(moment, left, buffer)] if buffer else []
-    parts += [story.draw_times(scene, moment, left, times)] if times else []
+    if buffer:
+        parts.append(host.draw_buffer(moment, left, buffer))
+    if times:
+        parts.append(story.draw_times(scene, moment, left, times))
     return beside(stacked(*parts), queue.draw(moment, width - left, height))

@@ -6,7 +6,7 @@ from streamscope.visualizer.picture import Picture, picture
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.wrapping import wrapped
 
-_WIDTH = 68
+_WIDTH = 72
 _STORY = {
     "enqueue": "decode() puts the model's kernels on a stream, and returns.",
     "wait": "The host asks for the logits, and sleeps in synchronize().",
@@ -16,7 +16,7 @@ _STORY = {
 
 
 def draw(scene: Scene, width: int, height: int) -> Picture:
-    inside = min(_WIDTH + 4, width - 4)
+    inside = min(_WIDTH, width - 4)
     lines: list[Line] = [
         centered([("s t r e a m s c o p e", "brand bold")], inside),
         centered([("how a GPU really runs a language model", "dim")], inside),
@@ -24,12 +24,13 @@ def draw(scene: Scene, width: int, height: int) -> Picture:
         [],
     ]
     for i, (phase, text) in enumerate(_STORY.items(), 1):
-        lines += [[(f" {i} {phase:<8}", f"{phase} bar bold"), (f"  {text}", "plain")], *[[]] * (height >= 20)]
+        lines.append([(f" {i} {phase:<8}", f"{phase} bar bold"), (f"  {text}", "plain")])
+        if height >= 20:
+            lines.append([])
     lines += [[], *_status(scene, inside)]
     margin: Line = [(" " * ((width - inside) // 2), "plain")]
-    return picture(
-        [*[[]] * ((height - len(lines) - 1) // 2), *(margin + line for line in lines)], width, height
-    )
+    above: list[Line] = [[]] * ((height - len(lines) - 1) // 2)
+    return picture(above + [margin + line for line in lines], width, height)
 
 
 def _status(scene: Scene, width: int) -> list[Line]:
@@ -37,9 +38,8 @@ def _status(scene: Scene, width: int) -> list[Line]:
     if scene.loading or not (scene.is_live or scene.name):
         status = Status(f"Reading {scene.name}", scene.loaded) if scene.name else Status("Choose a recording")
     elif failure or not scene.is_live:
-        return wrapped(
-            [(failure.message if failure else "This recording ends before its first token.", "error")], width
-        )
+        reason = failure.message if failure else "This recording ends before its first token."
+        return wrapped([(reason, "error")], width)
     if status.fraction is None:
         return [centered([(f"{status.text}...", "plain")], width), []]
     progress: Line = [*meter(status.fraction, width - 20, "brand"), (f" {status.fraction:4.0%}", "dim")]

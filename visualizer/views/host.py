@@ -1,10 +1,10 @@
-"""The host: the real source of its loop with the line that it is on, its buffer, and where its time goes."""
+"""The host: the real source of its loop with the line that it is on, and its buffer."""
 
 from streamscope.tracing.breakdown import phase_of
 from streamscope.tracing.moment import BufferState, Moment
 from streamscope.tracing.recording import Span
 from streamscope.tracing.units import duration, size
-from streamscope.visualizer.ink import Line, crop, first_that_fits, spread
+from streamscope.visualizer.ink import Line, first_that_fits, spread
 from streamscope.visualizer.picture import Picture, boxed
 from streamscope.visualizer.scene import Scene
 
@@ -17,31 +17,37 @@ def draw_source(scene: Scene, moment: Moment, width: int, height: int, *, with_b
     begun = [span for span in moment.step.spans if span.begin <= moment.time]
     calls = {span.line: span for span in begun if span.parent is None}
     lines: list[Line] = []
-    focus, is_cut = 0, len(source) + 1 > rows  # the signature goes first when room is short
-    for number, code in enumerate(source):
-        if number == 0 and is_cut:
+    focus = 0
+    has_signature = len(source) + 1 <= rows  # it goes first when room is short
+    for number, code in enumerate(_compacted(source, inside, has_signature=has_signature)):
+        if number == 0 and not has_signature:
             continue
-        indent = len(code) - len(code.lstrip())
-        code = " " * (indent // 2 if inside >= _ROOMY else max(0, indent // 4 - is_cut)) + code.lstrip()
-        if number == 0 and len(code) + 2 > inside:
-            code = code.partition("(")[0] + "(...):"
         if not (call := calls.get(number)):
             lines.append([("  " + code, "dim")])
             continue
-        focus = len(lines) if call is max(calls.values(), key=lambda span: span.begin) else focus
-        waits = [span for span in begun if span.awaited and span.stack[0] is call]
-        lines += [
-            _call(moment, call, code, inside),
-            *([_waits(moment, waits, code, inside)] if waits else []),
-        ]
+        if call is max(calls.values(), key=lambda span: span.begin):
+            focus = len(lines)
+        lines.append(_call(moment, call, code, inside))
+        if waits := [span for span in begun if span.awaited and span.stack[0] is call]:
+            lines.append(_waits(moment, waits, code, inside))
     first = max(0, min(focus - rows // 2, len(lines) - rows))
-    return boxed(
-        lines[first:],
-        width,
-        height,
-        "Host",
-        footer=_buffer(moment, width - 6, named=True) if with_buffer else None,
-    )
+    footer = _buffer(moment, width - 6, [("buffer ", "dim")]) if with_buffer else None
+    return boxed(lines[first:], width, height, "Host", footer=footer)
+
+
+def _compacted(source: list[str], width: int, *, has_signature: bool) -> list[str]:
+    """With less indentation, and no parameters unless they fit."""
+    lines = []
+    for code in source:
+        indent = len(code) - len(code.lstrip())
+        if width >= _ROOMY:
+            indent //= 2
+        else:
+            indent = indent // 4 if has_signature else max(0, indent // 4 - 1)
+        lines.append(" " * indent + code.lstrip())
+    if lines and len(lines[0]) + 2 > width:
+        lines[0] = lines[0].partition("(")[0] + "(...):"
+    return lines
 
 
 def _elapsed(moment: Moment, span: Span) -> int:
@@ -61,16 +67,16 @@ def _call(moment: Moment, call: Span, code: str, width: int) -> Line:
 def _waits(moment: Moment, waits: list[Span], code: str, width: int) -> Line:
     last, indent = waits[-1], " " * (len(code) - len(code.lstrip()) + 3)
     ink, verb = ("wait", "waiting") if last in moment.calls else ("dim", "waited")
-    is_modelled = moment.recording.info and last.name in moment.recording.info.modelled
-    name = last.name + f" ×{len(waits)}" * (len(waits) > 1) + ", modelled" * bool(is_modelled)
+    name = last.name if len(waits) == 1 else f"{last.name} ×{len(waits)}"
+    if moment.recording.info and last.name in moment.recording.info.modelled:
+        name += ", modelled"
     time = duration(sum(_elapsed(moment, wait) for wait in waits))
-    left: Line = [(f"{indent}└ {name}", ink)]
-    return spread(
-        left, first_that_fits(width - len(left[0][0]) - 1, [(f"{verb} {time}", ink)], [(time, ink)]), width
-    )
+    left = f"{indent}└ {name}"
+    timer = first_that_fits(width - len(left) - 1, [(f"{verb} {time}", ink)], [(time, ink)])
+    return spread([(left, ink)], timer, width)
 
 
-def _buffer(moment: Moment, width: int, *, named: bool) -> Line:
+def _buffer(moment: Moment, width: int, prefix: Line) -> Line:
     state, number = moment.buffer
     what = moment.step.copy.info.name if moment.step.copy else "logits"
     whose = f"token {number}" + ("" if what == "token" else f"'s {what}")
@@ -80,7 +86,7 @@ def _buffer(moment: Moment, width: int, *, named: bool) -> Line:
         BufferState.IN_FLIGHT: ("◐", "copy bold", f"receiving {whose}"),
         BufferState.READY: ("●", "good bold", f"holds {whose}"),
     }[state]
-    label: Line = [*[("buffer ", "dim")] * named, (f"{mark} {state.value.upper()}", ink)]
+    label: Line = [*prefix, (f"{mark} {state.value.upper()}", ink)]
     short = whose if number else text
     return first_that_fits(
         width,
@@ -91,12 +97,7 @@ def _buffer(moment: Moment, width: int, *, named: bool) -> Line:
 
 
 def draw_buffer(moment: Moment, width: int, height: int) -> Picture:
-    copy, memory = (
-        moment.step.copy,
-        "pageable" if moment.step.switches.get("copy") == "pageable" else "pinned",
-    )
-    lines = [
-        crop(_buffer(moment, width - 4, named=False), width - 4),
-        [(f"The host wants token {moment.step.number + 1}.", "dim")],
-    ]
-    return boxed(lines, width, height, "Host buffer", f"{size(copy.bytes)}, {memory}" if copy else "")
+    copy = moment.step.copy
+    memory = "pageable" if moment.step.switches.get("copy") == "pageable" else "pinned"
+    note = f"{size(copy.bytes)}, {memory}" if copy else ""
+    return boxed([_buffer(moment, width - 4, [])], width, height, "Host buffer", note)

@@ -25,10 +25,8 @@ def _recent(scene: Scene) -> tuple[Rates, str] | None:
         final = scene.playback.step(last)
         if final.n_prompt_tokens and final.switches.get("sync") != "never":
             return rates(final, final), "the prompt"
-        if (
-            last < (start := run_of(final).after_prompt.numbers.start)
-            or scene.playback.step(start).n_prompt_tokens
-        ):
+        start = run_of(final).after_prompt.numbers.start
+        if last < start or scene.playback.step(start).n_prompt_tokens:
             return None
         first = scene.playback.step(max(last - _TOKENS_AVERAGED + 1, start))
         return rates(first, final), f"last {counted(last - first.number + 1, 'token')}"
@@ -37,7 +35,9 @@ def _recent(scene: Scene) -> tuple[Rates, str] | None:
 
 
 def _speed(tokens_per_s: float) -> str:
-    return f"{tokens_per_s:,.{0 if tokens_per_s >= 100 else 3 if 0 < tokens_per_s < 1 else 1}f}"
+    if 0 < tokens_per_s < 1:
+        return f"{tokens_per_s:.3f}"
+    return f"{tokens_per_s:,.0f}" if tokens_per_s >= 100 else f"{tokens_per_s:.1f}"
 
 
 def _ceiling(scene: Scene) -> float:
@@ -50,10 +50,8 @@ def as_line(scene: Scene, width: int) -> Line:
         return []
     now, ceiling = recent[0], _ceiling(scene)
     speed: Line = [(_speed(now.tokens_per_s), "strong"), (" tok/s  ", "dim")]
-    memory: Line = [
-        (f"{now.bandwidth:,.1f}", "strong"),
-        (f" of {ceiling:,.0f}" * bool(ceiling) + " GB/s  ", "dim"),
-    ]
+    unit = f" of {ceiling:,.0f} GB/s  " if ceiling else " GB/s  "
+    memory: Line = [(f"{now.bandwidth:,.1f}", "strong"), (unit, "dim")]
     busy: Line = [(f"{now.busy:.0%}", "strong"), (" busy", "dim")]
     launches: Line = [(f"  {now.launches:,.0f}", "strong"), (" launches", "dim")]
     return first_that_fits(width, speed + memory + busy + launches, speed + memory + busy, speed)
@@ -62,7 +60,8 @@ def as_line(scene: Scene, width: int) -> Line:
 def draw(scene: Scene, width: int, height: int) -> Picture:
     if not (recent := _recent(scene)):
         return boxed([[("after the first token", "dim")]], width, height, "Speed")
-    (now, subject), ceiling, room = recent, _ceiling(scene), width - 4 - 29
+    now, subject = recent
+    ceiling, room = _ceiling(scene), width - 4 - 29
 
     def row(name: str, value: str, unit: str, picture: Line) -> Line:
         return [(f"{name:<9}", "dim"), (f"{value:>5}", "strong"), (f" {unit:<14}", "dim"), *picture]

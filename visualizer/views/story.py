@@ -22,22 +22,23 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     phases, now = playback.phases(moment.step.number), playback.phase
     chips = [Button([(" ", "plain")])]
     for i, phase in enumerate(phases, 1):
-        ink = f"{phase.name} bar bold" if phase == now else phase.name if phase.end <= moment.time else "dim"
-        chips += [Button([("›", "faint")])] * (i > 1) + [Button([(f" {i} {phase.name} ", ink)], _seek(phase))]
+        ink = phase.name if phase.end <= moment.time else "dim"
+        if phase == now:
+            ink = f"{phase.name} bar bold"
+        if i > 1:
+            chips.append(Button([("›", "faint")]))
+        chips.append(Button([(f" {i} {phase.name} ", ink)], _seek(phase)))
     line, zones = buttons(chips)
 
     share = now.duration / max(1, moment.step.end - moment.step.begin)
     if share < _WORTH_LINGERING and playback.pace not in (BY_OPERATION, REAL_TIME) and not scene.is_done:
-        long, short = (
-            f"lingering: this took only {duration(now.duration)}, {share:.1%} of the token ",
-            f"lingering on {duration(now.duration)} ",
-        )
+        long = f"lingering: this took only {duration(now.duration)}, {share:.1%} of the token "
+        short = f"lingering on {duration(now.duration)} "
         line = spread(line, [(long if len(long) < width - width_of(line) else short, "dim")], width)
     notice = scene.notice or (scene.awaited and f"{scene.awaited}...")
     text: Line = [(notice, "brand bold")] if notice else sentence(scene, moment)
-    return picture(
-        [line, *([(" ", "plain"), *row] for row in wrapped(text, width - 2))], width, height, zones
-    )
+    rows: list[Line] = [[(" ", "plain"), *row] for row in wrapped(text, width - 2)]
+    return picture([line, *rows], width, height, zones)
 
 
 def draw_times(scene: Scene, moment: Moment, width: int, height: int) -> Picture:

@@ -17,13 +17,8 @@ _ENDINGS = {
 
 def draw_text(scene: Scene, width: int, height: int, footer: Line | None = None) -> Picture:
     recording, time = scene.recording, scene.playback.time
-    key = (
-        recording.first_step,
-        recording.tokens.count_at(time),
-        recording.questions.count_at(time),
-        width,
-        height,
-    )
+    progress = (recording.first_step, recording.tokens.count_at(time), recording.questions.count_at(time))
+    key = (progress, width, height)
     lines = scene.remember("text", key, lambda: _conversation(recording, time, width - 4, height - 2))
     stop = recording.stops.latest()
     ending = _ENDINGS[stop.reason] if stop and scene.is_done and stop.time >= time else ""
@@ -35,23 +30,17 @@ def _conversation(recording: Recording, time: int, width: int, height: int) -> l
     room, made = width * height, recording.tokens.count_at(time)
     questions = recording.questions[: recording.questions.count_at(time)]
     newest, tokens = recording.tokens.latest(time), recording.tokens[max(0, made - room) : made]
-    wrong = {
-        read.time
-        for read in recording.reads.between(tokens[0].time if tokens else 0, time)
-        if read.freshness != "fresh"
-    }
     pieces: Line = [("▌", "dim")]
     for token in [*reversed(tokens), None]:
         while questions and (token is None or questions[-1].time > token.time) and room > 0:
             question, longest = questions.pop().text.strip(), (width - 12) * max(1, height // 2) + 8
-            pieces.append((f"\n> {question[:longest]}{'…' * (len(question) > longest)}\n", "dim"))
+            ellipsis = "…" if len(question) > longest else ""
+            pieces.append((f"\n> {question[:longest]}{ellipsis}\n", "dim"))
             room -= width
         if token is None or room <= 0:
             break
         ink = "brand bold" if token is newest else "plain"
-        pieces.append(
-            (token.text[-room:], token_ink(recording, token, ink) if wrong or token is tokens[0] else ink)
-        )
+        pieces.append((token.text[-room:], token_ink(recording, token, ink)))
         room -= len(token.text) + width // 2 * token.text.count("\n") or 1
     lines = wrapped(pieces[::-1], width)
     return [line for i, line in enumerate(lines) if line or (i and height > 3)][-height:]
@@ -72,9 +61,8 @@ def draw_candidates(scene: Scene, width: int, height: int) -> Picture:
             (bar(probability, width - 22), "depth" if rank else "brand"),
             (f"{min(1, probability):4.0%}", "dim"),
         ]
-        lines.append(
-            spread([(fit(spelling.replace(" ", "·"), 13), "plain" if rank else "strong")], figure, width - 4)
-        )
+        name = fit(spelling.replace(" ", "·"), 13)
+        lines.append(spread([(name, "plain" if rank else "strong")], figure, width - 4))
     lines = lines or wrapped([(f"Only its id, {token.id}, came to the host.", "dim")], width - 4)
     number = recording.first_step + recording.steps.count_at(token.time)
     read = recording.reads.latest(token.time)

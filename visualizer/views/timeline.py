@@ -8,12 +8,12 @@ from streamscope.tracing.moment import streams_between
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.steps import step_number_at, step_numbers
 from streamscope.tracing.units import duration
-from streamscope.visualizer.ink import Line, fit, merged
+from streamscope.visualizer.ink import Line, first_label_that_fits, fit, merged
 from streamscope.visualizer.picture import Picture, Zone, boxed
 from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene
-from streamscope.visualizer.views import lanes
-from streamscope.visualizer.views.lanes import Axis, Cells
+from streamscope.visualizer.views import host_lanes, stream_lanes
+from streamscope.visualizer.views.axis import Axis, Cells, ticks
 
 LABEL_WIDTH = 11
 _FAMILY_NAMES = {"product": " matrix", "attention": " attention", "small": " small"}
@@ -34,29 +34,33 @@ def full_height(scene: Scene) -> int:
 def rows_of(recording: Recording, axis: Axis, height: int, deepest: int | None = None) -> Rows:
     """The more height, the more detail. The last row is the axis. Two with one `deepest` look alike."""
     by_name: dict[str, list[int]] = defaultdict(list)
-    for stream in (streams := streams_between(recording, axis.begin, axis.end)):
+    streams = streams_between(recording, axis.begin, axis.end)
+    for stream in streams:
         by_name[recording.tracks[stream].name].append(stream)
-    columns = {name: lanes.columns_of(recording, each, axis) for name, each in by_name.items()}
+    columns = {name: stream_lanes.columns_of(recording, each, axis) for name, each in by_name.items()}
+    device: Rows = []
+    for name, each in by_name.items():
+        device.append((name, stream_lanes.stream_lane(recording, each, columns[name], axis)))
+
     busiest = [max(column, key=lambda each: each.busy) for column in zip(*columns.values(), strict=True)]
     running = [each.op if each.busy >= 0.5 else None for each in busiest] or [None] * axis.columns
-    calls, waits = lanes.host_lanes(recording, running, axis)
-    device: Rows = [
-        (name, lanes.stream_lane(recording, by_name[name], each, axis)) for name, each in columns.items()
-    ]
-
+    calls, waits = host_lanes.calls_and_waits(recording, running, axis)
     spare = height - len(device) - 3
-    host: Rows = [("host", calls), ("", waits)]
-    if spare < 2:
-        host = [("host", lanes.one_host_lane(calls, waits))]
-    host += [("", [])] * (spare >= 8)
-    if spare >= 6 and deepest is None and (families := lanes.family_lanes(recording, streams, axis)):
+    host: Rows = [("host", calls), ("", waits)] if spare >= 2 else [("host", host_lanes.as_one(calls, waits))]
+    if spare >= 8:
+        host.append(("", []))
+    if spare >= 6 and deepest is None and (families := stream_lanes.family_lanes(recording, streams, axis)):
         device += [(_FAMILY_NAMES[family], cells) for family, cells in families.items()]
-    depth_height = max(1, height - len(host) - len(device) - 1)
-    graph, top = lanes.depth_lanes(recording, streams, axis, min(depth_height, _DEEPEST_GRAPH), deepest or 0)
-    labels = [f"queue {'≤' * (top < 1000)}{top}" if top < 10_000 else "queue", *[""] * depth_height]
-    gap: Rows = [("", [])] * (depth_height - len(graph))
-    rows = [*host, *device, *gap, *zip(labels, graph, strict=False)]
-    return [*rows[: height - 1], ("", _ticks(recording, axis))]
+
+    depth = _depth_rows(recording, streams, axis, max(1, height - len(host) - len(device) - 1), deepest or 0)
+    return [*(host + device + depth)[: height - 1], ("", ticks(recording, axis))]
+
+
+def _depth_rows(recording: Recording, streams: list[int], axis: Axis, height: int, least_top: int) -> Rows:
+    graph, top = stream_lanes.depth_lanes(recording, streams, axis, min(height, _DEEPEST_GRAPH), least_top)
+    label = first_label_that_fits(LABEL_WIDTH - 1, f"queue ≤{top}", f"queue {top}", "queue")
+    gap: Rows = [("", [])] * (height - len(graph))
+    return [*gap, (label, graph[0]), *(("", row) for row in graph[1:])]
 
 
 def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True) -> Picture:
@@ -64,19 +68,15 @@ def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True) -
     axis = Axis(*scene.viewport.window(), max(1, width - 4 - LABEL_WIDTH))
     rows = _remembered_rows(scene, axis, height - 2)
     scene.when_idle = partial(_prepare_next_token, scene, axis.columns, height - 2)
-    lines = [lane(label, cells, axis.column(time) if with_playhead else None) for label, cells in rows[:-1]]
-    ticks = list(rows[-1][1])
-    if with_playhead:
-        column = axis.column(time)
-        for label in re.finditer(r"╵\S+( \S+)?", "".join(letter for letter, _ in ticks)):
-            if label.start() <= column < label.end():  # half a figure would mislead
-                ticks[label.start() : label.end()] = [(" ", "dim")] * len(label[0])
-        ticks[column] = ("▲", "strong")
-    lines.append(lane("", ticks))
+    *lanes, (_, scale) = rows
+    playhead = axis.column(time) if with_playhead else None
+    lines = [lane(label, cells, playhead) for label, cells in lanes]
+    lines.append(lane("", scale if playhead is None else _with_playhead(scale, playhead)))
 
     first, last = (step_number_at(recording, each) + 1 for each in (axis.begin, axis.end - 1))
     subject = f"token {first}" if first == last else f"tokens {first} to {last}"
-    subject += ", from the prompt" * bool(first == last and scene.playback.step(first - 1).n_prompt_tokens)
+    if first == last and scene.playback.step(first - 1).n_prompt_tokens:
+        subject += ", from the prompt"
     notes = [f"{duration(axis.end - axis.begin)} across"]
     if recording.clock_error:
         notes.append(f"device clock ±{duration(recording.clock_error)}")
@@ -84,10 +84,18 @@ def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True) -
         notes.append(recording.info.timing)
     if scene.is_live and recording.is_held and not scene.is_done and width >= 110:
         notes.append("the engine is held until the playhead nears")
-    zone = Zone(
-        LABEL_WIDTH, 0, axis.columns, height - 2, "app.point({x})", "app.zoom_at({by}, {x})", "app.pan({by})"
-    )
+    actions = {"click": "app.point({x})", "wheel": "app.zoom_at({by}, {x})", "drag": "app.pan({by})"}
+    zone = Zone(LABEL_WIDTH, 0, axis.columns, height - 2, **actions)
     return boxed(lines, width, height, f"Timeline: {subject}", " · ".join(notes), zones=[zone])
+
+
+def _with_playhead(scale: Cells, column: int) -> Cells:
+    cells = list(scale)
+    for label in re.finditer(r"╵\S+( \S+)?", "".join(letter for letter, _ in scale)):
+        if label.start() <= column < label.end():  # half a figure would mislead
+            cells[label.start() : label.end()] = [(" ", "dim")] * len(label[0])
+    cells[column] = ("▲", "strong")
+    return cells
 
 
 def _remembered_rows(scene: Scene, axis: Axis, height: int) -> Rows:
@@ -100,11 +108,8 @@ def _remembered_rows(scene: Scene, axis: Axis, height: int) -> Rows:
 def _prepare_next_token(scene: Scene, columns: int, height: int) -> None:
     """A new token's rows cost as much as all the rest of a frame, so they are made between two frames."""
     number = step_number_at(scene.recording, scene.playback.time) + 1
-    if (
-        scene.viewport.fits_token
-        and scene.playback.pace < REAL_TIME
-        and number in step_numbers(scene.recording)
-    ):
+    is_turning_pages = scene.viewport.fits_token and scene.playback.pace < REAL_TIME
+    if is_turning_pages and number in step_numbers(scene.recording):
         step = scene.playback.step(number)
         _remembered_rows(scene, Axis(step.begin, max(step.end, step.begin + 1), columns), height)
 
@@ -117,35 +122,6 @@ def lane(label: str, cells: Cells, playhead: int | None = None) -> Line:
 
 
 def _ghost(ink: str) -> str:
-    return "dim raised" if " bar" in ink else "faint raised" if "waited" in ink else "faint alternate"
-
-
-def _ticks(recording: Recording, axis: Axis) -> Cells:
-    """Time since the start of the first token in view; and marks for holds, wrong reads and a fault."""
-    origin = began.time if (began := recording.steps.latest(axis.begin)) else axis.begin
-    span = axis.end - axis.begin
-    origin = axis.begin if axis.begin - origin > 20 * span else origin  # or every label would read the same
-    intervals = (digit * 10**power for power in range(20) for digit in (1, 2, 5))
-    interval = next((each for each in intervals if each * axis.columns >= 12 * span), span)
-    text = ""
-    for time in range(-((origin - axis.begin) // interval) * interval, axis.end - origin, interval):
-        column, label = axis.column(origin + time), f"╵{_exactly(time)}"
-        if len(text) <= column <= axis.columns - len(label):
-            text = text.ljust(column) + label
-    cells: Cells = [(letter, "dim") for letter in text.ljust(axis.columns)]
-    if len(holds := recording.holds.between(axis.begin, axis.end + 1)) < axis.columns // 12:
-        for hold in holds:
-            cells[axis.column(hold.time)] = ("‖", "brand")
-    if len(reads := recording.reads.between(axis.begin, axis.end)) < axis.columns // 6:
-        for read in (read for read in reads if read.freshness != "fresh"):
-            cells[axis.column(read.time)] = ("✗", "error bold")
-    if recording.fault and axis.begin <= recording.fault.time <= axis.end:
-        cells[axis.column(recording.fault.time)] = ("!", "error bar bold")
-    return cells
-
-
-def _exactly(nanoseconds: int) -> str:
-    unit, scale = next(
-        each for each in (("s", 1e9), ("ms", 1e6), ("µs", 1e3), ("ns", 1), ("", 0)) if nanoseconds >= each[1]
-    )
-    return f"{nanoseconds / scale:g} {unit}" if scale else "0"
+    if " bar" in ink:
+        return "dim raised"
+    return "faint raised" if "waited" in ink else "faint alternate"

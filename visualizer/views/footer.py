@@ -1,0 +1,69 @@
+"""The keys, as many as fit, by importance. Help and quit always do."""
+
+from streamscope.visualizer.ink import crop, width_of
+from streamscope.visualizer.picture import Button, Picture, buttons
+from streamscope.visualizer.scene import PAGES, Scene
+from streamscope.visualizer.views.header import WIDTH_FOR_TABS
+
+Hint = list[Button]
+
+
+def _hint(keys: str, does: str, *actions: str) -> Hint:
+    """An action for each key. A click on the words runs the last."""
+    caps = [
+        Button([(f" {key}", "brand bold raised")], f"app.{action}")
+        for key, action in zip(keys.split(), actions, strict=True)
+    ]
+    return [*caps, Button([(f" {does} ", "plain raised")], f"app.{actions[-1]}")]
+
+
+_BACK = _hint("esc", "back", "page('stream')")
+_TOKEN = _hint("← →", "token", "token(-1)", "token(1)")
+_OPERATION = _hint(", .", "op", "operation(-1)", "operation(1)")
+_ZOOM = _hint("↓ ↑", "zoom", "vertical(-1)", "vertical(1)")
+_SCROLL = _hint("↓ ↑", "scroll", "vertical(-1)", "vertical(1)")
+_ENGINE = [_hint("enter", "ask", "ask"), _hint("s", "switches", "switches")]
+
+
+def draw(scene: Scene, width: int) -> Picture:
+    last = _hint("?", "help", "help") + _hint("q", "quit", "quit")
+    if width >= 120:
+        last = _hint("^p", "commands", "command_palette") + last
+    room = width - width_of(buttons(last)[0])
+    shown: list[Button] = []
+    for hint in _wanted(scene, width):
+        if width_of(buttons(shown + hint)[0]) <= room:
+            shown += hint
+    left, left_zones = buttons(shown)
+    right, right_zones = buttons(last, room)
+    line = [*crop(left, room, "plain raised"), *right]
+    return Picture(width, [crop(line, width)], left_zones + right_zones)
+
+
+def _wanted(scene: Scene, width: int) -> list[Hint]:
+    if not scene.recording.steps:
+        return []
+    engine = _ENGINE if scene.is_live else []
+    match scene.page:
+        case "inspect":
+            return [_BACK, _OPERATION, _hint("tab", "language", "listing()"), _SCROLL, _TOKEN]
+        case "profile":
+            return [_BACK, _TOKEN]
+        case "compare":
+            return [_BACK, _TOKEN, _ZOOM, *([_hint("b", "swap", "swap")] if scene.other else engine)]
+    hints = [
+        _hint("space", "play" if scene.playback.is_paused else "pause", "pause"),
+        _hint("- +", "speed", "pace(-1)", "pace(1)"),
+        *engine,
+        _TOKEN,
+        _hint("r", "real time", "real_time"),
+        _OPERATION,
+        _ZOOM,
+    ]
+    if width < WIDTH_FOR_TABS:
+        hints += [_hint(str(i), page, f"page('{page}')") for i, page in enumerate(PAGES[1:], 2)]
+    if scene.is_live:
+        hints += [_hint("g", "again", "again"), _hint("x", "stop", "stop"), _hint("w", "save", "save")]
+    else:
+        hints.append(_hint("o", "open", "open"))
+    return [*hints, _hint("[ ]", "pan", "pan(-0.25)", "pan(0.25)")]

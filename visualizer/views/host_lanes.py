@@ -1,0 +1,104 @@
+"""A timeline's rows for the host: its calls, and under them its waits and launches."""
+
+from bisect import bisect_left, bisect_right
+from itertools import groupby, pairwise
+
+from streamscope.tracing.breakdown import phase_of
+from streamscope.tracing.recording import Recording, Span
+from streamscope.tracing.track import Op
+from streamscope.tracing.units import duration
+from streamscope.visualizer.ink import Ink, first_label_that_fits
+from streamscope.visualizer.palette import op_ink
+from streamscope.visualizer.views.axis import Axis, Cells
+from streamscope.visualizer.views.stream_lanes import EXACT_UP_TO, MARKS
+
+_BLANK, _LAUNCH, _IDLE = (" ", "faint"), ("╷", "enqueue"), ("░", "faint")
+
+
+def calls_and_waits(recording: Recording, running: list[Op | None], axis: Axis) -> tuple[Cells, Cells]:
+    """The loop's own calls; and inside them, each wait, shaded by the kernels that it waited for."""
+    inner = [_main_span(recording, *interval) for interval in axis.intervals]
+    outer = [span.stack[0] if span else None for span in inner]
+    # While the tokens can be told apart, a call that is shorter than a column still gets one.
+    if recording.steps.count_at(axis.end) - recording.steps.count_at(axis.begin) < axis.columns // 6:
+        for span in recording.spans_begun(axis.begin, axis.end):
+            c = axis.column(span.begin)
+            if span.name in ("decode", "sample") and span not in outer[max(0, c - 1) : c + 2]:
+                outer[c] = inner[c] = span
+    waits = _waits(recording, inner, running)
+    _mark_launches(recording, waits, axis)
+    return _calls(recording, outer), waits
+
+
+def as_one(calls: Cells, waits: Cells) -> Cells:
+    """Where there is no room for two: a wait is the upper half of a cell, and what ran the lower."""
+    cells = []
+    for call, (letter, ink) in zip(calls, waits, strict=True):
+        if (letter, ink) in (_BLANK, _LAUNCH):
+            cells.append(call)
+        elif "bar" in ink:
+            cells.append((letter, ink))
+        else:
+            cells.append(("▄", f"{ink.split()[0]} waited"))
+    return cells
+
+
+def _main_span(recording: Recording, begin: int, end: int) -> Span | None:
+    times = recording.host_times
+    first, last = bisect_right(times, begin), bisect_left(times, end)
+    if first == last or last - first > EXACT_UP_TO:
+        return recording.span_at((begin + end) // 2)
+    longest_begins, _ = max(pairwise([begin, *times[first:last], end]), key=lambda part: part[1] - part[0])
+    return recording.span_at(longest_begins)
+
+
+def _calls(recording: Recording, outer: list[Span | None]) -> Cells:
+    cells: Cells = []
+    for call, columns in groupby(outer):
+        width = len(list(columns))
+        if call is None:
+            cells += [("─", "faint")] * width
+            continue
+        ink = "wait" if phase_of(call) == "other" else phase_of(call)
+        labels = [f"▏{call.name}", call.name]
+        if call.end <= recording.horizon:
+            labels.insert(0, f"▏{call.name}, {duration(call.end - call.begin)}")
+        if ink != "wait":
+            labels.append(call.name[: min(width, 3)])
+        cells += [
+            (letter, f"{ink} bar bold") for letter in first_label_that_fits(width, *labels).ljust(width)
+        ]
+    return cells
+
+
+def _waits(recording: Recording, inner: list[Span | None], running: list[Op | None]) -> Cells:
+    cells: Cells = []
+    for name, columns in groupby(span.name if span and span.awaited else None for span in inner):
+        width = len(list(columns))
+        if not name:
+            cells += [_BLANK] * width
+            continue
+        labels = [f" {name} "]
+        if recording.info and name in recording.info.modelled:
+            labels.insert(0, f" {name} (modelled) ")
+        label, end = first_label_that_fits(width * 2 // 3, *labels), len(cells) + width
+        cells += [(letter, "wait bar") for letter in label]
+        cells += map(_shade, running[len(cells) : end])
+    return cells
+
+
+def _shade(op: Op | None) -> tuple[str, Ink]:
+    if op is None:
+        return _IDLE
+    ink, is_odd_layer = op_ink(op.info), (op.info.layer or 0) % 2
+    return MARKS.get(ink, "▒"), f"{ink} alternate" if is_odd_layer else ink
+
+
+def _mark_launches(recording: Recording, waits: Cells, axis: Axis) -> None:
+    for track in recording.tracks:
+        i = bisect_left(track.enqueued, axis.begin)
+        while i < len(track.enqueued) and track.enqueued[i] < axis.end:
+            c = axis.column(track.enqueued[i])
+            if waits[c] == _BLANK:
+                waits[c] = _LAUNCH
+            i = bisect_left(track.enqueued, axis.intervals[c][1], i + 1)  # the first in a later column

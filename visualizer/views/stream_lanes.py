@@ -1,0 +1,154 @@
+"""A timeline's rows for the streams. A column costs the same to draw for a nanosecond or a hundred tokens."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Iterator
+from itertools import groupby
+from operator import sub
+from statistics import mode
+from typing import NamedTuple
+
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.steps import token_number
+from streamscope.tracing.track import Op, Track
+from streamscope.tracing.units import duration
+from streamscope.visualizer.ink import LEVELS, Ink, first_label_that_fits
+from streamscope.visualizer.palette import op_ink
+from streamscope.visualizer.views.axis import Axis, Cells
+
+EXACT_UP_TO = 16  # a column with more operations or calls than this is sampled
+# In operations to a column: where bars become layers, where passes, and where copies lose their mark.
+_LAYERS_FROM, _PASSES_FROM, _NO_COPIES_FROM = 0.8, 6, 64
+_SOLID = 0.88  # a stream that is busier than this gets a bar; any other a block as high as its share
+MARKS = {"attention": "◆", "small": "•", "copy": "↑"}
+
+
+class Column(NamedTuple):
+    op: Op | None  # the one that ran longest
+    busy: float
+
+
+def _longest(track: Track, begin: int, end: int) -> int | None:
+    first, last = bisect_right(track.ends, begin), bisect_left(track.starts, end)
+    if last - first <= 1:
+        return first if first < last else None
+    if last - first > EXACT_UP_TO:
+        sampled = [min(last - 1, bisect_right(track.ends, begin + (end - begin) * i // 4)) for i in (1, 2, 3)]
+        return max(sampled, key=lambda i: track.ends[i] - track.starts[i])
+    starts, ends = track.starts[first:last], track.ends[first:last]
+    starts[0], ends[-1] = max(starts[0], begin), min(ends[-1], end)
+    overlaps = list(map(sub, ends, starts))
+    return first + overlaps.index(max(overlaps))
+
+
+def columns_of(recording: Recording, streams: list[int], axis: Axis) -> list[Column]:
+    """For streams that follow one another, as after a change of switches."""
+    result = [Column(None, 0.0)] * axis.columns
+    for stream in streams:
+        track = recording.tracks[stream]
+        last_edge, busy_until = -1, 0
+        for c in range(axis.column(track.enqueued[0]), axis.column(track.ends[-1]) + 1 if track.ends else 0):
+            begin, end = axis.intervals[c]
+            before = busy_until if begin == last_edge else track.busy_until(begin)
+            last_edge, busy_until = end, track.busy_until(end)
+            if (i := _longest(track, begin, end)) is not None:
+                busy = result[c].busy + (busy_until - before) / (end - begin)
+                result[c] = Column(recording.op(stream, i), busy)
+    return result
+
+
+def _n_started(recording: Recording, streams: list[int], axis: Axis) -> int:
+    return sum(len(recording.tracks[stream].started_between(axis.begin, axis.end)) for stream in streams)
+
+
+def stream_lane(recording: Recording, streams: list[int], columns: list[Column], axis: Axis) -> Cells:
+    """Bars are operations, layers or whole passes, whichever is wide enough to tell apart."""
+    density = _n_started(recording, streams, axis) / max(1, sum(column.busy > 0 for column in columns))
+
+    def bar_of(column: Column) -> Hashable:
+        op = column.op
+        if op is None or column.busy < _SOLID:
+            return None
+        if density < _LAYERS_FROM:
+            return op.number
+        if density < _PASSES_FROM:
+            return op.position, op.n_tokens, op.info.name if op.info.layer is None else op.info.layer
+        return op.position
+
+    cells: Cells = []
+    for i, (key, group) in enumerate(groupby(columns, bar_of)):
+        members = list(group)
+        width, op = len(members), members[len(members) // 2].op
+        if key is None or op is None:
+            cells += map(_partly_busy, members)
+            continue
+        ink = mode(op_ink(each.op.info) for each in members if each.op)
+        labels = [f"▏{name}" for name in _bar_names(recording, op, density)]
+        label = first_label_that_fits(width, *labels) or MARKS.get(ink, "▏" if width > 1 else " ")
+        look = "bar alternate" if i % 2 else "bar"
+        cells += [(letter, f"{ink} {look}") for letter in label.ljust(width)]
+    if density < _NO_COPIES_FROM:
+        for op in _downloads(recording, streams, axis):
+            if axis.column(op.start) + 1 >= axis.column(op.end):
+                cells[axis.column(op.start)] = ("↓", "copy bar bold")
+    return cells
+
+
+def _bar_names(recording: Recording, op: Op, density: float) -> list[str]:
+    if density >= _PASSES_FROM:
+        number = token_number(recording, op.leads_to, op.enqueued)
+        span = f"{op.position}-{op.leads_to - 1}"
+        return [f"prompt tokens {span}", span] if op.n_tokens > 1 else [f"token {number}", str(number)]
+    if density >= _LAYERS_FROM and op.info.layer is not None:
+        return [f"layer {op.info.layer}", str(op.info.layer)]
+    return [f"{op.info.title}, {duration(op.duration)}", op.info.title, op.info.name]
+
+
+def _partly_busy(column: Column) -> tuple[str, Ink]:
+    level, ink = min(7, round(column.busy * 8)), op_ink(column.op.info) if column.op else "faint"
+    if ink == "wait":
+        return ("┄", ink) if level < 3 else (LEVELS[level], "dim")
+    return LEVELS[level], ink
+
+
+def _downloads(recording: Recording, streams: list[int], axis: Axis) -> Iterator[Op]:
+    for stream in streams:
+        track = recording.tracks[stream]
+        started = track.started_between(axis.begin, axis.end)
+        for i, op in enumerate(track.ops[started.start : started.stop], started.start):
+            if recording.table[op].kind == "download":
+                yield recording.op(stream, i)
+
+
+def family_lanes(recording: Recording, streams: list[int], axis: Axis) -> dict[Ink, Cells] | None:
+    """The share of each column that each kind of kernel took. None if there are too many to look at."""
+    if _n_started(recording, streams, axis) > 8 * axis.columns:
+        return None
+    times = {family: [0.0] * axis.columns for family in ("product", "attention", "small")}
+    width = (axis.end - axis.begin) / axis.columns
+    for track in (recording.tracks[stream] for stream in streams):
+        part = slice(bisect_right(track.ends, axis.begin), bisect_left(track.starts, axis.end))
+        for op, start, end in zip(track.ops[part], track.starts[part], track.ends[part], strict=True):
+            if row := times.get(op_ink(recording.table[op])):
+                left = max(0, start - axis.begin) / width
+                right = min(axis.columns, (end - axis.begin) / width)
+                while left < right:
+                    edge = int(left) + 1
+                    row[int(left)] += (right if right < edge else edge) - left
+                    left = edge
+    return {
+        family: [(LEVELS[min(6, math.ceil(6 * t))], family) for t in row] for family, row in times.items()
+    }
+
+
+def depth_lanes(
+    recording: Recording, streams: list[int], axis: Axis, height: int, least_top: int
+) -> tuple[list[Cells], int]:
+    """The rows from the top down, and the depth at the top."""
+    tracks = [recording.tracks[stream] for stream in streams]
+    depths = [sum([track.depth_at(end - 1) for track in tracks]) for _, end in axis.intervals]
+    top = max(*depths, least_top, 16)
+    eighths = [math.ceil(depth * height * 8 / top) for depth in depths]
+    # Looked up, since there are thousands of cells: by how far a column reaches above a row's floor.
+    cell = {reach: (LEVELS[max(0, min(8, reach))], "depth") for reach in range(-8 * height, 8 * height + 1)}
+    return [[cell[level - 8 * row] for level in eighths] for row in reversed(range(height))], top
