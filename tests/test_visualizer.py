@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
@@ -19,11 +20,15 @@ from streamscope.tracing import wire
 from streamscope.tracing.file import HEADER, read_recording
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.steps import step_numbers
+from streamscope.tracing.units import duration
 from streamscope.visualizer import show
 from streamscope.visualizer.bundled import BUNDLED, bundled_path
 from streamscope.visualizer.pages import screen
 from streamscope.visualizer.playback import BY_OPERATION
 from streamscope.visualizer.scene import PAGES
+from streamscope.visualizer.stills import scene_at
+from streamscope.visualizer.views import timeline
+from streamscope.visualizer.views.axis import Axis
 from support.recordings import opened
 from support.screens import SAMPLE, after_keys, click_on, drive, paused, shown, strips, text_of
 
@@ -115,6 +120,30 @@ def test_slow_motion_shows_every_phase_and_says_when_it_lingers():
         "sample": ["READY", "Stream: empty", "A profiler bills"],
     }.items():
         assert all(phrase in frames[phase][len(frames[phase]) // 2] for phrase in phrases), phase
+
+
+@pytest.mark.parametrize("size", [(80, 24), (80, 40), (100, 30), (116, 50), (200, 50)], ids=str)
+def test_the_line_that_waits_is_never_cut(size):
+    scene = scene_at(opened(bundled_path("default")), token=None)
+    scene.playback.seek(scene.playback.phase.end - 1)  # when its time takes the most room
+    assert "logits = ctx.get_logits_ith(-1)" in assert_whole(scene, *size)
+
+
+def test_a_copys_mark_cuts_no_label():
+    playback = paused(bundled_path("default")).playback
+    step, rows = playback.step(5), []
+    for columns in range(20, 160):
+        lanes = dict(timeline.rows_of(playback.recording, Axis(step.begin, step.end, columns), 6))
+        rows.append("".join(letter for letter, _ in lanes["stream"]))
+    labels = {found[1].strip() for row in rows if (found := re.search("▏(hea[^↓]*)↓", row))}
+    head = next(op for op in step.ops if op.info.name == "head")
+    assert labels == {"head", f"head, {duration(head.duration)}"}
+
+
+def test_a_small_profile_names_why_the_host_left_the_device_idle():
+    scene = scene_at(opened(bundled_path("launch-bound")), token=None)
+    scene.page = "profile"
+    assert "still launching" in assert_whole(scene, 80, 24)
 
 
 def test_stepping_visits_every_operation_forwards_and_back():

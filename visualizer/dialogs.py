@@ -28,6 +28,12 @@ SWITCH_VALUES: dict[str, tuple[Value, ...]] = {
     "launch_cost": (0, 20, 50, 100, 200),
 }
 
+_HELP_NOTES = (
+    "Click a queue's row to inspect it. On the timeline click, drag, or scroll.",
+    "▒ a wait, by kernel   ╷ a launch       ↓ a copy   ┄ waits for a stream",
+    "‖ the engine held     ✗ a wrong read   ! a fault",
+)
+
 
 class Dialog(ModalScreen[T | None]):
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -196,12 +202,7 @@ class Help(Drawn[None]):
             columns[i // 2] += [
                 [(f"{key.shown:>6} ", "brand bold"), (fit(key.does, half - 7), "plain")] for key in keys
             ]
-        notes = (
-            "Click a row of the queue to inspect it. On the timeline click, drag, or turn the wheel. Marks: "
-            "▒ a wait, by kernel  ╷ launch  ↓ copy  ┄ waits for a stream  ‖ engine held  ✗ wrong read  "
-            "! fault"
-        )
         lines = [left + right for left, right in zip(*columns, strict=True)]
-        lines += [[], *wrapped([(notes, "dim")], width - 4)]
+        lines += [[], *([(text, "dim")] for text in _HELP_NOTES)]
         note = "ctrl+p lists every command · esc closes"
         return boxed(lines, width, height, "Help", note, zones=[Zone(0, 0, width, height, "close")])

@@ -131,8 +131,9 @@ def _figures(both: list[Breakdown], width: int, height: int, is_prompt: bool) ->
 
     in_decode = [sum(t for path, t in b.calls.items() if path[:1] == ("decode",)) / b.n_steps for b in both]
     bad_reads = [1 - b.reads.get("fresh", 0) / sum(b.reads.values()) if b.reads else 0 for b in both]
+    heading = f"{'A':>9}{'B':>9}{'B/A':>7}" + (f"  {'A':<{bar_width}}  B" if bar_width > 4 else "")
     lines = [
-        [(" " * name_width, "dim"), (f"{'A':>9}{'B':>9}{'B/A':>7}", "brand bold")],
+        [(" " * name_width, "dim"), (heading, "brand bold")],
         row("tokens/s", [b.tokens_per_s for b in both], ",.1f"),
         row("in decode", in_decode),
         row("blocked", phase("wait", "copy")),

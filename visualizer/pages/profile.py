@@ -125,8 +125,9 @@ def _device(b: Breakdown, width: int, height: int) -> list[Line]:
         (name, time, kernel_ink(name), f"{n_bytes[name] / max(1, time):,.1f} GB/s")
         for name, time in kernels.most_common()
     ]
-    idle = [(cause.removeprefix("the "), time, "dim", "") for cause, time in Counter(b.idle).most_common()]
+    needless = "the " if width >= 46 else "the host was "  # what tells two causes apart comes last
+    idle = [(cause.removeprefix(needless), time, "dim", "") for cause, time in Counter(b.idle).most_common()]
     flames = _flames(stacks, inks, b.duration, width, height)
     n_kernels = max(3, height - len(flames) - 4 - min(len(idle), 3))
-    heading = "Time in each kernel" + (", summed over the streams" if scale < 0.99 else "")
+    heading = "Time in each kernel" + (", on all streams" if scale < 0.99 else "")
     return flames + _table(heading, rows[:n_kernels], b, width) + _table("Idle, by cause", idle, b, width)

@@ -6,6 +6,7 @@ from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import host, meters, queue, story, text, timeline
 
 _STORY_HEIGHT = 3
+_NARROWEST_HOST = 47  # which holds the line that waits, and its time
 
 
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
@@ -42,7 +43,7 @@ def _output(scene: Scene, width: int, height: int) -> Picture:
 
 
 def _sides(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
-    left = min(width * 3 // 5, max(46, min(80, width * 2 // 5)))
+    left = min(width * 3 // 5, max(_NARROWEST_HOST, min(80, width * 2 // 5)))
     times = 0 if height < 17 else 2 + max(4, len(scene.playback.phases(moment.step.number)))
     buffer = 0 if height < 12 else 3
     parts = [host.draw_source(scene, moment, left, height - times - buffer, with_buffer=not buffer)]

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from itertools import groupby
 from operator import sub
 from statistics import mode
@@ -75,6 +75,7 @@ def stream_lane(recording: Recording, streams: list[int], columns: list[Column],
             return op.position, op.n_tokens, op.info.name if op.info.layer is None else op.info.layer
         return op.position
 
+    copies = _copy_columns(recording, streams, axis) if density < _NO_COPIES_FROM else []
     cells: Cells = []
     for i, (key, group) in enumerate(groupby(columns, bar_of)):
         members = list(group)
@@ -84,13 +85,12 @@ def stream_lane(recording: Recording, streams: list[int], columns: list[Column],
             continue
         ink = mode(op_ink(each.op.info) for each in members if each.op)
         labels = [f"▏{name}" for name in _bar_names(recording, op, density)]
-        label = first_label_that_fits(width, *labels) or MARKS.get(ink, "▏" if width > 1 else " ")
+        room = min([width, *(c - len(cells) for c in copies if c > len(cells))])  # up to a copy's mark
+        label = first_label_that_fits(room, *labels) or MARKS.get(ink, "▏" if width > 1 else " ")
         look = "bar alternate" if i % 2 else "bar"
         cells += [(letter, f"{ink} {look}") for letter in label.ljust(width)]
-    if density < _NO_COPIES_FROM:
-        for op in _downloads(recording, streams, axis):
-            if axis.column(op.start) + 1 >= axis.column(op.end):
-                cells[axis.column(op.start)] = ("↓", "copy bar bold")
+    for c in copies:
+        cells[c] = ("↓", "copy bar bold")
     return cells
 
 
@@ -111,13 +111,18 @@ def _partly_busy(column: Column) -> tuple[str, Ink]:
     return LEVELS[level], ink
 
 
-def _downloads(recording: Recording, streams: list[int], axis: Axis) -> Iterator[Op]:
+def _copy_columns(recording: Recording, streams: list[int], axis: Axis) -> list[int]:
+    """Where a copy to the host is too short to have a bar of its own."""
+    columns = []
     for stream in streams:
         track = recording.tracks[stream]
         started = track.started_between(axis.begin, axis.end)
         for i, op in enumerate(track.ops[started.start : started.stop], started.start):
             if recording.table[op].kind == "download":
-                yield recording.op(stream, i)
+                column = axis.column(track.starts[i])
+                if axis.column(track.ends[i]) <= column + 1:
+                    columns.append(column)
+    return columns
 
 
 def family_lanes(recording: Recording, streams: list[int], axis: Axis) -> dict[Ink, Cells] | None:
