@@ -17,12 +17,13 @@ from textual import events
 
 from streamscope.cli.main import main
 from streamscope.tracing import wire
-from streamscope.tracing.file import HEADER, read_recording
+from streamscope.tracing.file import HEADER, read_gradually, read_recording
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.steps import step_numbers
 from streamscope.tracing.units import duration
 from streamscope.visualizer import show
 from streamscope.visualizer.bundled import BUNDLED, bundled_path
+from streamscope.visualizer.navigation import Navigation
 from streamscope.visualizer.pages import screen
 from streamscope.visualizer.playback import BY_OPERATION
 from streamscope.visualizer.scene import PAGES
@@ -240,6 +241,14 @@ def test_two_files_are_compared_by_the_switch_that_differs():
     axes = [line for line in text.splitlines() if "╵0" in line]
     assert axes[0][:30] == axes[1][:30]
     assert "A  --sync never" in after_keys("b", scene)
+
+
+def test_two_files_are_not_swapped_until_they_have_been_read():
+    viewer, scene = Navigation(), paused(Recording())
+    viewer.scene, scene.other = scene, paused(Recording())
+    scene.loading = read_gradually(SAMPLE, scene.other.recording)
+    viewer.action_swap()
+    assert viewer.scene is scene
 
 
 @pytest.mark.parametrize(

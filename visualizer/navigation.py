@@ -95,7 +95,7 @@ class Navigation:
         self.scene.scroll = 0
 
     def action_swap(self) -> None:
-        if other := self.scene.other:
+        if (other := self.scene.other) and not self.scene.loading:  # this scene reads both files
             other.other = self.scene
             other.page = self.scene.page
             other.playback.is_paused = self.scene.playback.is_paused
