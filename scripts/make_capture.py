@@ -66,7 +66,6 @@ def animated(frames: list[Frame]) -> str:
 
     Where nothing may move, what remains is one frame, from the first wait.
     """
-
     still = len(frames) // 5
     total = sum(frame.seconds for frame in frames)
     rules = [
