@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-HEADER_SIZE = 4
+HEADER_SIZE = 4  # the single numbers at the start of `Inputs`
 
 
 class Inputs(NamedTuple):
@@ -23,7 +23,7 @@ class Inputs(NamedTuple):
 
     @classmethod
     def unpack(cls, packed: torch.Tensor, n_tokens: int, n_outputs: int) -> "Inputs":
-        sizes = [*[1] * HEADER_SIZE, n_tokens, n_outputs]
+        sizes = [1] * HEADER_SIZE + [n_tokens, n_outputs]
         return cls(*packed[: sum(sizes)].split(sizes))
 
 
@@ -68,9 +68,14 @@ class Batch:
             first, last = bisect_left(self.outputs, start), bisect_left(self.outputs, start + size)
             rows = [i - start for i in self.outputs[first:last]]
             packed = [position + start, first_cell, start, len(self.tokens), *tokens, *rows]
-            is_last = start + size >= len(self.tokens)
             yield MicroBatch(
-                position + start, len(tokens), len(rows), packed, first, is_last, self.is_on_device
+                position=position + start,
+                n_tokens=len(tokens),
+                n_outputs=len(rows),
+                packed=packed,
+                outputs_before=first,
+                is_last=start + size >= len(self.tokens),
+                is_on_device=self.is_on_device,
             )
 
     def output_row(self, i: int) -> int:

@@ -1,7 +1,7 @@
 """A conversation: each answer starts from what the earlier ones left in the KV cache."""
 
 from dataclasses import dataclass, field
-from itertools import takewhile
+from typing import NamedTuple
 
 from streamscope.llama.generation import Generation
 from streamscope.llama.generation_context import GenerationContext
@@ -22,6 +22,11 @@ def check_prompt(prompt: Prompt, n_ctx: int, remedy: str) -> None:
         raise ContextFullError(f"the prompt has {len(prompt.ids)} tokens and the context {n_ctx}: {remedy}")
 
 
+class _Exchange(NamedTuple):
+    question: str
+    answer: Generation
+
+
 @dataclass
 class Chat:
     ctx: GenerationContext
@@ -30,29 +35,36 @@ class Chat:
     max_tokens: int
     system: str | None = None
     raw: bool = False
-    _answers: list[tuple[str, Generation]] = field(default_factory=list, init=False)
+    _exchanges: list[_Exchange] = field(default_factory=list, init=False)
 
     def ask(self, question: str, *, afresh: bool = False) -> Generation:
         """The answer, ready to be iterated. The one before must have ended. A refusal loses nothing."""
-        answers = [] if afresh else self._answers
-        earlier = [Turn(asked, answer.text) for asked, answer in answers]
+        exchanges = [] if afresh else self._exchanges
+        last_answer = exchanges[-1].answer if exchanges else None
+        earlier = [Turn(each.question, each.answer.text) for each in exchanges]
         prompt = self.vocabulary.encode_prompt(question, system=self.system, raw=self.raw, earlier=earlier)
         tracer = self.ctx.device.tracer
-        if len(prompt.ids) > self.ctx.n_ctx and answers and answers[-1][1].stop != "context":
+        if len(prompt.ids) > self.ctx.n_ctx and last_answer and last_answer.stop != "context":
             tracer.emit(Stopped(tracer.now(), "context"))  # it has filled up between two answers
-        remedy = "start a new conversation" if answers else "shorten it"
+        remedy = "start a new conversation" if last_answer else "shorten it"
         check_prompt(prompt, self.ctx.n_ctx, f"{remedy}, or raise --context")
         if afresh:
-            self._answers = []
             self.ctx.sampler.restart()
 
         # A template may write an earlier turn differently once it is over, so keep only what still agrees.
-        cached = self._answers[-1][1].prompt.ids + self._answers[-1][1].tokens if self._answers else []
-        pairs = zip(cached, prompt.ids[:-1], strict=False)
-        self.ctx.rewind(len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))))
+        # The prompt's last token is always fed, since its logits start the answer.
+        cached = last_answer.prompt.ids + last_answer.tokens if last_answer else []
+        self.ctx.rewind(_common_length(cached, prompt.ids[:-1]))
 
         tracer.emit(Asked(tracer.now(), question))
-        self._answers.append(
-            (question, Generation(self.ctx, self.vocabulary, prompt, self.stop_ids, self.max_tokens))
-        )
-        return self._answers[-1][1]
+        answer = Generation(self.ctx, self.vocabulary, prompt, self.stop_ids, self.max_tokens)
+        self._exchanges = [*exchanges, _Exchange(question, answer)]
+        return answer
+
+
+def _common_length(a: list[int], b: list[int]) -> int:
+    """How many tokens both begin with."""
+    n = 0
+    while n < min(len(a), len(b)) and a[n] == b[n]:
+        n += 1
+    return n

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any, NoReturn
 
 import jinja2
@@ -35,9 +36,7 @@ class ChatTemplate:
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
-        environment.filters["tojson"] = lambda value, **options: json.dumps(
-            value, **{"ensure_ascii": False, **options}
-        )
+        environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
         environment.globals.update(raise_exception=_refuse, strftime_now=_strftime_now)
         try:
             return environment.from_string(self._default()).render(

@@ -81,9 +81,10 @@ def _read_entries(files: ModelFiles) -> dict[str, _Entry]:
     if index := files.find(_INDEX):
         return _read_shards(files, index)
     # Quantizers name their files freely. If that is why there is no model.safetensors, say so.
-    for name in [] if files.is_remote else files.listing():
-        if name.endswith(".safetensors") and (path := files.find(name)):
-            _read_header(path)
+    if not files.is_remote:
+        for name in files.listing():
+            if name.endswith(".safetensors") and (path := files.find(name)):
+                _read_header(path)
     return _read_header(files.require(_SINGLE_FILE))
 
 
@@ -125,5 +126,6 @@ def _read_header(path: Path) -> dict[str, _Entry]:
         if entry.dtype == "F64":
             raise CheckpointError(f"{path}: {name} is F64. Save the model in fp32, fp16 or bf16.")
         if entry.dtype not in _DTYPES:
-            raise quantized(path, f"{'FP8: ' * entry.dtype.startswith('F8')}{name} is {entry.dtype}")
+            method = "FP8: " if entry.dtype.startswith("F8") else ""
+            raise quantized(path, f"{method}{name} is {entry.dtype}")
     return entries

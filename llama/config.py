@@ -42,6 +42,9 @@ class Config:
     mlp_bias: bool
     window: int | None  # past this many tokens the model forgets the oldest, which we do not implement
 
+    def usable_context(self, n_ctx: int) -> int:
+        return min(n_ctx, self.window or n_ctx)
+
 
 class _Fields:
     """A JSON object whose values are checked as they are read. Null means the default."""
@@ -117,9 +120,8 @@ def parse_config(values: dict[str, Any], source: str) -> Config:
 def _refuse_other_models(fields: _Fields) -> None:
     for key, usual in [("quantization_config", "bitsandbytes"), ("quantization", "MLX")]:
         if stated := fields.values.get(key):
-            raise quantized(
-                fields.source, stated.get("quant_method", usual) if isinstance(stated, dict) else stated
-            )
+            method = stated.get("quant_method", usual) if isinstance(stated, dict) else stated
+            raise quantized(fields.source, method)
     remedy = "Use a Llama or Mistral model that generates text."
     if (model_type := fields.get("model_type")) not in _ARCHITECTURES:
         raise fields.error(f"the architecture {model_type!r:.60} is not supported", remedy)

@@ -53,7 +53,13 @@ class Context:
         stages: int = 1,
     ) -> None:
         switches = Switches(
-            sync, copy, launch, fuse=fuse, copy_stream=copy_stream, stages=stages, ubatch=n_ubatch
+            sync=sync,
+            copy=copy,
+            launch=launch,
+            fuse=fuse,
+            copy_stream=copy_stream,
+            stages=stages,
+            ubatch=n_ubatch,
         )
         self._allocate(model, Settings(n_ctx, n_seq, embeddings, pooling))
         self._connect(switches)
@@ -61,26 +67,23 @@ class Context:
     def _allocate(self, model: Model, settings: Settings) -> None:
         """What stays the same whatever the switches."""
         self._model, self._device = model, model.device
-        self._settings = settings = replace(
-            settings, n_ctx=min(settings.n_ctx, model.config.window or settings.n_ctx)
-        )
-        self._history = History(model, settings.n_ctx, settings.n_seq)
-        self._slots = Slots(
-            model.device, (HEADER_SIZE + 2) * settings.n_ctx
-        )  # each token a micro-batch, at worst
+        n_ctx = model.config.usable_context(settings.n_ctx)
+        self._settings = replace(settings, n_ctx=n_ctx)
+        self._history = History(model, n_ctx, settings.n_seq)
+        # At worst each token is a micro-batch: a header, its id and its output row.
+        self._slots = Slots(model.device, (HEADER_SIZE + 2) * n_ctx)
         self._output_name = "embeddings" if settings.embeddings else "logits"
         self.reset()
 
     def _connect(self, switches: Switches, sampler: DeviceSampler | None = None) -> None:
+        """What the switches decide: the streams, the bound kernels, and the memory that results go to."""
         device, config, settings = self._device, self._model.config, self._settings
         switches = switches.resolved(prefers_graphs=device.prefers_graphs)
         self._pipeline = Pipeline(Job(self._model, self._history, settings, switches, sampler))
         self._switches = switches
         width = config.hidden_size if settings.embeddings else config.vocab_size
-        self._results = ResultBuffer(device, self._output_name, width, torch.float32, switches.copy)
-        self._pooled = ResultBuffer(
-            device, "pooled embedding", config.hidden_size, torch.float32, switches.copy
-        )
+        self._results = ResultBuffer(device, self._output_name, width, switches.copy)
+        self._pooled = ResultBuffer(device, "pooled embedding", config.hidden_size, switches.copy)
         self._pooled.reserve(settings.n_seq)
         device.tracer.emit(Switched(device.tracer.now(), vars(switches), device.describe(switches.stages)))
 
@@ -105,7 +108,8 @@ class Context:
         try:
             first_cell = seq_id * self._settings.n_ctx
             for micro_batch in batch.split(self._switches.ubatch, self._lengths[seq_id], first_cell):
-                outputs = self._pipeline.enqueue(micro_batch, slot.write_inputs(n_staged, micro_batch.packed))
+                staged = slot.write_inputs(n_staged, micro_batch.packed)
+                outputs = self._pipeline.enqueue(micro_batch, staged)
                 self._enqueue_copies(micro_batch, outputs, seq_id)
                 n_staged += len(micro_batch.packed)
         except (KeyboardInterrupt, OutOfDeviceMemoryError):
@@ -169,9 +173,8 @@ class Context:
                 raise RuntimeError(f"there are no {wanted} yet: call decode first")
             if not self._last.outputs:
                 raise RuntimeError(f"there are no {wanted}: no token of the last batch was an output")
-            return self._results.read(
-                slice(len(self._last.outputs)) if i is None else self._last.output_row(i)
-            )
+            rows = slice(len(self._last.outputs)) if i is None else self._last.output_row(i)
+            return self._results.read(rows)
 
     def _wait_for_results(self) -> None:
         if self._switches.sync != "never":
@@ -179,10 +182,9 @@ class Context:
 
     def _check(self, tokens: object, outputs: object, seq_id: int) -> Batch:
         self._check_sequence(seq_id)
-        config, n_ctx, length = self._model.config, self._settings.n_ctx, self._lengths[seq_id]
-        batch = Batch.checked(
-            tokens, outputs, vocab_size=config.vocab_size, all_by_default=self._settings.embeddings
-        )
+        config, embeddings = self._model.config, self._settings.embeddings
+        batch = Batch.checked(tokens, outputs, vocab_size=config.vocab_size, all_by_default=embeddings)
+        n_ctx, length = self._settings.n_ctx, self._lengths[seq_id]
         if length + len(batch.tokens) > n_ctx:
             limit = "the model's sliding window" if n_ctx == config.window else "n_ctx"
             raise ValueError(

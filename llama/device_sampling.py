@@ -29,6 +29,5 @@ class DeviceSampler:
                 yield cutoff(Label("top-k"), weights, logits, s.top_k, tiles, by_weight=False)
             if s.top_p < 1:
                 yield cutoff(Label("top-p"), weights, logits, s.top_p, tiles, by_weight=True)
-            yield draw(
-                Label("draw"), token, weights, inputs.position, len(inputs.tokens), s.device_seed, tiles
-            )
+            n_tokens = len(inputs.tokens)
+            yield draw(Label("draw"), token, weights, inputs.position, n_tokens, s.device_seed, tiles)

@@ -52,8 +52,8 @@ class Folder(ModelFiles):
         if path.suffix.lower() == ".safetensors" and path.is_file() and not self._would_load(path.name):
             raise CheckpointError(
                 f"{path} is not what its folder's model is loaded from. If it is a whole model, give it "
-                "a folder "
-                "of its own, as model.safetensors. If it is an adapter, merge it into its base model first."
+                "a folder of its own, as model.safetensors. If it is an adapter, merge it into its base "
+                "model first."
             )
         if path.is_file() and path.suffix.lower() == ".json" and "model_type" in read_json(path):
             self.config_name = path.name  # a config by itself is enough for random weights

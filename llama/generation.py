@@ -10,7 +10,8 @@ import torch
 from streamscope.llama.generation_context import GenerationContext
 from streamscope.llama.loops import LOOPS
 from streamscope.llama.sampling import top_candidates
-from streamscope.llama.tokenizer import Prompt, TextStream, Vocabulary
+from streamscope.llama.text_stream import TextStream
+from streamscope.llama.tokenizer import Prompt, Vocabulary
 from streamscope.tracing.records import Discarded, StepBegan, Stopped, StopReason, Token
 
 _CANDIDATES = 5
@@ -33,8 +34,8 @@ class Generation:
 
     def __post_init__(self) -> None:
         self._device, self._tracer = self.ctx.device, self.ctx.device.tracer
-        self._n_fed = len(self.prompt.ids) - self.ctx.length
-        self._text = TextStream(self.vocabulary, self.prompt.ids if self.prompt.is_continued else ())
+        self._n_prefilled = len(self.prompt.ids) - self.ctx.length
+        self._text_stream = TextStream(self.vocabulary, self.prompt.ids if self.prompt.is_continued else ())
         self._loop: Iterator[int] | None = None
         self._logits: torch.Tensor | None = None
         self._durations: list[int] = []  # without the caller's time between tokens
@@ -44,15 +45,16 @@ class Generation:
         while self.stop is None:
             loop = self._loop or self._start_loop()
             begin, tracer = time.monotonic_ns(), self._tracer
-            tracer.emit(StepBegan(tracer.now(), self._position, 0 if self.tokens else self._n_fed))
+            tracer.emit(StepBegan(tracer.now(), self._position, 0 if self.tokens else self._n_prefilled))
             self._logits = None
             token = next(loop)
             token_time = tracer.now()
 
             self.tokens.append(token)
             reason = self._reason_to_stop()
-            piece = "" if reason == "eos" else self._text.push(token)
-            piece += self._text.finish() if reason else ""
+            piece = "" if reason == "eos" else self._text_stream.push(token)
+            if reason:
+                piece += self._text_stream.finish()
             self.text += piece
             tracer.emit(partial(self._describe, token_time, token, piece, self._logits))
             if reason:
@@ -75,12 +77,12 @@ class Generation:
     def end(self, reason: StopReason) -> None:
         self.pause()
         self.stop = reason
-        self.text += self._text.finish()  # an answer that is cut off may still hold some back
+        self.text += self._text_stream.finish()  # an answer that is cut off may still hold some back
         self._tracer.emit(Stopped(self._tracer.now(), reason))
 
     @property
     def prefill_tok_s(self) -> float:
-        return self._n_fed * 1e9 / self._durations[0]
+        return self._n_prefilled * 1e9 / self._durations[0]
 
     @property
     def decode_tok_s(self) -> float | None:
@@ -104,6 +106,8 @@ class Generation:
         n_tokens = len(self.tokens) + 1
         return not (self._limit_after(n_tokens) or self.will_pause_after(n_tokens))
 
+    # Where the answer stands
+
     @property
     def _position(self) -> int:
         """That of the token to come."""
@@ -112,7 +116,8 @@ class Generation:
     def _start_loop(self) -> Iterator[int]:
         loop = LOOPS[self.ctx.switches.sample]
         self._tracer.follow(loop)
-        self._loop = loop(self.ctx, self.tokens[-1:] or self.prompt.ids[self.ctx.length :], self)
+        not_yet_fed = self.tokens[-1:] or self.prompt.ids[self.ctx.length :]
+        self._loop = loop(self.ctx, not_yet_fed, self)
         return self._loop
 
     def _reason_to_stop(self) -> StopReason | None:
@@ -125,6 +130,5 @@ class Generation:
 
     def _describe(self, time: int, token: int, piece: str, logits: torch.Tensor | None) -> Token:
         likeliest = [] if logits is None else top_candidates(logits, _CANDIDATES)
-        return Token(
-            time, token, piece, [(self.vocabulary.spell(each), round(p, 5)) for each, p in likeliest]
-        )
+        candidates = [(self.vocabulary.spell(each), round(p, 5)) for each, p in likeliest]
+        return Token(time, token, piece, candidates)

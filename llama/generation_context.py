@@ -1,4 +1,4 @@
-"""What generation needs of a context beyond the public API: sampling on the device, and second thoughts."""
+"""What generation needs of a context beyond the public API: sampling on the device, rewinding, switching."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -73,7 +73,8 @@ class GenerationContext(Context):
     def decode_sampled_token(self) -> None:
         """`decode` of a token that the host has not seen: the device copies it from its own sampler."""
         with self._device.span("decode"):
-            self._enqueue(replace(self._check([0], None, 0), is_on_device=True), 0)
+            placeholder = self._check([0], outputs=None, seq_id=0)
+            self._enqueue(replace(placeholder, is_on_device=True), seq_id=0)
 
     def rewind(self, length: int) -> None:
         """Forget the later tokens. Attention never looks past its position, so nothing needs erasing."""
@@ -91,7 +92,7 @@ class GenerationContext(Context):
         self._connect(switches, None if switches.sample == "host" else self._device_sampler)
         # Two, since a host that runs ahead reads one token while the next may be arriving.
         self._token_buffers = [
-            ResultBuffer(self._device, "token", 1, torch.int32, switches.copy) for _ in range(2)
+            ResultBuffer(self._device, "token", 1, switches.copy, torch.int32) for _ in range(2)
         ]
 
     def _enqueue(self, batch: Batch, seq_id: int) -> None:

@@ -15,7 +15,7 @@ from huggingface_hub import (
     hf_hub_url,
     try_to_load_from_cache,
 )
-from huggingface_hub.utils._validators import validate_repo_id
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]  # public, but lazy
 from tqdm import tqdm
 
 from streamscope.llama.errors import CheckpointError, DownloadError
@@ -96,11 +96,10 @@ class HubRepo(ModelFiles):
 
     def _download(self, filename: str) -> Path | None:
         bar = _reporting_bar(f"Downloading {filename}", self._progress) if self._progress else None
+        url = hf_hub_url(self._repo_id, filename, revision=self._revision)
         try:
             # A download retries for half a minute before it admits that there is no network. This does not.
-            get_hf_file_metadata(
-                hf_hub_url(self._repo_id, filename, revision=self._revision), timeout=_PROBE_TIMEOUT_S
-            )
+            get_hf_file_metadata(url, timeout=_PROBE_TIMEOUT_S)
             return Path(hf_hub_download(self._repo_id, filename, revision=self._revision, tqdm_class=bar))
         except errors.GatedRepoError as error:
             raise CheckpointError(
@@ -129,9 +128,8 @@ class HubRepo(ModelFiles):
 def _reporting_bar(text: str, progress: Progress) -> "type[tqdm[Any]]":
     class Bar(tqdm):  # type: ignore[type-arg]  # generic only in its stubs
         def __init__(self, **options: Any) -> None:
-            super().__init__(
-                total=options.get("total"), initial=options.get("initial", 0), file=io.StringIO()
-            )
+            nowhere = io.StringIO()
+            super().__init__(total=options.get("total"), initial=options.get("initial", 0), file=nowhere)
 
         def display(self, msg: str | None = None, pos: int | None = None) -> None:
             progress(text, min(1.0, self.n / self.total) if self.total else None)

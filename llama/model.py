@@ -43,8 +43,9 @@ def load(
     `device` is auto, cuda, cuda:N, cpu or interpreter. `dtype` is auto, float32, bfloat16 or float16.
     `revision` is a branch, tag or commit of a hub model.
     """
-    requested, opened = parse_dtype(dtype), open_device(device)
-    return load_checkpoint(locate(model, revision=revision), opened, requested)
+    requested_dtype = parse_dtype(dtype)
+    opened_device = open_device(device)  # before `locate`, so that a mistake costs no download
+    return load_checkpoint(locate(model, revision=revision), opened_device, requested_dtype)
 
 
 def parse_dtype(name: str) -> torch.dtype | None:
@@ -86,7 +87,8 @@ def check_cheaply(
 
 
 def load_checkpoint(files: ModelFiles, device: Device[Any], dtype: torch.dtype | None = None) -> Model:
-    config, stop_ids = read_config(files), frozenset[int]()
+    config = read_config(files)
+    stop_ids: frozenset[int] = frozenset()
     for name in (files.config_name, "generation_config.json"):
         stop_ids |= parse_stop_ids(files.json(name), f"{name} of {files.name}")
     if files.is_remote:
@@ -102,4 +104,5 @@ def random_model(config: Config, device: Device[Any], dtype: torch.dtype | None 
     """A model of this shape with random weights. No token of its noise means "stop"."""
     dtype = device.choose_dtype(dtype, torch.bfloat16)
     require_room(config, device, dtype)
-    return Model(config, upload_weights(config, random_tensors(), device, dtype), device, dtype, frozenset())
+    weights = upload_weights(config, random_tensors(), device, dtype)
+    return Model(config, weights, device, dtype, stop_ids=frozenset())

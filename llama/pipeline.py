@@ -8,7 +8,6 @@ until it has been taken before it writes again.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 from typing import Any
 
 from streamscope.llama.batch import Inputs, MicroBatch
@@ -21,20 +20,16 @@ from streamscope.tracing.records import Pass
 
 class Pipeline:
     def __init__(self, job: Job) -> None:
-        device, switches, n_layers, n = (
-            job.model.device,
-            job.switches,
-            job.model.config.n_layers,
-            job.switches.stages,
-        )
+        device, switches = job.model.device, job.switches
+        n, n_layers = switches.stages, job.model.config.n_layers
         if n > n_layers:
             raise ValueError(f"{n} stages are too many: the model has only {n_layers} layers to share out")
         self._job = job
         self.streams = [device.stream(f"stage {i + 1}" if n > 1 else "stream", one_of=n) for i in range(n)]
-        bounds = pairwise(i * n_layers // n for i in range(n + 1))
-        self.stages = [
-            Stage(job, range(*layers), stream) for layers, stream in zip(bounds, self.streams, strict=True)
-        ]
+        self.stages: list[Stage] = []
+        for i, stream in enumerate(self.streams):
+            layers = range(i * n_layers // n, (i + 1) * n_layers // n)
+            self.stages.append(Stage(job, layers, stream))
         if switches.copy_stream:
             self.streams.append(device.copy_stream())
         for stream in self.streams:
@@ -45,8 +40,8 @@ class Pipeline:
         """Queue a micro-batch's way through all the stages. It will fill what is returned."""
         tracer, n_tokens = self._job.model.device.tracer, micro_batch.n_tokens
         tracer.emit(Pass(tracer.now(), micro_batch.position, n_tokens))
-        for before, stage in pairwise([None, *self.stages]):
-            assert stage
+        before: Stage | None = None
+        for stage in self.stages:
             if stage.taken:
                 stage.stream.wait(stage.taken)
                 stage.taken = None
@@ -58,6 +53,7 @@ class Pipeline:
             elif micro_batch.is_on_device:
                 self._feed_back(stage)
             outputs = stage.run(n_tokens, micro_batch.n_outputs)
+            before = stage
         return outputs
 
     def _feed_back(self, first: Stage) -> None:

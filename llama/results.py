@@ -17,36 +17,35 @@ class _Copy(NamedTuple):
 
 
 class ResultBuffer:
-    """`copy` is the switch of that name."""
-
-    def __init__(self, device: Device[Any], name: str, width: int, dtype: torch.dtype, copy: str) -> None:
-        self._device, self._name, self._mode = device, name, copy
-        self._host = device.host_buffer((1, width), dtype, pinned=copy != "pageable")
+    def __init__(
+        self, device: Device[Any], name: str, width: int, copy_mode: str, dtype: torch.dtype = torch.float32
+    ) -> None:
+        self._device, self._name, self._copy_mode = device, name, copy_mode
+        self._host = device.host_buffer((1, width), dtype, pinned=copy_mode != "pageable")
         self._unseen: deque[_Copy] = deque()  # copies that no read has yet found finished
-        self._holds: int | None = None
+        self._position_held: int | None = None
 
     def reserve(self, n_rows: int) -> None:
         """A copy that is still queued keeps the old memory alive."""
         old = self._host
         if n_rows > len(old.tensor):
-            self._host = self._device.host_buffer(
-                (n_rows, old.tensor.shape[1]), old.tensor.dtype, pinned=old.pinned
-            )
+            shape = (n_rows, old.tensor.shape[1])
+            self._host = self._device.host_buffer(shape, old.tensor.dtype, pinned=old.pinned)
             self._unseen.clear()
-            self._holds = None
+            self._position_held = None
 
     def enqueue_copy(self, stream: Stream[Any], first_row: int, rows: torch.Tensor, position: int) -> None:
-        # The stream runs in order, so this starts only when the last kernel is done.
         may_start = stream.record() if self._device.tracer.is_recording else None
         to = self._host[first_row : first_row + len(rows)]
-        stream.copy(self._name, to, rows, blocking=self._mode == "blocking")
+        # The stream runs in order, so this starts only when the last kernel is done.
+        stream.copy(self._name, to, rows, blocking=self._copy_mode == "blocking")
         if may_start:
             self._unseen.append(_Copy(position, may_start, stream.record()))
 
     def read(self, rows: int | slice) -> torch.Tensor:
         """Whatever is there now. Waiting for the copy is the caller's business."""
         while self._unseen and self._unseen[0].is_done.query():
-            self._holds = self._unseen.popleft().position
+            self._position_held = self._unseen.popleft().position
         tracer = self._device.tracer
         time = tracer.now()
         # Through NumPy: torch would copy on its thread pool, which then spins on the cores that `cpu` needs.
@@ -58,7 +57,7 @@ class ResultBuffer:
     def _what_was_read(self) -> tuple[Freshness, int | None]:
         """By asking events, which never waits."""
         if not self._unseen:
-            return "fresh", self._holds
+            return "fresh", self._position_held
         if self._unseen[0].may_start.query():  # it had not finished before the read, and had begun by its end
             return "torn", self._unseen[0].position
-        return ("empty" if self._holds is None else "stale"), self._holds
+        return ("empty" if self._position_held is None else "stale"), self._position_held

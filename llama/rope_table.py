@@ -9,9 +9,8 @@ from streamscope.llama.config import RopeConfig
 
 def frequencies(rope: RopeConfig, head_dim: int) -> torch.Tensor:
     """Radians per position, for each pair of a head's elements: fast for the first, slow for the last."""
-    unscaled: torch.Tensor = 1.0 / rope.theta ** (
-        torch.arange(0, head_dim, 2, dtype=torch.float32) / head_dim
-    )
+    exponents = torch.arange(0, head_dim, 2, dtype=torch.float32) / head_dim
+    unscaled: torch.Tensor = 1.0 / rope.theta**exponents
     if rope.kind != "llama3":
         return unscaled / rope.factor
     # Llama 3.1 stretches only the pairs that turned few times in the original context, and blends between.

@@ -15,14 +15,13 @@ from streamscope.tracing.records import RunInfo
 
 def describe_run(name: str, device: Device[Any], model: Model | None) -> RunInfo:
     """This measures the device's bandwidth, so call it before the device is traced."""
+    software = f"Python {platform.python_version()}, torch {torch.__version__}, Triton {triton.__version__}"
     return RunInfo(
         model=name,
         dtype=str(model.dtype if model else torch.float32).removeprefix("torch."),
         device=device.kind,
         machine=device.hardware(),
-        software=(
-            f"Python {platform.python_version()}, torch {torch.__version__}, Triton {triton.__version__}"
-        ),
+        software=software,
         date=date.today().isoformat(),
         n_layers=model.config.n_layers if model else 0,
         bandwidth=read_bandwidth(device),

@@ -40,33 +40,25 @@ class _Binding:
 class Stage:
     def __init__(self, job: Job, layers: range, stream: Stream[Any]) -> None:
         model, settings = job.model, job.settings
-        device, hidden_size, n_ubatch = (
-            model.device,
-            model.config.hidden_size,
-            min(job.switches.ubatch, settings.n_ctx),
-        )
-        self._job, self._layers, self._is_last = job, layers, layers.stop == model.config.n_layers
+        device, config = model.device, model.config
+        n_ubatch = min(job.switches.ubatch, settings.n_ctx)
+        self._job, self._layers = job, layers
+        self._is_last = layers.stop == config.n_layers
         self.stream = stream
         self.taken: Event | None = None  # when another stream will have copied this stage's last results
+
         self.activations = Activations.allocate(model, n_ubatch)
         warm_up_inputs = torch.zeros(HEADER_SIZE + 2 * n_ubatch, dtype=torch.int32)
         Inputs.unpack(warm_up_inputs, 1, 1).first_cell.fill_(job.history.spare_cell)
         self.inputs = device.upload(warm_up_inputs)
-        self._rows = device.empty(
-            (n_ubatch, hidden_size), torch.float32 if settings.embeddings else model.dtype
-        )
-        self._logits = device.empty((1, model.config.vocab_size), torch.float32)
-        self._mean = device.empty((hidden_size,), torch.float32) if settings.pooling == "mean" else None
+        row_dtype = torch.float32 if settings.embeddings else model.dtype
+        self._rows = device.empty((n_ubatch, config.hidden_size), row_dtype)
+        self._logits = device.empty((1, config.vocab_size), torch.float32)
+        has_mean = settings.pooling == "mean"
+        self._mean = device.empty((config.hidden_size,), torch.float32) if has_mean else None
 
-        # Compile every kernel now, so that no `decode` ever does.
-        self._recent: dict[tuple[int, int], _Binding] = {}
-        one_token = list(self._launches(*_ONE_TOKEN, outputs := self._outputs(1)))
-        n = WARM_UP_TOKENS
-        kernels = device.bind_all(
-            [*one_token, *(self._launches(n, n, self._outputs(n)) if n_ubatch >= n else ())]
-        )
-        device.warm_up(kernels)
-        self._one_token = _Binding(kernels[: len(one_token)], outputs)
+        self._recent: dict[tuple[int, int], _Binding] = {}  # by shape, oldest first
+        self._one_token = self._warm_up(n_ubatch)
         self._graph = device.capture(self._one_token.kernels) if job.switches.launch == "graph" else None
 
     def run(self, n_tokens: int, n_outputs: int) -> Outputs:
@@ -75,7 +67,8 @@ class Stage:
         if shape == _ONE_TOKEN and self._graph:
             self.stream.replay(self._graph)
             return self._one_token.outputs
-        if binding := self._one_token if shape == _ONE_TOKEN else self._recent.get(shape):
+        binding = self._one_token if shape == _ONE_TOKEN else self._recent.get(shape)
+        if binding:
             self.stream.enqueue(*binding.kernels)
             return binding.outputs
 
@@ -89,12 +82,21 @@ class Stage:
         self._recent[shape] = binding
         return binding.outputs
 
+    def _warm_up(self, n_ubatch: int) -> _Binding:
+        """Compile every kernel now, so that no `decode` ever does. Gives the binding for one token."""
+        device, outputs = self.stream.device, self._outputs(1)
+        launches = list(self._launches(*_ONE_TOKEN, outputs))
+        n_for_one_token = len(launches)
+        if n_ubatch >= WARM_UP_TOKENS:
+            launches += self._launches(WARM_UP_TOKENS, WARM_UP_TOKENS, self._outputs(WARM_UP_TOKENS))
+        kernels = device.bind_all(launches)
+        device.warm_up(kernels)
+        return _Binding(kernels[:n_for_one_token], outputs)
+
     def _launches(self, n_tokens: int, n_outputs: int, outputs: Outputs) -> Iterator[Launch]:
         model, history, _, switches, sampler = self._job
-        inputs, activations = (
-            Inputs.unpack(self.inputs, n_tokens, n_outputs),
-            self.activations.first(n_tokens),
-        )
+        inputs = Inputs.unpack(self.inputs, n_tokens, n_outputs)
+        activations = self.activations.first(n_tokens)
         launches = forward(model, self._layers, inputs, activations, history, outputs, fuse=switches.fuse)
         yield from map(model.rewrite, launches)
         if sampler and outputs.logits is not None:

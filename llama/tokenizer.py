@@ -1,10 +1,11 @@
-"""From a prompt to token ids, and from a stream of ids back to text."""
+"""From a prompt to token ids, and from ids back to text."""
 
 import re
 from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple, Protocol
 
+from streamscope.llama.chat_template import ChatTemplate
 from streamscope.llama.errors import CheckpointError
 from streamscope.llama.files import ModelFiles
 from streamscope.llama.tokenizer_files import read_tokenizer
@@ -48,27 +49,29 @@ class Tokenizer:
         self, prompt: str, *, system: str | None = None, raw: bool = False, earlier: Sequence[Turn] = ()
     ) -> Prompt:
         """As a chat turn, unless `raw` or the model has no chat template."""
-        if raw or self._template is None:
-            if system is not None:
-                remedy = (
-                    "leave out --raw or --system"
-                    if self._template
-                    else "this model has none, so leave out --system"
-                )
-                raise ValueError(f"a system message needs a chat template: {remedy}")
-            ids = self._encoder.encode("".join([*chain(*earlier), prompt])).ids
-            return Prompt(ids or self._named_id("bos_token"), is_continued=True)  # a model needs one token
+        if self._template and not raw:
+            return self._encode_chat(self._template, prompt, system, earlier)
+        if system is not None:
+            problem = "a system message needs a chat template"
+            if self._template:
+                raise ValueError(f"{problem}: leave out --raw or --system")
+            raise ValueError(f"{problem}: this model has none, so leave out --system")
+        ids = self._encoder.encode("".join([*chain(*earlier), prompt])).ids
+        return Prompt(ids or self._named_id("bos_token"), is_continued=True)  # a model needs one token
+
+    def _encode_chat(
+        self, template: ChatTemplate, prompt: str, system: str | None, earlier: Sequence[Turn]
+    ) -> Prompt:
         messages = [] if system is None else [{"role": "system", "content": system}]
         for turn in earlier:
-            messages += [
-                {"role": "user", "content": turn.question},
-                {"role": "assistant", "content": turn.answer},
-            ]
-        text = self._template.render([*messages, {"role": "user", "content": prompt}], self._named_tokens)
-        other = self._template.render(
-            [*messages, {"role": "user", "content": f"?{prompt}"}], self._named_tokens
-        )
-        if text == other:
+            messages.append({"role": "user", "content": turn.question})
+            messages.append({"role": "assistant", "content": turn.answer})
+
+        def asking(question: str) -> str:
+            return template.render([*messages, {"role": "user", "content": question}], self._named_tokens)
+
+        text = asking(prompt)
+        if text == asking(f"?{prompt}"):
             raise CheckpointError(
                 f"{self._name}: the chat template leaves the question out. Use --raw to go without."
             )
@@ -122,36 +125,3 @@ class IdsAsText:
 
     def is_open_ended(self, token: int) -> bool:
         return False
-
-
-class TextStream:
-    """Turns tokens into text as they come, such that the pieces join to the text of the whole.
-
-    A token cannot be decoded by itself: its leading space may depend on the token before, and a
-    character's bytes may be spread over several. So each is decoded after the last piece's tokens.
-    """
-
-    def __init__(self, vocabulary: Vocabulary, before: Sequence[int] = ()) -> None:
-        self._vocabulary = vocabulary
-        self._shown = list(before)
-        self._held: list[int] = []
-
-    def push(self, token: int) -> str:
-        self._held.append(token)
-        if self._vocabulary.is_open_ended(token):
-            return ""
-        piece = self._held_text()
-        if not piece or piece.endswith("\ufffd"):
-            return ""
-        self._shown, self._held = self._held, []
-        return piece
-
-    def finish(self) -> str:
-        """The last piece: whatever was held back, and only once."""
-        piece, self._held = self._held_text(), []
-        return piece
-
-    def _held_text(self) -> str:
-        decode = self._vocabulary.decode
-        shown, both = decode(self._shown), decode(self._shown + self._held)
-        return both[len(shown) :] if both.startswith(shown) else decode(self._held)

@@ -55,9 +55,8 @@ def read_tokenizer(files: ModelFiles) -> TokenizerParts:
         raise CheckpointError(
             f"{path} and the tokenizer_config.json beside it make no tokenizer ({error}): fetch them again"
         ) from error
-    return TokenizerParts(
-        encoder, {name: token.content for name, token in _named(settings).items()}, template
-    )
+    named_tokens = {name: token.content for name, token in _named(settings).items()}
+    return TokenizerParts(encoder, named_tokens, template)
 
 
 def _read_settings(files: ModelFiles) -> Settings:
@@ -82,15 +81,15 @@ def _build(path: Path, settings: Settings, class_name: str) -> tuple[Tokenizer, 
         encoder = Tokenizer.from_str(read_text(path))
         # The file has its own rule for a text's ends.
         settings = {key: settings[key] for key in settings.keys() - {"add_bos_token", "add_eos_token"}}
-        if (
-            "ByteLevel" in f"{encoder.pre_tokenizer} {encoder.decoder}"
-        ):  # deepseek-coder names the wrong class
+        # deepseek-coder's is byte-level, and yet names Llama's class.
+        if "ByteLevel" in f"{encoder.pre_tokenizer} {encoder.decoder}":
             is_llama_class, defaults = False, {}
     elif is_llama_class:
         encoder = SentencePieceFile(path).vocabulary_only()
     else:
         file = SentencePieceFile(path)
-        encoder, defaults = file.as_trained(is_legacy=settings.get("legacy", True)), file.named_tokens()
+        encoder = file.as_trained(is_legacy=settings.get("legacy", True))
+        defaults = file.named_tokens()
     settings = defaults | settings
 
     if is_llama_class:
@@ -101,10 +100,9 @@ def _build(path: Path, settings: Settings, class_name: str) -> tuple[Tokenizer, 
         encoder.pre_tokenizer = pre_tokenizers.Metaspace(SPACE, scheme, split=False)
         encoder.decoder = pieces_to_text(has_prefix=has_prefix)
     elif class_name == "GPT2Tokenizer":  # SmolLM's, whose file would also split a text at each digit
+        has_prefix = bool(settings.get("add_prefix_space"))
         encoder.normalizer = None
-        encoder.pre_tokenizer = pre_tokenizers.ByteLevel(
-            add_prefix_space=bool(settings.get("add_prefix_space"))
-        )
+        encoder.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=has_prefix)
     _add_tokens(encoder, settings)
     if "add_bos_token" in settings or "add_eos_token" in settings:
         _mark_ends(encoder, settings)
@@ -133,10 +131,11 @@ def _add_tokens(encoder: Tokenizer, settings: Settings) -> None:
 def _mark_ends(encoder: Tokenizer, settings: Settings) -> None:
     """What goes around a raw prompt."""
     named = _named(settings)
-    before, after = (
-        [named[name].content] if settings.get(f"add_{name}") and name in named else []
-        for name in ("bos_token", "eos_token")
-    )
+
+    def if_wanted(name: str) -> list[str]:
+        return [named[name].content] if settings.get(f"add_{name}") and name in named else []
+
+    before, after = if_wanted("bos_token"), if_wanted("eos_token")
     encoder.post_processor = processors.TemplateProcessing(
         single=[*before, "$A", *after],
         special_tokens=[(text, encoder.token_to_id(text)) for text in {*before, *after}],

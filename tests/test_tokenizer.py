@@ -8,7 +8,8 @@ from transformers import AutoTokenizer
 
 from streamscope.llama.errors import CheckpointError
 from streamscope.llama.model import locate
-from streamscope.llama.tokenizer import TextStream, Tokenizer
+from streamscope.llama.text_stream import TextStream
+from streamscope.llama.tokenizer import Tokenizer
 from support.checkpoints import TEMPLATE, edit_json, write_sentencepiece
 
 TEXTS = [
