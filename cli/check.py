@@ -22,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Failed | None:
     from streamscope.runtime.devices import open_device
     from streamscope.tutorials.writing_kernels.answers import read_answers
-    from streamscope.tutorials.writing_kernels.checker import WrongAnswerError, check
+    from streamscope.tutorials.writing_kernels.checker import check
+    from streamscope.tutorials.writing_kernels.trial import WrongAnswerError
 
     answers, device = read_answers(arguments.file), open_device(arguments.device)
     try:

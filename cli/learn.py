@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> Failed | None:
     elif lesson:
         print(lesson.page, end="")
     else:
-        print("\n".join(f"{i:>2}  {each.name:<28}{each.title}" for i, each in enumerate(LESSONS, 1)))
+        print("\n".join(f"{each.number:>2}  {each.name:<28}{each.title}" for each in LESSONS))
     return None
 
 
@@ -81,9 +81,8 @@ def _act(action: str, lesson: Lesson, arguments: argparse.Namespace) -> bool:
             print(refusal)
         return False
     if action == "run":
-        subprocess.run(
-            [*_PYTHON, lesson.module, *([] if lesson.is_about_kernels else ["--model", arguments.model])]
-        )
+        options = [] if lesson.is_about_kernels else ["--model", arguments.model]
+        subprocess.run([*_PYTHON, lesson.module, *options])
         return False
     with tempfile.TemporaryDirectory() as folder:
         files = [str(Path(folder, name)) for name in ("a.jsonl", "b.jsonl")]
@@ -97,7 +96,9 @@ def experiment(lesson: Lesson, model: str, files: list[str]) -> list[list[str]]:
     """The commands that record a lesson's two runs: for a kernel, with its solution and without."""
     if not lesson.is_about_kernels:
         return [[*_PYTHON, lesson.module, "--model", model, "--trace", *files]]
-    options = ["--model", model, "--max-tokens", "12", *["--fuse"] * (lesson.name == "fusion")]
-    generate = [*_PYTHON, "streamscope.cli", "generate", DEFAULT_PROMPT, *options]
+    generate = [*_PYTHON, "streamscope.cli", "generate", DEFAULT_PROMPT, "--model", model]
+    generate += ["--max-tokens", "12"]
+    if lesson.name == "fusion":
+        generate.append("--fuse")
     solution = ["--kernel", str(lesson.file("_solution.py"))]
     return [[*generate, *solution, "--trace", files[0]], [*generate, "--trace", files[1]]]

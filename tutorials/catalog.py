@@ -5,27 +5,32 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent
 
-_STREAMS = [
-    *(
-        "why_synchronize_looks_slow",
-        "timing_a_kernel",
-        "reading_too_early",
-        "copies_that_block",
-        "hidden_waits",
-    ),
-    *("launch_bound", "running_ahead", "two_streams", "late_errors"),
-]
-_KERNELS = [
-    *("residual_add", "rms_norm", "matrix_vector", "tiled_matmul", "rope_and_cache"),
-    *("flash_attention", "decode_attention", "fusion"),
+_COURSE = [
+    "streams/why_synchronize_looks_slow",
+    "streams/timing_a_kernel",
+    "streams/reading_too_early",
+    "streams/copies_that_block",
+    "streams/hidden_waits",
+    "streams/launch_bound",
+    "streams/running_ahead",
+    "streams/two_streams",
+    "streams/late_errors",
+    "writing_kernels/residual_add",
+    "writing_kernels/rms_norm",
+    "writing_kernels/matrix_vector",
+    "writing_kernels/tiled_matmul",
+    "writing_kernels/rope_and_cache",
+    "writing_kernels/flash_attention",
+    "writing_kernels/decode_attention",
+    "writing_kernels/fusion",
 ]
 
 
 @dataclass(frozen=True)
 class Lesson:
+    number: int
     folder: str
     name: str
-    number: int  # within its folder
 
     @property
     def is_about_kernels(self) -> bool:
@@ -47,16 +52,12 @@ class Lesson:
         return self.page.partition("\n")[0].removeprefix("# ")
 
 
-LESSONS = [
-    Lesson(folder, name, number)
-    for folder, names in [("streams", _STREAMS), ("writing_kernels", _KERNELS)]
-    for number, name in enumerate(names, 1)
-]
+LESSONS = [Lesson(number, *path.split("/")) for number, path in enumerate(_COURSE, 1)]
 
 
 def find_lesson(name: str) -> Lesson:
-    """By its name, or its place in the whole course."""
-    for place, lesson in enumerate(LESSONS, 1):
-        if name.replace("-", "_") in (lesson.name, str(place)):
+    """By its name, or its number."""
+    for lesson in LESSONS:
+        if name.replace("-", "_") in (lesson.name, str(lesson.number)):
             return lesson
     raise ValueError(f"there is no lesson {name!r}. To see their names: streamscope learn --list")

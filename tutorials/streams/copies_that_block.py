@@ -12,16 +12,8 @@ def main() -> None:
         totals = result.totals
         copying = result.each(by_kernel(totals.times)["copy"])
         queued = f"{totals.depth_at_return / totals.n_steps:.0f}"
-        rows.append(
-            (
-                copy,
-                result.time_in("decode"),
-                result.time_in("synchronize"),
-                copying,
-                result.token_time,
-                queued,
-            )
-        )
+        in_decode, in_synchronize = result.time_in("decode"), result.time_in("synchronize")
+        rows.append((copy, in_decode, in_synchronize, copying, result.token_time, queued))
     table(*rows)
 
 

@@ -87,7 +87,8 @@ class Lab:
     @contextmanager
     def recording(self, *, with_model: bool = True) -> Iterator[Result]:
         """Records the streams that are made inside this block. The result is whole once the block is left."""
-        name, model = (self._options.model, self.model) if with_model else ("no model", None)
+        model = self.model if with_model else None
+        name = self._options.model if with_model else "no model"
         self._info = self._info or describe_run(name, self.device, model)
         made: list[records.Record] = [self._info]
         result = Result(Recording())
@@ -118,10 +119,8 @@ class Lab:
 def table(*rows: tuple[str, ...]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows:
-        print(
-            f"   {name:<{widths[0]}}"
-            + "".join(f"{cell:>{width + 4}}" for cell, width in zip(cells, widths[1:], strict=True))
-        )
+        figures = "".join(cell.rjust(width + 4) for cell, width in zip(cells, widths[1:], strict=True))
+        print(f"   {name.ljust(widths[0])}{figures}")
     print()
 
 

@@ -36,8 +36,10 @@ def wait_after_each(stream: Stream[Any], good: Kernel, bad: Kernel) -> Iterator[
 
 
 def fail(run: int) -> None:
-    lab, loop = Lab(__doc__), (wait_at_the_end, wait_after_each)[run]
-    device, tiles, lab.traces = lab.device, TILES[lab.device.kind], lab.traces[run:]
+    loop = (wait_at_the_end, wait_after_each)[run]
+    lab = Lab(__doc__)
+    lab.traces = lab.traces[run:]  # the process before this one has written the first
+    device, tiles = lab.device, TILES[lab.device.kind]
     x, rows = device.upload(torch.ones(1 << 24)), device.upload(torch.ones(1, 4))
     far_outside = device.upload(torch.tensor([1 << 50]))
     with lab.recording(with_model=False) as result, suppress(KernelFaultError):

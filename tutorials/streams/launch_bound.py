@@ -19,14 +19,12 @@ def main() -> None:
 
     print("2. Cheap launches, and a host that never waits\n")
     recording = lab.generate("Hi", n_tokens=8, launch="eager", sync="never").recording
-    decodes = [step(recording, number).spans[0] for number in range(7)]
-    table(
-        ("call", "decode took", "queued at its return"),
-        *(
-            (str(i), duration(d.end - d.begin), str(recording.depth_at(d.end)))
-            for i, d in enumerate(decodes, 1)
-        ),
-    )
+    calls = [("call", "decode took", "queued at its return")]
+    for number in range(7):
+        decode = step(recording, number).spans[0]
+        queued = recording.depth_at(decode.end)
+        calls.append((str(number + 1), duration(decode.end - decode.begin), str(queued)))
+    table(*calls)
 
 
 if __name__ == "__main__":

@@ -11,21 +11,18 @@ def main() -> None:
 
     print(f"1. The texts\n\n   on-read  {waiting.text!r}\n   never    {hasty.text!r}\n")
     print("2. What each read got, without the wait\n")
-    table(
-        ("for token", "the buffer was", "with the logits of"),
-        *(
-            (str(t["number"]), t["read"], str(t["read_from_token"] or "-"))
-            for t in report(hasty.recording)["tokens"][:8]
-        ),
-    )
+    rows = [("for token", "the buffer was", "with the logits of")]
+    for token in report(hasty.recording)["tokens"][:8]:
+        rows.append((str(token["number"]), token["read"], str(token["read_from_token"] or "-")))
+    table(*rows)
+
     print("3. What it gained\n")
-    table(
-        ("sync", "tokens/s", "device busy"),
-        *(
-            (name, f"{report(r.recording)['decode']['tok_s']:.1f}", f"{r.totals.share(r.totals.busy):.0%}")
-            for name, r in [("on-read", waiting), ("never", hasty)]
-        ),
-    )
+    rows = [("sync", "tokens/s", "device busy")]
+    for sync, result in [("on-read", waiting), ("never", hasty)]:
+        speed = report(result.recording)["decode"]["tok_s"]
+        busy = result.totals.share(result.totals.busy)
+        rows.append((sync, f"{speed:.1f}", f"{busy:.0%}"))
+    table(*rows)
 
 
 if __name__ == "__main__":

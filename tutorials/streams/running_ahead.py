@@ -7,20 +7,18 @@ from streamscope.tutorials.streams.lab import Lab, run_lesson, table
 
 def main() -> None:
     lab = Lab(__doc__)
+    # In this order, since the first two runs are the ones that the visualizer compares.
     results = {sample: lab.generate(sample=sample) for sample in ("host", "ahead", "device")}
     rows = [("sample", "copied", "most queued", "device idle", "whole token")]
     for sample in ("host", "device", "ahead"):
         result = results[sample]
         copy = step(result.recording, 1).copy
         assert copy
-        rows.append(
-            (sample, size(copy.bytes), str(result.totals.max_depth), result.idle_time, result.token_time)
-        )
+        most_queued = str(result.totals.max_depth)
+        rows.append((sample, size(copy.bytes), most_queued, result.idle_time, result.token_time))
     table(*rows)
-    print(
-        "   The three texts are "
-        f"{'the same' if len({r.text for r in results.values()}) == 1 else 'different'}."
-    )
+    texts = {result.text for result in results.values()}
+    print(f"   The three texts are {'the same' if len(texts) == 1 else 'different'}.")
 
 
 if __name__ == "__main__":

@@ -48,7 +48,9 @@ def main() -> None:
 def measure(lab: Lab) -> None:
     device = lab.device
     x, delta = (device.upload(torch.ones(SIZE)) for _ in range(2))
-    launch, stream, calls = add(Label("add"), x, delta, TILES[device.kind]), device.stream(), []
+    launch = add(Label("add"), x, delta, TILES[device.kind])
+    stream = device.stream()
+    calls: list[str] = []
     for _ in range(3):
         start = perf_counter_ns()
         stream.enqueue(device.bind(launch))

@@ -19,19 +19,23 @@ def profile_generation(ctx: Context) -> None:
             ctx.decode([token])
             logits = ctx.get_logits_ith(-1)
             token = int(logits.numpy().argmax())
-    pstats.Stats(profile).strip_dirs().sort_stats("cumulative").print_stats(
-        r"context.*\((decode|get_|synchr)"
-    )
+    stats = pstats.Stats(profile).strip_dirs().sort_stats("cumulative")
+    stats.print_stats(r"context.*\((decode|get_|synchr)")
 
 
-def synchronize_twice(ctx: Context) -> tuple[float, float, float]:
+def synchronize_twice(ctx: Context) -> dict[str, float]:
     start = perf_counter()
     ctx.decode([TOKEN])
     returned = perf_counter()
     ctx.synchronize()
     waited = perf_counter()
     ctx.synchronize()
-    return returned - start, waited - returned, perf_counter() - waited
+    end = perf_counter()
+    return {
+        "decode": returned - start,
+        "first synchronize": waited - returned,
+        "second synchronize": end - waited,
+    }
 
 
 def main() -> None:
@@ -41,16 +45,15 @@ def main() -> None:
     profile_generation(ctx)
 
     print("2. Synchronize twice\n")
-    times = map(median, zip(*(synchronize_twice(ctx) for _ in range(REPEATS)), strict=True))
-    names = ["decode", "first synchronize", "second synchronize"]
-    table(*((name, f"{1000 * time:.3f} ms") for name, time in zip(names, times, strict=True)))
+    trials = [synchronize_twice(ctx) for _ in range(REPEATS)]
+    table(*((call, f"{1000 * median(trial[call] for trial in trials):.3f} ms") for call in trials[0]))
 
     print("3. A back end with no asynchronous copy\n")
-    results = {copy: lab.generate(copy=copy) for copy in ("async", "blocking")}
-    table(
-        ("copy", "in decode", "in synchronize", "whole token"),
-        *((copy, r.time_in("decode"), r.time_in("synchronize"), r.token_time) for copy, r in results.items()),
-    )
+    rows = [("copy", "in decode", "in synchronize", "whole token")]
+    for copy in ("async", "blocking"):
+        result = lab.generate(copy=copy)
+        rows.append((copy, result.time_in("decode"), result.time_in("synchronize"), result.token_time))
+    table(*rows)
 
 
 if __name__ == "__main__":

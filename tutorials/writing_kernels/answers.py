@@ -54,9 +54,11 @@ class Answer:
                 raise ValueError(
                     f"{name} must use only the tensors that it is given, and {parameter} is another"
                 )
+        # This word is also how the compare page tells, from a recording, that a run had a learner's kernel.
+        label = ours.label._replace(name=f"yours: {ours.label.name}")
         return replace(
             theirs,
-            label=ours.label._replace(name=f"yours: {ours.label.name}"),
+            label=label,
             bytes=ours.bytes,
             flops=ours.flops,
             bytes_per_position=ours.bytes_per_position,

@@ -53,9 +53,8 @@ def main() -> None:
         for splits in (1, 2, 8, 64)
     }
     inputs = q, keys, values, N_KEYS, HEAD_DIM
-    times = best_times(
-        [partial(slice_kernel[(n,)], *each, *inputs, BLOCK=64) for n, each in partials.items()]
-    )
+    jobs = [partial(slice_kernel[(splits,)], *each, *inputs, BLOCK=64) for splits, each in partials.items()]
+    times = best_times(jobs)
 
     expected = (keys @ q).softmax(0) @ values
     print(f"{'programs':>8}{'ms':>8}{'error if averaged':>20}{'error if corrected':>20}")

@@ -34,17 +34,20 @@ def softmax_sum_kernel(
     tl.store(out_ptr, acc / total)
 
 
+def show(name: str, results: list[float]) -> None:
+    print(f"{name:<28}", *(f"{result:13.4f}" for result in results))
+
+
 def main() -> None:
     device = enable_plain_launches()
     values = torch.linspace(0, 1, N_KEYS, device=device)
     rising = torch.linspace(0, 10, N_KEYS, device=device)
     cases = {"falling": rising.flip(0), "rising": rising, "rising + 100": rising + 100}
     out = torch.empty(1, device=device)
+    launch = softmax_sum_kernel[(1,)]
 
     print(f"{'scores':<28}", *(f"{name:>13}" for name in cases))
-    print(
-        f"{'torch, all at once':<28}", *(f"{scores.softmax(0) @ values:13.4f}" for scores in cases.values())
-    )
+    show("torch, all at once", [float(scores.softmax(0) @ values) for scores in cases.values()])
     for name, subtract, correct in [
         ("plain exp", False, False),
         ("less the maximum so far", True, False),
@@ -52,11 +55,9 @@ def main() -> None:
     ]:
         results = []
         for scores in cases.values():
-            softmax_sum_kernel[(1,)](
-                out, scores, values, N_KEYS, BLOCK=64, SUBTRACT=subtract, CORRECT=correct
-            )
+            launch(out, scores, values, N_KEYS, BLOCK=64, SUBTRACT=subtract, CORRECT=correct)
             results.append(out.item())
-        print(f"{name:<28}", *(f"{result:13.4f}" for result in results))
+        show(name, results)
 
 
 if __name__ == "__main__":

@@ -52,9 +52,8 @@ def the_whole_decoder() -> None:
     model = random_model(PRESETS["HuggingFaceTB/SmolLM2-135M-Instruct"], open_device())
     for name, fuse in [("apart", False), ("fused", True)]:
         launches = one_pass(model, 1, fuse=fuse)
-        print(
-            f"   {name}: {len(launches)} launches, {sum(each.bytes for each in launches) / 1e6:.1f} MB moved"
-        )
+        n_bytes = sum(each.bytes for each in launches)
+        print(f"   {name}: {len(launches)} launches, {n_bytes / 1e6:.1f} MB moved")
         for each in launches:
             if each.label.layer == 0:
                 print(f"      {each.label.name:<26}{each.kernel.__name__:<24}{each.bytes / 1e3:8.1f} kB")

@@ -32,9 +32,8 @@ def main() -> None:
     print(f"{'every element of the row is':<32}", *(f"{value:8.3f}" for value in x[:, 0].tolist()))
     for padding, dtype in [(0.0, tl.float32), (1.0, tl.float32), (0.0, tl.float16)]:
         rms_kernel[(len(x),)](out, x, WIDTH, BLOCK=1024, PADDING=padding, DTYPE=dtype)
-        print(
-            f"{f'padded with {padding:g}, summed in {dtype}':<32}", *(f"{rms:8.3f}" for rms in out.tolist())
-        )
+        how = f"padded with {padding:g}, summed in {dtype}"
+        print(f"{how:<32}", *(f"{rms:8.3f}" for rms in out.tolist()))
 
 
 if __name__ == "__main__":

@@ -44,8 +44,9 @@ def one_pass(model: Model, n_tokens: int, *, fuse: bool) -> list[Launch]:
     config, empty = model.config, model.device.empty
     inputs = Inputs.unpack(empty((HEADER_SIZE + n_tokens + 1,), torch.int32), n_tokens, 1)
     rows, logits = empty((1, config.hidden_size), model.dtype), empty((1, config.vocab_size), torch.float32)
-    buffers = Activations.allocate(model, n_tokens), History(model, n_tokens, 1), Outputs(rows, logits, None)
-    return list(forward(model, range(config.n_layers), inputs, *buffers, fuse=fuse))
+    activations, history = Activations.allocate(model, n_tokens), History(model, n_tokens, 1)
+    outputs = Outputs(rows, logits, None)
+    return list(forward(model, range(config.n_layers), inputs, activations, history, outputs, fuse=fuse))
 
 
 def _try_out(answer: Answer, model: Model, launches: list[Launch]) -> None:
