@@ -1,75 +1,22 @@
-"""The engine's process: generates, sends records down a socket, and holds or switches when told to."""
+"""The engine's process: answers each question, and holds or switches when the viewer wishes it."""
 
 import json
 import os
 import signal
 import socket
 import sys
-import threading
-import time
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from streamscope.cli.failures import describe
 from streamscope.cli.options import RunOptions
 from streamscope.cli.terminal import Terminal
+from streamscope.cli.viewer import Viewer
 from streamscope.runtime.errors import OutOfDeviceMemoryError
-from streamscope.tracing import wire
-from streamscope.tracing.records import Record, Refused, Status
+from streamscope.tracing.records import Refused
 from streamscope.tracing.switches import Switches
 
 if TYPE_CHECKING:
     from streamscope.llama.chat import Chat
-
-_TIME_TO_TIDY_S = 0.4
-
-
-class Viewer:
-    """The other end of the socket. Its wishes are the keywords of `Engine.send` in visualizer/live.py."""
-
-    def __init__(self, connection: socket.socket, terminal: Terminal | None) -> None:
-        self._connection, self._terminal = connection, terminal
-        self._sending = threading.Lock()
-        self._allowed: int | None = 0
-        self._wishes: dict[str, Any] = {}
-        self._changed = threading.Condition()
-        threading.Thread(target=self._listen, daemon=True).start()
-
-    def send(self, records: list[Record]) -> None:
-        with self._sending, suppress(OSError):  # if it has gone, `_listen` knows
-            self._connection.sendall(wire.encode(records))
-
-    def show_progress(self, text: str, fraction: float | None) -> None:
-        self.send([Status(text, fraction)])
-
-    def wants_pause_after(self, n_tokens: int) -> bool:
-        return bool(self._wishes) or (self._allowed is not None and n_tokens >= self._allowed)
-
-    def next_wishes(self, n_tokens: int | None) -> dict[str, Any]:
-        """Waits for some. Gives none if the engine may go on after this many tokens."""
-        with self._changed:
-            self._changed.wait_for(
-                lambda: self._wishes or (n_tokens is not None and not self.wants_pause_after(n_tokens))
-            )
-            wishes, self._wishes = self._wishes, {}
-        return wishes
-
-    def _listen(self) -> None:
-        with suppress(OSError):
-            for line in self._connection.makefile("rb"):
-                with self._changed:
-                    wishes = json.loads(line)
-                    if wishes.pop("goodbye", False):
-                        self._terminal = None
-                    self._allowed = wishes.pop("allow", self._allowed)
-                    self._wishes = self._wishes | wishes
-                    self._changed.notify()
-        if self._terminal:
-            self._terminal.restore()
-        # Nobody is watching any more. A download gets a moment to remove its half of a file.
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
-        time.sleep(_TIME_TO_TIDY_S)
-        os.killpg(0, signal.SIGKILL)
 
 
 class Conversation:
@@ -83,7 +30,7 @@ class Conversation:
         while True:
             with self._tracer.holding():
                 while self._question is None:
-                    self._obey(self._viewer.next_wishes(None))
+                    self._obey(self._viewer.next_wishes(n_tokens=None))
                 self._obey_until_allowed()
             question, self._question = self._question, None
             self._answer(question)
@@ -129,10 +76,10 @@ class Conversation:
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     setting = json.load(sys.stdin)
-    viewer = Viewer(
-        socket.socket(fileno=setting["socket"]), setting["terminal"] and Terminal(*setting["terminal"])
-    )
-    options = RunOptions(**setting["options"] | {"switches": Switches(**setting["options"]["switches"])})
+    terminal = Terminal(*setting["terminal"]) if setting["terminal"] else None
+    viewer = Viewer(socket.socket(fileno=setting["socket"]), terminal)
+    switches = Switches(**setting["options"].pop("switches"))
+    options = RunOptions(**setting["options"], switches=switches)
     try:
         viewer.show_progress("Importing torch and Triton", None)
         from streamscope.cli.prepare import prepared

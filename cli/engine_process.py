@@ -34,18 +34,15 @@ class EngineProcess:
         self._log, self._spool = (tempfile.TemporaryFile() for _ in range(2))  # noqa: SIM115 (closed on exit)
         self._unread = b""
         self._has_ended = self._has_said_why = False
-        with theirs, tempfile.TemporaryFile() as setting:
+        setting = {"options": asdict(options), "socket": theirs.fileno(), "terminal": terminal}
+        with theirs, tempfile.TemporaryFile() as stdin:
             theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CHUNK)
-            setting.write(
-                json.dumps(
-                    {"options": asdict(options), "socket": theirs.fileno(), "terminal": terminal}
-                ).encode()
-            )
-            setting.seek(0)
+            stdin.write(json.dumps(setting).encode())
+            stdin.seek(0)
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "streamscope.cli.engine"],
                 pass_fds=[theirs.fileno(), *([terminal.fd] if terminal else [])],
-                stdin=setting,
+                stdin=stdin,
                 stdout=self._log,
                 stderr=self._log,
                 start_new_session=True,  # a group of its own, which ends together with any compiler in it
@@ -78,10 +75,8 @@ class EngineProcess:
         whole, _, self._unread = self._unread.rpartition(b"\n")
         lines = whole + b"\n" if whole else b""
         records = list(map(wire.decode, lines.splitlines()))
-        self._has_ended, self._has_said_why = (
-            is_closed,
-            self._has_said_why or any(isinstance(r, Failed) for r in records),
-        )
+        self._has_ended = is_closed
+        self._has_said_why |= any(isinstance(record, Failed) for record in records)
         if is_closed and not self._has_said_why:
             records.append(Failed(self._cause_of_death(), FAILURE))
             lines += wire.encode(records[-1:])

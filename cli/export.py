@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import TextIO
 
 from streamscope.cli.options import RECORDING_HELP
 from streamscope.tracing.chrome import write_chrome_trace
@@ -21,22 +22,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    file, out, token, theme = arguments.file, arguments.output, arguments.token, arguments.theme
+    out: Path = arguments.output
     is_picture = out.suffix.lower() == ".svg"
     if not is_picture and out.suffix.lower() != ".json":
         raise ValueError(f"cannot tell the format from the name {out}: end it with .json or .svg")
-    if not is_picture and token is not None:
+    if not is_picture and arguments.token is not None:
         raise ValueError("--token is for an .svg: a .json holds the whole run")
     if is_recording(out):
         raise ValueError(f"{out} is a recording, so it is left alone. Choose another name.")
-    recording, svg = read_recording(find_recording(file)), ""
+    recording = read_recording(find_recording(arguments.file))
     if is_picture:
         from streamscope.visualizer.stills import screen_still
 
-        svg = screen_still(recording, token, theme)
+        svg = screen_still(recording, arguments.token, arguments.theme)  # if refused, no file is made
+        with _created(out) as stream:
+            stream.write(svg)
+    else:
+        with _created(out) as stream:
+            write_chrome_trace(recording, stream)
+
+
+def _created(out: Path) -> TextIO:
     try:
-        stream = out.open("w", encoding="utf-8")
+        return out.open("w", encoding="utf-8")
     except OSError as error:
         raise ValueError(f"cannot write {out}: {error.strerror}") from None
-    with stream:
-        stream.write(svg) if is_picture else write_chrome_trace(recording, stream)

@@ -14,11 +14,10 @@ def describe(error: Exception) -> Failed:
     if isinstance(error, ValueError):
         return Failed(str(error), BAD_INPUT)
     if isinstance(error, ModuleNotFoundError):
-        remedy = (
-            "Triton exists only for Linux; on Windows, use WSL."
-            if error.name == "triton"
-            else "Install streamscope's dependencies: pip install . in its folder."
-        )
+        if error.name == "triton":
+            remedy = "Triton exists only for Linux; on Windows, use WSL."
+        else:
+            remedy = "Install streamscope's dependencies: pip install . in its folder."
         return Failed(f"{error.name} is not installed. {remedy}", FAILURE)
     if isinstance(error, RuntimeError | OSError):
         return Failed(str(error), FAILURE)

@@ -43,7 +43,7 @@ class RunOptions:
 
     @property
     def model_name(self) -> str:
-        return self.model + " (random weights)" * self.random_weights
+        return f"{self.model} (random weights)" if self.random_weights else self.model
 
     @classmethod
     def from_arguments(cls, arguments: argparse.Namespace) -> "RunOptions":
@@ -52,7 +52,7 @@ class RunOptions:
         try:
             if values["prompt"] == "-":
                 values["prompt"] = _read_standard_input()
-            f"{values['prompt']}{values['system']}".encode()
+            f"{values['prompt']}{values['system']}".encode()  # an argument keeps bad bytes, as surrogates
         except UnicodeError:
             raise ValueError("the prompt is not valid UTF-8: convert it, for example with iconv") from None
         return cls(**values)
@@ -85,7 +85,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> Callable[..., object]:
     add("--dtype", choices=["auto", "float32", "bfloat16", "float16"], help="auto is the checkpoint's")
     add(
         "--threads",
-        type=_number(int, "a whole number from 1 to 1024", lambda n: 1 <= n <= 1024),
+        type=_count_up_to(1024),
         metavar="N",
         help="workers for each stream on cpu (default: the cores, shared among the stages)",
     )
@@ -94,8 +94,6 @@ def add_model_options(parser: argparse.ArgumentParser) -> Callable[..., object]:
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
-    natural = _number(int, "a whole number of at least 0", lambda n: n >= 0)
-
     add = add_model_options(parser)
     add(
         "--kernel",
@@ -105,13 +103,17 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--context",
-        type=_number(
-            int, f"a whole number from 1 to {_LARGEST_CONTEXT}", lambda n: 1 <= n <= _LARGEST_CONTEXT
-        ),
+        type=_count_up_to(_LARGEST_CONTEXT),
         metavar="N",
         help="tokens that the KV cache holds (default: %(default)s)",
     )
+    _add_text_options(parser)
+    parser.add_argument("--trace", metavar="FILE", help="save a recording, as the run goes")
+    _add_switches(parser)
+    parser.set_defaults(**vars(RunOptions()), **vars(Switches()))
 
+
+def _add_text_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("text").add_argument
     add("--system", metavar="TEXT", help="a system message")
     add("--raw", action="store_true", help="continue the prompt as it is, with no chat template")
@@ -119,25 +121,23 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--ignore-eos", action="store_true", help="go on when the model ends its answer")
     add(
         "--temperature",
-        type=_number(float, "a number of at least 0", lambda t: 0 <= t < math.inf),
+        type=_amount,
         metavar="T",
         help="0, the default, always takes the likeliest token",
     )
-    add("--top-k", type=natural, metavar="K", help="sample among the K likeliest (default: 0, all)")
+    add("--top-k", type=_count, metavar="K", help="sample among the K likeliest (default: 0, all)")
     add(
         "--top-p",
         type=_number(float, "a number above 0 and at most 1", lambda p: 0 < p <= 1),
         metavar="P",
         help="sample among the likeliest whose probabilities reach P (default: 1)",
     )
-    add("--seed", type=natural, metavar="N", help="repeat a sampled text (default: a new one each time)")
+    add("--seed", type=_count, metavar="N", help="repeat a sampled text (default: a new one each time)")
 
-    parser.add_argument("--trace", metavar="FILE", help="save a recording, as the run goes")
 
-    add = parser.add_argument_group(
-        "switches", "Each changes what really executes. The default is first."
-    ).add_argument
-    delay = _number(float, "a number of at least 0", lambda t: 0 <= t < math.inf)
+def _add_switches(parser: argparse.ArgumentParser) -> None:
+    about = "Each changes what really executes. The default is first."
+    add = parser.add_argument_group("switches", about).add_argument
     for name, choices in CHOICES.items():
         add(flag(name), choices=choices, help=MEANINGS[name])
     for name in ("fuse", "copy_stream"):
@@ -145,11 +145,10 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     for name, kind, unit in [
         ("stages", positive_count, "N"),
         ("ubatch", positive_count, "N"),
-        ("host_work", delay, "MS"),
-        ("launch_cost", delay, "US"),
+        ("host_work", _amount, "MS"),
+        ("launch_cost", _amount, "US"),
     ]:
         add(flag(name), type=kind, metavar=unit, help=f"{MEANINGS[name]} (default: %(default)s)")
-    parser.set_defaults(**vars(RunOptions()), **vars(Switches()))
 
 
 def _number(kind: type[Number], wanted: str, accepts: Callable[[Number], bool]) -> Callable[[str], Number]:
@@ -165,6 +164,12 @@ def _number(kind: type[Number], wanted: str, accepts: Callable[[Number], bool]) 
 
 
 positive_count = _number(int, "a whole number of at least 1", lambda n: n >= 1)
+_count = _number(int, "a whole number of at least 0", lambda n: n >= 0)
+_amount = _number(float, "a number of at least 0", lambda x: 0 <= x < math.inf)
+
+
+def _count_up_to(most: int) -> Callable[[str], int]:
+    return _number(int, f"a whole number from 1 to {most}", lambda n: 1 <= n <= most)
 
 
 def _device(text: str) -> str:

@@ -59,7 +59,7 @@ def load_model(options: RunOptions, progress: Progress) -> tuple[Model, Vocabula
     is_preset = options.random_weights and options.model in PRESETS and options.revision is None
     files = None if is_preset else locate(options.model, progress, revision=options.revision)
     config = read_config(files) if files else PRESETS[options.model]
-    n_ctx = min(options.context, config.window or options.context)
+    n_ctx = config.usable_context(options.context)
 
     vocabulary: Vocabulary
     if files and not options.random_weights:

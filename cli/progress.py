@@ -5,6 +5,8 @@ from typing import Self
 
 from streamscope.tracing.text import printable
 
+_BAR = "{l_bar}{bar:24}|"
+
 
 class ProgressLine:
     """On a terminal, one line that is rewritten and then erased. Elsewhere, only downloads are mentioned."""
@@ -23,11 +25,10 @@ class ProgressLine:
         from tqdm import tqdm
 
         if self._is_terminal:
-            line = f"{printable(text)}..."
-            if fraction is not None:
-                line = tqdm.format_meter(
-                    fraction, 1, 0, prefix=printable(text), bar_format="{l_bar}{bar:24}|"
-                )
+            if fraction is None:
+                line = f"{printable(text)}..."
+            else:
+                line = tqdm.format_meter(fraction, 1, 0, prefix=printable(text), bar_format=_BAR)
             print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
         elif text.startswith("Downloading") and text != self._last:
             print(f"{printable(text)}...", file=sys.stderr)

@@ -37,10 +37,13 @@ def replay(names: list[str], look: argparse.Namespace) -> Failed | None:
         return None
     from streamscope.visualizer.scene import Scene
 
-    scene, *others = [Scene(Recording(), name=name) for name in names or [""]]
-    scene.loading = chain(*map(read_gradually, paths, (each.recording for each in (scene, *others))))
+    scenes = [Scene(Recording(), name=name) for name in names]
+    readers = [read_gradually(path, each.recording) for path, each in zip(paths, scenes, strict=True)]
+    scene = scenes[0] if scenes else Scene(Recording(), name="")
+    scene.loading = chain(*readers)
     for _ in islice(scene.loading, _RECORDS_BEFORE_THE_SCREEN):  # a wrong file is refused without one
         pass
-    if others:
-        scene.other, scene.page, scene.playback.is_paused = others[0], "compare", True
+    if len(scenes) == 2:
+        scene.other, scene.page = scenes[1], "compare"
+        scene.playback.is_paused = True
     return show_screen(scene, None, look)

@@ -52,10 +52,10 @@ def _explain(options: RunOptions) -> Failed | None:
         raise
     except Exception as error:
         failure = describe(error)
-        offer = "\nThe bundled recordings need none of this: streamscope replay" * (
-            failure.exit_code == FAILURE
-        )
-        return replace(failure, message=failure.message + offer)
+        if failure.exit_code != FAILURE:
+            return failure
+        offer = "The bundled recordings need none of this: streamscope replay"
+        return replace(failure, message=f"{failure.message}\n{offer}")
     return None
 
 
@@ -63,8 +63,10 @@ def _show_live(engine: "Engine | None", options: RunOptions, look: argparse.Name
     from streamscope.visualizer.live import Live
     from streamscope.visualizer.scene import Scene
 
-    scene = Scene(recording := Recording([] if engine else [_NOT_LINUX]), is_live=True)
-    failure = show_screen(scene, Live(engine, scene, options.switches) if engine else None, look)
+    recording = Recording([] if engine else [_NOT_LINUX])
+    scene = Scene(recording, is_live=True)
+    live = Live(engine, scene, options.switches) if engine else None
+    failure = show_screen(scene, live, look)
     if recording.tokens and recording.questions:  # the screen is gone; leave what it showed
         answer = recording.tokens.between(recording.questions[-1].time, recording.tokens[-1].time + 1)
         print(printable("".join(token.text for token in answer)), end="\n\n")
