@@ -40,6 +40,11 @@ lint: $(VENV)/.has-lint $(LINKED)
 	$(VENV)/bin/ruff format --check .
 	cd $(LINKED) && "$(abspath $(VENV))/bin/mypy" --config-file ../../pyproject.toml -p streamscope
 
+# ARGS=--git installs the last commit from a git URL, in place of the wheel.
+.PHONY: check-wheel
+check-wheel: $(VENV)/.has-test
+	$(VENV)/bin/python scripts/check_wheel.py $(ARGS)
+
 recordings: $(VENV)/.has-app
 	$(VENV)/bin/python scripts/make_recordings.py $(ARGS)
 

@@ -1,36 +1,26 @@
 """The screen with the real engine in its own process: through the pilot, and through a real terminal."""
 
 import asyncio
-import fcntl
 import os
-import pty
-import select
 import signal
-import struct
-import subprocess
 import sys
-import termios
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 pytest.importorskip("textual")
-pyte = pytest.importorskip("pyte")
+pytest.importorskip("pyte")
 
-from streamscope.cli.engine_process import EngineProcess  # noqa: E402
-from streamscope.cli.options import RunOptions  # noqa: E402
-from streamscope.tracing.recording import Recording  # noqa: E402
-from streamscope.tracing.steps import step  # noqa: E402
-from streamscope.visualizer import live as live_module  # noqa: E402
-from streamscope.visualizer.live import BURST, Live  # noqa: E402
-from streamscope.visualizer.scene import Scene  # noqa: E402
-from support.commands import COMMAND  # noqa: E402
-from support.recordings import assert_possible, opened  # noqa: E402
-from support.screens import click_on, drive, shown  # noqa: E402
-
-PATIENCE_S = 200  # only so that a failure ends; nothing is timed
+from streamscope.cli.engine_process import EngineProcess
+from streamscope.cli.options import RunOptions
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.steps import step
+from streamscope.visualizer import live as live_module
+from streamscope.visualizer.live import BURST, Live
+from streamscope.visualizer.scene import Scene
+from support.recordings import assert_possible, opened
+from support.screens import click_on, drive, shown
+from support.terminal import PATIENCE_S, terminal
 
 
 def drive_live(script, small, **options):
@@ -109,49 +99,6 @@ def test_the_screen_outlives_the_engine_and_memory_is_bounded(small, tmp_path, m
 
     recording, saved = drive_live(script, small, max_tokens=300), opened(tmp_path / "saved")
     assert (recording.size <= 5000, len(saved.tokens), "killed" in saved.failure.message) == (True, 300, True)
-
-
-class Terminal:
-    def __init__(self, arguments, environment):
-        self.fd, self.theirs = pty.openpty()
-        fcntl.ioctl(self.fd, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
-        self.modes, self.screen, self.output = termios.tcgetattr(self.theirs), pyte.Screen(80, 24), b""
-        self._stream = pyte.ByteStream(self.screen)
-        environment = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES")} | environment
-        files = dict.fromkeys(["stdin", "stdout", "stderr"], self.theirs)
-        self.process = subprocess.Popen(
-            list(map(str, arguments)), **files, env=environment | {"TERM": "xterm"}
-        )
-
-    def wait(self, condition):
-        deadline = time.monotonic() + PATIENCE_S
-        while not condition() or (select.select([self.fd], [], [], 0)[0] and self.process.poll() is not None):
-            assert time.monotonic() < deadline, "\n".join(self.screen.display)
-            if select.select([self.fd], [], [], 0.05)[0]:
-                self._stream.feed(chunk := os.read(self.fd, 1 << 16))
-                self.output += chunk
-
-    def see(self, text):
-        self.wait(lambda: any(text in line for line in self.screen.display))
-
-    def ends_with(self):
-        self.wait(lambda: self.process.poll() is not None)
-        return self.process.returncode
-
-    @property
-    def is_restored(self):
-        left = self.output.rfind(b"\x1b[?1049l") > self.output.rfind(b"\x1b[?1049h")
-        return left and not self.screen.cursor.hidden and termios.tcgetattr(self.theirs)[:4] == self.modes[:4]
-
-
-@contextmanager
-def terminal(*arguments, command=COMMAND, **environment):
-    opened_terminal = Terminal([*command, *arguments], environment)
-    try:
-        yield opened_terminal
-    finally:
-        opened_terminal.process.kill()
-        opened_terminal.process.wait()
 
 
 def is_running(pid):
