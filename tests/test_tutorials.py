@@ -50,12 +50,8 @@ def test_a_lesson_runs_and_its_two_runs_can_be_watched(lesson, small, tmp_path, 
         assert re.search(pattern, output), output
 
     first, second = map(opened, files)
-    assert (
-        sum(
-            value != second.switches[-1].switches[name] for name, value in first.switches[-1].switches.items()
-        )
-        == 1
-    )
+    one, other = first.switches[-1].switches, second.switches[-1].switches
+    assert sum(value != other[name] for name, value in one.items()) == 1
     screens = pytest.importorskip("support.screens", exc_type=ImportError)
     scene = screens.paused(first)
     scene.other = screens.paused(second)
@@ -141,3 +137,7 @@ def test_a_kernel_lessons_experiment_is_the_model_with_the_solution_and_without(
     theirs, ours = (opened(Path(file)) for file in files)
     assert [any("yours" in info.name for info in each.table) for each in (theirs, ours)] == [True, False]
     assert [token.id for token in theirs.tokens] == [token.id for token in ours.tokens]
+    screens = pytest.importorskip("support.screens", exc_type=ImportError)
+    scene = screens.paused(theirs)
+    scene.other, scene.page = screens.paused(ours), "compare"
+    assert screens.after_keys("", scene).count("your kernel") == 1
