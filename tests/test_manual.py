@@ -1,0 +1,64 @@
+"""The README's example runs, and the manual names what is there."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+from streamscope.cli.main import main
+from streamscope.llama import Context
+from support.checkpoints import reference_logits, relative_error
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_readmes_example_reads_the_logits_that_transformers_gives(real_model, monkeypatch):
+    example = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL))
+    decode, get_logits_ith = Context.decode, Context.get_logits_ith
+    tokens, logits_at = [], {}
+
+    def noting_tokens(ctx, batch):
+        tokens.extend(batch)
+        decode(ctx, batch)
+
+    def noting_logits(ctx, i):
+        logits_at[len(tokens) - 1] = logits = get_logits_ith(ctx, i)
+        return logits
+
+    monkeypatch.setattr(Context, "decode", noting_tokens)
+    monkeypatch.setattr(Context, "get_logits_ith", noting_logits)
+    exec(example, {})
+    assert logits_at
+    ours, expected = torch.stack([*logits_at.values()]), reference_logits(real_model, tokens)[[*logits_at]]
+    assert relative_error(ours, expected) < 0.02  # the example runs in bf16
+
+
+def help_of(capsys, *words):
+    with pytest.raises(SystemExit, match="0"):
+        main([*words, "--help"])
+    return capsys.readouterr().out
+
+
+def test_every_command_and_option_is_in_the_manual(capsys):
+    page = (ROOT / "docs/commands.md").read_text()
+    commands = re.findall(r"^    (\w+) ", help_of(capsys), re.MULTILINE)
+    assert set(commands) == set(re.findall(r"`streamscope (\w+)", page))
+    options = {each for command in commands for each in re.findall(r"--[\w-]+", help_of(capsys, command))}
+    assert options - {"--help", "--output"} == set(re.findall(r"--\w[\w-]*", page))  # the page has -o
+
+
+def test_every_keyword_and_method_of_context_is_in_the_manual():
+    methods = [name for name in vars(Context) if not name.startswith("_")]
+    page = (ROOT / "docs/api.md").read_text()
+    first_cells = " ".join(re.findall(r"^\| (.*?) \|", page, re.MULTILINE))
+    assert {*methods, *inspect.signature(Context).parameters} <= set(re.findall(r"`(\w+)", first_cells))
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "contributing.md"])
+def test_every_file_that_a_guide_names_is_there(page):
+    paths = re.findall(r"`(\w+/[a-z_/]+\.py)`", (ROOT / "docs" / page).read_text())
+    paths = [path for path in paths if (ROOT / path.split("/")[0]).is_dir()]  # the rest start further down
+    assert len(paths) > 8
+    assert [path for path in paths if not (ROOT / path).exists()] == []
