@@ -11,7 +11,7 @@ OTHER_TRITONS := 3.6.0 3.9.0
 TRITON_TESTS := $(wildcard $(patsubst %,tests/test_%.py,*kernels compile_matrix cpu_* cuda_* \
 	device_contract faults gpu_commands ordering))
 
-.PHONY: demo test test-full lint gpu-check recordings capture
+.PHONY: demo test test-full lint check-wheel gpu-check tune recordings capture
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
@@ -39,9 +39,9 @@ lint: $(VENV)/.has-lint $(LINKED)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	cd $(LINKED) && "$(abspath $(VENV))/bin/mypy" --config-file ../../pyproject.toml -p streamscope
+	cd $(LINKED) && "$(abspath $(VENV))/bin/mypy" --config-file ../../pyproject.toml ../../scripts/{gpu,tune}_*.py
 
 # ARGS=--git installs the last commit from a git URL, in place of the wheel.
-.PHONY: check-wheel
 check-wheel: $(VENV)/.has-test
 	$(VENV)/bin/python scripts/check_wheel.py $(ARGS)
 
@@ -51,12 +51,16 @@ recordings: $(VENV)/.has-app
 capture: $(VENV)/.has-app
 	$(VENV)/bin/python scripts/make_capture.py
 
-# Installs and downloads nothing. It uses the environment of `make test` if there is one, or else $(PYTHON).
-# ARGS='--device cpu' rehearses it without a GPU.
-gpu-check: FOUND := $(if $(wildcard $(VENV)/.has-test),$(VENV)/bin/python,$(PYTHON))
-gpu-check: export PYTHONPATH := $(CURDIR)/$(LINKED)$(if $(PYTHONPATH),:$(PYTHONPATH))
+# These two install and download nothing. They use the environment of `make test` if there is one, or else
+# $(PYTHON). ARGS='--device cpu' rehearses them without a GPU.
+gpu-check tune: FOUND := $(if $(wildcard $(VENV)/.has-test),$(VENV)/bin/python,$(PYTHON))
+gpu-check tune: export PYTHONPATH := $(CURDIR)/$(LINKED)$(if $(PYTHONPATH),:$(PYTHONPATH))
+
 gpu-check: $(LINKED)
 	$(FOUND) scripts/gpu_check.py $(ARGS)
+
+tune: $(LINKED)
+	$(FOUND) scripts/tune_tiles.py $(ARGS)
 
 # The folders under their import name, for what does not go through an installed package.
 $(LINKED): Makefile

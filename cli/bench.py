@@ -26,15 +26,14 @@ def run(arguments: argparse.Namespace) -> None:
     from streamscope.cli.benchmark.measure import measure
     from streamscope.cli.prepare import load_model
     from streamscope.runtime.cpu.cores import usable_cores
+    from streamscope.runtime.devices import open_device
 
-    options = RunOptions(
-        **{name: value for name, value in vars(arguments).items() if hasattr(RunOptions, name)}
-    )
+    given = {name: value for name, value in vars(arguments).items() if hasattr(RunOptions, name)}
+    options = RunOptions(**given)
     with ProgressLine() as progress:
-        model, _ = load_model(options, progress)
-        results = measure(
-            options.model_name, model, options.threads or usable_cores(), arguments.rounds, progress
-        )
+        model, _ = load_model(options, open_device(options.device, threads=options.threads), progress)
+        threads = options.threads or usable_cores()
+        results = measure(options.model_name, model, threads, arguments.rounds, progress)
     print(json.dumps(results) if arguments.json else printable("\n".join(_lines(results))))
 
 

@@ -8,6 +8,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from streamscope.cli.failures import describe
+from streamscope.cli.imports import large_imports
 from streamscope.cli.options import RunOptions
 from streamscope.cli.terminal import Terminal
 from streamscope.cli.viewer import Viewer
@@ -82,7 +83,8 @@ def main() -> None:
     options = RunOptions(**setting["options"], switches=switches)
     try:
         viewer.show_progress("Importing torch and Triton", None)
-        from streamscope.cli.prepare import prepared
+        with large_imports():
+            from streamscope.cli.prepare import prepared
 
         with prepared(options, viewer.show_progress, viewer.send) as chat:
             Conversation(chat, viewer, options.prompt).run()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from streamscope.cli.failures import describe
+from streamscope.cli.imports import large_imports
 from streamscope.cli.options import RunOptions, add_run_options
 from streamscope.cli.progress import ProgressLine
 from streamscope.tracing import wire
@@ -62,7 +63,8 @@ def generate_and_explain(options: RunOptions) -> None:
 @contextmanager
 def _answer(options: RunOptions, kept: list[Record] | None = None) -> Iterator["Generation"]:
     with trace_file(options.trace) as writer, ProgressLine() as progress:
-        from streamscope.cli.prepare import prepared  # slow, so after the file's name has been checked
+        with large_imports():  # slow, so after the file's name has been checked
+            from streamscope.cli.prepare import prepared
 
         def sink(records: list[Record]) -> None:
             if writer:

@@ -4,10 +4,12 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import torch
 
 from streamscope.cli.options import RunOptions
+from streamscope.llama.ceiling import read_bandwidth
 from streamscope.llama.chat import Chat, check_prompt
 from streamscope.llama.config import Config
 from streamscope.llama.generation_context import GenerationContext
@@ -26,6 +28,7 @@ from streamscope.llama.presets import PRESETS
 from streamscope.llama.run_info import describe_run
 from streamscope.llama.sampling import Sampler
 from streamscope.llama.tokenizer import IdsAsText, Tokenizer, Vocabulary
+from streamscope.runtime.device import Device
 from streamscope.runtime.devices import open_device
 from streamscope.tracing.recorder import Recorder, Sink
 from streamscope.tutorials.writing_kernels.substitution import with_learners_kernels
@@ -35,23 +38,26 @@ from streamscope.tutorials.writing_kernels.substitution import with_learners_ker
 def prepared(options: RunOptions, progress: Progress, sink: Sink | None = None) -> Iterator[Chat]:
     """With a sink, the run is traced into it."""
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # a failed download gets one message: ours
-    model, vocabulary = load_model(options, progress)
+    device = open_device(options.device, threads=options.threads)
+    bandwidth = None
+    if sink:  # before the weights are loaded, so that its large buffer never comes on top of them
+        progress("Measuring the memory's bandwidth", None)
+        bandwidth = read_bandwidth(device)
+    model, vocabulary = load_model(options, device, progress)
     if sink is None:
         yield _chat(options, model, vocabulary, progress)
         return
-    progress("Measuring the memory's bandwidth", None)
-    info = describe_run(options.model_name, model.device, model)
+    info = describe_run(options.model_name, device, model, bandwidth)
     with Recorder(sink) as recorder:
-        model.device.trace(recorder)
+        device.trace(recorder)
         chat = _chat(options, model, vocabulary, progress)
         recorder.emit(info)
         recorder.flush()  # now, and not during the first token
         yield chat
 
 
-def load_model(options: RunOptions, progress: Progress) -> tuple[Model, Vocabulary]:
+def load_model(options: RunOptions, device: Device[Any], progress: Progress) -> tuple[Model, Vocabulary]:
     """The cheap checks come first, so that a mistake costs no download."""
-    device = open_device(options.device, threads=options.threads)
     if dtype := parse_dtype(options.dtype):
         device.choose_dtype(dtype, dtype)  # a device may refuse it
 

@@ -7,14 +7,12 @@ from typing import Any
 import torch
 import triton
 
-from streamscope.llama.ceiling import read_bandwidth
 from streamscope.llama.model import Model
 from streamscope.runtime.device import Device
 from streamscope.tracing.records import RunInfo
 
 
-def describe_run(name: str, device: Device[Any], model: Model | None) -> RunInfo:
-    """This measures the device's bandwidth, so call it before the device is traced."""
+def describe_run(name: str, device: Device[Any], model: Model | None, bandwidth: float | None) -> RunInfo:
     software = f"Python {platform.python_version()}, torch {torch.__version__}, Triton {triton.__version__}"
     return RunInfo(
         model=name,
@@ -24,7 +22,7 @@ def describe_run(name: str, device: Device[Any], model: Model | None) -> RunInfo
         software=software,
         date=date.today().isoformat(),
         n_layers=model.config.n_layers if model else 0,
-        bandwidth=read_bandwidth(device),
+        bandwidth=bandwidth,
         timing=device.timing_note,
         modelled=list(device.modelled),
     )

@@ -22,6 +22,7 @@ from streamscope.llama.presets import PRESETS
 
 ROOT = Path(__file__).parent.parent
 TIME_LIMIT_S = 465
+_TESTS_S = 210
 _TIME_TO_SUM_UP_S = 5
 _LINES_KEPT = 300
 _VERDICTS = {0: "passed", os.EX_UNAVAILABLE: "no usable GPU"}  # by a step's exit code
@@ -92,7 +93,7 @@ def run_together(steps: Sequence[Step], deadline: float) -> list[Result]:
 
 
 def plan(device: str, models: Sequence[str], tests: Sequence[str], recordings: Path) -> list[list[Step]]:
-    """What is timed has the GPU to itself. The tests share it, and get all the time that is left."""
+    """What is timed has the GPU to itself; the tests share it. `bench` gets the time that is left."""
 
     def step(name: str, limit_s: float, only: str | None = None) -> Step:
         command = [sys.executable, str(ROOT / "scripts" / "gpu_step.py"), name, device, str(recordings)]
@@ -104,6 +105,8 @@ def plan(device: str, models: Sequence[str], tests: Sequence[str], recordings: P
     pytest += [sys.executable, "-P", "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *tests]
     pytest += ["--continue-on-collection-errors"]  # a file that cannot be imported must not stop the rest
     pytest += ["-m", "gpu", "--require-gpu"] if device == "cuda" else ["--only-device", device]
+    bench = [sys.executable, "-P", "-m", "streamscope.cli", "bench", "--random-weights", "--rounds", "2"]
+    bench += ["--device", device, "--model", models[len(models) // 2]]
     return [
         *([[step("requirements", 60)]] if device == "cuda" else []),
         [step("machine", 60), *(step("kernels", 90, model) for model in models)],  # fills Triton's cache
@@ -112,7 +115,8 @@ def plan(device: str, models: Sequence[str], tests: Sequence[str], recordings: P
         [step("profiler", 30)],
         [step("tracing", 30)],
         [step("speed", 70)],
-        [Step(f"tests {i} of {n}", [*pytest, "--shard", f"{i}/{n}"]) for i in range(1, n + 1)],
+        [Step(f"tests {i} of {n}", [*pytest, "--shard", f"{i}/{n}"], _TESTS_S) for i in range(1, n + 1)],
+        [Step("bench", bench)],
     ]
 
 

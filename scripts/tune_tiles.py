@@ -138,8 +138,9 @@ def tune(models: list[Model], name: str, tiles: Tiles, rounds: int) -> Tiles:
 
 def rewritten(source: str, kind: str, name: str, value: object) -> str:
     """The table's source with one size changed. Its comment goes too, since that spoke of the old one."""
-    (table,) = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Dict))
-    entry = next(call for key, call in zip(table.keys, table.values, strict=True) if key.value == kind)
+    nodes = ast.walk(ast.parse(source))
+    entries = [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == "Tiles"]
+    entry = entries[list(TILES).index(kind)]
     size = next(keyword for keyword in entry.keywords if keyword.arg == name)
     lines = source.splitlines(keepends=True)
     lines[size.lineno - 1 : size.end_lineno] = [f"{' ' * size.col_offset}{name}={value!r},\n"]

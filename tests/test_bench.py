@@ -11,7 +11,6 @@ from streamscope.cli.benchmark import measure, peer_transformers
 from streamscope.cli.benchmark.engines import Workload
 from streamscope.cli.main import main
 from support.checkpoints import load_on, some_tokens
-from support.devices import GPU
 
 
 @pytest.fixture
@@ -20,20 +19,20 @@ def results(small, capsys, monkeypatch):
         monkeypatch.setattr(measure, name, value)
     monkeypatch.setitem(sys.modules, "streamscope.cli.benchmark.peer_llama_cpp", None)
 
-    def run(device="cpu"):
-        assert main(["bench", "--model", str(small), "--device", device, "--rounds", "2", "--json"]) == 0
+    def run():
+        assert main(["bench", "--model", str(small), "--device", "cpu", "--rounds", "2", "--json"]) == 0
         return json.loads(capsys.readouterr().out)
 
     return run
 
 
-@pytest.mark.parametrize("device", ["cpu", GPU])
-def test_every_case_has_us_and_each_installed_peer(results, device):
-    figures = results(device)
+def test_every_case_has_us_and_each_installed_peer(results):
+    figures = results()
     assert [case["name"] for case in figures["cases"]] == ["decode", "decode at depth 70", "20-token prompt"]
     for case in figures["cases"]:
         assert {"streamscope", "transformers"} <= {engine["name"] for engine in case["engines"]}
         assert all(0 < each["lowest"] <= each["tok_s"] <= each["highest"] for each in case["engines"])
+        assert all(each["share_of_ceiling"] > 0 for each in case["engines"])
     assert {each["name"] for each in figures["kernels"]} == {
         *("embedding", "rmsnorm", "matvec", "matmul", "rope", "swiglu", "add"),
         *("split_attention", "flash_attention"),

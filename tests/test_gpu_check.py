@@ -99,7 +99,7 @@ def test_a_test_file_that_cannot_be_imported_stops_no_other(script, tmp_path):
     check, files = script("gpu_check"), {"broken": "import no_such_package", "sound": "def test(): pass"}
     for name, source in files.items():
         (tmp_path / f"test_{name}.py").write_text(source)
-    command = check.plan("cuda", [], [str(tmp_path)], tmp_path)[-1][0].command
+    command = check.plan("cuda", ["any"], [str(tmp_path)], tmp_path)[-2][0].command
     command = command[: command.index("gpu") - 1]  # what follows needs our conftest.py
     assert "1 passed, 1 error" in subprocess.run(command, capture_output=True, text=True).stdout
 
@@ -192,5 +192,6 @@ def test_the_whole_rehearsal(small, tmp_path):
     report = (tmp_path / "report.md").read_text()
     assert result.returncode == 0, report
     assert "nothing here ran on a GPU" in report
+    assert "decode at depth 2,048" in report
     with tarfile.open(tmp_path / "recordings.tar.gz") as archive:
         assert {"recordings/default.jsonl", "recordings/sync-never.jsonl"} <= set(archive.getnames())

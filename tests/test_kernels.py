@@ -30,6 +30,7 @@ pytestmark = pytest.mark.parametrize(
         (GPU_TILES, BF16),
         *(full(GPU_TILES, dtype) for dtype in (FP32, FP16)),
         ("interpreter", FP32),
+        full("cuda-double", BF16),  # which also compiles each for a GPU
         *(pytest.param("cuda", dtype, marks=pytest.mark.gpu) for dtype in (FP32, BF16, FP16)),
     ],
     indirect=["device"],

@@ -80,14 +80,23 @@ def pairs(model: Model, n_tokens: int, depth: int) -> Iterator[Pair]:
         jobs = [launch for launch in each if "merge" not in launch.kernel.__name__]
         ours = partial(seconds, partial(stream.replay, device.capture(kernels)), stream.synchronize)
         theirs = partial(seconds, partial(_for_each, in_torch[name], jobs), partial(_wait_for_torch, model))
+        if n_tokens == 1:
+            ours, theirs = partial(_second_time, ours), partial(_second_time, theirs)
         yield Pair(name, len(jobs), ours, theirs)
 
 
-def matmul_ceiling(model: Model) -> float:
-    """In GFLOP/s: torch on large matrices, in the model's dtype on a GPU, and in fp32 on `cpu`."""
+def matmul_meter(model: Model) -> Callable[[], float]:
+    """Gives torch's GFLOP/s on large matrices: in the model's dtype on a GPU, and in fp32 on `cpu`."""
     size, dtype = (8192, model.dtype) if model.device.kind == "cuda" else (1536, torch.float32)
     x = torch.randn(size, size, dtype=dtype, device=model.device.memory)
-    return 2 * size**3 / 1e9 / min(seconds(lambda: x @ x, partial(_wait_for_torch, model)) for _ in range(5))
+    once = partial(seconds, lambda: x @ x, partial(_wait_for_torch, model))
+    return lambda: 2 * size**3 / 1e9 / min(once() for _ in range(4))
+
+
+def _second_time(run: Callable[[], float]) -> float:
+    """A token's small kernels take less time than sleeping threads need to wake."""
+    run()
+    return run()
 
 
 def seconds(run: Callable[[], object], wait: Callable[[], object] = lambda: None) -> float:

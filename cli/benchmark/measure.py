@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from streamscope.cli.benchmark.counterparts import matmul_ceiling, pairs, seconds
+from streamscope.cli.benchmark.counterparts import matmul_meter, pairs, seconds
 from streamscope.cli.benchmark.engines import Engine, Workload, our_engines
 from streamscope.cli.benchmark.tensors import checkpoint_tensors
+from streamscope.llama.ceiling import bandwidth_meter
 from streamscope.llama.hub import Progress
 from streamscope.llama.memory import cache_bytes
 from streamscope.llama.model import Model
@@ -22,6 +23,7 @@ from streamscope.llama.weights import EMBEDDING
 
 _PEERS = {"transformers": "peer_transformers", "llama.cpp": "peer_llama_cpp"}
 _SHALLOW, _DEEP, _PROMPT, _GENERATED = 16, 2048, 512, 24
+_CEILING = "ceiling"
 _REST_S = 0.05  # for the last engine's threads to stop spinning
 _LARGEST_DISAGREEMENT = 0.2  # rounding in 16 bits gives about a tenth of this
 
@@ -36,22 +38,42 @@ class _Contest(NamedTuple):
     race: Callable[[str, Runs, int], Speeds]
 
 
+class _Ceiling:
+    """It runs in each round like an engine, since a shared machine's ceilings come and go too."""
+
+    def __init__(self, giga_per_s: Callable[[], float] | None) -> None:
+        self._measure = giga_per_s
+        self._readings: list[float] = []
+
+    def runs(self, amount: int) -> dict[str, Callable[[], float]]:
+        return {_CEILING: partial(self._seconds_for, amount)} if self._measure else {}
+
+    def usual(self) -> float | None:
+        return median(self._readings) if self._readings else None
+
+    def _seconds_for(self, amount: int) -> float:
+        assert self._measure
+        self._readings.append(self._measure())
+        return amount / 1e9 / self._readings[-1]
+
+
 def measure(name: str, model: Model, threads: int, n_rounds: int, progress: Progress) -> dict[str, Any]:
     torch.set_num_threads(threads)
     work = _workload(model)
-    progress("Measuring the ceilings", None)
-    info, gflop_s = describe_run(name, model.device, model), matmul_ceiling(model)
     progress("Filling the caches", None)
     ours = our_engines(model, work)
     peers, absent = _peers(model, work, threads, ours[0], progress)
 
     contest = _Contest(ours, peers, work, partial(_race, n_rounds, progress))
-    cases = [_decoding(contest, model, depth, info.bandwidth) for depth in work.depths]
+    memory, arithmetic = _Ceiling(bandwidth_meter(model.device)), _Ceiling(matmul_meter(model))
+    cases = [_decoding(contest, model, depth, memory) for depth in work.depths]
+    cases.append(_prompt(contest, model, arithmetic))
+    info = describe_run(name, model.device, model, memory.usual())
     return {
         "run": vars(info) | {"threads": threads, "rounds": n_rounds},
-        "ceilings": {"read_gb_s": info.bandwidth, "matmul_gflop_s": gflop_s},
+        "ceilings": {"read_gb_s": memory.usual(), "matmul_gflop_s": arithmetic.usual()},
         "absent_peers": absent,
-        "cases": [*cases, _prompt(contest, model, gflop_s)],
+        "cases": cases,
         "kernels": list(_kernels(contest, model)),
     }
 
@@ -68,23 +90,23 @@ def _n_weights_read(model: Model) -> int:
     return sum(tensor.numel() for name, tensor in checkpoint_tensors(model) if name != EMBEDDING)
 
 
-def _decoding(contest: _Contest, model: Model, depth: int, gb_s: float | None) -> dict[str, Any]:
+def _decoding(contest: _Contest, model: Model, depth: int, memory: _Ceiling) -> dict[str, Any]:
     title = "decode" if depth == _SHALLOW else f"decode at depth {depth:,}"
     runs = {engine.name: partial(engine.decode, depth) for engine in contest.ours + contest.peers}
     n_bytes = _n_weights_read(model) * model.dtype.itemsize + cache_bytes(model.config, depth, model.dtype)
-    ceiling = gb_s * 1e9 / n_bytes if gb_s else None
-    return _case(title, contest.race(title, runs, _GENERATED), contest.ours, ceiling)
+    speeds = contest.race(title, memory.runs(n_bytes * _GENERATED) | runs, _GENERATED)
+    return _case(title, speeds, contest.ours)
 
 
-def _prompt(contest: _Contest, model: Model, gflop_s: float) -> dict[str, Any]:
+def _prompt(contest: _Contest, model: Model, arithmetic: _Ceiling) -> dict[str, Any]:
     c, n_tokens = model.config, contest.work.n_prompt
     title, tokens = f"{n_tokens}-token prompt", contest.work.tokens[:n_tokens]
     ours = [contest.ours[0], contest.ours[-1]]  # plain and fused: no other switch matters to a prompt
     runs = {engine.name: partial(seconds, partial(engine.logits, tokens)) for engine in ours + contest.peers}
     in_layers = _n_weights_read(model) - c.vocab_size * c.hidden_size
     in_attention = c.n_layers * c.n_heads * c.head_dim * n_tokens
-    ceiling = gflop_s * 1e9 / (2 * (in_layers + in_attention))
-    return _case(title, contest.race(title, runs, n_tokens), ours, ceiling)
+    flops = 2 * (in_layers + in_attention) * n_tokens
+    return _case(title, contest.race(title, arithmetic.runs(flops) | runs, n_tokens), ours)
 
 
 def _kernels(contest: _Contest, model: Model) -> Iterator[dict[str, Any]]:
@@ -131,7 +153,8 @@ def _ratio(ours: list[float], theirs: list[float]) -> float:
     return median(a / b for a, b in zip(ours, theirs, strict=True))
 
 
-def _case(title: str, speeds: Speeds, ours: list[Engine], ceiling_tok_s: float | None) -> dict[str, Any]:
+def _case(title: str, speeds: Speeds, ours: list[Engine]) -> dict[str, Any]:
+    ceiling = speeds.pop(_CEILING, None)
     our_best = max((speeds[engine.name] for engine in ours), key=median)
     engines = [
         {
@@ -140,7 +163,7 @@ def _case(title: str, speeds: Speeds, ours: list[Engine], ceiling_tok_s: float |
             "lowest": min(each),
             "highest": max(each),
             "our_best_over_this": _ratio(our_best, each),
-            "share_of_ceiling": median(each) / ceiling_tok_s if ceiling_tok_s else None,
+            "share_of_ceiling": _ratio(each, ceiling) if ceiling else None,
         }
         for name, each in speeds.items()
     ]

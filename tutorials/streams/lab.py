@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from streamscope.llama.ceiling import read_bandwidth
 from streamscope.llama.chat import Chat
 from streamscope.llama.generation_context import GenerationContext
 from streamscope.llama.model import Model, load_checkpoint, locate
@@ -89,7 +90,7 @@ class Lab:
         """Records the streams that are made inside this block. The result is whole once the block is left."""
         model = self.model if with_model else None
         name = self._options.model if with_model else "no model"
-        self._info = self._info or describe_run(name, self.device, model)
+        self._info = self._info or describe_run(name, self.device, model, read_bandwidth(self.device))
         made: list[records.Record] = [self._info]
         result = Result(Recording())
         try:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from triton.runtime.errors import InterpreterError, OutOfResources
+from triton.runtime.errors import InterpreterError
 
 from streamscope.runtime.compile_errors import readable_compile_errors
 from streamscope.runtime.device import Device
@@ -43,11 +43,8 @@ class Trial:
         return ours, arguments
 
     def bind(self, launch: Launch) -> Operation[Any]:
-        try:
-            with readable_compile_errors(launch.kernel):
-                return self.device.bind(launch)
-        except OutOfResources as error:
-            raise ValueError(f"{launch.kernel.__name__} does not fit this GPU: {error}") from error
+        with readable_compile_errors(launch.kernel):
+            return self.device.bind(launch)
 
     def run(self, launch: Launch) -> str | None:
         """Gives the fault, if there is one."""
