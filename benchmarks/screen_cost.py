@@ -1,70 +1,21 @@
 """What the screen costs: to open, to draw, to answer a key, when paused, and to the engine beside it."""
 
 import asyncio
-import fcntl
 import gc
-import os
-import pty
-import select
-import struct
 import subprocess
 import tempfile
-import termios
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import median, quantiles
 from time import perf_counter
 
-from common import COMMAND, long_recording, thin_model_options
+from common import COMMAND, long_recording
 from streamscope.tracing.file import read_recording
 from streamscope.tracing.report import report
 from streamscope.visualizer.app import StreamscopeApp
 from streamscope.visualizer.scene import Scene
+from terminal import HEIGHT, WIDTH, screen
 
-WIDTH, HEIGHT = 200, 50
 KEYS = [*"..2\t\t.", "\x1b[C", *"341a", "\x1b[A", "\x1b[A", *"]f", "\x1b[F", "\x1b[D", "\x1b[H", *".t?"]
-
-
-class Terminal:
-    def __init__(self, process: subprocess.Popen[bytes], fd: int) -> None:
-        self.process, self._fd = process, fd
-
-    def press(self, key: str) -> None:
-        os.write(self._fd, key.encode())
-
-    def read(self, seconds: float, until: bytes | None = None) -> float:
-        """Returns how long it took."""
-        begin, seen = perf_counter(), b""
-        while (left := begin + seconds - perf_counter()) > 0 and (until is None or until not in seen):
-            if select.select([self._fd], [], [], left)[0]:
-                seen = seen[-64:] + os.read(self._fd, 1 << 20)
-        return perf_counter() - begin
-
-    def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().split()
-        return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
-
-    def megabytes(self) -> float:
-        n_pages = int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1])
-        return n_pages * os.sysconf("SC_PAGE_SIZE") / 1e6
-
-
-@contextmanager
-def screen(*arguments: str) -> Iterator[Terminal]:
-    ours, theirs = pty.openpty()
-    fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", HEIGHT, WIDTH, 0, 0))
-    environment = os.environ | {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
-    with subprocess.Popen(
-        [*COMMAND, *arguments], stdin=theirs, stdout=theirs, stderr=theirs, env=environment
-    ) as process:
-        terminal = Terminal(process, ours)
-        try:
-            yield terminal
-        finally:
-            process.terminate()
-            while process.poll() is None:
-                terminal.read(0.1)
 
 
 async def frames(path: Path) -> None:
@@ -137,23 +88,9 @@ def beside_the_engine(folder: Path) -> None:
         print(f"{name}: {median(each[i][0] / each[1] for each in rounds):.0%} of the tokens/s with no screen")
 
 
-def endless(folder: Path) -> None:
-    with screen("watch", "1", *thin_model_options(folder, 2000)) as terminal:
-        terminal.read(10, b"streamscope")
-        terminal.press("r")
-        sizes = []
-        for _ in range(10):
-            terminal.read(300, b"Done.")
-            sizes.append(f"{terminal.megabytes():.0f}")
-            terminal.press("g")
-            terminal.read(1)
-    print(f"the screen's memory after each 2,000 tokens: {', '.join(sizes)} MB")
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         long = long_recording(Path(name), 5000)
         asyncio.run(frames(long))
         keys_and_rest(long)
         beside_the_engine(Path(name))
-        endless(Path(name))

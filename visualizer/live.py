@@ -15,7 +15,7 @@ from streamscope.visualizer.scene import Scene
 BURST = 8
 _LEAD = 2
 _LONGEST_FREEZE_S = 0.6
-LARGEST_RECORDING = 3_000_000  # about 6,500 tokens of the default model, in 130 MB
+LARGEST_RECORDING = 1_000_000  # about 2,100 tokens of the default model: its whole default context
 _SWITCHED = "Switched. Press g to run the prompt again, or enter to go on chatting."
 
 

@@ -1,0 +1,56 @@
+"""The screen in a pseudo-terminal whose output is only searched, never drawn: that would take a core."""
+
+import fcntl
+import os
+import pty
+import select
+import struct
+import subprocess
+import termios
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from time import perf_counter
+
+from common import COMMAND
+
+WIDTH, HEIGHT = 200, 50
+
+
+class Terminal:
+    def __init__(self, process: subprocess.Popen[bytes], fd: int) -> None:
+        self.process, self._fd = process, fd
+
+    def press(self, key: str) -> None:
+        os.write(self._fd, key.encode())
+
+    def read(self, seconds: float, until: bytes | None = None) -> float:
+        """Returns how long it took."""
+        begin, seen = perf_counter(), b""
+        while (left := begin + seconds - perf_counter()) > 0 and (until is None or until not in seen):
+            if select.select([self._fd], [], [], left)[0]:
+                seen = seen[-64:] + os.read(self._fd, 1 << 20)
+        return perf_counter() - begin
+
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().split()
+        return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+
+@contextmanager
+def screen(*arguments: str, **variables: str) -> Iterator[Terminal]:
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", HEIGHT, WIDTH, 0, 0))
+    environment = os.environ | variables | {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
+    with subprocess.Popen(
+        [*COMMAND, *arguments], stdin=theirs, stdout=theirs, stderr=theirs, env=environment
+    ) as process:
+        terminal = Terminal(process, ours)
+        try:
+            yield terminal
+        finally:
+            process.terminate()
+            while process.poll() is None:
+                terminal.read(0.1)
+            os.close(ours)
+            os.close(theirs)
