@@ -43,7 +43,7 @@ TILES = {
         attention_keys=64,
         attention_splits=16,
         attention_bytes=8192,
-        vocabulary=4096,
+        vocabulary=2048,  # one 16-byte load for each thread; with two, Triton 3.9 spills
     ),
     "cpu": Tiles(
         elementwise=512,

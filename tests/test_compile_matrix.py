@@ -78,8 +78,11 @@ def weight_load_sizes(compiled_kernel):
     (line,) = (first + i for i, text in enumerate(lines) if "tl.load(weight_ptr" in text)
     ptx, sizes, place = compiled_kernel.kernel.asm["ptx"], set(), None
     file = re.search(r'\.file\s+(\d+) "[^"]*matvec\.py"', ptx)[1]
+    is_inline = False  # Triton 3.9 numbers the lines of inline assembly as if they were lines of the source
     for text in ptx.splitlines():
-        if location := re.match(r"\s*\.loc\s+(\d+) (\d+)", text):
+        if "inline asm" in text:
+            is_inline = "begin" in text
+        elif not is_inline and (location := re.match(r"\s*\.loc\s+(\d+) (\d+)", text)):
             place = location[1], int(location[2])
         elif place == (file, line) and (load := re.search(r"ld\.global\S*?(?:\.v(\d))?\.[buf](\d+)\s", text)):
             sizes.add(int(load[1] or 1) * int(load[2]) // 8)

@@ -270,6 +270,7 @@ def result(device, kernel, grid=(1,)):
 
 
 @pytest.mark.filterwarnings("ignore:tl.make_block_ptr is deprecated")
+@pytest.mark.filterwarnings("ignore:tl.cat.can_reorder=True. is deprecated")  # Triton 3.6 has no other cat
 @on("interpreter")
 @pytest.mark.parametrize(
     "kernel",
