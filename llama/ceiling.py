@@ -11,9 +11,9 @@ from streamscope.kernels.tiles import TILES
 from streamscope.runtime.device import Device
 from streamscope.runtime.launch import Label
 
-# Rows of 2 KiB, far more of them than a cache holds; and enough passes to dwarf a launch.
-_WIDTH = 512
-_ROWS_AND_PASSES = {"cpu": (1 << 17, 1), "cuda": (1 << 18, 16)}
+# Rows of 16 KiB, far more of them than a cache holds; and enough passes to dwarf a launch.
+_WIDTH = 4096
+_ROWS_AND_PASSES = {"cpu": (1 << 14, 1), "cuda": (1 << 15, 16)}
 _TRIES = 6
 
 

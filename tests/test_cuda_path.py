@@ -51,7 +51,7 @@ def test_every_kernel_compiles_up_front_at_the_real_models_shapes(capability, mo
             ),
         ]
         with monkeypatch.context() as patch:
-            patch.setitem(ceiling._ROWS_AND_PASSES, "cuda", (64, 1))
+            patch.setitem(ceiling._ROWS_AND_PASSES, "cuda", (8, 1))
             assert ceiling.read_bandwidth(model.device) > 0
         late = []
         monkeypatch.setattr(
@@ -70,7 +70,7 @@ def test_every_kernel_compiles_up_front_at_the_real_models_shapes(capability, mo
 @pytest.mark.parametrize("traced", [False, True])
 @pytest.mark.parametrize(("launch", "replays"), [("auto", 11), ("eager", 0)])
 def test_generates_the_right_tokens(small, launch, replays, traced, monkeypatch):
-    monkeypatch.setitem(ceiling._ROWS_AND_PASSES, "cuda", (64, 1))
+    monkeypatch.setitem(ceiling._ROWS_AND_PASSES, "cuda", (8, 1))
     options = RunOptions(
         "Hello", str(small), switches=Switches(launch=launch), max_tokens=12, ignore_eos=True, context=64
     )

@@ -31,7 +31,7 @@ def script(monkeypatch):
 @pytest.fixture
 def passes(script, small, tmp_path, monkeypatch):
     """Runs a step, or some checks, in this process."""
-    monkeypatch.setattr(ceiling, "_ROWS_AND_PASSES", {"cpu": (64, 1), "cuda": (64, 1)})
+    monkeypatch.setattr(ceiling, "_ROWS_AND_PASSES", {"cpu": (8, 1), "cuda": (8, 1)})
     monkeypatch.setitem(script("gpu_measures")._N_TIMED_AND_ROUNDS, "cuda", (3, 1))
 
     def run(device, step):

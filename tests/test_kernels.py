@@ -12,6 +12,7 @@ from streamscope.kernels.kv_cache import KVCache
 from streamscope.kernels.matmul import matmul
 from streamscope.kernels.matvec import matvec
 from streamscope.kernels.mean_pool import mean_pool
+from streamscope.kernels.read_memory import read_memory
 from streamscope.kernels.rmsnorm import rmsnorm
 from streamscope.kernels.rope import rope
 from streamscope.kernels.swiglu import swiglu
@@ -73,6 +74,12 @@ def test_add(device, dtype, tiles, shape):
     (x, x64), (delta, delta64) = random(device, dtype, *shape), random(device, dtype, *shape)
     run(device, add(LABEL, x, delta, tiles))
     assert_matches(device, x, x64 + delta64)
+
+
+def test_the_ceilings_kernel_reads_every_element(device, dtype, tiles):
+    x, sums = torch.randint(1, 1000, (3, 4096), dtype=torch.int32), integer(device, 0, 0, 0)
+    run(device, read_memory(LABEL, sums, device.upload(x), tiles))
+    assert download(device, sums).tolist() == x.sum(1).tolist()
 
 
 @pytest.mark.parametrize("width", [5, 1100])
