@@ -16,6 +16,7 @@ pytest.register_assert_rewrite("support")
 from support.checkpoints import REAL_MODEL, write_checkpoint, write_tokenizer  # noqa: E402
 from support.cuda_double import cuda_double  # noqa: E402
 from support.cuda_shuffle import ShuffledCpuDevice, gpu_tiles_on_cpu  # noqa: E402
+from support.devices import streams_made  # noqa: E402
 from support.recordings import every_recording_checked  # noqa: E402
 
 
@@ -84,6 +85,12 @@ def device(request):
         except DeviceUnavailableError as error:
             pytest.skip(str(error))
         yield device
+
+
+@pytest.fixture
+def streams(monkeypatch):
+    """How a test finds the streams of a context."""
+    return streams_made(monkeypatch)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """`decode` really returns early, and the getters really wait. Shown by order, never by the clock."""
 
 import threading
+from unittest import mock
 
 import pytest
 import torch
@@ -14,25 +15,17 @@ from support.recordings import recorded
 launches = pytest.mark.parametrize("launch", ["eager", "graph"])
 
 
-def stream_of(ctx):
-    return ctx._pipeline.streams[0]
-
-
-def host_buffer(ctx):
-    """The logits as they stand in host memory, read without waiting."""
-    return ctx._results._host.tensor.clone()
-
-
 @on(*ASYNCHRONOUS)
 @launches
-def test_decode_returns_while_the_host_buffer_is_still_stale(device, small, launch):
+def test_decode_returns_while_the_host_buffer_is_still_stale(device, small, streams, launch):
     ctx = Context(load_on(device, small), launch=launch)
-    ctx.decode([5, 6, 7])
-    before = ctx.get_logits()
-    with held_up(stream_of(ctx)):
+    with mock.patch.object(streams[0], "copy", wraps=streams[0].copy) as copy:
+        ctx.decode([5, 6, 7])
+    before, (_, host_buffer, _) = ctx.get_logits(), copy.call_args.args
+    with held_up(streams[0]):
         ctx.decode([8])
-        assert torch.equal(host_buffer(ctx), before)
-        assert not stream_of(ctx).record().query()
+        assert torch.equal(host_buffer.tensor, before)
+        assert not streams[0].record().query()
     assert relative_error(ctx.get_logits_ith(-1), reference_logits(small, [5, 6, 7, 8])[-1]) < 1e-4
 
 
@@ -47,7 +40,7 @@ GETTERS = {
 
 @on(*ASYNCHRONOUS)
 @pytest.mark.parametrize("getter", GETTERS)
-def test_a_getter_returns_only_after_the_copy(device, small, getter):
+def test_a_getter_returns_only_after_the_copy(device, small, streams, getter):
     options, arguments = GETTERS[getter]
     ctx = Context(load_on(device, small), **options)
     ctx.decode([8])
@@ -56,9 +49,9 @@ def test_a_getter_returns_only_after_the_copy(device, small, getter):
     ctx.decode([9])  # leaves other numbers in the host buffer
     ctx.synchronize()
     ctx.reset()
-    with held_up(stream_of(ctx)) as release:
+    with held_up(streams[0]) as release:
         ctx.decode([8])
-        copied = stream_of(ctx).record()
+        copied = streams[0].record()
         assert not copied.query()
         threading.Timer(0.05, release).start()
         result = getattr(ctx, getter)(*arguments)
@@ -68,10 +61,10 @@ def test_a_getter_returns_only_after_the_copy(device, small, getter):
 
 @on(*ASYNCHRONOUS)
 @launches
-def test_the_copy_is_queued_early_and_starts_after_the_last_kernel(device, small, launch):
+def test_the_copy_is_queued_early_and_starts_after_the_last_kernel(device, small, streams, launch):
     with recorded(device) as recording:
         ctx = Context(load_on(device, small), launch=launch)
-        with held_up(stream_of(ctx)):
+        with held_up(streams[0]):
             ctx.decode([8])
         ctx.get_logits_ith(-1)
     decode, _, wait = recording.spans_begun()
@@ -85,12 +78,12 @@ def test_the_copy_is_queued_early_and_starts_after_the_last_kernel(device, small
 
 @on(*ASYNCHRONOUS)
 @launches
-def test_batches_in_flight_do_not_overwrite_each_others_tokens(device, small, launch):
+def test_batches_in_flight_do_not_overwrite_each_others_tokens(device, small, streams, launch):
     ctx, tokens = Context(load_on(device, small), n_ubatch=2, launch=launch), some_tokens(16)
-    with held_up(stream_of(ctx)):
+    with held_up(streams[0]):
         for batch in (tokens[:7], tokens[7:8], tokens[8:9], tokens[9:10]):
             ctx.decode(batch)
-        assert not stream_of(ctx).record().query()
+        assert not streams[0].record().query()
     for token in tokens[10:]:  # more batches than there are slots
         ctx.decode([token])
     assert relative_error(ctx.get_logits_ith(-1), reference_logits(small, tokens)[-1]) < 1e-4

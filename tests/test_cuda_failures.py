@@ -126,15 +126,13 @@ def raising(error):
 
 def test_running_out_of_memory_in_a_graph_is_not_called_a_fault(small, monkeypatch):
     with cuda_double():
-        ctx = Context(load_on(open_device("cuda"), small), n_ctx=8)
-        monkeypatch.setattr(
-            ctx._pipeline.stages[0]._graph, "replay", raising(RuntimeError("CUDA error: out of memory"))
-        )
+        monkeypatch.setattr(CUDAGraph, "replay", raising(RuntimeError("CUDA error: out of memory")))
+        ctx = Context(model := load_on(open_device("cuda"), small), n_ctx=8)
         with pytest.raises(OutOfDeviceMemoryError, match="for a launch"):
             ctx.decode([1])
         monkeypatch.setattr(CUDAGraph, "capture_begin", raising(RuntimeError("CUDA error: out of memory")))
         with pytest.raises(OutOfDeviceMemoryError, match="for a CUDA graph"):
-            Context(ctx._model, n_ctx=8)
+            Context(model, n_ctx=8)
 
 
 @pytest.mark.parametrize(

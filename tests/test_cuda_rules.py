@@ -196,12 +196,12 @@ def test_many_batches_in_flight_over_three_streams_give_the_same_bits(device, sm
 
 
 @on("cpu", *BOTH, *seeded_doubles(1, 8))
-def test_a_token_that_is_fed_back_across_stages_is_the_one_that_was_sampled(device, small):
+def test_a_token_that_is_fed_back_across_stages_is_the_one_that_was_sampled(device, small, streams):
     ctx = chat_on(device, small, sample="ahead", stages=2, copy_stream=True).ctx
     ctx.decode(prompt := some_tokens(3))
     first = ctx.sampled_token()
     ctx.decode_sampled_token()
-    ctx._pipeline.streams[0].synchronize()  # the first stage goes as far as its waits allow
+    streams[0].synchronize()  # the first stage goes as far as its waits allow
     assert [first.wait(), ctx.sampled_token().wait()] == reference_greedy(small, prompt, 2)
 
 

@@ -25,10 +25,10 @@ def with_a_stray_load(model):
 
 @on("cpu-checked")
 @pytest.mark.parametrize("options", [{}, {"launch": "graph"}, {"stages": 2, "copy_stream": True}], ids=str)
-def test_the_getter_reports_it_and_names_the_kernel(device, small, options):
+def test_the_getter_reports_it_and_names_the_kernel(device, small, streams, options):
     with recorded(device) as recording:
         ctx = Context(with_a_stray_load(load_on(device, small)), **options)
-        with held_up(ctx._pipeline.streams[0]):
+        with held_up(streams[0]):
             ctx.decode([5])
         with pytest.raises(
             KernelFaultError, match=r"rmsnorm_kernel \(layer 0 ffn norm\) faulted at rmsnorm.py"
@@ -64,9 +64,10 @@ def test_on_cuda_the_record_has_the_last_operation_known_to_have_finished(device
         chat = chat_on(device, small, launch=launch)
         answer = iter(chat.ask("Hi"))
         next(answer)
-        chat.ctx._check = lambda *_, check=chat.ctx._check: type(check([0], None, 0))([10**6], [0])
+        vars(chat.ctx._model.config)["vocab_size"] = 1 << 30  # so that a wild id gets past the host's check
         with pytest.raises(KernelFaultError, match=r"illegal memory access.*known to have finished is copy"):
-            next(answer)
+            chat.ctx.decode([10**6])
+            chat.ctx.get_logits_ith(-1)
     figures = report(recording)
     assert figures["fault"]["reported_by"] == "get_logits_ith > synchronize"
     assert figures["fault"]["last_finished_operation"] in ("copy logits to host", "copy tokens to device")
@@ -98,15 +99,15 @@ def test_an_unchecked_kernel_survives_an_illegal_address_and_the_host_still_does
     )
 
 
-def test_an_interrupted_decode_leaves_no_mixed_results(device, small, monkeypatch):
+def test_an_interrupted_decode_leaves_no_mixed_results(device, small, streams, monkeypatch):
     ctx = Context(load_on(device, small), n_ubatch=2)
     ctx.decode([1, 2, 3, 4], outputs=[True] * 4)
-    expected, stage = ctx.get_logits(), ctx._pipeline.stages[0]
+    expected = ctx.get_logits()
     ctx.reset()
     ctx.decode([1, 2])
     with monkeypatch.context() as patch:
-        runs = iter([stage.run])
-        patch.setattr(stage, "run", lambda *shape: next(runs, interrupt)(*shape))
+        copies = iter([streams[0].copy] * 2)  # the first micro-batch's upload and download
+        patch.setattr(streams[0], "copy", lambda *sides, **how: next(copies, interrupt)(*sides, **how))
         with pytest.raises(KeyboardInterrupt):
             ctx.decode([9, 9, 9, 9], outputs=[True] * 4)
     with pytest.raises(RuntimeError, match="call decode first"):
@@ -115,5 +116,5 @@ def test_an_interrupted_decode_leaves_no_mixed_results(device, small, monkeypatc
     assert torch.equal(ctx.get_logits(), expected[2:])
 
 
-def interrupt(*_):
+def interrupt(*_, **__):
     raise KeyboardInterrupt

@@ -182,10 +182,10 @@ def test_each_set_of_switches_has_its_own_figures():
     assert figures["verdict"] == sets[-1]["verdict"]
 
 
-def test_the_engines_drain_is_not_told_as_the_loops_wait(device, small):
+def test_the_engines_drain_is_not_told_as_the_loops_wait(device, small, streams):
     with recorded(device) as recording:
         chat = chat_on(device, small, sync="never", max_tokens=2)
-        with held_up(chat.ctx._pipeline.streams[0]) as release:
+        with held_up(streams[0]) as release:
             real_synchronize = chat.ctx.synchronize
             chat.ctx.synchronize = lambda: (release(), real_synchronize())
             answered(chat)

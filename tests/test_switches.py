@@ -182,26 +182,25 @@ def test_the_copy_stream_waits_for_the_head(device, small):
 
 
 @on(*ASYNCHRONOUS)
-def test_a_stage_takes_the_next_micro_batch_while_the_one_after_it_is_busy(device, deep):
+def test_a_stage_takes_the_next_micro_batch_while_the_one_after_it_is_busy(device, deep, streams):
     ctx, tokens = Context(load_on(device, deep), n_ubatch=4, stages=2), some_tokens(4)
-    first, second = ctx._pipeline.streams
+    first, second = streams
     ctx.decode(tokens)
     ctx.synchronize()
     ctx.reset()
-    real_run = ctx._pipeline.stages[1].run
-    holds = []
+    real_enqueue, hold = second.enqueue, held_up(second)
 
-    def run_held_up(*shape):
-        if not holds:
-            holds.append(held_up(second))
-            holds[0].__enter__()
-        return real_run(*shape)
+    def hold_up_the_kernels(*operations):
+        if len(operations) > 1:
+            second.enqueue = real_enqueue
+            hold.__enter__()
+        real_enqueue(*operations)
 
-    ctx._pipeline.stages[1].run = run_held_up
+    second.enqueue = hold_up_the_kernels
     ctx.decode(tokens * 2)
     first.synchronize()  # both micro-batches are through the first stage
     assert not second.record().query()
-    holds[0].__exit__(None, None, None)
+    hold.__exit__(None, None, None)
     assert relative_error(ctx.get_logits_ith(-1), reference_logits(deep, tokens * 2)[-1]) < 1e-4
 
 
@@ -293,10 +292,10 @@ def test_switches_can_change_between_any_two_tokens(device, deep):
 
 
 @on(*ASYNCHRONOUS)
-def test_without_the_wait_a_read_gets_what_was_there_and_the_record_says_whose(device, small):
+def test_without_the_wait_a_read_gets_what_was_there_and_the_record_says_whose(device, small, streams):
     with recorded(device) as recording:
         ctx = Context(load_on(device, small), sync="never")
-        (stream,) = ctx._pipeline.streams
+        (stream,) = streams
         with held_up(stream):
             ctx.decode([5, 6])
             nothing = ctx.get_logits_ith(-1)
@@ -317,10 +316,10 @@ def test_without_the_wait_a_read_gets_what_was_there_and_the_record_says_whose(d
     ]
 
 
-def test_a_read_during_the_copy_is_recorded_as_torn(device, small, monkeypatch):
+def test_a_read_during_the_copy_is_recorded_as_torn(device, small, streams, monkeypatch):
     with recorded(device) as recording:
         ctx = Context(load_on(device, small), sync="never")
-        (stream,) = ctx._pipeline.streams
+        (stream,) = streams
         real_copy, hold = stream.copy, held_up(stream)
 
         def copy_in_two_halves(name, to, source, **options):
@@ -342,11 +341,11 @@ def test_a_read_during_the_copy_is_recorded_as_torn(device, small, monkeypatch):
 
 
 @on("cpu-checked")
-def test_without_the_wait_the_text_goes_wrong_and_the_host_cannot_run_away(device, small):
+def test_without_the_wait_the_text_goes_wrong_and_the_host_cannot_run_away(device, small, streams):
     with recorded(device) as recording:
         chat = chat_on(device, small, sync="never", max_tokens=12)
         answer = chat.ask("Hi")
-        with held_up(chat.ctx._pipeline.streams[0]) as release:
+        with held_up(streams[0]) as release:
             pieces = iter(answer)
             for _ in range(4):
                 next(pieces)

@@ -31,7 +31,7 @@ _GRAPH_TIMING = "STREAMSCOPE_GRAPH_TIMING"
 class CudaStream(Stream[Call]):
     def __init__(self, device: "CudaDevice", name: str) -> None:
         self._stream = torch.cuda.Stream(device.memory)
-        self._timer = EventTimer(self._stream, device.clock)
+        self._timer = EventTimer(device.clock)
         super().__init__(device, name)
         # torch's allocator would hand out the memory of what is still queued, unaware of this stream.
         weakref.finalize(self, _finish, self._stream, self._in_flight).atexit = False

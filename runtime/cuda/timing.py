@@ -84,10 +84,10 @@ class _Interval:
 
 
 class EventTimer:
-    """Times operations on one stream. The host adds to it while the collector reads."""
+    """Times one stream's operations while it is the current one. The host adds, and the collector reads."""
 
-    def __init__(self, stream: torch.cuda.Stream, clock: Clock) -> None:
-        self._stream, self._clock = stream, clock
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self._unread: deque[_Interval] = deque()
         self._spare_marks: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []  # making one costs a call
         self._times: list[int] = []
@@ -99,9 +99,9 @@ class EventTimer:
         """One operation; or several, among which the time is divided in proportion to their `shares`."""
         anchor, spare = self._clock.recent_anchor(), self._spare_marks
         start, end = marks = spare.pop() if spare else (timing_event(), timing_event())
-        start.record(self._stream)
+        start.record()
         enqueue()
-        end.record(self._stream)
+        end.record()
         # Only now may the collector see it: an event that has not been recorded reads as complete.
         self._unread.append(_Interval(anchor, marks, end, lambda: spare.append(marks), shares))
 
@@ -111,7 +111,7 @@ class EventTimer:
         """A graph that records its own marks."""
         anchor, done = self._clock.recent_anchor(), torch.cuda.Event()
         replay()
-        done.record(self._stream)  # the marks themselves may still show the replay before
+        done.record()  # the marks themselves may still show the replay before
         self._unread.append(_Interval(anchor, marks, done, on_read))
 
     def collect(self) -> None:

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from streamscope.runtime.cpu.native import Command, words
+from streamscope.runtime.stream import Stream
 from streamscope.tracing.records import OpInfo
 
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)
@@ -33,6 +34,18 @@ def seeded_doubles(n_quick, n_in_all):
     """The double, under that many schedules."""
     names = [f"cuda-double-seed-{seed}" for seed in range(n_in_all)]
     return [*names[:n_quick], *map(full, names[n_quick:])]
+
+
+def streams_made(monkeypatch):
+    """A list that gets each stream that is made from now on."""
+    made, real_init = [], Stream.__init__
+
+    def init(stream, *arguments, **options):
+        real_init(stream, *arguments, **options)
+        made.append(stream)
+
+    monkeypatch.setattr(Stream, "__init__", init)
+    return made
 
 
 def run(device, *launches):
