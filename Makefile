@@ -2,14 +2,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-FOLDERS := cli kernels llama runtime tracing tutorials visualizer
+FOLDERS := benchmarks cli common kernels llama runtime tracing tutorials visualizer
 LINKED := build/linked
 PYTEST := $(VENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # The ends of the range that pyproject.toml accepts, and the tests that depend on the version.
 OTHER_TRITONS := 3.6.0 3.9.0
-TRITON_TESTS := $(wildcard $(patsubst %,tests/test_%.py,*kernels compile_matrix cpu_* cuda_* \
-	device_contract faults gpu_commands ordering))
+TRITON_TESTS := tests/kernels tests/runtime tests/tutorials/test_learners_kernels.py \
+	tests/llama/test_faults.py tests/cli/test_gpu_commands.py
 
 .PHONY: demo test test-full lint check-wheel gpu-check tune recordings capture
 SHELL := bash

@@ -8,12 +8,12 @@ from pathlib import Path
 from statistics import median, quantiles
 from time import perf_counter
 
-from common import COMMAND, long_recording
+from streamscope.benchmarks.commands import COMMAND, long_recording
+from streamscope.benchmarks.terminal import HEIGHT, WIDTH, screen
+from streamscope.tracing.analysis.report import report
 from streamscope.tracing.file import read_recording
-from streamscope.tracing.report import report
 from streamscope.visualizer.app import StreamscopeApp
 from streamscope.visualizer.scene import Scene
-from terminal import HEIGHT, WIDTH, screen
 
 KEYS = [*"..2\t\t.", "\x1b[C", *"341a", "\x1b[A", "\x1b[A", *"]f", "\x1b[F", "\x1b[D", "\x1b[H", *".t?"]
 

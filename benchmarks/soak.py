@@ -8,10 +8,11 @@ import tempfile
 from pathlib import Path
 from time import sleep
 
-from common import COMMAND
-from terminal import screen
+from streamscope.benchmarks.commands import COMMAND
+from streamscope.benchmarks.terminal import screen
+from streamscope.common.defaults import DEFAULT_PROMPT
 
-OPTIONS = ["Why is the sky blue?", "--device", "cpu", "--ignore-eos"]
+OPTIONS = [DEFAULT_PROMPT, "--device", "cpu", "--ignore-eos"]
 PATIENCE_S = 300
 
 # What to wait for, and then for how many seconds more. The first two kinds come while their caches are empty.

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from time import perf_counter
 
-from common import COMMAND
+from streamscope.benchmarks.commands import COMMAND
 
 WIDTH, HEIGHT = 200, 50
 

@@ -6,20 +6,20 @@ from pathlib import Path
 from statistics import median, quantiles
 from time import perf_counter
 
-from common import long_recording
-from streamscope.cli.options import DEFAULT_MODEL
+from streamscope.benchmarks.commands import long_recording
+from streamscope.common.defaults import DEFAULT_MODEL
+from streamscope.common.switches import Switches
 from streamscope.llama import Context, load
 from streamscope.llama.chat import Chat
 from streamscope.llama.generation_context import GenerationContext
 from streamscope.llama.model import Model, locate
 from streamscope.llama.sampling import Sampler
-from streamscope.llama.tokenizer import Tokenizer
+from streamscope.llama.text.tokenizer import Tokenizer
 from streamscope.runtime.devices import open_device
 from streamscope.tracing import wire
+from streamscope.tracing.analysis.report import report
 from streamscope.tracing.file import read_recording
 from streamscope.tracing.recorder import Recorder
-from streamscope.tracing.report import report
-from streamscope.tracing.switches import Switches
 
 ROUNDS, TOKENS = 40, 12
 

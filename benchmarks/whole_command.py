@@ -12,11 +12,11 @@ from time import perf_counter
 
 import torch
 
-from common import COMMAND
-from streamscope.cli.options import DEFAULT_MODEL, RunOptions
-from streamscope.llama.memory import cache_bytes
+from streamscope.benchmarks.commands import COMMAND
+from streamscope.common.defaults import DEFAULT_CONTEXT, DEFAULT_MODEL, DEFAULT_PROMPT
+from streamscope.llama.loading.memory import cache_bytes
 from streamscope.llama.model import locate, read_config
-from streamscope.runtime.cpu.cores import usable_cores
+from streamscope.runtime.host_limits import usable_cores
 
 ROUNDS = 3
 AVX2_ONLY = {"STREAMSCOPE_CFLAGS": "-march=x86-64-v3", "ATEN_CPU_CAPABILITY": "avx2"}  # the second sets tiles
@@ -56,7 +56,7 @@ def start_up(command: list[str], model: str) -> None:
         _, traced = first_token_s_and_peak_mb([*command, "--trace", f"{folder}/run.jsonl"])
     print(f"first token: {median(run[0] for run in runs):.1f} s, and {cold:.1f} s with an empty kernel cache")
     files = locate(model)
-    cache = cache_bytes(read_config(files), RunOptions.context, torch.bfloat16)
+    cache = cache_bytes(read_config(files), DEFAULT_CONTEXT, torch.bfloat16)
     needed = (files.require("model.safetensors").stat().st_size + cache) / 1e6
     plain = max(run[1] for run in runs)
     print(f"peak memory: weights and KV cache + {plain - needed:.0f} MB; traced, + {traced - needed:.0f} MB")
@@ -74,7 +74,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     model = parser.parse_args().model
-    command = [*COMMAND, "generate", "Why is the sky blue?", "--model", model, "--device", "cpu"]
+    command = [*COMMAND, "generate", DEFAULT_PROMPT, "--model", model, "--device", "cpu"]
     command += ["--max-tokens", "64", "--ignore-eos"]
     start_up(command, model)
     rounds = [dict(shares_of_the_usual_speed(command)) for _ in range(ROUNDS)]

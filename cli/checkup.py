@@ -8,6 +8,7 @@ import torch
 import triton
 
 from streamscope.cli.failures import describe
+from streamscope.common.units import size
 from streamscope.kernels.add import add
 from streamscope.kernels.tiles import TILES
 from streamscope.runtime.cuda.device import CudaDevice
@@ -16,7 +17,6 @@ from streamscope.runtime.cuda.targets import caveat
 from streamscope.runtime.device import Device
 from streamscope.runtime.devices import open_device
 from streamscope.runtime.launch import Label
-from streamscope.tracing.units import size
 
 _N_ELEMENTS = 5000  # several programs on any device, the last of them masked
 

@@ -1,19 +1,30 @@
 """The `streamscope` command."""
 
 import argparse
+import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 
-from streamscope.cli import bench, check, doctor, export, generate, kernels, learn, replay, report, watch
 from streamscope.cli.failures import describe
+from streamscope.common.text import printable
 from streamscope.tracing.records import Failed
-from streamscope.tracing.text import printable
 
-# Each module has SUMMARY, add_arguments(parser) and run(arguments). None imports torch until it is run.
-_COMMANDS = (watch, generate, replay, report, export, learn, check, kernels, bench, doctor)
+# Each is a module in commands/, with SUMMARY, add_arguments(parser) and run(arguments).
+_COMMANDS = (
+    "watch",
+    "generate",
+    "replay",
+    "report",
+    "export",
+    "learn",
+    "check",
+    "kernels",
+    "bench",
+    "doctor",
+)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -26,9 +37,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"streamscope {_version()}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in _COMMANDS:
-        name, summary = module.__name__.rpartition(".")[2], module.SUMMARY
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    for name in _COMMANDS:
+        module = importlib.import_module(f"streamscope.cli.commands.{name}")
+        command = commands.add_parser(
+            name, help=module.SUMMARY, description=module.SUMMARY, allow_abbrev=False
+        )
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     return parser

@@ -9,10 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from streamscope.tracing.switches import CHOICES, MEANINGS, Switches, flag
+from streamscope.common.defaults import DEFAULT_CONTEXT, DEFAULT_MODEL, DEFAULT_PROMPT
+from streamscope.common.switches import CHOICES, MEANINGS, Switches, flag
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-DEFAULT_PROMPT = "Why is the sky blue?"
 RECORDING_HELP = "a recording, or the name of a bundled one"
 _LARGEST_CONTEXT = 1 << 24  # past this, fp32 cannot tell one position from the next
 
@@ -29,7 +28,7 @@ class RunOptions:
     device: str = "auto"
     dtype: str = "auto"
     threads: int | None = None
-    context: int = 2048
+    context: int = DEFAULT_CONTEXT
     system: str | None = None
     raw: bool = False
     max_tokens: int = 256

@@ -11,10 +11,11 @@ import torch
 from streamscope.cli.options import RunOptions
 from streamscope.llama.ceiling import read_bandwidth
 from streamscope.llama.chat import Chat, check_prompt
-from streamscope.llama.config import Config
 from streamscope.llama.generation_context import GenerationContext
-from streamscope.llama.hub import Progress
-from streamscope.llama.memory import require_room
+from streamscope.llama.loading.config import Config
+from streamscope.llama.loading.hub import Progress
+from streamscope.llama.loading.memory import require_room
+from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.model import (
     Model,
     check_cheaply,
@@ -24,14 +25,13 @@ from streamscope.llama.model import (
     random_model,
     read_config,
 )
-from streamscope.llama.presets import PRESETS
 from streamscope.llama.run_info import describe_run
 from streamscope.llama.sampling import Sampler
-from streamscope.llama.tokenizer import IdsAsText, Tokenizer, Vocabulary
+from streamscope.llama.text.tokenizer import IdsAsText, Tokenizer, Vocabulary
 from streamscope.runtime.device import Device
 from streamscope.runtime.devices import open_device
 from streamscope.tracing.recorder import Recorder, Sink
-from streamscope.tutorials.writing_kernels.substitution import with_learners_kernels
+from streamscope.tutorials.checker.substitution import with_learners_kernels
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import sys
 from typing import Self
 
-from streamscope.tracing.text import printable
+from streamscope.common.text import printable
 
 _BAR = "{l_bar}{bar:24}|"
 

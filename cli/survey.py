@@ -7,19 +7,19 @@ from typing import Any
 
 import torch
 
-from streamscope.llama.config import Config
+from streamscope.common.switches import Switches
 from streamscope.llama.context import Context
 from streamscope.llama.errors import DownloadError
 from streamscope.llama.generation_context import GenerationContext
-from streamscope.llama.hub import Progress
+from streamscope.llama.loading.config import Config
+from streamscope.llama.loading.hub import Progress
+from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.model import Model, locate, read_config
-from streamscope.llama.presets import PRESETS
 from streamscope.llama.sampling import Sampler
 from streamscope.llama.weights import upload_weights
 from streamscope.runtime.cuda.compiled import Compiled
 from streamscope.runtime.cuda.dry_run import DryRunDevice, compile_for
 from streamscope.runtime.launch import Launch
-from streamscope.tracing.switches import Switches
 
 
 @dataclass

@@ -8,7 +8,7 @@ from streamscope.kernels.decode_attention import Partials
 from streamscope.kernels.kv_cache import KVCache
 from streamscope.kernels.tiles import TILES
 from streamscope.llama.batch import Inputs
-from streamscope.llama.memory import cache_bytes
+from streamscope.llama.loading.memory import cache_bytes
 from streamscope.llama.model import Model
 from streamscope.llama.rope_table import rope_table
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from streamscope.llama.generation import Generation
 from streamscope.llama.generation_context import GenerationContext
-from streamscope.llama.tokenizer import Prompt, Turn, Vocabulary
+from streamscope.llama.text.tokenizer import Prompt, Turn, Vocabulary
 from streamscope.tracing.records import Asked, Stopped
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import torch
 
+from streamscope.common.switches import Switches
 from streamscope.llama.batch import HEADER_SIZE, Batch, MicroBatch
 from streamscope.llama.buffers import History, Outputs
 from streamscope.llama.device_sampling import DeviceSampler
@@ -17,7 +18,6 @@ from streamscope.llama.stage import Job
 from streamscope.llama.staging import Slots
 from streamscope.runtime.errors import OutOfDeviceMemoryError
 from streamscope.tracing.records import Switched
-from streamscope.tracing.switches import Switches
 
 
 class Context:

@@ -10,8 +10,8 @@ import torch
 from streamscope.llama.generation_context import GenerationContext
 from streamscope.llama.loops import LOOPS
 from streamscope.llama.sampling import top_candidates
-from streamscope.llama.text_stream import TextStream
-from streamscope.llama.tokenizer import Prompt, Vocabulary
+from streamscope.llama.text.text_stream import TextStream
+from streamscope.llama.text.tokenizer import Prompt, Vocabulary
 from streamscope.tracing.records import Discarded, StepBegan, Stopped, StopReason, Token
 
 _CANDIDATES = 5

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from streamscope.common.switches import Switches
 from streamscope.kernels.argmax import NO_TOKEN
 from streamscope.llama.batch import Batch, MicroBatch
 from streamscope.llama.buffers import Outputs
@@ -17,7 +18,6 @@ from streamscope.llama.sampling import Sampler
 from streamscope.llama.settings import Settings
 from streamscope.runtime.device import Device
 from streamscope.runtime.stream import Event
-from streamscope.tracing.switches import Switches
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from streamscope.llama.checkpoint import Checkpoint
-from streamscope.llama.config import Config, parse_config, parse_stop_ids
 from streamscope.llama.errors import CheckpointError
-from streamscope.llama.files import Folder, ModelFiles, read_json
-from streamscope.llama.formats import quantized
-from streamscope.llama.hub import HubRepo, Progress
-from streamscope.llama.memory import require_room
+from streamscope.llama.loading.checkpoint import Checkpoint
+from streamscope.llama.loading.config import Config, parse_config, parse_stop_ids
+from streamscope.llama.loading.files import Folder, ModelFiles, read_json
+from streamscope.llama.loading.hub import HubRepo, Progress
+from streamscope.llama.loading.memory import require_room
+from streamscope.llama.loading.refusals import quantized
 from streamscope.llama.weights import Weights, random_tensors, upload_weights
 from streamscope.runtime.device import Device
 from streamscope.runtime.devices import open_device

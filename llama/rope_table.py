@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from streamscope.llama.config import RopeConfig
+from streamscope.llama.loading.config import RopeConfig
 
 
 def frequencies(rope: RopeConfig, head_dim: int) -> torch.Tensor:

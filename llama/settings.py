@@ -1,4 +1,4 @@
-"""What a context holds and computes. How it schedules that is in `tracing/switches.py`."""
+"""What a context holds and computes. How it schedules that is in `common/switches.py`."""
 
 from dataclasses import dataclass
 from numbers import Integral

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from streamscope.common.switches import Switches
 from streamscope.llama.batch import HEADER_SIZE, Inputs
 from streamscope.llama.buffers import WARM_UP_TOKENS, Activations, History, Outputs
 from streamscope.llama.device_sampling import DeviceSampler
@@ -15,7 +16,6 @@ from streamscope.llama.settings import Settings
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.operations import Operation
 from streamscope.runtime.stream import Event, Stream
-from streamscope.tracing.switches import Switches
 
 _ONE_TOKEN = (1, 1)  # (tokens, outputs): the shape of every step after the prompt
 _SHAPES_KEPT = 8

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from streamscope.llama.config import Config
+from streamscope.llama.loading.config import Config
 from streamscope.runtime.device import Device
 from streamscope.runtime.operations import Shape
 

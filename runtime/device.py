@@ -10,13 +10,13 @@ from typing import Generic, NamedTuple
 
 import torch
 
-from streamscope.runtime.host_memory import available_memory
+from streamscope.common.units import size
+from streamscope.runtime.host_limits import available_memory
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.operations import Graph, HostBuffer, Native, Operation, Shape
 from streamscope.runtime.stream import Stream
 from streamscope.tracing.records import KernelCode, OpInfo, Place
 from streamscope.tracing.tracer import Tracer
-from streamscope.tracing.units import size
 
 
 class Bound(NamedTuple, Generic[Native]):

@@ -17,8 +17,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from streamscope.cli.options import DEFAULT_MODEL
-from streamscope.llama.presets import PRESETS
+from streamscope.common.defaults import DEFAULT_MODEL
+from streamscope.llama.loading.presets import PRESETS
 
 ROOT = Path(__file__).parent.parent
 TIME_LIMIT_S = 465

@@ -19,13 +19,16 @@ from gpu_setting import Finding, Setting, quick_model
 from streamscope.cli.checkup import examine, software
 from streamscope.cli.main import main
 from streamscope.cli.survey import every_context, survey
+from streamscope.common.defaults import DEFAULT_PROMPT
+from streamscope.common.switches import Switches
+from streamscope.common.units import duration, size
 from streamscope.llama.ceiling import read_bandwidth
 from streamscope.llama.chat import Chat
 from streamscope.llama.generation import Generation
 from streamscope.llama.generation_context import GenerationContext
 from streamscope.llama.model import Model
 from streamscope.llama.sampling import Sampler
-from streamscope.llama.tokenizer import IdsAsText
+from streamscope.llama.text.tokenizer import IdsAsText
 from streamscope.llama.weights import EMBEDDING, expected_tensors
 from streamscope.runtime.cuda.device import CudaDevice
 from streamscope.runtime.cuda.dry_run import compile_for
@@ -34,8 +37,6 @@ from streamscope.tracing import wire
 from streamscope.tracing.file import read_recording
 from streamscope.tracing.recorder import Recorder
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.switches import Switches
-from streamscope.tracing.units import duration, size
 
 # Each value of each switch. The first is what the others are compared with.
 SWITCHES = [
@@ -84,7 +85,7 @@ def kernels(setting: Setting) -> Iterator[Finding]:
 def switch(setting: Setting, flags: str) -> Iterator[Finding]:
     """Through the command itself, and into the archive."""
     path = setting.recordings / f"{'-'.join(re.findall(r'[a-z0-9.]+', flags)) or 'default'}.jsonl"
-    command = ["generate", "Why is the sky blue?", "--model", setting.models[0], "--random-weights", "--json"]
+    command = ["generate", DEFAULT_PROMPT, "--model", setting.models[0], "--random-weights", "--json"]
     command += ["--device", setting.device, "--max-tokens", str(_N_RECORDED), "--trace", str(path)]
     with redirect_stdout(io.StringIO()) as printed:
         exit_code = main([*command, *flags.split()])

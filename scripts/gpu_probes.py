@@ -16,12 +16,12 @@ import triton.language as tl
 from gpu_setting import Finding, Setting
 from triton.language.extra.cuda import globaltimer
 
+from streamscope.common.units import duration
 from streamscope.kernels.add import add
 from streamscope.kernels.tiles import TILES
 from streamscope.runtime.cuda.graphs import Call, MarkedCapture, capture, marks_work
 from streamscope.runtime.cuda.timing import MAX_DRIFT, Anchor, timing_event
 from streamscope.runtime.launch import Label, Launch
-from streamscope.tracing.units import duration
 
 _HOLD_CYCLES = 1_000_000_000  # about half a second
 _BLOCKED_NS = 100_000_000

@@ -9,12 +9,12 @@ from gpu_setting import Finding, Setting, quick_model
 from torch.autograd import DeviceType  # type: ignore[attr-defined]
 from torch.profiler import ProfilerActivity, profile, record_function
 
+from streamscope.common.units import duration
 from streamscope.llama import Context
 from streamscope.runtime.operations import Operation
 from streamscope.runtime.stream import Stream
 from streamscope.tracing.recorder import Recorder
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.units import duration
 
 _N_TOKENS = 4
 _MARGIN_S = 0.2  # the profiler drops a kernel that its own clock, which may be off, puts outside the session

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from streamscope.cli.survey import config_of
-from streamscope.llama.config import Config
+from streamscope.llama.loading.config import Config
 from streamscope.llama.model import Model
 from streamscope.llama.weights import random_tensors, upload_weights
 from streamscope.runtime.device import Device

@@ -10,13 +10,13 @@ from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
 
-from streamscope.cli.engine_process import EngineProcess
+from streamscope.cli.live.client import EngineProcess
 from streamscope.cli.options import RunOptions
 from streamscope.tracing.recording import Recording
-from streamscope.visualizer import svg
 from streamscope.visualizer.app import StreamscopeApp
+from streamscope.visualizer.drawing.picture import Picture
+from streamscope.visualizer.export import svg
 from streamscope.visualizer.live import Live
-from streamscope.visualizer.picture import Picture
 from streamscope.visualizer.scene import Scene
 
 OUTPUT = Path(__file__).parent.parent / "docs" / "live-view.svg"

@@ -18,17 +18,17 @@ from typing import Any, NamedTuple
 import torch
 from gpu_setting import quick_model
 
-from streamscope.cli.options import DEFAULT_MODEL
 from streamscope.cli.survey import compile_all, config_of, survey
+from streamscope.common.defaults import DEFAULT_MODEL
+from streamscope.common.switches import Switches
 from streamscope.kernels.tiles import TILES, Tiles
 from streamscope.llama.generation_context import GenerationContext
+from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.model import Model
-from streamscope.llama.presets import PRESETS
 from streamscope.llama.sampling import Sampler
 from streamscope.runtime.cuda.device import CudaDevice
 from streamscope.runtime.cuda.targets import FIRST_SUPPORTED, TARGETS
 from streamscope.runtime.devices import open_device
-from streamscope.tracing.switches import Switches
 
 
 class Load(NamedTuple):

@@ -4,6 +4,7 @@ from functools import cache
 import pytest
 import torch
 
+from streamscope.common.defaults import DEFAULT_MODEL
 from streamscope.llama.errors import DownloadError
 from streamscope.llama.model import locate
 from streamscope.runtime.cpu.device import CpuDevice
@@ -13,7 +14,7 @@ from streamscope.tracing.tracer import Tracer
 
 pytest.register_assert_rewrite("support")
 
-from support.checkpoints import REAL_MODEL, write_checkpoint, write_tokenizer  # noqa: E402
+from support.checkpoints import write_checkpoint, write_tokenizer  # noqa: E402
 from support.cuda_double import cuda_double  # noqa: E402
 from support.cuda_shuffle import ShuffledCpuDevice, gpu_tiles_on_cpu  # noqa: E402
 from support.devices import streams_made  # noqa: E402
@@ -108,7 +109,7 @@ def small(tmp_path_factory):
 def real_model():
     """The folder of the real model."""
     try:
-        files = locate(REAL_MODEL)
+        files = locate(DEFAULT_MODEL)
         for name in ("generation_config.json", "tokenizer.json", "tokenizer_config.json"):
             files.require(name)
         return files.require("model.safetensors").parent

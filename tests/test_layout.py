@@ -4,19 +4,21 @@ import ast
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from support import ROOT
+
 MAY_IMPORT = {
-    "cli": ["tutorials", "visualizer", "llama", "kernels", "runtime", "tracing"],
-    "tutorials": ["llama", "kernels", "runtime", "tracing"],
-    "visualizer": ["tracing"],
-    "llama": ["kernels", "runtime", "tracing"],
+    "cli": ["benchmarks", "tutorials", "visualizer", "llama", "kernels", "runtime", "tracing", "common"],
+    "benchmarks": ["visualizer", "llama", "kernels", "runtime", "tracing", "common"],
+    "tutorials": ["llama", "kernels", "runtime", "tracing", "common"],
+    "visualizer": ["tracing", "common"],
+    "llama": ["kernels", "runtime", "tracing", "common"],
     "kernels": ["runtime.launch"],
-    "runtime": ["tracing"],
-    "tracing": [],
+    "runtime": ["tracing", "common"],
+    "tracing": ["common"],
+    "common": [],
 }
 
 
@@ -37,7 +39,7 @@ def test_imports_point_down(folder):
     names = imports_of(folder)
     allowed = tuple(f"streamscope.{name}" for name in [folder, *MAY_IMPORT[folder]])
     ours = {name for name in names if name.startswith("streamscope")}
-    assert ours
+    assert ours or folder == "common"
     assert {name for name in ours if not name.startswith(allowed)} == set()
     assert not any(name.startswith("transformers") for name in names)
 
@@ -48,7 +50,7 @@ def python(code):
 
 def test_the_screens_process_loads_neither_torch_nor_triton():
     pytest.importorskip("textual")
-    code = "import sys, streamscope.cli.main, streamscope.cli.engine_process, streamscope.visualizer.app"
+    code = "import sys, streamscope.cli.main, streamscope.cli.live.client, streamscope.visualizer.app"
     assert python(f"{code}; print(sorted({{'torch', 'triton'}} & set(sys.modules)))") == "[]"
 
 

@@ -2,16 +2,14 @@
 
 import inspect
 import re
-from pathlib import Path
 
 import pytest
 import torch
 
 from streamscope.cli.main import main
 from streamscope.llama import Context
+from support import ROOT
 from support.checkpoints import reference_logits, relative_error
-
-ROOT = Path(__file__).parent.parent
 
 
 def test_the_readmes_example_reads_the_logits_that_transformers_gives(real_model, monkeypatch):

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, Self
 
+from streamscope.common.units import size
 from streamscope.tracing import wire
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Failed
-from streamscope.tracing.units import size
 
 VERSION = 1
 LARGEST_FILE = 512 << 20

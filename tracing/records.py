@@ -10,7 +10,7 @@ which they run.
 from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
 
-from streamscope.tracing.switches import Value
+from streamscope.common.switches import Value
 
 OpKind = Literal["kernel", "upload", "download", "copy", "wait"]
 StopReason = Literal["eos", "length", "context", "stopped"]

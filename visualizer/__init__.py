@@ -7,6 +7,6 @@ A token's way to the screen, on each tick of `app.py`: `live.py` adds what has a
 `playback.py` moves the playhead, and `pages/screen.py` draws the `Moment` that it is at.
 """
 
-from streamscope.visualizer.notebook import show
+from streamscope.visualizer.export.notebook import show
 
 __all__ = ["show"]

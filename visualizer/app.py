@@ -13,14 +13,14 @@ from textual.app import ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
+from streamscope.common.switches import MEANINGS, flag
 from streamscope.tracing.file import read_recording
-from streamscope.tracing.switches import MEANINGS, flag
 from streamscope.visualizer.bundled import bundled_path
-from streamscope.visualizer.canvas import Canvas
-from streamscope.visualizer.controls import EngineControls
-from streamscope.visualizer.dialogs import SWITCH_VALUES, Help, Shelf
-from streamscope.visualizer.highlighting import load_lexers
-from streamscope.visualizer.keys import KEYS
+from streamscope.visualizer.drawing.canvas import Canvas
+from streamscope.visualizer.drawing.highlighting import load_lexers
+from streamscope.visualizer.input.controls import EngineControls
+from streamscope.visualizer.input.dialogs import SWITCH_VALUES, Help, Shelf
+from streamscope.visualizer.input.keys import KEYS
 from streamscope.visualizer.live import Live
 from streamscope.visualizer.pages import screen
 from streamscope.visualizer.playback import REAL_TIME

@@ -4,13 +4,15 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from streamscope.common.defaults import DEFAULT_PROMPT
+
 FOLDER = Path(__file__).with_name("recordings")
 
 
 class Bundled(NamedTuple):
     shows: str
     options: str  # of `streamscope generate`
-    prompt: str = "Why is the sky blue?"
+    prompt: str = DEFAULT_PROMPT
 
 
 _LONG_PROMPT = "Count the words in this list: " + " ".join(["stream queue kernel event"] * 56)

@@ -7,10 +7,10 @@ the copy are a hundredth of a token or less, and at any one speed they would pas
 from bisect import bisect_left, bisect_right
 from functools import lru_cache
 
-from streamscope.tracing.moment import Moment
-from streamscope.tracing.phases import Phase, phases
+from streamscope.tracing.analysis.moment import Moment
+from streamscope.tracing.analysis.phases import Phase, phases
+from streamscope.tracing.analysis.steps import Step, step, step_number_at, step_numbers
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.steps import Step, step, step_number_at, step_numbers
 from streamscope.tracing.track import Op
 
 # Seconds on the screen at the first pace: so many for each phase, and the rest by its share of the token.

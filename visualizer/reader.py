@@ -10,7 +10,7 @@ from textual.containers import Horizontal, VerticalScroll
 from textual.content import Content
 from textual.widgets import Footer, Markdown, OptionList
 
-from streamscope.visualizer.themed import ThemedApp
+from streamscope.visualizer.drawing.themed import ThemedApp
 
 _ANSWER = re.compile(r"<details>\s*<summary>(.*?)</summary>(.*?)</details>", re.DOTALL)
 

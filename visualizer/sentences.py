@@ -2,10 +2,10 @@
 
 from bisect import bisect_left
 
-from streamscope.tracing.moment import Moment
-from streamscope.tracing.steps import token_number
-from streamscope.tracing.units import counted, duration, size
-from streamscope.visualizer.ink import Line
+from streamscope.common.units import counted, duration, size
+from streamscope.tracing.analysis.moment import Moment
+from streamscope.tracing.analysis.steps import token_number
+from streamscope.visualizer.drawing.lines import Line
 from streamscope.visualizer.scene import Scene
 
 _STARVED_DEPTH = 3

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 
 import torch
 
+from streamscope.common.units import counted
 from streamscope.runtime.cpu.build import Builder
-from streamscope.runtime.cpu.cores import usable_cores
 from streamscope.runtime.cpu.huge_pages import HugePages
 from streamscope.runtime.cpu.native import Command, Commands, load_stream_library, words
 from streamscope.runtime.cpu.programs import Programs
 from streamscope.runtime.device import Bound, Device
 from streamscope.runtime.errors import DeviceUnavailableError
+from streamscope.runtime.host_limits import usable_cores
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.operations import Graph, Operation, Shape
 from streamscope.runtime.stream import Event, Stream
 from streamscope.tracing.tracer import Times
-from streamscope.tracing.units import counted
 
 
 class CpuGraph(Graph[Commands]):

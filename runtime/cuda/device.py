@@ -10,6 +10,7 @@ from functools import cached_property, partial
 
 import torch
 
+from streamscope.common.units import size
 from streamscope.runtime.cuda.compiled import Compiled
 from streamscope.runtime.cuda.failures import cause_of_fault, cuda_cause, explaining, pinned_memory
 from streamscope.runtime.cuda.graphs import Call, CudaGraph, GraphTimedByKernel, GraphTimedByLayer, marks_work
@@ -23,7 +24,6 @@ from streamscope.runtime.operations import HostBuffer, Operation, Shape
 from streamscope.runtime.stream import Event, Stream
 from streamscope.tracing.records import Place
 from streamscope.tracing.tracer import Times
-from streamscope.tracing.units import size
 
 _GRAPH_TIMING = "STREAMSCOPE_GRAPH_TIMING"
 

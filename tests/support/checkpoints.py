@@ -10,8 +10,6 @@ from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
 from streamscope.llama.model import load_checkpoint, locate
 
-REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
 # Nothing is a power of two, the group size differs from the KV head count, and theta is no default.
 SMALL = {
     "vocab_size": 301,

@@ -1,11 +1,11 @@
 """Generation in this process, on any device."""
 
+from streamscope.common.switches import Switches
 from streamscope.llama.chat import Chat
 from streamscope.llama.generation_context import GenerationContext
 from streamscope.llama.model import locate
 from streamscope.llama.sampling import Sampler
-from streamscope.llama.tokenizer import Tokenizer
-from streamscope.tracing.switches import Switches
+from streamscope.llama.text.tokenizer import Tokenizer
 from support.checkpoints import load_on
 
 

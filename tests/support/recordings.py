@@ -60,3 +60,17 @@ def assert_possible(recording):
         awaited = recording.op_before(place)
         if awaited and end != NEVER and not (recording.fault and awaited.end == NEVER):
             assert awaited.end <= end + 2 * slack, f"a wait ends before {awaited}"
+
+
+def damaged(value, chance):
+    """One thing changed, at any depth."""
+    if isinstance(value, dict | list) and value and chance.random() < 0.9:
+        key = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
+        if chance.random() < 0.15:
+            del value[key]
+        else:
+            value[key] = damaged(value[key], chance)
+        return value
+    return chance.choice(
+        [None, -1, 0, 1, 7, 10**9, 2**59, 2**70, 0.5, float("nan"), "", "\x1b[2J", [], {}, True]
+    )

@@ -6,8 +6,9 @@ from pathlib import Path
 from streamscope.tracing.file import read_recording
 from streamscope.visualizer.app import StreamscopeApp
 from streamscope.visualizer.scene import Scene
+from support import FORMATS
 
-SAMPLE = Path(__file__).parent.parent / "formats" / "version-1.jsonl"
+SAMPLE = FORMATS / "version-1.jsonl"
 
 
 def paused(recording=SAMPLE):

@@ -1,7 +1,7 @@
 """When an asynchronous copy is not. The page of the same name explains what this prints."""
 
-from streamscope.tracing.breakdown import by_kernel
-from streamscope.tutorials.streams.lab import Lab, run_lesson, table
+from streamscope.tracing.analysis.breakdown import by_kernel
+from streamscope.tutorials.lab import Lab, run_lesson, table
 
 
 def main() -> None:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from time import perf_counter, sleep
 
+from streamscope.common.units import duration
 from streamscope.llama import Context
-from streamscope.tracing.units import duration
-from streamscope.tutorials.streams.lab import Lab, run_lesson, table
+from streamscope.tutorials.lab import Lab, run_lesson, table
 
 N_TOKENS = 16
 

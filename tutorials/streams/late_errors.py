@@ -15,8 +15,8 @@ from streamscope.runtime.errors import KernelFaultError
 from streamscope.runtime.launch import Label
 from streamscope.runtime.operations import Operation
 from streamscope.runtime.stream import Stream
-from streamscope.tracing.report import report
-from streamscope.tutorials.streams.lab import Lab, run_lesson
+from streamscope.tracing.analysis.report import report
+from streamscope.tutorials.lab import Lab, run_lesson
 
 Kernel = Operation[Any]
 

@@ -1,8 +1,8 @@
 """Launch-bound decoding, graphs, and the full queue. The page of the same name explains what this prints."""
 
-from streamscope.tracing.steps import step
-from streamscope.tracing.units import duration
-from streamscope.tutorials.streams.lab import Lab, run_lesson, table
+from streamscope.common.units import duration
+from streamscope.tracing.analysis.steps import step
+from streamscope.tutorials.lab import Lab, run_lesson, table
 
 LAUNCH_COST_US = 150
 

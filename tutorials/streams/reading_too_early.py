@@ -1,7 +1,7 @@
 """Reading too early. The page of the same name explains what this prints."""
 
-from streamscope.tracing.report import report
-from streamscope.tutorials.streams.lab import Lab, run_lesson, table
+from streamscope.tracing.analysis.report import report
+from streamscope.tutorials.lab import Lab, run_lesson, table
 
 
 def main() -> None:

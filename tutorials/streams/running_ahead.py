@@ -1,8 +1,8 @@
 """Sampling on the device, and running ahead. The page of the same name explains what this prints."""
 
-from streamscope.tracing.steps import step
-from streamscope.tracing.units import size
-from streamscope.tutorials.streams.lab import Lab, run_lesson, table
+from streamscope.common.units import size
+from streamscope.tracing.analysis.steps import step
+from streamscope.tutorials.lab import Lab, run_lesson, table
 
 
 def main() -> None:

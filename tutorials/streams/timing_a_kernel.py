@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
+from streamscope.common.units import duration
 from streamscope.kernels.add import add
 from streamscope.kernels.tiles import TILES
 from streamscope.runtime.launch import Label
 from streamscope.runtime.operations import Operation
 from streamscope.runtime.stream import Stream
-from streamscope.tracing.units import duration
-from streamscope.tutorials.streams.lab import Lab, run_lesson, table
+from streamscope.tutorials.lab import Lab, run_lesson, table
 
 SIZE = 1 << 25
 REPEATS = 9

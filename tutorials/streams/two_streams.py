@@ -1,9 +1,9 @@
 """Two streams, events and pipeline parallelism. The page of the same name explains what this prints."""
 
-from streamscope.tracing.breakdown import Breakdown, breakdown
-from streamscope.tracing.steps import step
-from streamscope.tracing.units import duration
-from streamscope.tutorials.streams.lab import Lab, run_lesson, table
+from streamscope.common.units import duration
+from streamscope.tracing.analysis.breakdown import Breakdown, breakdown
+from streamscope.tracing.analysis.steps import step
+from streamscope.tutorials.lab import Lab, run_lesson, table
 
 PROMPT = "stream queue kernel event " * 64
 

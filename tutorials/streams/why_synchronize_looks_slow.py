@@ -6,7 +6,7 @@ from statistics import median
 from time import perf_counter
 
 from streamscope.llama import Context
-from streamscope.tutorials.streams.lab import Lab, run_lesson, table
+from streamscope.tutorials.lab import Lab, run_lesson, table
 
 REPEATS = 21
 TOKEN = 42  # any will do: a token's cost does not depend on which it is

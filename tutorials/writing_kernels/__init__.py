@@ -1,1 +1,1 @@
-"""Lessons on writing Triton kernels, and the checker for their exercises."""
+"""Lessons on writing Triton kernels."""

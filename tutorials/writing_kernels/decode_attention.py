@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from streamscope.runtime.plain_launch import enable_plain_launches
-from streamscope.tutorials.writing_kernels.timing import best_times
+from streamscope.tutorials.timing import best_times
 
 N_KEYS, HEAD_DIM = 1 << 18, 64  # one head and very many keys, so that a launch's own cost does not count
 

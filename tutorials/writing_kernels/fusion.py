@@ -4,12 +4,13 @@ import torch
 import triton
 import triton.language as tl
 
+from streamscope.common.defaults import DEFAULT_MODEL
+from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.model import random_model
-from streamscope.llama.presets import PRESETS
 from streamscope.runtime.devices import open_device
 from streamscope.runtime.plain_launch import enable_plain_launches
-from streamscope.tutorials.writing_kernels.substitution import one_pass
-from streamscope.tutorials.writing_kernels.timing import best_times
+from streamscope.tutorials.checker.substitution import one_pass
+from streamscope.tutorials.timing import best_times
 
 N, BLOCK = 1 << 24, 1024  # far more elements than a cache holds
 
@@ -49,7 +50,7 @@ def two_kernels_or_one() -> None:
 
 
 def the_whole_decoder() -> None:
-    model = random_model(PRESETS["HuggingFaceTB/SmolLM2-135M-Instruct"], open_device())
+    model = random_model(PRESETS[DEFAULT_MODEL], open_device())
     for name, fuse in [("apart", False), ("fused", True)]:
         launches = one_pass(model, 1, fuse=fuse)
         n_bytes = sum(each.bytes for each in launches)

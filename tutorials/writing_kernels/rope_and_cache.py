@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from streamscope.llama.config import RopeConfig
+from streamscope.llama.loading.config import RopeConfig
 from streamscope.llama.rope_table import rope_table
 from streamscope.runtime.plain_launch import enable_plain_launches
 

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from streamscope.runtime.plain_launch import enable_plain_launches
-from streamscope.tutorials.writing_kernels.timing import best_times
+from streamscope.tutorials.timing import best_times
 
 M, N, K = 128, 1024, 1024  # tokens, outputs and inputs
 

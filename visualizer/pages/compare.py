@@ -2,19 +2,19 @@
 
 from collections.abc import Hashable
 
-from streamscope.tracing.breakdown import Breakdown
-from streamscope.tracing.moment import Moment
-from streamscope.tracing.runs import Run, run_of, runs
-from streamscope.tracing.switches import flag
-from streamscope.tracing.units import counted, duration
-from streamscope.tracing.verdict import verdict
-from streamscope.visualizer.ink import Ink, Line, fit, meter
-from streamscope.visualizer.picture import Picture, Zone, beside, boxed, stacked
+from streamscope.common.switches import flag
+from streamscope.common.units import counted, duration
+from streamscope.tracing.analysis.breakdown import Breakdown
+from streamscope.tracing.analysis.moment import Moment
+from streamscope.tracing.analysis.runs import Run, run_of, runs
+from streamscope.tracing.analysis.verdict import verdict
+from streamscope.visualizer.drawing.lines import Ink, Line, fit, meter
+from streamscope.visualizer.drawing.picture import Picture, Zone, beside, boxed, stacked
+from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import timeline
 from streamscope.visualizer.views.axis import Axis
 from streamscope.visualizer.views.text import token_ink
-from streamscope.visualizer.wrapping import wrapped
 
 _TOKENS_AVERAGED = 6
 _TOKENS_ACROSS = 2

@@ -2,16 +2,16 @@
 
 import math
 
-from streamscope.tracing.moment import Moment
+from streamscope.common.units import counted, duration, size
+from streamscope.tracing.analysis.moment import Moment
 from streamscope.tracing.track import Op
-from streamscope.tracing.units import counted, duration, size
-from streamscope.visualizer.highlighting import highlighted
-from streamscope.visualizer.ink import Ink, Line, meter, spread, width_of
-from streamscope.visualizer.palette import op_ink
-from streamscope.visualizer.picture import Button, Picture, Zone, beside, boxed, buttons, stacked
+from streamscope.visualizer.drawing.highlighting import highlighted
+from streamscope.visualizer.drawing.lines import Ink, Line, meter, spread, width_of
+from streamscope.visualizer.drawing.palette import op_ink
+from streamscope.visualizer.drawing.picture import Button, Picture, Zone, beside, boxed, buttons, stacked
+from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import timeline
-from streamscope.visualizer.wrapping import wrapped
 
 _NO_KERNEL = "A copy runs no kernel: it is a memcpy that waits for its turn in the queue."
 

@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import accumulate, groupby
 
-from streamscope.tracing.breakdown import IDLE, PHASE_OF_CALL, Breakdown, Path, by_kernel
-from streamscope.tracing.moment import Moment
-from streamscope.tracing.runs import run_of
-from streamscope.tracing.units import duration
-from streamscope.tracing.verdict import verdict
-from streamscope.visualizer.ink import Ink, Line, fit, meter
-from streamscope.visualizer.palette import kernel_ink
-from streamscope.visualizer.picture import Picture, beside, boxed, picture, stacked
+from streamscope.common.units import duration
+from streamscope.tracing.analysis.breakdown import IDLE, PHASE_OF_CALL, Breakdown, Path, by_kernel
+from streamscope.tracing.analysis.moment import Moment
+from streamscope.tracing.analysis.runs import run_of
+from streamscope.tracing.analysis.verdict import verdict
+from streamscope.visualizer.drawing.lines import Ink, Line, fit, meter
+from streamscope.visualizer.drawing.palette import kernel_ink
+from streamscope.visualizer.drawing.picture import Picture, beside, boxed, picture, stacked
+from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import timeline
-from streamscope.visualizer.wrapping import wrapped
 
 _TOKENS_PROFILED = 10
 

@@ -1,10 +1,10 @@
 """The whole screen."""
 
+from streamscope.visualizer.drawing.picture import Picture, picture, stacked
+from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.pages import compare, inspect, profile, stream, welcome
-from streamscope.visualizer.picture import Picture, picture, stacked
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import footer, header
-from streamscope.visualizer.wrapping import wrapped
 
 _PAGES = {"stream": stream.draw, "inspect": inspect.draw, "profile": profile.draw, "compare": compare.draw}
 _FEWEST_COLUMNS, _FEWEST_ROWS = 60, 18

@@ -1,7 +1,7 @@
 """The main page: the text, the host beside the stream, and the timeline."""
 
-from streamscope.tracing.moment import Moment
-from streamscope.visualizer.picture import Picture, beside, stacked
+from streamscope.tracing.analysis.moment import Moment
+from streamscope.visualizer.drawing.picture import Picture, beside, stacked
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import host, meters, queue, story, text, timeline
 

@@ -1,10 +1,10 @@
 """Before the first token: what is about to be shown, and how far the engine is."""
 
 from streamscope.tracing.records import Status
-from streamscope.visualizer.ink import Line, centered, meter
-from streamscope.visualizer.picture import Picture, picture
+from streamscope.visualizer.drawing.lines import Line, centered, meter
+from streamscope.visualizer.drawing.picture import Picture, picture
+from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.scene import Scene
-from streamscope.visualizer.wrapping import wrapped
 
 _WIDTH = 72
 _STORY = {

@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from streamscope.tracing.recording import Recording
-from streamscope.visualizer.ink import Ink
+from streamscope.visualizer.drawing.lines import Ink
 
 Cells = list[tuple[str, Ink]]  # a row of a timeline: one character for each column
 

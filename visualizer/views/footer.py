@@ -1,7 +1,7 @@
 """The keys, as many as fit, by importance. Help and quit always do."""
 
-from streamscope.visualizer.ink import crop, width_of
-from streamscope.visualizer.picture import Button, Picture, buttons
+from streamscope.visualizer.drawing.lines import crop, width_of
+from streamscope.visualizer.drawing.picture import Button, Picture, buttons
 from streamscope.visualizer.scene import PAGES, Scene
 from streamscope.visualizer.views.header import WIDTH_FOR_TABS
 

@@ -1,8 +1,8 @@
 """Always in sight: live or replay, on which device, and at what speed."""
 
-from streamscope.tracing.switches import flags
-from streamscope.visualizer.ink import Line, crop, first_that_fits, width_of
-from streamscope.visualizer.picture import Button, Picture, buttons
+from streamscope.common.switches import flags
+from streamscope.visualizer.drawing.lines import Line, crop, first_that_fits, width_of
+from streamscope.visualizer.drawing.picture import Button, Picture, buttons
 from streamscope.visualizer.playback import BY_OPERATION, Playback
 from streamscope.visualizer.scene import PAGES, Scene
 

@@ -1,11 +1,11 @@
 """The host: the real source of its loop with the line that it is on, and its buffer."""
 
-from streamscope.tracing.breakdown import phase_of
-from streamscope.tracing.moment import BufferState, Moment
+from streamscope.common.units import duration, size
+from streamscope.tracing.analysis.breakdown import phase_of
+from streamscope.tracing.analysis.moment import BufferState, Moment
 from streamscope.tracing.recording import Span
-from streamscope.tracing.units import duration, size
-from streamscope.visualizer.ink import Line, first_that_fits, spread
-from streamscope.visualizer.picture import Picture, boxed
+from streamscope.visualizer.drawing.lines import Line, first_that_fits, spread
+from streamscope.visualizer.drawing.picture import Picture, boxed
 from streamscope.visualizer.scene import Scene
 
 _ROOMY = 58

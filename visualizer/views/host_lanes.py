@@ -3,12 +3,12 @@
 from bisect import bisect_left, bisect_right
 from itertools import groupby, pairwise
 
-from streamscope.tracing.breakdown import phase_of
+from streamscope.common.units import duration
+from streamscope.tracing.analysis.breakdown import phase_of
 from streamscope.tracing.recording import Recording, Span
 from streamscope.tracing.track import Op
-from streamscope.tracing.units import duration
-from streamscope.visualizer.ink import Ink, first_label_that_fits
-from streamscope.visualizer.palette import op_ink
+from streamscope.visualizer.drawing.lines import Ink, first_label_that_fits
+from streamscope.visualizer.drawing.palette import op_ink
 from streamscope.visualizer.views.axis import Axis, Cells
 from streamscope.visualizer.views.stream_lanes import EXACT_UP_TO, MARKS
 

@@ -2,11 +2,11 @@
 
 from itertools import pairwise
 
-from streamscope.tracing.rates import Rates, rates
-from streamscope.tracing.runs import run_of
-from streamscope.tracing.units import counted
-from streamscope.visualizer.ink import LEVELS, Line, first_that_fits, meter
-from streamscope.visualizer.picture import Picture, boxed
+from streamscope.common.units import counted
+from streamscope.tracing.analysis.rates import Rates, rates
+from streamscope.tracing.analysis.runs import run_of
+from streamscope.visualizer.drawing.lines import LEVELS, Line, first_that_fits, meter
+from streamscope.visualizer.drawing.picture import Picture, boxed
 from streamscope.visualizer.scene import Scene
 
 _TOKENS_AVERAGED = 8

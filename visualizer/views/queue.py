@@ -3,13 +3,13 @@
 import math
 from bisect import bisect_left, bisect_right
 
-from streamscope.tracing.moment import Moment, Queue
+from streamscope.common.units import duration, size
+from streamscope.tracing.analysis.moment import Moment, Queue
 from streamscope.tracing.records import OpInfo, Place
 from streamscope.tracing.track import NEVER, Op
-from streamscope.tracing.units import duration, size
-from streamscope.visualizer.ink import Ink, Line, fit, merged, meter, spread
-from streamscope.visualizer.palette import op_ink
-from streamscope.visualizer.picture import Picture, Zone, boxed
+from streamscope.visualizer.drawing.lines import Ink, Line, fit, merged, meter, spread
+from streamscope.visualizer.drawing.palette import op_ink
+from streamscope.visualizer.drawing.picture import Picture, Zone, boxed
 
 _WIDTH_FOR_DETAILS = 64
 _QUEUED_MARKS = {"product": "■", "attention": "◆", "small": "•", "copy": "↑", "wait": "‖"}

@@ -1,14 +1,14 @@
 """The token's phases with the present one lit, and the sentence that explains it."""
 
-from streamscope.tracing.moment import Moment
-from streamscope.tracing.phases import Phase
-from streamscope.tracing.units import duration
-from streamscope.visualizer.ink import Line, fit, meter, spread, width_of
-from streamscope.visualizer.picture import Button, Picture, Zone, boxed, buttons, picture
+from streamscope.common.units import duration
+from streamscope.tracing.analysis.moment import Moment
+from streamscope.tracing.analysis.phases import Phase
+from streamscope.visualizer.drawing.lines import Line, fit, meter, spread, width_of
+from streamscope.visualizer.drawing.picture import Button, Picture, Zone, boxed, buttons, picture
+from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.playback import BY_OPERATION, REAL_TIME
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.sentences import sentence
-from streamscope.visualizer.wrapping import wrapped
 
 _WORTH_LINGERING = 0.1
 

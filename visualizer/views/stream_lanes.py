@@ -8,12 +8,12 @@ from operator import sub
 from statistics import mode
 from typing import NamedTuple
 
+from streamscope.common.units import duration
+from streamscope.tracing.analysis.steps import token_number
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.steps import token_number
 from streamscope.tracing.track import Op, Track
-from streamscope.tracing.units import duration
-from streamscope.visualizer.ink import LEVELS, Ink, first_label_that_fits
-from streamscope.visualizer.palette import op_ink
+from streamscope.visualizer.drawing.lines import LEVELS, Ink, first_label_that_fits
+from streamscope.visualizer.drawing.palette import op_ink
 from streamscope.visualizer.views.axis import Axis, Cells
 
 EXACT_UP_TO = 16  # a column with more operations or calls than this is sampled

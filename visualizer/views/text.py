@@ -2,10 +2,10 @@
 
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Token
-from streamscope.visualizer.ink import Ink, Line, bar, fit, spread
-from streamscope.visualizer.picture import Picture, boxed
+from streamscope.visualizer.drawing.lines import Ink, Line, bar, fit, spread
+from streamscope.visualizer.drawing.picture import Picture, boxed
+from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.scene import Scene
-from streamscope.visualizer.wrapping import wrapped
 
 _ENDINGS = {
     "eos": "the model ended its answer",

@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from functools import partial
 
-from streamscope.tracing.moment import streams_between
+from streamscope.common.units import duration
+from streamscope.tracing.analysis.moment import streams_between
+from streamscope.tracing.analysis.steps import step_number_at, step_numbers
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.steps import step_number_at, step_numbers
-from streamscope.tracing.units import duration
-from streamscope.visualizer.ink import Line, first_label_that_fits, fit, merged
-from streamscope.visualizer.picture import Picture, Zone, boxed
+from streamscope.visualizer.drawing.lines import Line, first_label_that_fits, fit, merged
+from streamscope.visualizer.drawing.picture import Picture, Zone, boxed
 from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import host_lanes, stream_lanes

@@ -1,0 +1,75 @@
+"""What is timed of each engine, and how this decoder does it."""
+
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Protocol
+
+import torch
+
+from streamscope.common.switches import Switches, flags
+from streamscope.llama.generation import Generation
+from streamscope.llama.generation_context import GenerationContext
+from streamscope.llama.model import Model
+from streamscope.llama.sampling import Sampler
+from streamscope.llama.text.tokenizer import IdsAsText, Prompt
+
+_TRIED = [
+    Switches(),
+    Switches(launch="graph", sample="ahead"),
+    Switches(launch="graph", sample="ahead", fuse=True),
+]
+
+
+@dataclass(frozen=True)
+class Workload:
+    tokens: list[int]  # as many as the deepest case needs
+    n_prompt: int
+    depths: tuple[int, ...]
+    n_generated: int
+
+    @property
+    def n_ctx(self) -> int:
+        return max(self.n_prompt, max(self.depths) + self.n_generated + 1)
+
+
+class Engine(Protocol):
+    name: str
+
+    def logits(self, tokens: list[int]) -> torch.Tensor:
+        """After a fresh prompt. Timed, this is the prompt's speed."""
+
+    def decode(self, depth: int) -> float:
+        """The seconds that it takes to generate greedily, with this many tokens in the cache."""
+
+
+def our_engines(model: Model, work: Workload) -> list[Engine]:
+    """One for each set of switches. They share the caches, since a deep one takes long to fill."""
+    contexts = {depth: GenerationContext(model, work.n_ctx, Switches(), Sampler()) for depth in work.depths}
+    for depth in work.depths:
+        contexts[depth].decode(work.tokens[:depth])
+        contexts[depth].synchronize()
+    return [_Ours(model, work, contexts, switches) for switches in _TRIED]
+
+
+class _Ours:
+    def __init__(
+        self, model: Model, work: Workload, contexts: dict[int, GenerationContext], switches: Switches
+    ) -> None:
+        self.name = f"streamscope {flags(vars(switches))}".strip()
+        self._work, self._contexts, self._switches = work, contexts, switches
+        self._vocabulary = IdsAsText(model.config.vocab_size)
+        self._for_prompts = GenerationContext(model, work.n_prompt, Switches(fuse=switches.fuse), Sampler())
+
+    def logits(self, tokens: list[int]) -> torch.Tensor:
+        self._for_prompts.reset()
+        self._for_prompts.decode(tokens)
+        return self._for_prompts.get_logits_ith(-1)
+
+    def decode(self, depth: int) -> float:
+        ctx, work = self._contexts[depth], self._work
+        ctx.switch(self._switches)
+        ctx.rewind(depth)
+        prompt = Prompt(work.tokens[: depth + 1])
+        begin = perf_counter()
+        list(Generation(ctx, self._vocabulary, prompt, frozenset(), work.n_generated))
+        return perf_counter() - begin

@@ -1,1 +1,0 @@
-"""What `streamscope bench` runs: this decoder and its peers, in turns, on the same weights."""

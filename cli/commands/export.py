@@ -1,0 +1,49 @@
+"""`streamscope export`."""
+
+import argparse
+from pathlib import Path
+from typing import TextIO
+
+from streamscope.cli.options import RECORDING_HELP
+from streamscope.tracing.file import is_recording, read_recording
+from streamscope.visualizer.bundled import find_recording
+from streamscope.visualizer.export.chrome import write_chrome_trace
+
+SUMMARY = "convert a recording: to .json for Perfetto, or to .svg for a slide"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help=RECORDING_HELP)
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="OUT", help="its ending is the format"
+    )
+    parser.add_argument("--token", type=int, metavar="N", help="the token that an .svg shows")
+    parser.add_argument("--theme", choices=["dark", "light"], default="dark")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    out: Path = arguments.output
+    is_picture = out.suffix.lower() == ".svg"
+    if not is_picture and out.suffix.lower() != ".json":
+        raise ValueError(f"cannot tell the format from the name {out}: end it with .json or .svg")
+    if not is_picture and arguments.token is not None:
+        raise ValueError("--token is for an .svg: a .json holds the whole run")
+    if is_recording(out):
+        raise ValueError(f"{out} is a recording, so it is left alone. Choose another name.")
+    recording = read_recording(find_recording(arguments.file))
+    if is_picture:
+        from streamscope.visualizer.export.stills import screen_still
+
+        svg = screen_still(recording, arguments.token, arguments.theme)  # if refused, no file is made
+        with _created(out) as stream:
+            stream.write(svg)
+    else:
+        with _created(out) as stream:
+            write_chrome_trace(recording, stream)
+
+
+def _created(out: Path) -> TextIO:
+    try:
+        return out.open("w", encoding="utf-8")
+    except OSError as error:
+        raise ValueError(f"cannot write {out}: {error.strerror}") from None

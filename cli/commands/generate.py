@@ -1,0 +1,107 @@
+"""Generation with no screen: text on standard output, progress on standard error."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from streamscope.cli.failures import describe
+from streamscope.cli.imports import large_imports
+from streamscope.cli.options import RunOptions, add_run_options
+from streamscope.cli.progress import ProgressLine
+from streamscope.common.text import printable
+from streamscope.tracing import wire
+from streamscope.tracing.analysis.report import report
+from streamscope.tracing.analysis.report_text import summary
+from streamscope.tracing.file import RecordingWriter
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.records import Record
+
+if TYPE_CHECKING:
+    from streamscope.llama.generation import Generation
+
+
+SUMMARY = "stream the model's answer, with no screen"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prompt", metavar="PROMPT", help="- reads standard input")
+    parser.add_argument("--json", action="store_true", help="print one object: tokens, text, stop and speeds")
+    add_run_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    with _answer(RunOptions.from_arguments(arguments)) as answer:
+        if not arguments.json:
+            _stream_answer(answer)
+            return
+        text = "".join(answer)
+    result = {
+        "prompt_tokens": answer.prompt.ids,
+        "tokens": answer.tokens,
+        "text": text,
+        "stop": answer.stop,
+        "device": answer.ctx.device.kind,
+        "prefill_tok_s": answer.prefill_tok_s,
+        "decode_tok_s": answer.decode_tok_s,
+    }
+    print(json.dumps(result))
+
+
+def generate_and_explain(options: RunOptions) -> None:
+    """What `watch` does in a pipe or a notebook."""
+    records: list[Record] = []
+    with _answer(options, records) as answer:
+        _stream([f"> {options.prompt.strip()}"])
+        _stream_answer(answer)
+    _stream(["\n", summary(report(Recording(records), with_tokens=False))])
+
+
+@contextmanager
+def _answer(options: RunOptions, kept: list[Record] | None = None) -> Iterator["Generation"]:
+    with trace_file(options.trace) as writer, ProgressLine() as progress:
+        with large_imports():  # slow, so after the file's name has been checked
+            from streamscope.cli.prepare import prepared
+
+        def sink(records: list[Record]) -> None:
+            if writer:
+                writer.write(wire.encode(records))
+            if kept is not None:
+                kept.extend(records)
+
+        try:
+            with prepared(options, progress, sink if writer or kept is not None else None) as chat:
+                progress.clear()
+                yield chat.ask(options.prompt)
+        except Exception as error:
+            sink([describe(error)])
+            raise
+
+
+@contextmanager
+def trace_file(name: str | None) -> Iterator[RecordingWriter | None]:
+    if name is None:
+        yield None
+        return
+    with RecordingWriter(Path(name)) as writer:
+        yield writer
+    if writer.problem:
+        print(f"streamscope: {printable(name)}: {writer.problem}", file=sys.stderr)
+
+
+def _stream_answer(answer: "Generation") -> None:
+    _stream(answer)
+    if answer.stop == "context":  # the one ending that nobody asked for
+        print(f"streamscope: stop: context. All its {answer.ctx.n_ctx} tokens are used.", file=sys.stderr)
+
+
+def _stream(pieces: Iterable[str]) -> None:
+    is_terminal = sys.stdout.isatty()
+    try:
+        for piece in pieces:
+            print(printable(piece) if is_terminal else piece, end="", flush=True)
+    finally:
+        print()

@@ -1,0 +1,49 @@
+"""`streamscope replay`. It needs no model, torch or Triton, and so works on any system."""
+
+import argparse
+from itertools import chain, islice
+
+from streamscope.cli.options import RECORDING_HELP
+from streamscope.cli.screen import add_look_options, show_screen
+from streamscope.cli.terminal import claim_terminal
+from streamscope.tracing.analysis.report import report
+from streamscope.tracing.analysis.report_text import summary
+from streamscope.tracing.file import read_gradually, read_recording
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.records import Failed
+from streamscope.visualizer.bundled import BUNDLED, find_recording
+
+SUMMARY = "play a recording, compare two, or choose among the bundled ones"
+_RECORDS_BEFORE_THE_SCREEN = 500
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", nargs="*", metavar="FILE", help=RECORDING_HELP)
+    add_look_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> Failed | None:
+    return replay(arguments.files, arguments)
+
+
+def replay(names: list[str], look: argparse.Namespace) -> Failed | None:
+    if len(names) > 2:
+        raise ValueError(f"replay takes one recording, or two to compare, not {len(names)}")
+    paths = [find_recording(name) for name in names]
+    if not claim_terminal():
+        shelf = [f"{name:<14}{bundled.shows}" for name, bundled in BUNDLED.items()]
+        summaries = [summary(report(read_recording(path), with_tokens=False)) for path in paths]
+        print("\n\n".join(summaries) or "\n".join(shelf))
+        return None
+    from streamscope.visualizer.scene import Scene
+
+    scenes = [Scene(Recording(), name=name) for name in names]
+    readers = [read_gradually(path, each.recording) for path, each in zip(paths, scenes, strict=True)]
+    scene = scenes[0] if scenes else Scene(Recording(), name="")
+    scene.loading = chain(*readers)
+    for _ in islice(scene.loading, _RECORDS_BEFORE_THE_SCREEN):  # a wrong file is refused without one
+        pass
+    if len(scenes) == 2:
+        scene.other, scene.page = scenes[1], "compare"
+        scene.playback.is_paused = True
+    return show_screen(scene, None, look)

@@ -1,0 +1,75 @@
+"""`streamscope watch`: starts the engine's process, and hands it to the screen."""
+
+import argparse
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from streamscope.cli.commands.generate import generate_and_explain, trace_file
+from streamscope.cli.failures import FAILURE, describe
+from streamscope.cli.options import RunOptions, add_run_options
+from streamscope.cli.screen import add_look_options, show_screen
+from streamscope.cli.terminal import Terminal, claim_terminal
+from streamscope.common.text import printable
+from streamscope.tracing.analysis.report import report
+from streamscope.tracing.analysis.report_text import summary
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.records import Failed
+
+if TYPE_CHECKING:
+    from streamscope.visualizer.live import Engine
+
+SUMMARY = "the live view; with no terminal, the text and where its time went"
+_NOT_LINUX = Failed(
+    "running a model needs Triton, which exists only for Linux. On Windows, use WSL.", FAILURE
+)
+_TOKENS_SUMMARISED = 32
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prompt", nargs="?", metavar="PROMPT", help="- reads standard input")
+    add_run_options(parser)
+    add_look_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> Failed | None:
+    options = RunOptions.from_arguments(arguments)
+    if not claim_terminal():
+        return _explain(options)
+    if sys.platform != "linux":
+        return _show_live(None, options, arguments)
+    from streamscope.cli.live.client import EngineProcess
+
+    # The engine first, so that it loads while Textual is imported.
+    with trace_file(options.trace) as trace, EngineProcess(options, trace, Terminal.current()) as engine:
+        return _show_live(engine, options, arguments)
+
+
+def _explain(options: RunOptions) -> Failed | None:
+    try:
+        generate_and_explain(options)
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        failure = describe(error)
+        if failure.exit_code != FAILURE:
+            return failure
+        offer = "The bundled recordings need none of this: streamscope replay"
+        return replace(failure, message=f"{failure.message}\n{offer}")
+    return None
+
+
+def _show_live(engine: "Engine | None", options: RunOptions, look: argparse.Namespace) -> Failed | None:
+    from streamscope.visualizer.live import Live
+    from streamscope.visualizer.scene import Scene
+
+    recording = Recording([] if engine else [_NOT_LINUX])
+    scene = Scene(recording, is_live=True)
+    live = Live(engine, scene, options.switches) if engine else None
+    failure = show_screen(scene, live, look)
+    if recording.tokens and recording.questions:  # the screen is gone; leave what it showed
+        answer = recording.tokens.between(recording.questions[-1].time, recording.tokens[-1].time + 1)
+        print(printable("".join(token.text for token in answer)), end="\n\n")
+        recording.forget(max(0, len(recording.steps) - _TOKENS_SUMMARISED))
+        print(summary(report(recording, with_tokens=False)))
+    return failure or recording.failure

@@ -1,0 +1,115 @@
+"""The engine, seen from the screen's process. In one process, drawing would show as device idle time."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Self
+
+from streamscope.cli.failures import FAILURE
+from streamscope.cli.options import RunOptions
+from streamscope.cli.terminal import Terminal
+from streamscope.tracing import wire
+from streamscope.tracing.file import LARGEST_FILE, RecordingWriter
+from streamscope.tracing.records import Failed, Record
+
+_CHUNK = 1 << 20
+_PATIENCE_S = 1.0
+
+
+class EngineProcess:
+    """All that arrives also goes to `trace`, and to a nameless file from which it can be saved later."""
+
+    def __init__(
+        self, options: RunOptions, trace: RecordingWriter | None = None, terminal: Terminal | None = None
+    ) -> None:
+        self._socket, theirs = socket.socketpair()
+        self._trace = trace
+        self._log, self._spool = (tempfile.TemporaryFile() for _ in range(2))  # noqa: SIM115 (closed on exit)
+        self._unread = b""
+        self._has_ended = self._has_said_why = False
+        setting = {"options": asdict(options), "socket": theirs.fileno(), "terminal": terminal}
+        with theirs, tempfile.TemporaryFile() as stdin:
+            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CHUNK)
+            stdin.write(json.dumps(setting).encode())
+            stdin.seek(0)
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "streamscope.cli.live.server"],
+                pass_fds=[theirs.fileno(), *([terminal.fd] if terminal else [])],
+                stdin=stdin,
+                stdout=self._log,
+                stderr=self._log,
+                start_new_session=True,  # a group of its own, which ends together with any compiler in it
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.send(goodbye=True)
+        self._socket.close()
+        try:
+            self._process.wait(_PATIENCE_S)
+        except subprocess.TimeoutExpired:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        self._log.close()
+        self._spool.close()
+
+    def send(self, **wishes: object) -> None:
+        with suppress(OSError):  # if it has gone, `poll` says why
+            self._socket.sendall(json.dumps(wishes).encode() + b"\n")
+
+    def poll(self, *, only_if_held: bool = False) -> list[Record]:
+        if self._has_ended:
+            return []
+        is_closed = self._read()
+        if only_if_held and not is_closed and b'{"type":"Held"' not in self._unread:
+            return []
+        whole, _, self._unread = self._unread.rpartition(b"\n")
+        lines = whole + b"\n" if whole else b""
+        records = list(map(wire.decode, lines.splitlines()))
+        self._has_ended = is_closed
+        self._has_said_why |= any(isinstance(record, Failed) for record in records)
+        if is_closed and not self._has_said_why:
+            records.append(Failed(self._cause_of_death(), FAILURE))
+            lines += wire.encode(records[-1:])
+        if self._trace:
+            self._trace.write(lines)
+        if self._spool.tell() < LARGEST_FILE:
+            self._spool.write(lines)
+        return records
+
+    def save(self, path: Path) -> str | None:
+        with RecordingWriter(path) as writer:
+            self._spool.seek(0)
+            while lines := self._spool.readlines(_CHUNK):
+                writer.write(b"".join(lines))
+        return writer.problem
+
+    def _read(self) -> bool:
+        """Whether the engine has closed its end."""
+        try:
+            while len(self._unread) < 16 * _CHUNK or b"\n" not in self._unread:
+                if not (chunk := self._socket.recv(_CHUNK, socket.MSG_DONTWAIT)):
+                    return True
+                self._unread += chunk
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            return True
+        return False
+
+    def _cause_of_death(self) -> str:
+        code = self._process.wait()
+        self._log.seek(0)
+        last_words = self._log.read().decode(errors="replace").strip()[-2000:]
+        how = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
+        hint = " The machine may have run out of memory." if code == -signal.SIGKILL else ""
+        return f"the engine {how}.{hint}\n{last_words}".strip()

@@ -1,0 +1,131 @@
+"""Safetensors files, checked against the config before any weight is loaded."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+
+from streamscope.llama.errors import CheckpointError
+from streamscope.llama.loading.config import Config
+from streamscope.llama.loading.files import ModelFiles, read_bytes, read_json
+from streamscope.llama.loading.refusals import quantized, refuse_by_tensor_names
+from streamscope.llama.weights import EMBEDDING, HEAD, expected_tensors
+from streamscope.runtime.operations import Shape
+
+_SINGLE_FILE = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
+_DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+
+
+@dataclass(frozen=True)
+class _Entry:
+    path: Path
+    name: str
+    shape: Shape
+    dtype: str
+
+
+class Checkpoint:
+    def __init__(self, files: ModelFiles, config: Config) -> None:
+        self._name = files.name
+        self._entries = _read_entries(files)
+        self.config = self._settle_tying(config)
+        self._check(expected_tensors(self.config))
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of most of the matrices."""
+        counts = Counter(entry.dtype for entry in self._entries.values() if len(entry.shape) == 2)
+        return _DTYPES[counts.most_common(1)[0][0]]
+
+    def tensor(self, name: str, shape: Shape = ()) -> torch.Tensor:
+        entry = self._entries[name]
+        # Mapped anew each time, so that the pages already copied do not stay in this process's memory.
+        with safe_open(entry.path, framework="pt") as file:
+            tensor: torch.Tensor = file.get_tensor(entry.name)
+        return tensor
+
+    def _settle_tying(self, config: Config) -> Config:
+        """A tied table may be stored under either name, or both. Two that differ are not tied after all."""
+        if config.tied_embeddings and HEAD in self._entries:
+            if EMBEDDING in self._entries and not torch.equal(self.tensor(HEAD), self.tensor(EMBEDDING)):
+                return replace(config, tied_embeddings=False)
+            self._entries[EMBEDDING] = self._entries.pop(HEAD)
+        return config
+
+    def _check(self, expected: dict[str, Shape]) -> None:
+        remedy = "The weights and config.json must be those of one Llama model."
+        if missing := sorted(expected.keys() - self._entries.keys()):
+            raise CheckpointError(f"{self._name} lacks the tensor {_some(missing)}. {remedy}")
+        if unused := sorted(self._entries.keys() - expected.keys()):
+            raise CheckpointError(
+                f"{self._name} has the tensor {_some(unused)}, which we would ignore. {remedy}"
+            )
+        for name, shape in expected.items():
+            if (entry := self._entries[name]).shape != shape:
+                raise CheckpointError(
+                    f"{entry.path}: {entry.name} is {list(entry.shape)}, not {list(shape)}. {remedy}"
+                )
+
+
+def _some(names: list[str]) -> str:
+    return names[0] + (f" (and {len(names) - 1} more)" if len(names) > 1 else "")
+
+
+def _read_entries(files: ModelFiles) -> dict[str, _Entry]:
+    """As in transformers, a single file comes before an index, which an earlier save may have left."""
+    if single := files.find(_SINGLE_FILE):
+        return _read_header(single)
+    if index := files.find(_INDEX):
+        return _read_shards(files, index)
+    # Quantizers name their files freely. If that is why there is no model.safetensors, say so.
+    if not files.is_remote:
+        for name in files.listing():
+            if name.endswith(".safetensors") and (path := files.find(name)):
+                _read_header(path)
+    return _read_header(files.require(_SINGLE_FILE))
+
+
+def _read_shards(files: ModelFiles, index: Path) -> dict[str, _Entry]:
+    shard_of = read_json(index).get("weight_map")
+    if not isinstance(shard_of, dict):
+        raise CheckpointError(f"{index} has no weight_map. Fetch the file again.")
+    for shard in shard_of.values():
+        if not isinstance(shard, str) or Path(shard).name != shard or not shard.endswith(".safetensors"):
+            raise CheckpointError(
+                f"{index} names {shard!r}, which is not a safetensors file beside it. Fetch the file again."
+            )
+    refuse_by_tensor_names(index, shard_of)  # before any shard is downloaded
+
+    entries: dict[str, _Entry] = {}
+    for shard in sorted(set(shard_of.values())):
+        if not (path := files.find(shard)):
+            raise CheckpointError(f"{files.name} has no {shard}, which {_INDEX} lists. Fetch that shard.")
+        for name, entry in _read_header(path).items():
+            if name not in entries or shard_of.get(name) == shard:  # of two copies, the index names one
+                entries[name] = entry
+    return entries
+
+
+def _read_header(path: Path) -> dict[str, _Entry]:
+    read_bytes(path, 64)  # enough to tell a pointer or another format from a damaged file
+    try:
+        with safe_open(path, framework="pt") as file:
+            slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+            entries = {
+                name: _Entry(path, name, tuple(each.get_shape()), each.get_dtype())
+                for name, each in slices.items()
+                if not name.endswith("rotary_emb.inv_freq")  # old checkpoints saved what we recompute
+            }
+    except (SafetensorError, OSError) as error:
+        raise CheckpointError(f"{path} is truncated or damaged ({error}). Fetch the file again.") from error
+    refuse_by_tensor_names(path, entries)
+    for name, entry in entries.items():
+        if entry.dtype == "F64":
+            raise CheckpointError(f"{path}: {name} is F64. Save the model in fp32, fp16 or bf16.")
+        if entry.dtype not in _DTYPES:
+            method = "FP8: " if entry.dtype.startswith("F8") else ""
+            raise quantized(path, f"{method}{name} is {entry.dtype}")
+    return entries

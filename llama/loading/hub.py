@@ -1,0 +1,137 @@
+"""Fetches a model from the Hugging Face hub: only the files asked for, and each only once."""
+
+import io
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import (
+    HfApi,
+    errors,
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]  # public, but lazy
+from tqdm import tqdm
+
+from streamscope.llama.errors import CheckpointError, DownloadError
+from streamscope.llama.loading.files import OPTIONAL_TOKENIZER_FILES, ModelFiles
+
+# Told what is going on, and what fraction of it is done.
+Progress = Callable[[str, float | None], None]
+
+_PROBE_TIMEOUT_S = 30
+
+# With no hub to ask, a file that is not cached may be absent, or just never fetched. Guessing wrong would
+# silently drop a chat template. So each of these counts as absent only beside a file that we fetch after it.
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+_ABSENT_IF_CACHED = {
+    "generation_config.json": _WEIGHTS,
+    "quantize_config.json": _WEIGHTS,
+    "model.safetensors": _WEIGHTS,
+    "tokenizer.json": ("tokenizer.model",),
+    **dict.fromkeys(OPTIONAL_TOKENIZER_FILES, ("tokenizer_config.json",)),
+}
+
+
+class HubRepo(ModelFiles):
+    """Without `progress`, a download shows the hub's own bar on the terminal."""
+
+    is_remote = True
+
+    def __init__(self, repo_id: str, progress: Progress | None = None, revision: str | None = None) -> None:
+        try:
+            validate_repo_id(repo_id)
+        except errors.HFValidationError:
+            raise CheckpointError(f"{repo_id!r} is neither a folder nor a hub id like owner/name") from None
+        if revision is not None and not re.fullmatch(r"\w[\w.+-]*(/\w[\w.+-]*)*", revision):
+            raise CheckpointError(f"{revision!r} is no revision: name a branch, a tag or a commit")
+        self._repo_id, self._asked_revision = repo_id, revision
+        self.name = f"{repo_id} at {revision}" if revision else repo_id
+        self._progress = progress
+        self._snapshot: Path | None = None
+        self._outage: Exception | None = None
+        # All the other files come from the commit that the config came from.
+        self._snapshot = self.require(self.config_name).parent
+
+    @property
+    def _revision(self) -> str | None:
+        return self._snapshot.name if self._snapshot else self._asked_revision
+
+    def find(self, filename: str) -> Path | None:
+        cached = try_to_load_from_cache(self._repo_id, filename, revision=self._revision)
+        if cached is not None:
+            return Path(cached) if isinstance(cached, str) else None  # else it is known not to exist
+        may_be_absent = any(map(self._is_cached, _ABSENT_IF_CACHED.get(filename, ())))
+        if self._outage and may_be_absent:
+            return None
+        try:
+            return self._download(filename)
+        except (DownloadError, CheckpointError) as error:
+            self._outage = error
+            if may_be_absent:
+                return None
+            raise
+
+    def listing(self) -> list[str]:
+        with suppress(Exception):  # a mirror may have no such service, and the refusal stands without it
+            info = HfApi().model_info(self._repo_id, revision=self._revision, timeout=_PROBE_TIMEOUT_S)
+            return sorted(file.rfilename for file in info.siblings or [])
+        return []
+
+    def _is_cached(self, filename: str) -> bool:
+        return isinstance(try_to_load_from_cache(self._repo_id, filename, revision=self._revision), str)
+
+    def _remember_absence(self, filename: str) -> None:
+        """As the hub's own cache does, so that a model that was fetched once never needs the network."""
+        if self._snapshot:
+            marker = self._snapshot.parent.parent / ".no_exist" / self._snapshot.name / filename
+            with suppress(OSError):
+                marker.parent.mkdir(parents=True, exist_ok=True)
+                marker.touch()
+
+    def _download(self, filename: str) -> Path | None:
+        bar = _reporting_bar(f"Downloading {filename}", self._progress) if self._progress else None
+        url = hf_hub_url(self._repo_id, filename, revision=self._revision)
+        try:
+            # A download retries for half a minute before it admits that there is no network. This does not.
+            get_hf_file_metadata(url, timeout=_PROBE_TIMEOUT_S)
+            return Path(hf_hub_download(self._repo_id, filename, revision=self._revision, tqdm_class=bar))
+        except errors.GatedRepoError as error:
+            raise CheckpointError(
+                f"{self._repo_id} is gated: accept its terms on huggingface.co, then run: hf auth login"
+            ) from error
+        except errors.RevisionNotFoundError as error:
+            raise CheckpointError(
+                f"{self._repo_id} has no revision {self._revision!r}: name a branch, tag or commit of it"
+            ) from error
+        except errors.RepositoryNotFoundError as error:
+            raise CheckpointError(
+                f"{self._repo_id} is neither a folder nor a model on huggingface.co. Check the spelling; "
+                "for a private model, run: hf auth login"
+            ) from error
+        except Exception as error:  # the HTTP client's errors have no base class that the hub promises
+            if isinstance(error, errors.HfHubHTTPError) and error.response.status_code == 404:
+                self._remember_absence(filename)  # by the status alone: a mirror sends no error code
+                return None
+            cause = str(error.__cause__ or error).strip().partition("\n")[0] or type(error).__name__
+            raise DownloadError(
+                f"cannot fetch {filename} of {self.name} from the Hugging Face hub: {cause}\n"
+                "Check the network, give --model a local folder, or use --random-weights to go without."
+            ) from error
+
+
+def _reporting_bar(text: str, progress: Progress) -> "type[tqdm[Any]]":
+    class Bar(tqdm):  # type: ignore[type-arg]  # generic only in its stubs
+        def __init__(self, **options: Any) -> None:
+            nowhere = io.StringIO()
+            super().__init__(total=options.get("total"), initial=options.get("initial", 0), file=nowhere)
+
+        def display(self, msg: str | None = None, pos: int | None = None) -> None:
+            progress(text, min(1.0, self.n / self.total) if self.total else None)
+
+    return Bar

@@ -1,0 +1,157 @@
+"""Builds a model's tokenizer from its files, by transformers' rules, so that both give the same ids.
+
+The vocabulary is in tokenizer.json or tokenizer.model. The settings beside it add tokens, and name a
+class, which can overrule how the vocabulary's own file treats spaces.
+"""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tokenizers import AddedToken, Tokenizer, pre_tokenizers, processors
+
+from streamscope.llama.errors import CheckpointError
+from streamscope.llama.loading.files import OPTIONAL_TOKENIZER_FILES, ModelFiles, read_text
+from streamscope.llama.text.chat_template import ChatTemplate
+from streamscope.llama.text.sentencepiece_file import SPACE, SentencePieceFile, pieces_to_text
+
+Settings = dict[str, Any]
+
+_LLAMA = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
+_INFILLING = {"prefix_token": "PRE", "middle_token": "MID", "suffix_token": "SUF", "eot_token": "EOT"}
+_CLASS_DEFAULTS: dict[str, Settings] = {
+    "LlamaTokenizer": _LLAMA,
+    "CodeLlamaTokenizer": {
+        **_LLAMA,
+        **{name: f"{SPACE}<{text}>" for name, text in _INFILLING.items()},
+        "add_bos_token": True,
+    },
+}
+_TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+class TokenizerParts(NamedTuple):
+    encoder: Tokenizer
+    named_tokens: dict[str, str]  # such as bos_token
+    template: ChatTemplate | None
+
+
+def read_tokenizer(files: ModelFiles) -> TokenizerParts:
+    path = files.find("tokenizer.json") or files.find("tokenizer.model")
+    if path is None:
+        raise CheckpointError(
+            f"{files.name} has neither tokenizer.json nor tokenizer.model, and text needs one. "
+            "Copy the tokenizer's files from the model that this one was made from."
+        )
+    # These first: when offline, a cached tokenizer_config.json vouches that they were looked for.
+    for name in OPTIONAL_TOKENIZER_FILES:
+        files.find(name)
+    template = ChatTemplate.find(files)
+    settings = _read_settings(files)
+    try:
+        encoder, settings = _build(path, settings, _class_name(files, settings))
+    except (CheckpointError, ImportError):
+        raise
+    except Exception as error:  # the library raises nothing narrower
+        raise CheckpointError(
+            f"{path} and the tokenizer_config.json beside it make no tokenizer ({error}): fetch them again"
+        ) from error
+    named_tokens = {name: token.content for name, token in _named(settings).items()}
+    return TokenizerParts(encoder, named_tokens, template)
+
+
+def _read_settings(files: ModelFiles) -> Settings:
+    """Newer models have them all in tokenizer_config.json. Older ones spread them over three files."""
+    added, special = files.json("added_tokens.json"), files.json("special_tokens_map.json")
+    settings = files.json("tokenizer_config.json")
+    return settings if "added_tokens_decoder" in settings else settings | special | {"added_tokens": added}
+
+
+def _class_name(files: ModelFiles, settings: Settings) -> str:
+    config = files.json(files.config_name)
+    if config.get("model_type") == "mistral":  # these name Llama's class, but are read as they are
+        return ""
+    return str(settings.get("tokenizer_class") or config.get("tokenizer_class")).removesuffix("Fast")
+
+
+def _build(path: Path, settings: Settings, class_name: str) -> tuple[Tokenizer, Settings]:
+    """Also gives the settings, with their defaults filled in."""
+    defaults = _CLASS_DEFAULTS.get(class_name, {})
+    is_llama_class = bool(defaults)
+    if path.suffix == ".json":
+        encoder = Tokenizer.from_str(read_text(path))
+        # The file has its own rule for a text's ends.
+        settings = {key: settings[key] for key in settings.keys() - {"add_bos_token", "add_eos_token"}}
+        # deepseek-coder's is byte-level, and yet names Llama's class.
+        if "ByteLevel" in f"{encoder.pre_tokenizer} {encoder.decoder}":
+            is_llama_class, defaults = False, {}
+    elif is_llama_class:
+        encoder = SentencePieceFile(path).vocabulary_only()
+    else:
+        file = SentencePieceFile(path)
+        encoder = file.as_trained(is_legacy=settings.get("legacy", True))
+        defaults = file.named_tokens()
+    settings = defaults | settings
+
+    if is_llama_class:
+        has_prefix = settings.get("add_prefix_space") is not False
+        is_legacy = settings.get("legacy") and class_name == "LlamaTokenizer"
+        scheme = "never" if not has_prefix else "always" if is_legacy else "first"
+        encoder.normalizer = None
+        encoder.pre_tokenizer = pre_tokenizers.Metaspace(SPACE, scheme, split=False)
+        encoder.decoder = pieces_to_text(has_prefix=has_prefix)
+    elif class_name == "GPT2Tokenizer":  # SmolLM's, whose file would also split a text at each digit
+        has_prefix = bool(settings.get("add_prefix_space"))
+        encoder.normalizer = None
+        encoder.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=has_prefix)
+    _add_tokens(encoder, settings)
+    if "add_bos_token" in settings or "add_eos_token" in settings:
+        _mark_ends(encoder, settings)
+    encoder.encode_special_tokens = bool(settings.get("split_special_tokens"))
+    encoder.no_truncation()
+    encoder.no_padding()
+    return encoder, settings
+
+
+def _add_tokens(encoder: Tokenizer, settings: Settings) -> None:
+    extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
+    extra = extra.values() if isinstance(extra, dict) else extra
+    special = [*_named(settings).values(), *(_token(each, special=True) for each in extra)]
+    special_texts = {token.content for token in special}
+
+    by_id = {int(i): _token(each) for i, each in settings.get("added_tokens_decoder", {}).items()}
+    known = {token.content for token in encoder.get_added_tokens_decoder().values()}
+    for text, i in settings.get("added_tokens", {}).items():
+        if text not in known:
+            by_id[i] = _token(text, special=text in special_texts)
+    encoder.add_tokens([by_id[i] for i in sorted(by_id)])  # each new one takes the next id
+    known |= {token.content for token in by_id.values()}
+    encoder.add_tokens([token for token in special if token.content not in known])
+
+
+def _mark_ends(encoder: Tokenizer, settings: Settings) -> None:
+    """What goes around a raw prompt."""
+    named = _named(settings)
+
+    def if_wanted(name: str) -> list[str]:
+        return [named[name].content] if settings.get(f"add_{name}") and name in named else []
+
+    before, after = if_wanted("bos_token"), if_wanted("eos_token")
+    encoder.post_processor = processors.TemplateProcessing(
+        single=[*before, "$A", *after],
+        special_tokens=[(text, encoder.token_to_id(text)) for text in {*before, *after}],
+    )
+
+
+def _named(settings: Settings) -> dict[str, AddedToken]:
+    return {
+        name: _token(value, special=True)
+        for name, value in settings.items()
+        if name.endswith("_token") and isinstance(value, str | dict) and value
+    }
+
+
+def _token(value: str | dict[str, Any], **overruled: bool) -> AddedToken:
+    """A token is saved as its text, or as an object with the rules for finding it in a text."""
+    fields: dict[str, Any] = {"content": value} if isinstance(value, str) else value
+    flags = {flag: fields[flag] for flag in _TOKEN_FLAGS if flag in fields}
+    return AddedToken(fields["content"], **flags | overruled)

@@ -1,0 +1,153 @@
+"""What real models launch, compiled for real GPUs with no GPU. Nothing here runs a kernel."""
+
+import inspect
+import re
+from dataclasses import replace
+from functools import cache
+from itertools import product
+
+import pytest
+import torch
+
+from streamscope.cli.survey import compile_all, every_context, hollow_model, named, survey, variants_among
+from streamscope.kernels.matvec import matvec, matvec_tile
+from streamscope.kernels.tiles import TILES
+from streamscope.llama import Context
+from streamscope.llama.loading.presets import PRESETS
+from streamscope.llama.weights import expected_tensors
+from streamscope.runtime.cuda.dry_run import DryRunDevice, compile_for
+from streamscope.runtime.cuda.targets import FIRST_SUPPORTED, TARGETS
+from streamscope.runtime.launch import Label
+from support.devices import full
+
+SMOL, LLAMA_1B, LLAMA_8B = PRESETS
+QUICK = [(SMOL, 80, None), (SMOL, 90, None)]  # test_cuda_path.py has to compile these anyway
+OTHER_DTYPES = [(SMOL, 80, torch.float32), (LLAMA_8B, 86, torch.float32), (LLAMA_8B, 90, torch.float16)]
+CASES = [*product(PRESETS, TARGETS, [None]), *OTHER_DTYPES]
+
+WITH_DOT = {"matmul_kernel", "flash_attention_kernel", "split_attention_kernel"}
+FUSED = {"fused_rope_kernel", "fused_swiglu_kernel"}
+
+
+def matrix(keep=lambda capability, dtype: True):
+    cases = [case if case in QUICK else full(*case) for case in CASES if keep(*case[1:])]
+    return pytest.mark.parametrize(("model", "capability", "dtype"), cases, ids=str)
+
+
+def is_16_bit_and_supported(capability, dtype):
+    return capability >= FIRST_SUPPORTED and dtype != torch.float32
+
+
+@cache
+def compiled(model, capability, dtype):
+    variants = survey(PRESETS[model], capability, dtype)
+    compile_all(variants, capability, lambda *_: None)
+    assert {variant.compiled.kernel.metadata.target.arch for variant in variants} == {capability}
+    return [(variant, variant.compiled.resources()) for variant in variants]
+
+
+def is_for_one_token(variant):
+    return variant.name == "matvec_kernel" or variant.launch.constants.get("BLOCK_M") == 1
+
+
+@matrix(is_16_bit_and_supported)
+def test_nothing_spills(model, capability, dtype):
+    assert [(v.name, v.steps, r) for v, r in compiled(model, capability, dtype) if r.spills] == []
+
+
+@matrix()
+def test_every_launch_is_within_the_gpus_limits(model, capability, dtype):
+    for variant, resources in compiled(model, capability, dtype):
+        launch = variant.launch
+        assert resources.shared <= min(target.shared_limit for target in TARGETS.values()), variant.name
+        assert 0 < resources.registers * 32 * launch.num_warps <= 1 << 16, variant.name
+        assert max(launch.grid_xyz[1:]) < 1 << 16, variant.name
+
+
+@matrix(is_16_bit_and_supported)
+def test_prompt_products_and_attention_use_tensor_cores(model, capability, dtype):
+    variants = compiled(model, capability, dtype)
+    expected = [v.name in WITH_DOT | FUSED and not is_for_one_token(v) for v, _ in variants]
+    assert [resources.tensor_cores for _, resources in variants] == expected
+    assert {v.name for v, resources in variants if resources.tensor_cores} == WITH_DOT | FUSED
+
+
+def weight_load_sizes(compiled_kernel):
+    """The bytes of each load instruction that PTX credits to the line of matvec.py that loads weights."""
+    lines, first = inspect.getsourcelines(matvec_tile.fn)
+    (line,) = (first + i for i, text in enumerate(lines) if "tl.load(weight_ptr" in text)
+    ptx, sizes, place = compiled_kernel.kernel.asm["ptx"], set(), None
+    file = re.search(r'\.file\s+(\d+) "[^"]*matvec\.py"', ptx)[1]
+    is_inline = False  # Triton 3.9 numbers the lines of inline assembly as if they were lines of the source
+    for text in ptx.splitlines():
+        if "inline asm" in text:
+            is_inline = "begin" in text
+        elif not is_inline and (location := re.match(r"\s*\.loc\s+(\d+) (\d+)", text)):
+            place = location[1], int(location[2])
+        elif place == (file, line) and (load := re.search(r"ld\.global\S*?(?:\.v(\d))?\.[buf](\d+)\s", text)):
+            sizes.add(int(load[1] or 1) * int(load[2]) // 8)
+    return sizes
+
+
+@matrix()
+def test_one_tokens_weights_are_loaded_16_bytes_at_a_time(model, capability, dtype):
+    variants = [variant for variant, _ in compiled(model, capability, dtype) if is_for_one_token(variant)]
+    assert {variant.name for variant in variants} == {"matvec_kernel", *FUSED}
+    for variant in variants:
+        assert min(weight_load_sizes(variant.compiled)) >= 16, variant.steps
+
+
+@matrix()
+def test_no_batch_needs_a_kernel_that_the_warm_up_has_not_compiled(model, capability, dtype):
+    def variants_bound():
+        launches, device.launches = device.launches, []
+        return {compile_for(capability, launch).variant for launch in launches}
+
+    device = DryRunDevice(capability)
+    hollow, in_all = hollow_model(PRESETS[model], device, dtype), set()
+    for ctx in every_context(hollow):
+        warmed_up = variants_bound()
+        in_all |= warmed_up
+        for length in (1, 2, 3, 16, 17, 513):
+            ctx.decode([1] * length)
+        ctx.decode([1] * 5, outputs=[True, False, True, False, True])
+        ctx.decode([1] * 32, outputs=[True] * 32)
+        ctx.decode([1] * 4, outputs=[False] * 4)
+        assert device.launches
+        assert variants_bound() <= warmed_up
+    assert in_all == {variant.compiled.variant for variant, _ in compiled(model, capability, dtype)}
+
+
+def test_the_other_switches_and_settings_launch_nothing_that_the_survey_misses():
+    device = DryRunDevice(80)
+    model = hollow_model(PRESETS[SMOL], device)
+    model = replace(
+        model,
+        config=replace(model.config, n_layers=2),
+        weights=replace(model.weights, layers=model.weights.layers * 2),
+    )
+    ctx = Context(model, n_ctx=78, n_seq=3, n_ubatch=7, stages=2, copy_stream=True, launch="graph")
+    ctx.decode([1] * 15, seq_id=2)
+    surveyed = {variant.compiled.variant for variant, _ in compiled(SMOL, 80, None)}
+    assert {compile_for(80, launch).variant for launch in device.launches} <= surveyed
+    assert len(variants_among(device.launches)) > 15
+
+
+# The measures themselves must be able to say no.
+
+
+def test_a_misaligned_matrix_is_seen_to_be_loaded_piecemeal():
+    out, x = torch.empty(64, device="meta"), torch.empty(512, dtype=torch.bfloat16, device="meta")
+    weight = torch.empty(1 + 64 * 512, dtype=torch.bfloat16, device="meta")[1:].view(64, 512)
+    assert weight_load_sizes(compile_for(80, matvec(Label("test"), out, x, weight, TILES["cuda"]))) == {2}
+
+
+def test_too_large_a_tile_is_seen_to_spill():
+    launch = named(survey(PRESETS[SMOL], 80), "matmul")[0].launch
+    launch = replace(launch, num_warps=1, constants=launch.constants | {"BLOCK_M": 128, "BLOCK_K": 16})
+    assert compile_for(80, launch).resources().spills > 0
+
+
+def test_the_presets_have_the_sizes_that_they_are_named_for():
+    counts = [sum(torch.Size(s).numel() for s in expected_tensors(c).values()) for c in PRESETS.values()]
+    assert counts == [134_515_008, 1_235_814_400, 8_030_261_248]

@@ -1,0 +1,261 @@
+"""`streamscope check` and `--kernel`, on the starters, the solutions, and the mistakes between them."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from streamscope.cli.main import main
+from streamscope.common.switches import Switches
+from streamscope.llama import Context
+from streamscope.runtime.errors import KernelFaultError
+from streamscope.tutorials import writing_kernels
+from streamscope.tutorials.checker.exercises import EXERCISES
+from streamscope.tutorials.checker.substitution import one_pass, with_learners_kernels
+from support.checkpoints import (
+    load_on,
+    reference_greedy,
+    reference_logits,
+    relative_error,
+    some_tokens,
+    write_checkpoint,
+)
+from support.commands import assert_refused, streamscope
+from support.devices import GPU, on
+
+FOLDER = Path(writing_kernels.__file__).parent
+LESSONS = [exercise.lesson for exercise in EXERCISES]
+UNFUSED = [lesson for lesson in LESSONS if lesson != "fusion"]
+
+
+def solution(lesson):
+    return str(FOLDER / f"{lesson}_solution.py")
+
+
+@pytest.fixture
+def changed(tmp_path):
+    """Writes a solution with one piece replaced, and gives the file and that piece's line."""
+
+    def write(lesson, old, new):
+        source = Path(solution(lesson)).read_text()
+        assert source.count(old) == 1
+        (tmp_path / "mine.py").write_text(source.replace(old, new))
+        return str(tmp_path / "mine.py"), source[: source.index(old)].count("\n") + 1
+
+    return write
+
+
+@pytest.fixture
+def check(capsys):
+    def run(file, device="cpu"):
+        return main(["check", str(file), "--device", device]), *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize("where", ["cpu", GPU])
+@pytest.mark.parametrize("lesson", LESSONS)
+def test_every_solution_passes_and_is_timed(check, lesson, where):
+    code, out, err = check(solution(lesson), where)
+    assert (code, err) == (0, "")
+    assert re.search(r"yours +[\d.]+ µs.*\n  ours +[\d.]+ µs.*\nPassed", out)
+
+
+@pytest.mark.parametrize("lesson", LESSONS)
+def test_every_starter_fails_with_a_line(check, lesson):
+    code, out, err = check(FOLDER / f"{lesson}_starter.py")
+    assert code == 1
+    assert "WRONG" in out
+    assert re.search(rf"{lesson}_starter.py:\d+: a (load|store) .*\n.*tl\.(load|store)", err)
+
+
+@on("interpreter")
+def test_the_interpreter_can_be_the_judge(check, device):
+    assert check(solution("rms_norm"), "interpreter")[0] == 0
+    assert check(FOLDER / "rms_norm_starter.py", "interpreter")[0] == 1
+
+
+@on("cuda-double")
+def test_with_a_gpu_the_bounds_are_checked_first(check, device):
+    code, out, err = check(solution("rms_norm"), "cuda")
+    assert (code, err) == (0, "")
+    assert re.findall(r"^\w+ on (\w+)", out, re.MULTILINE) == ["cpu", "cuda", "cuda"]
+
+
+@on("cuda-double")
+def test_on_a_gpu_a_compile_error_has_its_line_too(device, small, changed):
+    file, line = changed("residual_add", "offs < n_elements", "offs < size")
+    with pytest.raises(ValueError, match=f"mine.py:{line}: Triton cannot compile this"):
+        with_learners_kernels(load_on(device, small), [file], Switches())
+
+
+def test_a_file_may_have_any_name_in_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(FOLDER / "residual_add_starter.py", 'mój "1" %s.txt')
+    assert_refused(streamscope("check", 'mój "1" %s.txt'), 1, "x[0, 0] is ", 'mój "1" %s.txt:17: a store')
+
+
+@pytest.mark.parametrize(
+    ("lesson", "old", "new", "message"),
+    [
+        (
+            "residual_add",
+            "x + delta, mask=mask",
+            "x + delta",
+            r"mine.py:LINE: a store outside x_ptr.*offset 3003",
+        ),
+        (
+            "residual_add",
+            "triton.cdiv(n_elements, 512)",
+            "max(1, n_elements // 512)",
+            r"x\[2, 558\].*\nNo store reached it",
+        ),
+        (
+            "residual_add",
+            "tl.store(x_ptr",
+            "tl.store(delta_ptr + offs, x, mask=mask); tl.store(x_ptr",
+            r"delta\[0, 0\].*\nmine.py:LINE: ",
+        ),
+        ("rms_norm", "tl.sum(x * x) / width", "tl.sum(x * x) / BLOCK", r"out\[0, 0\] is"),
+        ("rms_norm", "mean_square + eps", "mean_square", r"out\[0, 0\] is"),
+        (
+            "rope_and_cache",
+            "tl.load(first_cell_ptr) + position",
+            "position",
+            r"keys\[0, 0, 0\].*should be left alone",
+        ),
+        ("decode_attention", "maximum - tl.max(maximum)", "maximum", r"out\[0, 0\] is nan"),
+        ("fusion", " / k + eps", " / k", r"out\[\d+\] is"),
+    ],
+)
+def test_a_subtle_mistake_is_found(check, changed, lesson, old, new, message):
+    file, line = changed(lesson, old, new)
+    code, _, err = check(file)
+    assert code == 1
+    assert re.search(message.replace("LINE", str(line)), err), err
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("offs < n_elements", "offs <", "mine.py:LINE: SyntaxError"),
+        ("import torch\n", "import torhc\n", "mine.py:LINE: ModuleNotFoundError"),
+        ("offs < n_elements", "offs < size", "mine.py:LINE: Triton cannot compile this: size is not defined"),
+        (
+            "offs < n_elements",
+            "tl.histogram(offs, BLOCK) > 0",
+            "mine.py:LINE: the cpu device does not support",
+        ),
+        ("x.numel()", "x.size(5)", "mine.py:LINE: IndexError"),
+        ("x.numel()", "int(x.sum())", "mine.py:LINE: torch's `sum` cannot be used here"),
+        ("x, delta, n_elements, BLOCK", "x, delta, BLOCK", "mine.py:LINE: .*missing a required argument"),
+        (
+            "(x, delta, n_elements, BLOCK",
+            "(x, delta.view(-1, 2).t().contiguous(), n_elements, BLOCK",
+            "delta_ptr is another",
+        ),
+        ("triton.cdiv(n_elements, 512)", "0", "must launch one kernel.*launched 0"),
+        ("def residual_add(", "def my_add(", "answers no exercise.*residual_add, rms_norm"),
+        ("delta: torch.Tensor", "delta, block", r"must be a plain function of \(x, delta\)"),
+        ("def residual_add(", "@triton.jit\ndef residual_add(", "Give the kernel another name"),
+    ],
+)
+def test_bad_input_is_named(check, changed, old, new, message):
+    file, line = changed("residual_add", old, new)
+    code, _, err = check(file)
+    assert code == 2
+    assert re.search(message.replace("LINE", str(line)), err), err
+
+
+def test_an_unreadable_file_is_named(check, tmp_path):
+    for file, cause in [(tmp_path / "none.py", "No such file"), (tmp_path, "Is a directory")]:
+        code, _, err = check(file)
+        assert code == 2
+        assert f"cannot read {file}: {cause}" in err
+
+
+@on("cpu", GPU)
+@pytest.mark.parametrize("lessons", [UNFUSED, ["fusion", "matrix_vector"]], ids=["unfused", "fused"])
+def test_the_solutions_give_the_models_logits(device, small, lessons):
+    fuse, tokens = "fusion" in lessons, some_tokens(40)
+    model = with_learners_kernels(load_on(device, small), list(map(solution, lessons)), Switches(fuse=fuse))
+    launches = [model.rewrite(each) for n in (1, 2) for each in one_pass(model, n, fuse=fuse)]
+    files = {
+        each.kernel.fn.__code__.co_filename for each in launches if each.label.name.startswith("yours: ")
+    }
+    assert files == set(map(solution, lessons))
+
+    ctx, expected = Context(model, n_ctx=64, n_seq=2, n_ubatch=35, fuse=fuse), reference_logits(small, tokens)
+    for start, end in [(0, 38), (38, 39), (39, 40)]:
+        ctx.decode(tokens[start:end], seq_id=1)
+        assert relative_error(ctx.get_logits_ith(-1), expected[end - 1]) < 1e-5
+
+
+def test_generate_gives_the_right_tokens_and_a_wrong_kernel_gives_others(small, tmp_path, capsys):
+    def generate(*files):
+        options = [
+            "--model",
+            small,
+            "--device",
+            "cpu",
+            "--max-tokens",
+            8,
+            "--ignore-eos",
+            "--trace",
+            tmp_path / "t",
+        ]
+        assert (
+            main(["generate", "Hello", "--json", *map(str, options), *(f"--kernel={f}" for f in files)]) == 0
+        )
+        return json.loads(capsys.readouterr().out)
+
+    answer = generate(*map(solution, UNFUSED))
+    assert answer["tokens"] == reference_greedy(small, answer["prompt_tokens"], 8)
+    assert "yours: attention merge" in (tmp_path / "t").read_text()
+    assert generate(FOLDER / "rope_and_cache_starter.py")["tokens"] != answer["tokens"]
+
+
+def test_a_stray_access_in_the_model_is_caught(device, small, changed):
+    file, line = changed("residual_add", "x + delta, mask=mask", "x + delta")
+    ctx = Context(with_learners_kernels(load_on(device, small), [file], Switches()))
+    ctx.decode([5])
+    with pytest.raises(
+        KernelFaultError, match=rf"layer 0 yours: residual.*mine.py:{line}: a store outside x_ptr"
+    ):
+        ctx.synchronize()
+
+
+@pytest.mark.parametrize(
+    ("lessons", "switches", "message"),
+    [
+        (["residual_add"], Switches(fuse=True), "would never run.*without --fuse"),
+        (["tiled_matmul"], Switches(fuse=True), "would never run.*without --fuse"),
+        (["fusion"], Switches(), "would never run.*only with --fuse"),
+        (["flash_attention"], Switches(ubatch=1), "would never run.*--ubatch"),
+        (["rms_norm", "rms_norm"], Switches(), "both define rms_norm"),
+    ],
+)
+def test_a_kernel_that_would_not_run_is_refused(device, small, lessons, switches, message):
+    with pytest.raises(ValueError, match=message):
+        with_learners_kernels(load_on(device, small), list(map(solution, lessons)), switches)
+
+
+def test_a_product_with_a_bias_stays_ours(device, tmp_path):
+    model = load_on(device, write_checkpoint(tmp_path, attention_bias=True))
+    model = with_learners_kernels(model, [solution("matrix_vector")], Switches())
+    names = {model.rewrite(launch).label.name for launch in one_pass(model, 1, fuse=False)}
+    assert {"q, k, v", "yours: down"} <= names
+
+
+@pytest.mark.parametrize(
+    ("mistake", "phrase"),
+    [("torch.sqrt(x)", "not torch's"), ("x_ptr[offs]", "tl.load(ptr + offs)"), ("x ** 2", "write x * x")],
+)
+def test_a_habit_from_pytorch_gets_its_line_and_a_hint(changed, capsys, mistake, phrase):
+    file, line = changed("rms_norm", "tl.sum(x * x)", f"tl.sum({mistake})")
+    assert main(["check", file, "--device", "cpu"]) == 2
+    error = capsys.readouterr().err
+    assert f"mine.py:{line}:" in error
+    assert phrase in error

@@ -1,0 +1,41 @@
+"""The headline figures of some steps. Far cheaper than a breakdown, so a screen can ask on every frame."""
+
+from bisect import bisect_left
+from collections import Counter
+from typing import NamedTuple
+
+from streamscope.tracing.analysis.steps import Step
+
+
+class Rates(NamedTuple):
+    tokens_per_s: float
+    bandwidth: float  # GB/s
+    busy: float  # the share of the time; streams that overlap can only fill it
+    launches: float  # for each step
+    operations: float
+
+
+def rates(first: Step, last: Step) -> Rates:
+    recording, begin, end = first.recording, first.begin, last.end
+    n_steps, duration = last.number - first.number + 1, max(1, end - begin)
+    n_bytes = busy = n_launches = n_ops = n_results = 0
+    for stream, track in enumerate(recording.tracks):
+        finished = range(bisect_left(track.ends, begin), bisect_left(track.ends, end))
+        if finished:
+            position = recording.op(stream, finished[len(finished) // 2]).position
+            for index, n_runs in Counter(track.ops[finished.start : finished.stop]).items():
+                info = recording.table[index]
+                n_bytes += n_runs * (info.bytes + position * info.bytes_per_position)
+                n_results += n_runs * (info.kind == "download")
+            busy += track.busy_until(end) - track.busy_until(begin)
+        costs = track.costs[bisect_left(track.enqueued, begin) : bisect_left(track.enqueued, end)]
+        n_ops += len(costs)
+        n_launches += len(costs) - costs.count(0)
+    n_tokens = first.n_prompt_tokens or n_results  # a host that does not wait can count faster than that
+    return Rates(
+        tokens_per_s=n_tokens * 1e9 / duration,
+        bandwidth=n_bytes / duration,
+        busy=min(1, busy / duration),
+        launches=n_launches / n_steps,
+        operations=n_ops / n_steps,
+    )

@@ -1,0 +1,169 @@
+"""A recording's figures as plain data: what `streamscope report --json` prints."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from streamscope.tracing.analysis.breakdown import PHASES, Breakdown, Path, breakdown, by_kernel, path_of
+from streamscope.tracing.analysis.steps import Step, all_steps, token_number
+from streamscope.tracing.analysis.verdict import verdict
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.records import RunInfo
+from streamscope.tracing.track import NEVER
+
+Figures = dict[str, Any]
+
+_COUNTS = ("n_steps", "n_tokens", "reads", "depth_at_return", "n_ops", "n_launches", "launch_time")
+
+
+@dataclass
+class _Totals:
+    prompt: Breakdown = field(default_factory=Breakdown)
+    decode: Breakdown = field(default_factory=Breakdown)
+
+    def add(self, step: Step, part: Breakdown, prompt_ends: int) -> None:
+        if step.n_prompt_tokens:
+            self.prompt += part
+        elif step.begin >= prompt_ends:
+            self.decode += part
+        else:  # the host has not waited: this time is the prompt's, and the token's comes later
+            counts = {name: getattr(part, name) for name in _COUNTS}
+            self.prompt += replace(part, **{name: getattr(Breakdown(), name) for name in _COUNTS})
+            self.decode += Breakdown(**counts)
+
+    def figures(self, info: RunInfo | None) -> Figures:
+        def judged(total: Breakdown) -> Figures | None:
+            if not total.n_steps:
+                return None
+            return figures(total) | {"verdict": verdict(total, info) if info else ""}
+
+        prompt, decode = judged(self.prompt), judged(self.decode)
+        longer = prompt if self.prompt.duration > self.decode.duration else decode
+        overall = longer["verdict"] if longer else "No token was completed."
+        return {"prompt": prompt, "decode": decode, "verdict": overall}
+
+
+def report(recording: Recording, *, with_tokens: bool = True) -> Figures:
+    """Over the whole recording, over each set of switches, and for each token."""
+    whole, by_switches = _Totals(), defaultdict[int, _Totals](_Totals)
+    tokens, prompt_ends = [], 0
+    for step in all_steps(recording):
+        if not step.token:
+            continue
+        part = breakdown(step)
+        if step.n_prompt_tokens:
+            prompt_ends = step.copy.end if step.copy and step.copy.end != NEVER else 0
+        for totals in (whole, by_switches[recording.switches.count_at(step.begin)]):
+            totals.add(step, part, prompt_ends)
+        if with_tokens:
+            tokens.append(_token(step) | figures(part))
+    sets = [
+        {
+            "from_token": recording.first_step + recording.steps.count_at(switched.time - 1) + 1,
+            "device": switched.device,
+            "values": switched.switches,
+            **by_switches[n].figures(recording.info),
+        }
+        for n, switched in enumerate(recording.switches, 1)
+        if n in by_switches or len(recording.switches) == 1
+    ]
+    overall = whole.figures(recording.info)
+    if len(sets) > 1:  # a verdict on a mixture would mean nothing
+        overall["verdict"] = sets[-1]["verdict"]
+    return {
+        "run": vars(recording.info) if recording.info else None,
+        "clock_error_ns": recording.clock_error,
+        **overall,
+        "switches": sets,
+        "stop": recording.stops[-1].reason if recording.stops else None,
+        "failure": recording.failure.message if recording.failure else None,
+        "fault": _fault(recording),
+        "discarded_steps": len(recording.discards),
+        "tokens": tokens,
+    }
+
+
+def figures(b: Breakdown) -> Figures:
+    runs, n_bytes, flops = by_kernel(b.runs), by_kernel(b.bytes), by_kernel(b.flops)
+    return {
+        "steps": b.n_steps,
+        "duration_ns": b.duration,
+        "tok_s": b.tokens_per_s,
+        "host": {
+            "phases_ns": {phase: b.phases.get(phase, 0) for phase in PHASES},
+            "calls_ns": _largest_first({_named(path): time for path, time in b.calls.items()}),
+            "waits": [
+                {
+                    "call": _named(path),
+                    "count": count,
+                    "during_ns": _largest_first({what: t for (of, what), t in b.waits.items() if of == path}),
+                }
+                for path, count in b.n_waits.items()
+            ],
+            "reads": dict(b.reads),
+        },
+        "device": {
+            "busy_ns": b.busy,
+            "gb_s": b.bandwidth,
+            "streams_busy_ns": dict(b.streams),
+            "idle_ns": _largest_first(dict(b.idle)),
+            "kernels": [
+                {
+                    "name": name,
+                    "runs": runs[name],
+                    "time_ns": time,
+                    "gb_s": n_bytes[name] / max(1, time),
+                    "gflop_s": flops[name] / max(1, time),
+                }
+                for name, time in by_kernel(b.times).most_common()
+            ],
+        },
+        "queue": {
+            "operations": b.n_ops,
+            "launches": b.n_launches,
+            "mean_launch_ns": round(b.launch_time / max(1, b.n_launches)),
+            "mean_delay_ns": round(b.delay / max(1, b.n_started)),
+            "max_delay_ns": b.max_delay,
+            "mean_depth": b.depth_time / max(1, b.duration),
+            "max_depth": b.max_depth,
+            "depth_when_decode_returned": b.depth_at_return / b.n_steps,
+        },
+    }
+
+
+def _token(step: Step) -> Figures:
+    token, read, source = step.token, step.read, None
+    assert token
+    if read and read.position is not None:
+        source = token_number(step.recording, read.position, read.time)
+    return {
+        "number": step.number + 1,
+        "id": token.id,
+        "text": token.text,
+        "prompt_tokens": step.n_prompt_tokens,
+        "read": read.freshness if read else None,
+        "read_from_token": source,
+    }
+
+
+def _fault(recording: Recording) -> Figures | None:
+    if not (fault := recording.fault):
+        return None
+    op, n_since = recording.op_before(fault.place), None
+    if op:
+        since = recording.ops_enqueued(op.enqueued, fault.time)
+        n_since = sum(each.stream != op.stream or each.number > op.number for each in since)
+    return {
+        "message": fault.message,
+        "reported_by": _named(path_of(recording.span_at(fault.time))),
+        "faulty_operation" if fault.is_exact else "last_finished_operation": op.info.title if op else None,
+        "enqueued_since": n_since,
+    }
+
+
+def _named(path: Path) -> str:
+    return " > ".join(path) or "(the loop itself)"
+
+
+def _largest_first(times: dict[str, float]) -> dict[str, int]:
+    return {name: round(time) for name, time in sorted(times.items(), key=lambda item: -item[1])}

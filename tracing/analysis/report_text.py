@@ -1,0 +1,158 @@
+"""A report as text: in full, and as the few lines that end a run."""
+
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from streamscope.common.switches import flags
+from streamscope.common.text import one_line, printable
+from streamscope.common.units import counted, duration
+from streamscope.tracing.analysis.report import Figures
+
+_WIDTH = 80
+_PHASES = {
+    "enqueue": "in decode(), putting the work on the stream",
+    "wait": "blocked, while the kernels run",
+    "copy": "blocked, while the result is copied",
+    "sample": "choosing the token",
+    "work": "the host's other work",
+    "other": "reading the result, and the rest of the loop",
+}
+
+
+def summary(report: Figures) -> str:
+    """With the last switches: over the tokens after the prompt, or over the prompt if there were none."""
+    last = (report["switches"] or [report])[-1]
+    if not (figures := last["decode"] or last["prompt"]):
+        return str(report["verdict"])
+    n, total, queue = figures["steps"], figures["duration_ns"], figures["queue"]
+    if last["decode"]:
+        speed = f"{figures['tok_s']:.1f} tokens/s (mean of {counted(n, 'token')})"
+        heading = f"Where a token's time went: {duration(total / n)}, or {speed}"
+    else:
+        heading = f"Where the prompt's time went: {duration(total / n)}"
+    phases = [
+        f"  {name:<8}{duration(time / n):>9}{time / max(1, total):>7.1%}   {_PHASES[name]}"
+        for name, time in figures["host"]["phases_ns"].items()
+        if time or name != "work"
+    ]
+    waits = figures["host"]["waits"]
+    longest = max(waits, key=lambda wait: sum(wait["during_ns"].values()))["call"] if waits else None
+    return _joined(
+        *_model(report),
+        *map(_switches, report["switches"][-1:]),
+        heading,
+        *phases,
+        *([f"The host waited in {longest}."] if longest else []),
+        f"When decode() returned, {queue['depth_when_decode_returned']:.0f} operations were still queued; "
+        f"a token has {queue['operations'] / n:.0f}.",
+        *_conclusion(report, figures["verdict"]),
+    )
+
+
+def full_report(report: Figures, token: int | None = None) -> str:
+    """With a token's number, that token in as much detail as the whole run otherwise gets."""
+    lines = [*_model(report), *map(_switches, report["switches"])]
+    if run := report["run"]:
+        lines.append(f"{run['machine']}; {run['software']}; {run['date']}")
+        lines += [
+            f"Modelled, as on a GPU: the wait in a {name}."
+            for name in run["modelled"]
+            if _has_call(report, name)
+        ]
+        if run["timing"]:
+            lines.append(f"The {run['timing']}, aligned to within {duration(report['clock_error_ns'])}.")
+    if token is not None:
+        if not (chosen := [each for each in report["tokens"] if each["number"] == token]):
+            raise ValueError(f"there is no token {token}: the recording has {len(report['tokens'])}")
+        return _joined(*lines, "", *_token_table(chosen), *_details(f"Token {token}", chosen[0]))
+    lines += ["", *_token_table(report["tokens"])]
+    for each in report["switches"] or [report]:
+        if len(report["switches"]) > 1:
+            lines += ["", "", _switches(each)]
+        for title, key in [("The prompt", "prompt"), ("A token after the prompt", "decode")]:
+            if part := each[key]:
+                lines += [*_details(title, part), "", *textwrap.wrap(part["verdict"], _WIDTH)]
+    return _joined(*lines, *_conclusion(report, ""))
+
+
+def _joined(*lines: str) -> str:
+    return printable("\n".join(lines))
+
+
+def _has_call(report: Figures, name: str) -> bool:
+    parts = [part for part in (report["prompt"], report["decode"]) if part]
+    return any(name in call for part in parts for call in part["host"]["calls_ns"])
+
+
+def _model(report: Figures) -> list[str]:
+    return [f"{report['run']['model']} in {report['run']['dtype']}"] if report["run"] else []
+
+
+def _switches(each: Figures) -> str:
+    since = "On" if each["from_token"] == 1 else f"From token {each['from_token']}, on"
+    chosen = f", with {flags(each['values'])}" if each["values"] else ""
+    return f"{since} {each['device']}{chosen}"
+
+
+def _conclusion(report: Figures, verdict: str) -> Iterator[str]:
+    sentences = [verdict]
+    if report["discarded_steps"]:
+        sentences.append(f"Queued ahead and then discarded: {counted(report['discarded_steps'], 'step')}.")
+    if fault := report["fault"]:
+        n_since = fault["enqueued_since"]
+        later = "" if n_since is None else f", {counted(n_since, 'operation')} later"
+        sentences.append(f"A fault was reported by {fault['reported_by']}{later}: {fault['message']}")
+    elif report["failure"]:
+        sentences.append(f"The run failed: {report['failure']}")
+    for sentence in sentences:
+        yield from textwrap.wrap(sentence, _WIDTH)
+
+
+def _token_table(tokens: list[Figures]) -> Iterator[str]:
+    yield (
+        f"{'token':>6}{'time':>10}{'enqueue':>10}{'wait':>10}{'busy':>6}{'launches':>10}{'depth':>7}  "
+        f"{'read':<16}text"
+    )
+    for token in tokens:
+        phases, queue, total = token["host"]["phases_ns"], token["queue"], token["duration_ns"]
+        times = (total, phases["enqueue"], phases["wait"] + phases["copy"])
+        source = f" ({token['read_from_token']}'s)" if token["read"] in ("stale", "torn") else ""
+        yield (
+            f"{token['number']:>6}{''.join(f'{duration(time):>10}' for time in times)}"
+            f"{token['device']['busy_ns'] / max(1, total):>6.0%}{queue['launches']:>10}"
+            f"{queue['max_depth']:>7}  "
+            f"{(token['read'] or '') + source:<16}{one_line(token['text'])}"
+        )
+
+
+def _details(title: str, figures: Figures) -> Iterator[str]:
+    n, total = figures["steps"], max(1, figures["duration_ns"])
+    host, device, queue = figures["host"], figures["device"], figures["queue"]
+
+    def row(name: str, time: float) -> str:
+        return f"  {name:<44}{duration(time / n):>10}{time / total:>8.1%}"
+
+    def table(heading: str, times: Iterable[tuple[str, float]]) -> list[str]:
+        return ["", heading, *(row(name, time) for name, time in times)]
+
+    mean = f" (mean of {n:,})" if n > 1 else ""
+    yield from ["", "", f"== {title}{mean}: {duration(total / n)}, {figures['tok_s']:,.1f} tokens/s"]
+    yield from table("Host time by call", host["calls_ns"].items())
+    for wait in host["waits"]:
+        times = f" ({wait['count'] / n:,.0f} times)" if wait["count"] >= 2 * n else ""
+        yield from table(f"What ran during {wait['call']}{times}", wait["during_ns"].items())
+    has_streams = len(device["streams_busy_ns"]) > 1
+    heading = "Device time by kernel" + (", summed over the streams" if has_streams else "")
+    yield from ["", f"{heading:<64}{'runs':>7}{'GB/s':>9}{'GFLOP/s':>10}"]
+    for k in device["kernels"]:
+        yield f"{row(k['name'], k['time_ns'])}{k['runs'] / n:>7.0f}{k['gb_s']:>9,.1f}{k['gflop_s']:>10,.1f}"
+    if has_streams:
+        yield from table("Busy time by stream", device["streams_busy_ns"].items())
+    yield from table("Device idle time by cause", device["idle_ns"].items())
+    launches = f"{queue['launches'] / n:,.0f} for {queue['operations'] / n:,.0f} operations"
+    mean_delay, max_delay = duration(queue["mean_delay_ns"]), duration(queue["max_delay_ns"])
+    depth = f"{queue['mean_depth']:,.0f} on average, at most {queue['max_depth']:,}"
+    yield ""
+    yield f"Launches     {launches}, at {duration(queue['mean_launch_ns'])} each"
+    yield f"Queue delay  {mean_delay} on average, and at most {max_delay}"
+    yield f"Queue depth  {depth}, and {queue['depth_when_decode_returned']:,.0f} when decode() returned"

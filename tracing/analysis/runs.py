@@ -1,0 +1,65 @@
+"""A run is the part of one answer that was made with one set of switches. It is what gets compared."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from streamscope.tracing.analysis.breakdown import Breakdown, breakdown
+from streamscope.tracing.analysis.steps import Step, step, step_number_at, step_numbers
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.records import Token
+from streamscope.tracing.track import NEVER
+
+
+@dataclass(frozen=True)
+class Run:
+    recording: Recording
+    numbers: range  # of its steps
+
+    def __getitem__(self, i: int) -> Step:
+        return step(self.recording, self.numbers[min(i, len(self.numbers) - 1)])
+
+    @property
+    def after_prompt(self) -> "Run":
+        """Without the steps during which the device was on the prompt, unless that is all there is."""
+        prompt = self[0]
+        if not prompt.n_prompt_tokens:
+            return self
+        done = prompt.copy.end if prompt.copy and prompt.copy.end != NEVER else prompt.begin
+        first = max(step_number_at(self.recording, done), prompt.number) + 1
+        return Run(self.recording, range(first, self.numbers.stop)) if first in self.numbers else self
+
+    @property
+    def duration(self) -> int:
+        return self[-1].end - self[0].begin
+
+    @property
+    def tokens(self) -> list[Token]:
+        return self.recording.tokens.between(self[0].begin, self[-1].end)
+
+    def around(self, number: int, n_steps: int) -> "Run":
+        """At most so many steps, with this one near their middle."""
+        first = max(0, min(number - self.numbers.start - n_steps // 2, len(self.numbers) - n_steps))
+        return Run(self.recording, self.numbers[first : first + n_steps])
+
+    def peers_of(self, chosen: Step, n_steps: int) -> "Run":
+        """The steps that can be averaged with this one. A prompt has none."""
+        if chosen.n_prompt_tokens:
+            return self.around(chosen.number, 1)
+        return self.after_prompt.around(chosen.number, n_steps)
+
+    def breakdown(self) -> Breakdown:
+        total = Breakdown()
+        for number in self.numbers:
+            total += breakdown(step(self.recording, number))
+        return total
+
+
+def runs(recording: Recording) -> list[Run]:
+    times = [each.time for each in recording.questions] + [each.time for each in recording.switches]
+    edges = sorted({0, len(recording.steps), *(recording.steps.count_at(time - 1) for time in times)})
+    numbers = step_numbers(recording)
+    return [Run(recording, numbers[first:last]) for first, last in pairwise(edges)]
+
+
+def run_of(member: Step) -> Run:
+    return next(run for run in runs(member.recording) if member.number in run.numbers)

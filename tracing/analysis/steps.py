@@ -1,0 +1,91 @@
+"""A step is one turn of the host loop, and gives one token. The first of an answer takes in the prompt."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from streamscope.common.switches import Value
+from streamscope.tracing.recording import Recording, Span
+from streamscope.tracing.records import Read, Token
+from streamscope.tracing.track import Op
+
+
+@dataclass(frozen=True)
+class Step:
+    recording: Recording
+    number: int  # from 0; its token is called number + 1
+    begin: int
+    end: int  # so far, unless it `is_over`
+    is_over: bool
+    position: int
+    n_prompt_tokens: int
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        return self.recording.spans_begun(self.begin, self.end)
+
+    @cached_property
+    def ops(self) -> list[Op]:
+        """What the host enqueued. If it runs ahead, that is the next token's work."""
+        return self.recording.ops_enqueued(self.begin, self.end)
+
+    @cached_property
+    def copy(self) -> Op | None:
+        """The copy that brings this step's result to the host."""
+        ops = self.ops
+        if self.switches.get("sample") == "ahead" and not self.n_prompt_tokens:
+            ops = step(self.recording, max(self.recording.first_step, self.number - 1)).ops + ops
+        copies = (op for op in reversed(ops) if op.info.kind == "download" and op.leads_to == self.position)
+        return next(copies, None)
+
+    @cached_property
+    def long_operation(self) -> int:
+        """A duration that few of its operations exceed, to draw them against."""
+        durations = sorted(op.duration for op in self.ops if op.info.kind != "wait")
+        return max(1, durations[len(durations) * 97 // 100]) if durations else 1
+
+    @property
+    def token(self) -> Token | None:
+        return self.recording.tokens.first_between(self.begin, self.end)
+
+    @property
+    def read(self) -> Read | None:
+        return self.recording.reads.first_between(self.begin, self.end)
+
+    @property
+    def switches(self) -> dict[str, Value]:
+        switched = self.recording.switches.latest(self.begin)
+        return switched.switches if switched else {}
+
+
+def step(recording: Recording, number: int) -> Step:
+    i = number - recording.first_step
+    began = recording.steps[i]
+    if i + 1 < len(recording.steps):
+        end, is_over = recording.steps[i + 1].time, True
+    elif stop := recording.stops.first_between(began.time):
+        end, is_over = stop.time, True
+    else:
+        end, is_over = max(began.time, recording.horizon), False
+    return Step(recording, number, began.time, end, is_over, began.position, began.n_prompt_tokens)
+
+
+def step_numbers(recording: Recording) -> range:
+    return range(recording.first_step, recording.first_step + len(recording.steps))
+
+
+def all_steps(recording: Recording) -> Iterator[Step]:
+    return (step(recording, number) for number in step_numbers(recording))
+
+
+def step_number_at(recording: Recording, time: int) -> int:
+    return recording.first_step + max(0, recording.steps.count_at(time) - 1)
+
+
+def token_number(recording: Recording, position: int, time: int) -> int:
+    """What the token at this position is called, as seen from this time. It may lie behind, or ahead."""
+    i = max(0, recording.steps.count_at(time) - 1)
+    for earlier in range(i, max(-1, i - 8), -1):  # no read is staler than the batches that can be in flight
+        if recording.steps[earlier].position <= position:
+            return recording.first_step + earlier + 1 + position - recording.steps[earlier].position
+    return recording.first_step + i + 1

@@ -1,0 +1,62 @@
+"""One sentence on what limits a run, from its figures alone."""
+
+from streamscope.common.units import counted, duration
+from streamscope.tracing.analysis import breakdown as causes
+from streamscope.tracing.analysis.breakdown import Breakdown, by_kernel
+from streamscope.tracing.records import RunInfo
+
+_BUSY_ENOUGH = 0.75
+_OVERLAP_WORTH_NAMING = 1.15
+
+
+def verdict(b: Breakdown, info: RunInfo) -> str:
+    if info.device == "interpreter":
+        reason = "it has no queue, so each launch does its own work, in Python"
+        return f"The interpreter limits this run: {reason}."
+    if not b.times:
+        return "No operation finished, so nothing can be said."
+    sentence = _device_bound(b, info) if b.share(b.busy) >= _BUSY_ENOUGH else _host_bound(b)
+    if n_wrong := sum(b.reads.values()) - b.reads.get("fresh", 0):
+        sentence += f"; without the wait, {n_wrong} of {counted(sum(b.reads.values()), 'read')} went wrong"
+    return sentence.replace("this run", "the prompt" if b.n_tokens > b.n_steps else "this run") + "."
+
+
+def _device_bound(b: Breakdown, info: RunInfo) -> str:
+    ((kernel, time),) = by_kernel(b.times).most_common(1)
+    time = max(1, time)
+    bandwidth, flops = by_kernel(b.bytes)[kernel] / time, by_kernel(b.flops)[kernel] / time
+    if flops > 4 * bandwidth:  # it uses each byte many times, so memory is not the limit
+        speed = f"computes at {flops:,.0f} GFLOP/s"
+    else:
+        speed = f"reads memory at {bandwidth:,.1f} GB/s"
+        speed += f" of a measured {info.bandwidth:,.1f}" if info.bandwidth else ""
+    sentence = (
+        f"The device limits this run: it is busy {b.share(b.busy):.0%} of the time, "
+        f"{time / max(1, sum(b.times.values())):.0%} of that in {kernel}, which {speed}"
+    )
+    stages = [busy for name, busy in b.streams.items() if name.startswith("stage")]
+    if (n := len(stages)) < 2:
+        return sentence
+    if (at_once := sum(stages) / max(1, b.busy)) >= _OVERLAP_WORTH_NAMING:
+        return f"{sentence}; micro-batches keep {at_once:.1f} of its {n} stages working at once"
+    return f"{sentence}; its {n} stages only take turns, since each needs the result of the one before"
+
+
+def _host_bound(b: Breakdown) -> str:
+    idle = f"the device is idle {1 - b.share(b.busy):.0%} of the time"
+    cause = max(b.idle, key=b.idle.__getitem__, default=causes.BETWEEN_OPERATIONS)
+    n_waits = sum(b.n_waits.values()) // b.n_steps
+    if n_waits > 8 and n_waits >= b.n_launches // b.n_steps:
+        runs_dry = f"the queue runs dry {n_waits:,} times a token"
+        return f"Waiting after every launch limits this run: {runs_dry}, and {idle}"
+    if cause == causes.WORKING:
+        return f"The host's other work limits this run: it outlasts the queued kernels, so {idle}"
+    if cause == causes.LAUNCHING:
+        cost, run = b.phases["enqueue"] / max(1, b.n_launches), b.busy / max(1, b.n_launches)
+        return (
+            f"Launching limits this run: the host spends {duration(cost)} on a launch that gives the device "
+            f"{duration(run)} of work, so {idle}"
+        )
+    if cause in (causes.BETWEEN_OPERATIONS, causes.BETWEEN_STREAMS):
+        return f"Starting operations limits this run: {idle}, mostly {cause}"
+    return f"The trip through the host limits this run: {idle}, mostly while {cause}"

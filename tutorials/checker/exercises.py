@@ -1,0 +1,149 @@
+"""The eight exercises. In each, a learner's function takes the place of one of our kernels."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from streamscope.kernels.add import add_kernel
+from streamscope.kernels.decode_attention import merge_attention_kernel
+from streamscope.kernels.flash_attention import flash_attention_kernel
+from streamscope.kernels.fused import fused_swiglu_kernel
+from streamscope.kernels.matmul import matmul_kernel
+from streamscope.kernels.matvec import matvec_kernel
+from streamscope.kernels.rmsnorm import rmsnorm_kernel
+from streamscope.kernels.rope import rope_kernel
+from streamscope.runtime.launch import Launch
+from streamscope.tutorials.checker import references
+from streamscope.tutorials.checker.examples import Examples
+
+Arguments = dict[str, Any]
+Sizes = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Exercise:
+    lesson: str
+    function: str  # what the learner's file defines, with the parameters of `reference`
+    reference: Callable[..., None]
+    replaces: Any  # our kernel
+    example: Callable[..., Launch]  # a method of `Examples`
+    awkward_sizes: tuple[Sizes, ...]
+    timed_sizes: Sizes  # as in SmolLM2-135M
+    when: str  # completes "it is launched ..."
+    shapes: Callable[[Arguments], dict[str, Sizes]] = lambda ours: {}  # where the learner's differ from ours
+    is_for_one_token: bool = False
+
+    @property
+    def parameters(self) -> list[str]:
+        return list(inspect.signature(self.reference).parameters)
+
+    def arguments(self, launch: Launch) -> Arguments | None:
+        """What the learner's function is given in place of this launch. None if it cannot do that job."""
+        if launch.kernel is not self.replaces:
+            return None
+        ours = {name.removesuffix("_ptr"): value for name, value in launch.arguments.items()}
+        if ours.get("bias") is not None or ours.get("residual") is not None:
+            return None
+        if self.is_for_one_token and len(ours["x"]) > 1:
+            return None
+        ours |= {name: ours[name].view(shape) for name, shape in self.shapes(ours).items()}
+        return {name: ours[name] for name in self.parameters}
+
+    def describe(self, sizes: Sizes) -> str:
+        _, *names = inspect.signature(self.example).parameters
+        return ", ".join(f"{name}={size}" for name, size in zip(names, sizes, strict=True))
+
+
+def _vectors(ours: Arguments) -> dict[str, Sizes]:
+    return {"out": (-1,), "x": (-1,)}
+
+
+EXERCISES = (
+    Exercise(
+        "residual_add",
+        "residual_add",
+        references.residual_add,
+        add_kernel,
+        Examples.add,
+        awkward_sizes=((4, 1024), (3, 1001), (1, 7), (37, 577)),
+        timed_sizes=(512, 576),
+        when="only without --fuse",
+    ),
+    Exercise(
+        "rms_norm",
+        "rms_norm",
+        references.rms_norm,
+        rmsnorm_kernel,
+        Examples.rmsnorm,
+        awkward_sizes=((4, 64), (1, 37), (5, 2049), (7, 577)),
+        timed_sizes=(512, 576),
+        when="in every pass",
+    ),
+    Exercise(
+        "matrix_vector",
+        "matrix_vector",
+        references.product,
+        matvec_kernel,
+        Examples.matvec,
+        awkward_sizes=((64, 512), (67, 512), (3, 37), (301, 1099)),
+        timed_sizes=(49152, 576),
+        when="for single tokens",
+        shapes=_vectors,
+    ),
+    Exercise(
+        "tiled_matmul",
+        "tiled_matmul",
+        references.product,
+        matmul_kernel,
+        Examples.matmul,
+        awkward_sizes=((128, 128, 128), (131, 67, 128), (2, 5, 7), (67, 150, 201)),
+        timed_sizes=(256, 3072, 576),
+        when="only without --fuse, with a --ubatch above 1, and for matrices that have no bias",
+    ),
+    Exercise(
+        "rope_and_cache",
+        "rope_and_cache",
+        references.rope_and_cache,
+        rope_kernel,
+        Examples.rope,
+        awkward_sizes=((4, 0, 2, 2, 64), (1, 41, 9, 3, 64), (5, 7, 6, 2, 12), (3, 2, 4, 1, 80)),
+        timed_sizes=(512, 0, 9, 3, 64),
+        when="only without --fuse",
+        shapes=lambda ours: {"qkv": (len(ours["q"]), -1, ours["HEAD_DIM"])},
+    ),
+    Exercise(
+        "flash_attention",
+        "flash_attention",
+        references.flash_attention,
+        flash_attention_kernel,
+        Examples.flash_attention,
+        awkward_sizes=((16, 0, 2, 2, 64), (131, 0, 9, 3, 64), (5, 300, 6, 2, 12), (37, 70, 4, 1, 80)),
+        timed_sizes=(512, 0, 9, 3, 64),
+        when="only with a --ubatch above 1",
+        shapes=lambda ours: {"out": ours["q"].shape},
+    ),
+    Exercise(
+        "decode_attention",
+        "merge_attention",
+        references.merge_attention,
+        merge_attention_kernel,
+        Examples.merge_attention,
+        awkward_sizes=((4, 2, 0, 64), (9, 2, 1, 64), (6, 16, 5, 12), (5, 4, 0, 80)),
+        timed_sizes=(9, 16, 0, 64),
+        when="for single tokens",
+        shapes=lambda ours: {"out": (-1, ours["HEAD_DIM"])},
+    ),
+    Exercise(
+        "fusion",
+        "fused_swiglu",
+        references.fused_swiglu,
+        fused_swiglu_kernel,
+        Examples.fused_swiglu,
+        awkward_sizes=((64, 512), (67, 512), (3, 37), (101, 1099)),
+        timed_sizes=(1536, 576),
+        when="only with --fuse, and for matrices that have no bias",
+        shapes=_vectors,
+        is_for_one_token=True,
+    ),
+)

@@ -1,0 +1,63 @@
+"""Puts a learner's kernels into a model."""
+
+from dataclasses import replace
+
+import torch
+
+from streamscope.common.switches import Switches
+from streamscope.llama.batch import HEADER_SIZE, Inputs
+from streamscope.llama.buffers import WARM_UP_TOKENS, Activations, History, Outputs
+from streamscope.llama.forward import forward
+from streamscope.llama.model import Model
+from streamscope.runtime.compile_errors import readable_compile_errors
+from streamscope.runtime.launch import Launch
+from streamscope.tutorials.checker.answers import Answer, read_answers
+
+
+def with_learners_kernels(model: Model, files: list[str], switches: Switches) -> Model:
+    """The same model, in which each function of these files takes the launches that it can do."""
+    answers: dict[str, Answer] = {}
+    for answer in (answer for file in files for answer in read_answers(file)):
+        name = answer.exercise.function
+        if name in answers:
+            raise ValueError(f"{answers[name].path} and {answer.path} both define {name}: give only one")
+        answers[name] = answer
+    if not answers:
+        return model
+
+    sizes = {1, min(WARM_UP_TOKENS, switches.ubatch)}
+    launches = [launch for n_tokens in sizes for launch in one_pass(model, n_tokens, fuse=switches.fuse)]
+    for answer in answers.values():
+        _try_out(answer, model, launches)
+
+    def rewrite(launch: Launch) -> Launch:
+        for answer in answers.values():
+            if arguments := answer.exercise.arguments(launch):
+                return answer.launch(launch, arguments)
+        return model.rewrite(launch)
+
+    return replace(model, rewrite=rewrite)
+
+
+def one_pass(model: Model, n_tokens: int, *, fuse: bool) -> list[Launch]:
+    """The launches that give the last of these tokens' logits. They are for looking at, not for running."""
+    config, empty = model.config, model.device.empty
+    inputs = Inputs.unpack(empty((HEADER_SIZE + n_tokens + 1,), torch.int32), n_tokens, 1)
+    rows, logits = empty((1, config.hidden_size), model.dtype), empty((1, config.vocab_size), torch.float32)
+    activations, history = Activations.allocate(model, n_tokens), History(model, n_tokens, 1)
+    outputs = Outputs(rows, logits, None)
+    return list(forward(model, range(config.n_layers), inputs, activations, history, outputs, fuse=fuse))
+
+
+def _try_out(answer: Answer, model: Model, launches: list[Launch]) -> None:
+    """A kernel that never ran would seem to give the right text."""
+    exercise = answer.exercise
+    for launch in launches:
+        if arguments := exercise.arguments(launch):
+            theirs = answer.launch(launch, arguments)
+            with readable_compile_errors(theirs.kernel):
+                model.device.bind(theirs)
+            return
+    raise ValueError(
+        f"{answer.path.name}: your {exercise.function} would never run: it is launched {exercise.when}"
+    )

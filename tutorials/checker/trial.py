@@ -1,0 +1,59 @@
+"""One trial of a learner's answer: on one device, at one size, in one dtype."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from triton.runtime.errors import InterpreterError
+
+from streamscope.runtime.compile_errors import readable_compile_errors
+from streamscope.runtime.device import Device
+from streamscope.runtime.errors import KernelFaultError
+from streamscope.runtime.launch import Launch
+from streamscope.runtime.operations import Operation
+from streamscope.tutorials.checker.answers import Answer
+from streamscope.tutorials.checker.examples import Examples
+from streamscope.tutorials.checker.exercises import Arguments, Sizes
+
+
+class WrongAnswerError(Exception):
+    """The kernel is valid, and does the wrong thing."""
+
+
+def model_dtype(device: Device[Any]) -> torch.dtype:
+    return device.choose_dtype(None, torch.bfloat16)
+
+
+@dataclass(frozen=True)
+class Trial:
+    answer: Answer
+    device: Device[Any]
+    sizes: Sizes
+    dtype: torch.dtype
+
+    def __str__(self) -> str:
+        return f"{self.answer.exercise.describe(self.sizes)}, {str(self.dtype).removeprefix('torch.')}"
+
+    def prepare(self) -> tuple[Launch, Arguments]:
+        """Our launch, and what the learner's function gets in its place. New memory, and the same data."""
+        exercise = self.answer.exercise
+        ours = exercise.example(Examples(self.device, self.dtype), *self.sizes)
+        arguments = exercise.arguments(ours)
+        assert arguments
+        return ours, arguments
+
+    def bind(self, launch: Launch) -> Operation[Any]:
+        with readable_compile_errors(launch.kernel):
+            return self.device.bind(launch)
+
+    def run(self, launch: Launch) -> str | None:
+        """Gives the fault, if there is one."""
+        stream = self.device.stream()
+        try:
+            stream.enqueue(self.bind(launch))
+            stream.synchronize()
+        except KernelFaultError as fault:
+            return str(fault).rpartition(" faulted at ")[2]
+        except InterpreterError as error:
+            raise ValueError(f"{launch.kernel.__name__} failed in the interpreter: {error}") from error
+        return None

@@ -1,0 +1,135 @@
+"""What the lessons' scripts share: their options, a model, and runs that are recorded."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from streamscope.common.defaults import DEFAULT_MODEL, DEFAULT_PROMPT
+from streamscope.common.switches import Switches
+from streamscope.common.text import printable
+from streamscope.common.units import duration
+from streamscope.llama.ceiling import read_bandwidth
+from streamscope.llama.chat import Chat
+from streamscope.llama.generation_context import GenerationContext
+from streamscope.llama.model import Model, load_checkpoint, locate
+from streamscope.llama.run_info import describe_run
+from streamscope.llama.sampling import Sampler
+from streamscope.llama.text.tokenizer import Tokenizer
+from streamscope.runtime.devices import open_device
+from streamscope.tracing import records, wire
+from streamscope.tracing.analysis.breakdown import Breakdown
+from streamscope.tracing.analysis.runs import runs
+from streamscope.tracing.file import RecordingWriter
+from streamscope.tracing.recorder import Recorder
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.tracer import Tracer
+
+
+@dataclass(frozen=True)
+class Result:
+    recording: Recording
+
+    @property
+    def text(self) -> str:
+        return "".join(token.text for token in self.recording.tokens)
+
+    @cached_property
+    def totals(self) -> Breakdown:
+        """Of the tokens after the prompt, if there are any."""
+        return runs(self.recording)[0].after_prompt.breakdown()
+
+    def each(self, nanoseconds: float) -> str:
+        """A total, for each token."""
+        return duration(nanoseconds / self.totals.n_steps)
+
+    @property
+    def token_time(self) -> str:
+        return self.each(self.totals.duration)
+
+    @property
+    def idle_time(self) -> str:
+        return self.each(self.totals.duration - self.totals.busy)
+
+    def time_in(self, call: str) -> str:
+        """For each token, with the calls inside it."""
+        return self.each(sum(time for path, time in self.totals.calls.items() if call in path))
+
+
+class Lab:
+    def __init__(self, description: str | None, *, threads: int | None = None) -> None:
+        parser = argparse.ArgumentParser(description=description)
+        parser.add_argument("--model", default=DEFAULT_MODEL)
+        parser.add_argument("--device", default="auto")
+        parser.add_argument("--trace", nargs=2, type=Path, metavar="FILE", help="save the first two runs")
+        self._options = parser.parse_args()
+        self.traces: list[Path] = self._options.trace or []
+        self.device = open_device(self._options.device, threads=threads)
+        self._info: records.RunInfo | None = None
+
+    @cached_property
+    def model(self) -> Model:
+        return load_checkpoint(locate(self._options.model), self.device)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(locate(self._options.model))
+
+    def generate(self, prompt: str = DEFAULT_PROMPT, n_tokens: int = 24, **switches: Any) -> Result:
+        """What `streamscope generate` does with these switches."""
+        with self.recording() as result:
+            ctx = GenerationContext(self.model, 2048, Switches(**switches), Sampler())
+            list(Chat(ctx, self.tokenizer, frozenset(), n_tokens).ask(prompt))
+        return result
+
+    @contextmanager
+    def recording(self, *, with_model: bool = True) -> Iterator[Result]:
+        """Records the streams that are made inside this block. The result is whole once the block is left."""
+        model = self.model if with_model else None
+        name = self._options.model if with_model else "no model"
+        self._info = self._info or describe_run(name, self.device, model, read_bandwidth(self.device))
+        made: list[records.Record] = [self._info]
+        result = Result(Recording())
+        try:
+            with Recorder(made.extend) as recorder:
+                self.device.trace(recorder)
+                yield result
+        finally:
+            self.device.trace(Tracer())
+        result.recording.extend(made)
+        if self.traces:
+            with RecordingWriter(self.traces.pop(0)) as writer:
+                writer.write(wire.encode(made))
+
+    def follow(self, loop: Callable[..., Iterator[int | None]], n_steps: int, *arguments: object) -> None:
+        """Run a loop of the lesson's own, which yields once a turn: a token, or None."""
+        tracer, steps = self.device.tracer, loop(*arguments)
+        tracer.emit(records.Switched(tracer.now(), {"loop": loop.__name__}, self.device.describe()))
+        tracer.follow(loop)
+        for position in range(1, n_steps + 1):
+            tracer.emit(records.StepBegan(tracer.now(), position))
+            token = next(steps)
+            text = "" if token is None else self.tokenizer.decode([token])
+            tracer.emit(records.Token(tracer.now(), token or 0, text, []))
+        tracer.emit(records.Stopped(tracer.now(), "length"))
+
+
+def table(*rows: tuple[str, ...]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *cells in rows:
+        figures = "".join(cell.rjust(width + 4) for cell, width in zip(cells, widths[1:], strict=True))
+        print(f"   {name.ljust(widths[0])}{figures}")
+    print()
+
+
+def run_lesson(main: Callable[[], None]) -> None:
+    """No hub or no compiler is a short message, as in the commands."""
+    try:
+        main()
+    except (ValueError, RuntimeError) as error:
+        print(printable(str(error)), file=sys.stderr)
+        sys.exit(2 if isinstance(error, ValueError) else 1)

@@ -1,0 +1,1 @@
+"""A recording outside the terminal: as a picture, or as a trace for Perfetto."""

@@ -1,0 +1,98 @@
+"""A recording in the Chrome trace format, which Perfetto opens."""
+
+import json
+from collections.abc import Iterator
+from heapq import merge
+from itertools import count, groupby, repeat
+from typing import Any, TextIO
+
+from streamscope.tracing.analysis.steps import all_steps
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.track import NEVER, Op
+
+Event = dict[str, Any]
+
+_HOST, _DEVICE = 1, 2
+_CALLS, _TOKENS = {"pid": _HOST, "tid": 1}, {"pid": _HOST, "tid": 2}
+_FIRST_STREAM_TID = 10
+
+
+def write_chrome_trace(recording: Recording, file: TextIO) -> None:
+    about = {**(vars(recording.info) if recording.info else {}), "clock_error_ns": recording.clock_error}
+    file.write(f'{{"displayTimeUnit": "ns", "otherData": {json.dumps(about)}, "traceEvents": [')
+    for i, event in enumerate(_events(recording)):
+        file.write(f"{',' if i else ''}\n{json.dumps(event, separators=(',', ':'))}")
+    file.write("\n]}\n")
+
+
+def _microseconds(nanoseconds: int) -> float:
+    """In 64ths, which add exactly. With decimals, a slice could end a hair after the next one's start."""
+    return nanoseconds * 64 // 1000 / 64
+
+
+def _slice(track: Event, name: str, category: str, begin: int, end: int, **args: object) -> Event:
+    start = _microseconds(begin)
+    times = {"ts": start, "dur": _microseconds(end) - start}
+    return {"ph": "X", **track, "name": name, "cat": category, **times, "args": args}
+
+
+def _mark(name: str, time: int, note: str = "") -> Event:
+    return {"ph": "i", "s": "g", **_CALLS, "name": name, "ts": _microseconds(time), "args": {"note": note}}
+
+
+def _named(kind: str, track: Event, name: str) -> Event:
+    return {"ph": "M", "name": f"{kind}_name", **track, "args": {"name": name}}
+
+
+def _events(recording: Recording) -> Iterator[Event]:
+    yield _named("process", _CALLS, "host")
+    yield _named("thread", _CALLS, "calls")
+    yield _named("thread", _TOKENS, "tokens")
+    yield _named("process", {"pid": _DEVICE}, recording.info.device if recording.info else "device")
+    for step in all_steps(recording):
+        text = step.token.text if step.token else None
+        read = step.read.freshness if step.read else None
+        yield _slice(_TOKENS, f"token {step.number + 1}", "token", step.begin, step.end, text=text, read=read)
+    for span in recording.spans_begun():
+        yield _slice(_CALLS, span.name, "call", span.begin, min(span.end, recording.horizon))
+    for hold in recording.holds:
+        yield _mark("held", hold.time)
+    if recording.fault:
+        yield _mark("fault reported", recording.fault.time, recording.fault.message)
+
+    flow_ids = count(1)
+    for stream, track in enumerate(recording.tracks):
+        lane = {"pid": _DEVICE, "tid": _FIRST_STREAM_TID + stream}
+        ops = list(recording.ops(stream, 0, len(track.ops)))
+        yield _named("thread", lane, track.name)
+        yield from _operations(ops, lane, flow_ids, recording.horizon)
+    yield from _queue_depth(recording)
+
+
+def _operations(ops: list[Op], lane: Event, flow_ids: Iterator[int], horizon: int) -> Iterator[Event]:
+    free_from = 0
+    for op, following in zip(ops, [*ops[1:], None], strict=False):
+        if op.cost:
+            name = "launch graph" if following and not following.cost else f"launch {op.info.title}"
+            returned = min(op.enqueued + op.cost, max(horizon, op.enqueued))
+            yield _slice(_CALLS, name, "launch", op.enqueued, returned)
+        if op.end == NEVER:
+            continue
+        # Within a device clock's error two neighbours may overlap, which the format does not allow.
+        start, free_from = max(op.start, free_from), max(op.end, free_from)
+        details = {"kernel": op.info.kernel, "grid": op.info.grid, "bytes": op.bytes, "flops": op.flops}
+        details["queued_ns"] = op.start - op.enqueued
+        yield _slice(lane, op.info.title, op.info.kind, start, free_from, **details)
+        flow = {"name": "launch", "cat": "flow", "id": next(flow_ids)}
+        yield {"ph": "s", **_CALLS, **flow, "ts": _microseconds(op.enqueued)}
+        yield {"ph": "f", "bp": "e", **lane, **flow, "ts": _microseconds(start)}
+
+
+def _queue_depth(recording: Recording) -> Iterator[Event]:
+    rises = [zip(track.enqueued, repeat(1)) for track in recording.tracks]
+    falls = [zip(sorted(track.ends), repeat(-1)) for track in recording.tracks]
+    depth = 0
+    for time, changes in groupby(merge(*rises, *falls), key=lambda change: _microseconds(change[0])):
+        depth += sum(change for _, change in changes)
+        counter = {"operations": max(0, depth)}
+        yield {"ph": "C", "pid": _DEVICE, "name": "queue depth", "ts": time, "args": counter}

@@ -1,0 +1,40 @@
+"""The screen at a chosen token, with no terminal: for a slide, or a notebook."""
+
+from streamscope.tracing.analysis.steps import step_numbers
+from streamscope.tracing.recording import Recording
+from streamscope.visualizer.drawing.picture import stacked
+from streamscope.visualizer.export.svg import to_svg
+from streamscope.visualizer.pages import screen
+from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.views import header, meters, timeline
+
+_SLIDE = (150, 40)  # in cells: about 16 by 9
+_NOTEBOOK_WIDTH = 110
+
+
+def scene_at(recording: Recording, token: int | None, name: str = "") -> Scene:
+    """Paused in the middle of that token's longest phase. By default, of an early one that is typical."""
+    if not (numbers := step_numbers(recording)):
+        raise ValueError("the recording has no tokens: the run ended before the first")
+    if token is not None and token - 1 not in numbers:
+        raise ValueError(f"there is no token {token}: the recording has 1 to {numbers.stop}")
+    scene = Scene(recording, name=name)
+    number = numbers[min(5, len(numbers) - 1)] if token is None else token - 1
+    longest = max(scene.playback.phases(number), key=lambda phase: phase.duration)
+    scene.playback.seek((longest.begin + longest.end) // 2)
+    scene.playback.is_paused = True
+    return scene
+
+
+def screen_still(recording: Recording, token: int | None, theme: str, name: str = "") -> str:
+    return to_svg(screen.draw(scene_at(recording, token, name), *_SLIDE, with_footer=False), theme)
+
+
+def timeline_still(recording: Recording, token: int | None, theme: str) -> str:
+    scene = scene_at(recording, token)
+    parts = (
+        header.draw(scene, _NOTEBOOK_WIDTH),
+        timeline.draw(scene, _NOTEBOOK_WIDTH, timeline.full_height(scene), with_playhead=False),
+        meters.draw(scene, _NOTEBOOK_WIDTH, 6),
+    )
+    return to_svg(stacked(*parts), theme)

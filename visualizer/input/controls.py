@@ -1,0 +1,90 @@
+"""The actions that ask something of the engine. `keys.py` binds them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from textual.screen import Screen
+
+from streamscope.common.switches import Switches, Value
+from streamscope.visualizer.drawing.themed import ThemedApp
+from streamscope.visualizer.input.dialogs import Question, SwitchBoard
+from streamscope.visualizer.input.navigation import Navigation
+from streamscope.visualizer.live import Live
+
+
+class EngineControls(Navigation, ThemedApp[ValueError | None]):
+    live: Live | None
+
+    def action_ask(self, afresh: bool = False) -> None:
+        if self._running_engine():
+            title = "New conversation" if afresh else "Your next message"
+            self._ask_for(Question(title), partial(self._ask, afresh=afresh))
+
+    def action_again(self) -> None:
+        if self._running_engine():
+            self._ask(self.scene.recording.questions[-1].text, afresh=True)
+
+    def action_stop(self) -> None:
+        if live := self._running_engine():
+            live.stop()
+
+    def action_switches(self) -> None:
+        if live := self._running_engine():
+            self._ask_for(SwitchBoard(live.switches), self._switch)
+
+    def flip(self, name: str, value: Value) -> None:
+        if live := self._running_engine():
+            try:
+                changes: dict[str, Any] = {name: value}
+                self._switch(replace(live.switches, **changes))
+            except ValueError as refusal:
+                self.scene.notice = str(refusal)
+
+    def action_save(self) -> None:
+        if self.live and self.scene.recording.steps:
+            suggestion = f"streamscope-{datetime.now():%Y%m%d-%H%M%S}.jsonl"
+            self._ask_for(Question("Save the recording as", suggestion), self._save)
+        else:
+            self.scene.notice = "There is nothing new to save."
+
+    def _running_engine(self) -> Live | None:
+        """If there is none, the screen says so."""
+        recording = self.scene.recording
+        if self.live and recording.steps and not recording.failure:
+            return self.live
+        self.scene.notice = "The engine is not running." if self.live else "A replay has no engine to ask."
+        return None
+
+    def _ask_for(self, dialog: Screen[Any], then: Callable[[Any], None]) -> None:
+        self.push_screen(dialog, lambda answer: None if answer is None else then(answer))
+
+    def _ask(self, question: str, *, afresh: bool) -> None:
+        if live := self._running_engine():
+            live.ask(question, afresh=afresh)
+            self._play_on()
+
+    def _switch(self, switches: Switches) -> None:
+        if (live := self._running_engine()) and switches != live.switches:
+            live.switch(switches)
+            self._play_on()
+
+    def _play_on(self) -> None:
+        self.action_page("stream")
+        self.scene.playback.is_paused = False
+        self.scene.compared_step = None
+
+    def _save(self, name: str) -> None:
+        assert self.live
+        try:
+            if (path := Path(name.strip()).expanduser()).exists():
+                raise ValueError(f"{name} exists already. Choose another name.")
+            if problem := self.live.engine.save(path):
+                self.scene.notice = f"Saved {name}, but {problem}."
+            else:
+                self.scene.notice = f"Saved {name}. Play it with: streamscope replay {name}"
+        except (ValueError, OSError, RuntimeError) as error:
+            self.scene.notice = f"Not saved: {error}"

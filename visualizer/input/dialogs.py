@@ -1,0 +1,208 @@
+"""What opens over the screen: a line of input, the switches, the bundled recordings, and help."""
+
+from dataclasses import replace
+from typing import ClassVar, TypeVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.screen import ModalScreen
+from textual.widgets import Input
+
+from streamscope.common.switches import CHOICES, MEANINGS, Switches, Value, flag
+from streamscope.visualizer.bundled import BUNDLED
+from streamscope.visualizer.drawing.canvas import Canvas
+from streamscope.visualizer.drawing.lines import Line, fit
+from streamscope.visualizer.drawing.picture import Button, Picture, Zone, boxed, buttons
+from streamscope.visualizer.drawing.wrapping import wrapped
+from streamscope.visualizer.input.keys import GROUPS
+
+T = TypeVar("T")
+
+SWITCH_VALUES: dict[str, tuple[Value, ...]] = {
+    **CHOICES,
+    "fuse": (False, True),
+    "copy_stream": (False, True),
+    "stages": (1, 2, 3, 4),
+    "ubatch": (512, 128, 32, 8),
+    "host_work": (0, 1, 5, 10, 20, 40),
+    "launch_cost": (0, 20, 50, 100, 200),
+}
+
+_HELP_NOTES = (
+    "Click a queue's row to inspect it. On the timeline click, drag, or scroll.",
+    "▒ a wait, by kernel   ╷ a launch       ↓ a copy   ┄ waits for a stream",
+    "‖ the engine held     ✗ a wrong read   ! a fault",
+)
+
+
+class Dialog(ModalScreen[T | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "close"),
+        Binding("ctrl+c", "app.quit", priority=True),
+    ]
+
+    def action_close(self) -> None:
+        self.dismiss(None)
+
+
+class Question(Dialog[str]):
+    def __init__(self, title: str, text: str = "") -> None:
+        super().__init__()
+        self._input = Input(text)
+        self._input.border_title, self._input.border_subtitle = title, "enter, or esc to cancel"
+
+    def compose(self) -> ComposeResult:
+        yield self._input
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self.dismiss(event.value if event.value.strip() else None)
+
+
+class Drawn(Dialog[T]):
+    """A dialog that is one picture, with a cursor on one of its rows."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("up", "move(-1)"),
+        Binding("down", "move(1)"),
+        Binding("enter", "accept"),
+        Binding("q", "close"),
+    ]
+    n_rows = 1
+    row = 0
+
+    def compose(self) -> ComposeResult:
+        yield Canvas(self.draw)
+
+    def draw(self, width: int, height: int) -> Picture:
+        raise NotImplementedError
+
+    def action_move(self, by: int) -> None:
+        self.row = (self.row + by) % self.n_rows
+        self.query_one(Canvas).redraw()
+
+    def action_accept(self) -> None:
+        self.dismiss(None)
+
+
+def _keys(y: int, *keys: tuple[str, str, str]) -> tuple[Line, list[Zone]]:
+    row = [Button([(key, "brand bold"), (f" {does}   ", "dim")], action) for key, does, action in keys]
+    return buttons(row, y=y)
+
+
+def _spelled(name: str, value: Value) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return flag(name, value).split()[-1]
+
+
+class SwitchBoard(Drawn[Switches]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("left", "turn(-1)"), Binding("right,space", "turn(1)")]
+    n_rows = len(SWITCH_VALUES)
+
+    def __init__(self, current: Switches) -> None:
+        super().__init__()
+        self._current, self._chosen = current, dict(vars(current))
+        self._values = {
+            name: list(dict.fromkeys([*values, self._chosen[name]])) for name, values in SWITCH_VALUES.items()
+        }
+
+    def _outcome(self) -> Switches | str:
+        try:
+            return replace(self._current, **self._chosen)
+        except ValueError as refusal:
+            return str(refusal)
+
+    def draw(self, width: int, height: int) -> Picture:
+        lines: list[Line] = []
+        zones: list[Zone] = []
+        for y, name in enumerate(self._values):
+            line, row_zones = buttons(self._buttons(y, name), y=y)
+            lines.append(line)
+            zones += row_zones
+        lines += [[], *(wrapped(self._remark(), width - 4) + [[]] * 3)[:3]]
+        keys, key_zones = _keys(
+            len(lines), ("↑↓←→", "choose", ""), ("enter", "apply", "accept"), ("esc", "cancel", "close")
+        )
+        note = "they take effect at the next burst"
+        return boxed([*lines, keys], width, height, "Switches", note, zones=zones + key_zones)
+
+    def _buttons(self, y: int, name: str) -> list[Button]:
+        mark, ink = ("▶", "strong") if y == self.row else (" ", "plain")
+        row = [Button([(f"{mark} {flag(name):<15}", ink)])]
+        for i, value in enumerate(self._values[name]):
+            chosen_ink = "brand bar bold" if i == 0 else "wait bar bold"  # the first is the default
+            ink = chosen_ink if value == self._chosen[name] else "dim"
+            row.append(Button([(f" {_spelled(name, value)} ", ink), (" ", "plain")], f"choose({y}, {i})"))
+        return row
+
+    def _remark(self) -> Line:
+        if isinstance(refusal := self._outcome(), str):
+            return [("Refused: ", "error bold"), (refusal, "plain")]
+        meaning = MEANINGS[list(self._values)[self.row]]
+        return [(f"{meaning[0].upper()}{meaning[1:]}.", "plain")]
+
+    def action_choose(self, row: int, index: int) -> None:
+        name = list(self._values)[row]
+        self.row, self._chosen[name] = row, self._values[name][index % len(self._values[name])]
+        self.query_one(Canvas).redraw()
+
+    def action_turn(self, by: int) -> None:
+        name = list(self._values)[self.row]
+        self.action_choose(self.row, self._values[name].index(self._chosen[name]) + by)
+
+    def action_accept(self) -> None:
+        if isinstance(outcome := self._outcome(), Switches):
+            self.dismiss(outcome)
+
+
+class Shelf(Drawn[str]):
+    """Offers the bundled recordings; with a reason, if that is because nothing can run."""
+
+    n_rows = len(BUNDLED)
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(classes="with-reason" if reason else "")
+        self._reason = reason
+
+    def draw(self, width: int, height: int) -> Picture:
+        lines: list[Line] = []
+        if self._reason:
+            lines = wrapped([("Nothing can run here: ", "error bold"), (self._reason, "plain")], width - 4)
+            lines = [
+                *lines[: height - len(BUNDLED) - 6],
+                [],
+                [("These real runs need no model, no compiler and no network:", "strong")],
+            ]
+        zones = [Zone(0, len(lines) + i, width - 4, 1, f"pick({i})") for i in range(len(BUNDLED))]
+        for i, (name, bundled) in enumerate(BUNDLED.items()):
+            mark, look = ("▶ ", " raised") if i == self.row else ("  ", "")
+            shows = fit(bundled.shows, width - 20)
+            lines.append([(mark + fit(name, 14), f"brand bold{look}"), (shows, f"plain{look}")])
+        lines += [[]] * (height - 3 - len(lines))
+        keys, key_zones = _keys(
+            len(lines), ("↑↓", "choose", ""), ("enter", "play", "accept"), ("esc", "close", "close")
+        )
+        return boxed([*lines, keys], width, height, "Recordings", zones=zones + key_zones)
+
+    def action_pick(self, row: int) -> None:
+        self.dismiss(list(BUNDLED)[row])
+
+    def action_accept(self) -> None:
+        self.action_pick(self.row)
+
+
+class Help(Drawn[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,f1", "close")]
+
+    def draw(self, width: int, height: int) -> Picture:
+        columns: list[list[Line]] = [[], []]
+        half = (width - 4) // 2
+        for i, (name, keys) in enumerate(GROUPS.items()):
+            columns[i // 2] += [[(fit(name, half), "strong")]]
+            columns[i // 2] += [
+                [(f"{key.shown:>6} ", "brand bold"), (fit(key.does, half - 7), "plain")] for key in keys
+            ]
+        lines = [left + right for left, right in zip(*columns, strict=True)]
+        lines += [[], *([(text, "dim")] for text in _HELP_NOTES)]
+        note = "ctrl+p lists every command · esc closes"
+        return boxed(lines, width, height, "Help", note, zones=[Zone(0, 0, width, height, "close")])
