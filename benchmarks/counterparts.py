@@ -3,15 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from time import perf_counter
 from typing import NamedTuple
 
 import torch
 from torch.nn import functional
 
+from streamscope.benchmarks.timing import seconds
 from streamscope.llama.batch import HEADER_SIZE, Inputs
-from streamscope.llama.buffers import Activations, History, Outputs
+from streamscope.llama.buffers import Activations, Outputs
 from streamscope.llama.forward import forward
+from streamscope.llama.kv_cache import KVCache
 from streamscope.llama.model import Model
 from streamscope.runtime.launch import Launch
 
@@ -27,18 +28,18 @@ class Pair(NamedTuple):
 
 def pairs(model: Model, n_tokens: int, depth: int) -> Iterator[Pair]:
     device, c = model.device, model.config
-    a, history = Activations.allocate(model, n_tokens), History(model, depth + n_tokens, 1)
+    a, kv_cache = Activations.allocate(model, n_tokens), KVCache(model, depth + n_tokens, 1)
     packed = torch.zeros(HEADER_SIZE + n_tokens, dtype=torch.int32)
     packed[0] = depth
     inputs = Inputs.unpack(device.upload(packed), n_tokens, 0)
-    caches = [history.cache(layer, inputs) for layer in range(c.n_layers)]
+    caches = [kv_cache.of_layer(layer, inputs) for layer in range(c.n_layers)]
     activations = [tensor for tensor in vars(a).values() if isinstance(tensor, torch.Tensor)]
     for tensor in [*activations, *(cache.keys for cache in caches), *(cache.values for cache in caches)]:
         device.fill(tensor, torch.zeros(()))  # arbitrary bits would be slow subnormals and NaNs
 
     launches: dict[str, list[Launch]] = defaultdict(list)
-    no_outputs = Outputs(None, None, None)
-    for launch in forward(model, range(c.n_layers), inputs, a, history, no_outputs, fuse=False):
+    no_outputs = Outputs()
+    for launch in forward(model, range(c.n_layers), inputs, a, kv_cache, no_outputs, fuse=False):
         name = launch.kernel.__name__.removesuffix("_kernel")
         launches[name.replace("merge_", "split_")].append(launch)  # torch does both halves in one call
 
@@ -52,7 +53,7 @@ def pairs(model: Model, n_tokens: int, depth: int) -> Iterator[Pair]:
     def rope(launch: Launch) -> object:
         heads, cells = a.qkv.view(n_tokens, -1, c.head_dim), slice(depth, depth + n_tokens)
         x, y = heads[:, : -c.n_kv_heads].chunk(2, -1)
-        cos, sin = history.cos[cells, None], history.sin[cells, None]
+        cos, sin = kv_cache.cos[cells, None], kv_cache.sin[cells, None]
         rotated = torch.cat([x * cos - y * sin, x * sin + y * cos], -1)
         cache = caches[launch.label.layer or 0]
         cache.keys[:, cells] = rotated[:, c.n_heads :].transpose(0, 1)
@@ -97,13 +98,6 @@ def _second_time(run: Callable[[], float]) -> float:
     """A token's small kernels take less time than sleeping threads need to wake."""
     run()
     return run()
-
-
-def seconds(run: Callable[[], object], wait: Callable[[], object] = lambda: None) -> float:
-    begin = perf_counter()
-    run()
-    wait()
-    return perf_counter() - begin
 
 
 def _for_each(run: Callable[[Launch], object], launches: list[Launch]) -> None:

@@ -1,16 +1,15 @@
 """What is timed of each engine, and how this decoder does it."""
 
 from dataclasses import dataclass
-from time import perf_counter
 from typing import Protocol
 
 import torch
 
+from streamscope.benchmarks.timing import seconds
 from streamscope.common.switches import Switches, flags
+from streamscope.llama.context import Context
 from streamscope.llama.generation import Generation
-from streamscope.llama.generation_context import GenerationContext
 from streamscope.llama.model import Model
-from streamscope.llama.sampling import Sampler
 from streamscope.llama.text.tokenizer import IdsAsText, Prompt
 
 _TRIED = [
@@ -44,7 +43,7 @@ class Engine(Protocol):
 
 def our_engines(model: Model, work: Workload) -> list[Engine]:
     """One for each set of switches. They share the caches, since a deep one takes long to fill."""
-    contexts = {depth: GenerationContext(model, work.n_ctx, Switches(), Sampler()) for depth in work.depths}
+    contexts = {depth: Context(model, n_ctx=work.n_ctx) for depth in work.depths}
     for depth in work.depths:
         contexts[depth].decode(work.tokens[:depth])
         contexts[depth].synchronize()
@@ -53,12 +52,12 @@ def our_engines(model: Model, work: Workload) -> list[Engine]:
 
 class _Ours:
     def __init__(
-        self, model: Model, work: Workload, contexts: dict[int, GenerationContext], switches: Switches
+        self, model: Model, work: Workload, contexts: dict[int, Context], switches: Switches
     ) -> None:
         self.name = f"streamscope {flags(vars(switches))}".strip()
         self._work, self._contexts, self._switches = work, contexts, switches
         self._vocabulary = IdsAsText(model.config.vocab_size)
-        self._for_prompts = GenerationContext(model, work.n_prompt, Switches(fuse=switches.fuse), Sampler())
+        self._for_prompts = Context(model, n_ctx=work.n_prompt, fuse=switches.fuse)
 
     def logits(self, tokens: list[int]) -> torch.Tensor:
         self._for_prompts.reset()
@@ -70,6 +69,4 @@ class _Ours:
         ctx.switch(self._switches)
         ctx.rewind(depth)
         prompt = Prompt(work.tokens[: depth + 1])
-        begin = perf_counter()
-        list(Generation(ctx, self._vocabulary, prompt, frozenset(), work.n_generated))
-        return perf_counter() - begin
+        return seconds(lambda: list(Generation(ctx, self._vocabulary, prompt, frozenset(), work.n_generated)))

@@ -10,16 +10,18 @@ from statistics import median
 from typing import Any, NamedTuple
 
 import torch
+from msgspec.structs import asdict
 
-from streamscope.benchmarks.counterparts import matmul_meter, pairs, seconds
+from streamscope.benchmarks.counterparts import matmul_meter, pairs
 from streamscope.benchmarks.engines import Engine, Workload, our_engines
 from streamscope.benchmarks.tensors import checkpoint_tensors
-from streamscope.llama.ceiling import bandwidth_meter
+from streamscope.benchmarks.timing import seconds
+from streamscope.llama.kv_cache import cache_bytes
 from streamscope.llama.loading.hub import Progress
-from streamscope.llama.loading.memory import cache_bytes
 from streamscope.llama.model import Model
-from streamscope.llama.run_info import describe_run
+from streamscope.llama.trace import describe_run
 from streamscope.llama.weights import EMBEDDING
+from streamscope.runtime.bandwidth import bandwidth_meter
 
 _PEERS = {"transformers": "peer_transformers", "llama.cpp": "peer_llama_cpp"}
 _SHALLOW, _DEEP, _PROMPT, _GENERATED = 16, 2048, 512, 24
@@ -70,7 +72,7 @@ def measure(name: str, model: Model, threads: int, n_rounds: int, progress: Prog
     cases.append(_prompt(contest, model, arithmetic))
     info = describe_run(name, model.device, model, memory.usual())
     return {
-        "run": vars(info) | {"threads": threads, "rounds": n_rounds},
+        "run": asdict(info) | {"threads": threads, "rounds": n_rounds},
         "ceilings": {"read_gb_s": memory.usual(), "matmul_gflop_s": arithmetic.usual()},
         "absent_peers": absent,
         "cases": cases,

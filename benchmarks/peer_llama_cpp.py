@@ -14,8 +14,8 @@ import torch
 
 from streamscope.benchmarks.engines import Engine, Workload
 from streamscope.benchmarks.tensors import checkpoint_tensors
+from streamscope.llama.kv_cache import frequencies
 from streamscope.llama.model import Model
-from streamscope.llama.rope_table import frequencies
 from streamscope.llama.weights import HEAD
 
 _SILENCE = llama_cpp.llama_log_callback(lambda level, text, data: None)

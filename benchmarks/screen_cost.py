@@ -39,7 +39,7 @@ async def frames(path: Path) -> None:
                 compositor = app.screen._compositor
                 compositor.update_widgets({app.canvas})
                 if update := compositor.render_update():
-                    update.render_segments(app.console)
+                    update.render_segments(app.console)  # type: ignore[union-attr]
                 times.append(1000 * (perf_counter() - begin))
                 scene.when_idle()
             print(
@@ -52,6 +52,7 @@ def keys_and_rest(path: Path) -> None:
     with screen("replay", str(path)) as terminal:
         print(f"opening 5,000 tokens: {terminal.read(120, b'Timeline'):.1f} s")
         terminal.press(" ")
+        print(f"all of them are read {terminal.read(120, b'paused'):.1f} s later")
         terminal.read(2)
         delays = []
         for key in KEYS:
@@ -82,10 +83,10 @@ def beside_the_engine(folder: Path) -> None:
             terminal.read(120, b"Done.")
         return report(read_recording(path), with_tokens=False)["decode"]["tok_s"], first_paint
 
-    rounds = [(live("r"), headless(), live("++++")) for _ in range(5)]
-    print(f"first paint: {median(each[0][1] for each in rounds):.2f} s")
-    for name, i in [("at real time", 0), ("in slow motion", 2)]:
-        print(f"{name}: {median(each[i][0] / each[1] for each in rounds):.0%} of the tokens/s with no screen")
+    rounds = [(*live("r"), headless(), live("++++")[0]) for _ in range(5)]
+    print(f"first paint: {median(each[1] for each in rounds):.2f} s")
+    for name, i in [("at real time", 0), ("in slow motion", 3)]:
+        print(f"{name}: {median(each[i] / each[2] for each in rounds):.0%} of the tokens/s with no screen")
 
 
 if __name__ == "__main__":

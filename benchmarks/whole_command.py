@@ -14,8 +14,9 @@ import torch
 
 from streamscope.benchmarks.commands import COMMAND
 from streamscope.common.defaults import DEFAULT_CONTEXT, DEFAULT_MODEL, DEFAULT_PROMPT
-from streamscope.llama.loading.memory import cache_bytes
-from streamscope.llama.model import locate, read_config
+from streamscope.llama.kv_cache import cache_bytes
+from streamscope.llama.loading.config import read_config
+from streamscope.llama.loading.loader import locate
 from streamscope.runtime.host_limits import usable_cores
 
 ROUNDS = 3

@@ -1,7 +1,7 @@
 """Tries a device the way a model uses it: a kernel, a graph and a copy, all on a stream."""
 
 import platform
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -48,7 +48,7 @@ def examine(name: str) -> Finding:
         return Finding(False, describe(error).message.splitlines())
 
 
-def _add_twice(device: Device[Any]) -> None:
+def _add_twice(device: Device) -> None:
     values = torch.arange(_N_ELEMENTS, dtype=torch.float32)
     x, delta = device.upload(values), device.upload(values)
     result, stream = device.host_buffer((_N_ELEMENTS,), torch.float32), device.stream()
@@ -64,7 +64,7 @@ def _add_twice(device: Device[Any]) -> None:
         )
 
 
-def _notes(device: Device[Any]) -> list[str]:
+def _notes(device: Device) -> list[str]:
     if device.kind == "interpreter":
         return ["float32 only, synchronous, and slow: for debugging a kernel"]
     free = f"{size(device.free_memory())} free"

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def large_imports() -> Iterator[None]:
-    """They make a great many objects that live for ever. Spare the garbage collector those."""
+    """They make many objects that are never freed, so the garbage collector is told to skip those."""
     if "torch" in sys.modules:
         yield
         return

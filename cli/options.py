@@ -1,7 +1,6 @@
 """The options that `watch` and `generate` share."""
 
 import argparse
-import codecs
 import math
 import re
 import sys
@@ -9,8 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import webencodings
+
 from streamscope.common.defaults import DEFAULT_CONTEXT, DEFAULT_MODEL, DEFAULT_PROMPT
-from streamscope.common.switches import CHOICES, MEANINGS, Switches, flag
+from streamscope.common.switches import SWITCHES, Switches, flag
 
 RECORDING_HELP = "a recording, or the name of a bundled one"
 _LARGEST_CONTEXT = 1 << 24  # past this, fp32 cannot tell one position from the next
@@ -20,6 +21,8 @@ Number = TypeVar("Number", int, float)
 
 @dataclass(frozen=True)
 class RunOptions:
+    """All that `watch` and `generate` were asked for. docs/commands.md explains each."""
+
     prompt: str = DEFAULT_PROMPT
     model: str = DEFAULT_MODEL
     revision: str | None = None
@@ -47,7 +50,7 @@ class RunOptions:
     @classmethod
     def from_arguments(cls, arguments: argparse.Namespace) -> "RunOptions":
         values = {name: getattr(arguments, name) for name in vars(cls())}
-        values["switches"] = Switches(**{name: getattr(arguments, name) for name in MEANINGS})
+        values["switches"] = Switches(**{name: getattr(arguments, name) for name in SWITCHES})
         try:
             if values["prompt"] == "-":
                 values["prompt"] = _read_standard_input()
@@ -60,9 +63,7 @@ class RunOptions:
 def _read_standard_input() -> str:
     if sys.stdin is None:
         raise ValueError("the prompt is -, but standard input is closed: pipe the text in")
-    content = sys.stdin.buffer.read()
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell saves text
-    return content.decode("utf-16" if is_utf16 else "utf-8-sig")
+    return str(webencodings.decode(sys.stdin.buffer.read(), "utf-8", errors="strict")[0])
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> Callable[..., object]:
@@ -137,17 +138,14 @@ def _add_text_options(parser: argparse.ArgumentParser) -> None:
 def _add_switches(parser: argparse.ArgumentParser) -> None:
     about = "Each changes what really executes. The default is first."
     add = parser.add_argument_group("switches", about).add_argument
-    for name, choices in CHOICES.items():
-        add(flag(name), choices=choices, help=MEANINGS[name])
-    for name in ("fuse", "copy_stream"):
-        add(flag(name), action="store_true", help=MEANINGS[name])
-    for name, kind, unit in [
-        ("stages", positive_count, "N"),
-        ("ubatch", positive_count, "N"),
-        ("host_work", _amount, "MS"),
-        ("launch_cost", _amount, "US"),
-    ]:
-        add(flag(name), type=kind, metavar=unit, help=f"{MEANINGS[name]} (default: %(default)s)")
+    for name, switch in SWITCHES.items():
+        if switch.type is bool:
+            add(flag(name), action="store_true", help=switch.meaning)
+        elif switch.type is str:
+            add(flag(name), choices=switch.offered, help=switch.meaning)
+        else:
+            number = _number(switch.type, switch.wanted, switch.accepts)
+            add(flag(name), type=number, metavar=switch.unit, help=f"{switch.meaning} (default: %(default)g)")
 
 
 def _number(kind: type[Number], wanted: str, accepts: Callable[[Number], bool]) -> Callable[[str], Number]:

@@ -4,30 +4,23 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import torch
 
 from streamscope.cli.options import RunOptions
-from streamscope.llama.ceiling import read_bandwidth
 from streamscope.llama.chat import Chat, check_prompt
-from streamscope.llama.generation_context import GenerationContext
-from streamscope.llama.loading.config import Config
+from streamscope.llama.config import Config
+from streamscope.llama.context import Context
+from streamscope.llama.loading.config import read_config
 from streamscope.llama.loading.hub import Progress
+from streamscope.llama.loading.loader import check_cheaply, load_checkpoint, locate, parse_dtype, random_model
 from streamscope.llama.loading.memory import require_room
 from streamscope.llama.loading.presets import PRESETS
-from streamscope.llama.model import (
-    Model,
-    check_cheaply,
-    load_checkpoint,
-    locate,
-    parse_dtype,
-    random_model,
-    read_config,
-)
-from streamscope.llama.run_info import describe_run
+from streamscope.llama.model import Model
 from streamscope.llama.sampling import Sampler
 from streamscope.llama.text.tokenizer import IdsAsText, Tokenizer, Vocabulary
+from streamscope.llama.trace import describe_run
+from streamscope.runtime.bandwidth import read_bandwidth
 from streamscope.runtime.device import Device
 from streamscope.runtime.devices import open_device
 from streamscope.tracing.recorder import Recorder, Sink
@@ -56,7 +49,7 @@ def prepared(options: RunOptions, progress: Progress, sink: Sink | None = None) 
         yield chat
 
 
-def load_model(options: RunOptions, device: Device[Any], progress: Progress) -> tuple[Model, Vocabulary]:
+def load_model(options: RunOptions, device: Device, progress: Progress) -> tuple[Model, Vocabulary]:
     """The cheap checks come first, so that a mistake costs no download."""
     if dtype := parse_dtype(options.dtype):
         device.choose_dtype(dtype, dtype)  # a device may refuse it
@@ -74,7 +67,7 @@ def load_model(options: RunOptions, device: Device[Any], progress: Progress) -> 
         _check_prompt(options, vocabulary, config, n_ctx)
         progress("Loading the weights", None)
         model = load_checkpoint(files, device, dtype)
-        model = replace(model, stop_ids=model.stop_ids | tokenizer.stop_ids)
+        model = replace(model, stop_ids=tokenizer.stop_ids)
     else:
         require_room(config, device, device.choose_dtype(dtype, torch.bfloat16), n_ctx)
         vocabulary = IdsAsText(config.vocab_size)
@@ -98,6 +91,6 @@ def _check_prompt(options: RunOptions, vocabulary: Vocabulary, config: Config, n
 def _chat(options: RunOptions, model: Model, vocabulary: Vocabulary, progress: Progress) -> Chat:
     model.device.progress = progress
     sampler = Sampler(options.temperature, options.top_k, options.top_p, options.seed)
-    ctx = GenerationContext(model, options.context, options.switches, sampler)
+    ctx = Context(model, n_ctx=options.context, sampler=sampler, _switches=options.switches)
     stop_ids = frozenset() if options.ignore_eos else model.stop_ids
     return Chat(ctx, vocabulary, stop_ids, options.max_tokens, options.system, options.raw)

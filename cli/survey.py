@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from streamscope.common.switches import Switches
+from streamscope.llama.config import Config
 from streamscope.llama.context import Context
 from streamscope.llama.errors import DownloadError
-from streamscope.llama.generation_context import GenerationContext
-from streamscope.llama.loading.config import Config
+from streamscope.llama.loading.config import read_config
 from streamscope.llama.loading.hub import Progress
+from streamscope.llama.loading.loader import locate
 from streamscope.llama.loading.presets import PRESETS
-from streamscope.llama.model import Model, locate, read_config
+from streamscope.llama.model import Model
 from streamscope.llama.sampling import Sampler
 from streamscope.llama.weights import upload_weights
 from streamscope.runtime.cuda.compiled import Compiled
@@ -50,14 +50,14 @@ def hollow_model(config: Config, device: DryRunDevice, dtype: torch.dtype | None
     """Weights with shapes and no values. One layer will do, since all launch the same kernels."""
     config, dtype = replace(config, n_layers=1), device.choose_dtype(dtype, torch.bfloat16)
     weights = upload_weights(config, lambda name, shape: device.empty(shape, dtype), device, dtype)
-    return Model(config, weights, device, dtype, frozenset())
+    return Model(config, weights, device, dtype)
 
 
 def every_context(model: Model, n_ctx: int = 2048) -> Iterator[Context]:
     """Between them these launch all that any context can. Making one binds its kernels."""
     sampler = Sampler(temperature=1.0, top_k=2, top_p=0.9, seed=0)
     yield Context(model, n_ctx=n_ctx)
-    yield GenerationContext(model, n_ctx, Switches(fuse=True, sample="device"), sampler)
+    yield Context(model, n_ctx=n_ctx, fuse=True, sampler=sampler)
     yield Context(model, n_ctx=n_ctx, embeddings=True, pooling="mean")
 
 

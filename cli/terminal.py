@@ -1,4 +1,4 @@
-"""The terminal: whether there is one, and mending it after a screen that was killed outright."""
+"""The terminal: whether there is one, and restoring it after a screen that was killed."""
 
 import os
 import sys
@@ -24,7 +24,7 @@ def claim_terminal() -> bool:
 
 
 class Terminal(NamedTuple):
-    """What the engine needs to do for the screen's process what SIGKILL kept it from doing."""
+    """The terminal's modes. If the screen's process is killed, the engine restores them."""
 
     fd: int
     modes: list[int]

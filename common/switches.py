@@ -1,46 +1,84 @@
-"""The switches: each is one step away from llama.cpp's behaviour, and changes what really executes."""
+"""The switches: each is one step away from llama.cpp's behaviour, and changes what really executes.
 
-from dataclasses import dataclass, replace
+A field of `Switches` is the one description of a switch. Its option, its row in the screen's dialog and the
+check of its value are all made from that.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral
+from typing import Any, NamedTuple
 
-Value = str | bool | int | float
-
-CHOICES = {
-    "sync": ("on-read", "every-op", "never"),
-    "copy": ("async", "pageable", "blocking"),
-    "launch": ("auto", "eager", "graph"),
-    "sample": ("host", "device", "ahead"),
-}
-MEANINGS = {
-    "sync": "when the host waits: at the read, after each operation, or never",
-    "copy": "how results reach the host: behind its back, into pageable memory, or after a wait",
-    "launch": "a token's kernels one by one, or in one call; auto is graph on cuda",
-    "sample": "who picks the token; ahead also queues the next one before the host reads this one",
-    "fuse": "fold the small kernels into the matrix products",
-    "copy_stream": "copy the results on a second stream, behind an event",
-    "stages": "split the layers over this many streams",
-    "ubatch": "cut a prompt into micro-batches of this many tokens",
-    "host_work": "milliseconds that the host spends elsewhere after each decode",
-    "launch_cost": "microseconds of host time added to each launch",
-}
+SwitchValue = str | bool | int | float
 _LONGEST_DELAY = 100_000
+
+
+class Switch(NamedTuple):
+    meaning: str
+    offered: tuple[SwitchValue, ...]  # in the dialog, with the default first
+    type: Any
+    wanted: str  # what `accepts` accepts, in words
+    accepts: Callable[[Any], bool]
+    unit: str = ""  # of a number, in `--help`
+
+
+def _field(switch: Switch) -> Any:
+    return field(default=switch.offered[0], metadata={"switch": switch})
+
+
+def _choice(meaning: str, *names: str) -> Any:
+    return _field(Switch(meaning, names, str, f"one of {', '.join(map(repr, names))}", names.__contains__))
+
+
+def _toggle(meaning: str) -> Any:
+    return _field(Switch(meaning, (False, True), bool, "True or False", (False, True).__contains__))
+
+
+def _count(meaning: str, *offered: int) -> Any:
+    wanted = "a whole number of at least 1"
+    return _field(
+        Switch(meaning, offered, int, wanted, lambda n: isinstance(n, Integral) and int(n) >= 1, "N")
+    )
+
+
+def _delay(meaning: str, unit: str, *offered: float) -> Any:
+    wanted = f"a number from 0 to {_LONGEST_DELAY}"
+    return _field(Switch(meaning, offered, float, wanted, lambda x: 0 <= x <= _LONGEST_DELAY, unit))
 
 
 @dataclass(frozen=True)
 class Switches:
-    sync: str = "on-read"
-    copy: str = "async"
-    launch: str = "auto"
-    sample: str = "host"
-    fuse: bool = False
-    copy_stream: bool = False
-    stages: int = 1
-    ubatch: int = 512
-    host_work: float = 0
-    launch_cost: float = 0
+    """How a context schedules its work."""
+
+    sync: str = _choice(
+        "when the host waits: at the read, after each operation, or never", "on-read", "every-op", "never"
+    )
+    copy: str = _choice(
+        "how results reach the host: while it goes on, into pageable memory, or after a wait",
+        *("async", "pageable", "blocking"),
+    )
+    launch: str = _choice(
+        "a token's kernels one by one, or in one call; auto is graph on cuda", "auto", "eager", "graph"
+    )
+    sample: str = _choice(
+        "who picks the token; ahead also queues the next one before the host reads this one",
+        *("host", "device", "ahead"),
+    )
+    fuse: bool = _toggle("fold the small kernels into the matrix products")
+    copy_stream: bool = _toggle("copy the results on a second stream, behind an event")
+    stages: int = _count("split the layers over this many streams", 1, 2, 3, 4)
+    ubatch: int = _count("cut a prompt into micro-batches of this many tokens", 512, 128, 32, 8)
+    host_work: float = _delay(
+        "milliseconds that the host spends elsewhere after each decode", "MS", 0, 1, 5, 10, 20, 40
+    )
+    launch_cost: float = _delay("microseconds of host time added to each launch", "US", 0, 20, 50, 100, 200)
 
     def __post_init__(self) -> None:
-        self._check_values()
+        for name, switch in SWITCHES.items():
+            if not switch.accepts(value := getattr(self, name)):
+                known_as = name.replace("ubatch", "ubatch (n_ubatch)")
+                raise ValueError(f"{known_as} must be {switch.wanted}, not {value!r}")
+            object.__setattr__(self, name, switch.type(value))  # a recording cannot hold NumPy's numbers
         if (self.sync, self.launch) == ("every-op", "graph"):
             raise ValueError(
                 "sync every-op cannot go with launch graph: a graph is one launch, so the host cannot "
@@ -57,20 +95,6 @@ class Switches:
                 "cannot run ahead."
             )
 
-    def _check_values(self) -> None:
-        for name, choices in CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-        for name, value in [("fuse", self.fuse), ("copy_stream", self.copy_stream)]:
-            if value not in (True, False):
-                raise ValueError(f"{name} must be True or False, not {value!r}")
-        for name, value in [("stages", self.stages), ("ubatch (n_ubatch)", self.ubatch)]:
-            if not isinstance(value, Integral) or value < 1:
-                raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
-        for name, value in [("host-work", self.host_work), ("launch-cost", self.launch_cost)]:
-            if not 0 <= value <= _LONGEST_DELAY:
-                raise ValueError(f"{name} must be a number from 0 to {_LONGEST_DELAY}, not {value!r}")
-
     def resolved(self, *, prefers_graphs: bool) -> "Switches":
         """With `auto` decided. A graph would hide what every-op and launch-cost are there to show."""
         if self.launch != "auto":
@@ -79,7 +103,10 @@ class Switches:
         return replace(self, launch="graph" if is_graph else "eager")
 
 
-def flag(name: str, value: Value | None = None) -> str:
+SWITCHES: dict[str, Switch] = {each.name: each.metadata["switch"] for each in fields(Switches)}
+
+
+def flag(name: str, value: SwitchValue | None = None) -> str:
     """A switch as it is typed."""
     option = "--" + name.replace("_", "-")
     if value is None or value is True:
@@ -89,7 +116,7 @@ def flag(name: str, value: Value | None = None) -> str:
     return f"{option} {value if isinstance(value, str) else f'{value:g}'}"
 
 
-def flags(values: dict[str, Value]) -> str:
+def flags(values: dict[str, SwitchValue]) -> str:
     """The switches that are not at their defaults. `launch` never is, once `auto` has been decided."""
     defaults = vars(Switches())
     return " ".join(flag(name, value) for name, value in values.items() if value != defaults.get(name))

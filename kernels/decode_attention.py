@@ -12,7 +12,7 @@ import torch
 import triton
 import triton.language as tl
 
-from streamscope.kernels.kv_cache import KVCache
+from streamscope.kernels.kv_cache import LayerCache
 from streamscope.kernels.online_softmax import attend, heads_per_block, padded_head
 from streamscope.kernels.tiles import Tiles
 from streamscope.runtime.launch import Label, Launch, size_of
@@ -94,7 +94,7 @@ def merge_attention_kernel(
 
 
 def split_attention(
-    label: Label, partials: Partials, q: torch.Tensor, cache: KVCache, tiles: Tiles
+    label: Label, partials: Partials, q: torch.Tensor, cache: LayerCache, tiles: Tiles
 ) -> Launch:
     """Attend from one token's queries to each slice of the cached keys."""
     n_heads, n_splits, head_dim = partials.acc.shape
@@ -113,6 +113,7 @@ def split_attention(
             "BLOCK_D": padded_head(head_dim),
             "BLOCK_KEYS": heads_per_block(tiles.attention_keys, q, tiles.attention_bytes),
         },
+        family="attention",
         bytes=size_of(q, *partials) + cache.bytes_per_token,
         flops=4 * q.numel(),
         bytes_per_position=cache.bytes_per_token,
@@ -129,6 +130,7 @@ def merge_attention(label: Label, out: torch.Tensor, partials: Partials) -> Laun
         grid=(n_heads,),
         args=(out, *partials),
         constants={"HEAD_DIM": head_dim, "SPLITS": n_splits, "BLOCK_D": padded_head(head_dim)},
+        family="attention",
         bytes=size_of(out, *partials),
         flops=2 * partials.acc.numel(),
     )

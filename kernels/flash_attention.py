@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from streamscope.kernels.kv_cache import KVCache
+from streamscope.kernels.kv_cache import LayerCache
 from streamscope.kernels.online_softmax import attend, heads_per_block, padded_head
 from streamscope.kernels.tiles import Tiles
 from streamscope.runtime.launch import Label, Launch, size_of
@@ -57,7 +57,9 @@ def flash_attention_kernel(
     tl.store(out_ptr + offs, acc / total[:, None], mask=mask)
 
 
-def flash_attention(label: Label, out: torch.Tensor, q: torch.Tensor, cache: KVCache, tiles: Tiles) -> Launch:
+def flash_attention(
+    label: Label, out: torch.Tensor, q: torch.Tensor, cache: LayerCache, tiles: Tiles
+) -> Launch:
     """out = softmax(q @ keys.T / sqrt(head_dim)) @ values, each token over the keys up to its own."""
     n_tokens, n_heads, head_dim = q.shape
     n_kv_heads, n_cells, _ = cache.keys.shape
@@ -75,6 +77,7 @@ def flash_attention(label: Label, out: torch.Tensor, q: torch.Tensor, cache: KVC
             "BLOCK_QUERIES": block_queries,
             "BLOCK_KEYS": heads_per_block(tiles.attention_keys, q, tiles.attention_bytes),
         },
+        family="attention",
         bytes=size_of(out, q) + n_tokens * cache.bytes_per_token,
         flops=2 * q.numel() * (n_tokens + 1),
         bytes_per_position=cache.bytes_per_token,

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from streamscope.kernels.epilogue import add_bias
-from streamscope.kernels.kv_cache import KVCache
+from streamscope.kernels.kv_cache import LayerCache
 from streamscope.kernels.matmul import matmul_tile
 from streamscope.kernels.matvec import matvec_tile
 from streamscope.kernels.prologue import sum_of_squares
@@ -140,6 +140,7 @@ def fused_swiglu(
         grid=(triton.cdiv(n_rows, blocks["BLOCK_M"]), triton.cdiv(width, blocks["BLOCK_N"])),
         args=(out, x, norm, eps, weight, bias, n_rows),
         constants={"WIDTH": width, **blocks},
+        family="product",
         bytes=size_of(out, x, norm, weight, bias),
         flops=2 * n_rows * weight.numel(),
         num_warps=warps_for(2 * blocks["BLOCK_M"] * blocks["BLOCK_N"]),
@@ -149,7 +150,7 @@ def fused_swiglu(
 def fused_rope(
     label: Label,
     q: torch.Tensor,
-    cache: KVCache,
+    cache: LayerCache,
     x: torch.Tensor,
     norm: torch.Tensor,
     eps: float,
@@ -170,6 +171,7 @@ def fused_rope(
         grid=(*tiles_of_head, n_heads + 2 * n_kv_heads),
         args=(q, x, norm, eps, weight, bias, cos, sin, *cache, n_cells, n_rows),
         constants={"N_HEADS": n_heads, "N_KV_HEADS": n_kv_heads, "HEAD_DIM": head_dim, **blocks},
+        family="product",
         bytes=size_of(q, x, norm, weight, bias) + n_rows * cache.bytes_per_token,
         flops=2 * n_rows * weight.numel(),
         num_warps=warps_for(2 * blocks["BLOCK_M"] * blocks["BLOCK_N"]),

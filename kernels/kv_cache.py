@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 
 
-class KVCache(NamedTuple):
+class LayerCache(NamedTuple):
     """One layer's cache, and where the current batch goes in it."""
 
     keys: torch.Tensor  # [kv_heads, cells, head_dim]

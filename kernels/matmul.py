@@ -84,6 +84,7 @@ def matmul(
         grid=(triton.cdiv(m, block_m), triton.cdiv(n, block_n)),
         args=(out, x, weight, bias, residual, m),
         constants={"N": n, "K": k, "BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": block_k},
+        family="product",
         bytes=size_of(out, x, weight, bias, residual),
         flops=2 * m * n * k,
         num_warps=warps_for(block_m * block_n),

@@ -76,6 +76,7 @@ def matvec(
         grid=(triton.cdiv(n, block_n),),
         args=(out, x, weight, bias, residual),
         constants={"N": n, "K": k, "BLOCK_N": block_n, "BLOCK_K": block_k},
+        family="product",
         bytes=size_of(out, x, weight, bias, residual),
         flops=2 * n * k,
     )

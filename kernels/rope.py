@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from streamscope.kernels.kv_cache import KVCache
+from streamscope.kernels.kv_cache import LayerCache
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
@@ -81,7 +81,7 @@ def rope_kernel(
 
 
 def rope(
-    label: Label, q: torch.Tensor, cache: KVCache, qkv: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor
+    label: Label, q: torch.Tensor, cache: LayerCache, qkv: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor
 ) -> Launch:
     """Rotate the queries in qkv into q and its keys into the cache, and copy its values there."""
     n_tokens, n_heads, head_dim = q.shape

@@ -1,6 +1,7 @@
-"""A Llama decoder on our Triton kernels. Read `forward.py`, then `context.py`, then `loops.py`."""
+"""A Llama decoder on our Triton kernels. docs/architecture.md gives the order in which to read it."""
 
 from streamscope.llama.context import Context
-from streamscope.llama.model import load
+from streamscope.llama.loading.loader import load, load_tokenizer
+from streamscope.llama.sampling import Sampler
 
-__all__ = ["Context", "load"]
+__all__ = ["Context", "Sampler", "load", "load_tokenizer"]

@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 import torch
 
 HEADER_SIZE = 4  # the single numbers at the start of `Inputs`
+SAMPLED_TOKEN = [0]  # stands for the token that the device sampled last, which the host has not seen
 
 
 class Inputs(NamedTuple):
     """A packed micro-batch, seen from the device. All int32, and all filled by a single copy."""
 
-    position: torch.Tensor  # of its first token
-    first_cell: torch.Tensor  # where its sequence starts in the KV cache
-    rows_before: torch.Tensor  # tokens in the batch's earlier micro-batches
-    batch_size: torch.Tensor
-    tokens: torch.Tensor
-    output_rows: torch.Tensor  # which of the tokens are outputs
+    position: torch.Tensor  # of its first token: [1]
+    first_cell: torch.Tensor  # where its sequence starts in the KV cache: [1]
+    rows_before: torch.Tensor  # tokens in the batch's earlier micro-batches: [1]
+    batch_size: torch.Tensor  # tokens in the whole batch: [1]
+    tokens: torch.Tensor  # their ids: [tokens]
+    output_rows: torch.Tensor  # which of the tokens are outputs: [outputs]
 
     @classmethod
     def unpack(cls, packed: torch.Tensor, n_tokens: int, n_outputs: int) -> "Inputs":
@@ -28,7 +29,9 @@ class Inputs(NamedTuple):
 
 
 class MicroBatch(NamedTuple):
-    position: int
+    """The part of a batch that goes through the model at once. Only a long prompt has several."""
+
+    position: int  # of its first token
     n_tokens: int
     n_outputs: int
     packed: list[int]  # in the order of `Inputs`
@@ -36,33 +39,19 @@ class MicroBatch(NamedTuple):
     is_last: bool
     is_on_device: bool
 
-    @property
-    def end(self) -> int:
-        return self.position + self.n_tokens
-
 
 @dataclass(frozen=True)
 class Batch:
+    """The arguments of one `decode`."""
+
     tokens: list[int]
     outputs: list[int]  # the indices of the tokens whose results are wanted
-    is_on_device: bool = False  # its one token is the one that the device sampled last
+    seq_id: int
+    position: int  # of its first token, in that sequence
+    is_on_device: bool  # it is SAMPLED_TOKEN
 
-    @classmethod
-    def checked(cls, tokens: Any, outputs: Any, *, vocab_size: int, all_by_default: bool) -> "Batch":
-        """A kernel would read whatever lies past the embedding table, so every id is checked here."""
-        ids = _whole_numbers(tokens, "tokens")
-        if not ids:
-            raise ValueError("the batch is empty: decode needs at least one token")
-        if stray := [token for token in ids if not 0 <= token < vocab_size]:
-            raise ValueError(f"token id {stray[0]} is out of range: the vocabulary has {vocab_size} tokens")
-        if outputs is None:
-            return cls(ids, list(range(len(ids))) if all_by_default else [len(ids) - 1])
-        flags = _whole_numbers(outputs, "outputs")
-        if len(flags) != len(ids) or not set(flags) <= {0, 1}:
-            raise ValueError(f"outputs must be one bool for each of the {len(ids)} tokens")
-        return cls(ids, [i for i, flag in enumerate(flags) if flag])
-
-    def split(self, size: int, position: int, first_cell: int) -> Iterator[MicroBatch]:
+    def split(self, size: int, n_ctx: int) -> Iterator[MicroBatch]:
+        position, first_cell = self.position, self.seq_id * n_ctx
         for start in range(0, len(self.tokens), size):
             tokens = self.tokens[start : start + size]
             first, last = bisect_left(self.outputs, start), bisect_left(self.outputs, start + size)
@@ -91,7 +80,24 @@ class Batch:
         return self.outputs.index(i)
 
 
-def _whole_numbers(values: Any, name: str) -> list[int]:
+def check_batch(
+    tokens: Any, outputs: Any, vocab_size: int, all_by_default: bool
+) -> tuple[list[int], list[int]]:
+    """The ids, and the indices of the outputs. A kernel would not notice an id past the embedding table."""
+    ids = whole_numbers(tokens, "tokens")
+    if not ids:
+        raise ValueError("the batch is empty: decode needs at least one token")
+    if stray := [token for token in ids if not 0 <= token < vocab_size]:
+        raise ValueError(f"token id {stray[0]} is out of range: the vocabulary has {vocab_size} tokens")
+    if outputs is None:
+        return ids, list(range(len(ids))) if all_by_default else [len(ids) - 1]
+    flags = whole_numbers(outputs, "outputs")
+    if len(flags) != len(ids) or not set(flags) <= {0, 1}:
+        raise ValueError(f"outputs must be one bool for each of the {len(ids)} tokens")
+    return ids, [i for i, flag in enumerate(flags) if flag]
+
+
+def whole_numbers(values: Any, name: str) -> list[int]:
     items: Iterable[Any] = values.tolist() if hasattr(values, "tolist") else values
     if isinstance(items, bytes | Set):
         raise ValueError(f"{name} must be a sequence of whole numbers, not {type(items).__name__}")

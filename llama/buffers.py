@@ -1,34 +1,31 @@
-"""All the device memory that a forward pass works in, allocated before the first token."""
+"""The device memory that a forward pass works in, allocated before the first token."""
 
 from dataclasses import dataclass, replace
 
 import torch
 
 from streamscope.kernels.decode_attention import Partials
-from streamscope.kernels.kv_cache import KVCache
 from streamscope.kernels.tiles import TILES
-from streamscope.llama.batch import Inputs
-from streamscope.llama.loading.memory import cache_bytes
 from streamscope.llama.model import Model
-from streamscope.llama.rope_table import rope_table
-
-WARM_UP_TOKENS = 2  # these compile the same kernels as any prompt
 
 
 @dataclass(frozen=True)
 class Activations:
-    """A row per token, shared by all layers. What feeds a matrix product is in the model's dtype."""
+    """What one kernel passes to the next: a row for each token. Every layer uses the same memory.
 
-    x: torch.Tensor  # the residual stream, in fp32
-    normed: torch.Tensor
-    qkv: torch.Tensor
-    q: torch.Tensor
-    attended: torch.Tensor
-    delta: torch.Tensor  # what a block adds to x
-    gate_up: torch.Tensor
-    gated: torch.Tensor
-    final: torch.Tensor  # x after the last norm
-    partials: Partials  # for one token only
+    What goes into a matrix product is in the model's dtype, and the rest in fp32.
+    """
+
+    x: torch.Tensor  # the residual stream, to which each block adds: [tokens, hidden_size]
+    normed: torch.Tensor  # x after RMSNorm: [tokens, hidden_size]
+    qkv: torch.Tensor  # queries, keys and values: [tokens, (n_heads + 2 * n_kv_heads) * head_dim]
+    q: torch.Tensor  # the queries after RoPE: [tokens, n_heads, head_dim]
+    attended: torch.Tensor  # attention's result: [tokens, n_heads * head_dim]
+    delta: torch.Tensor  # what a block adds to x: [tokens, hidden_size]
+    gate_up: torch.Tensor  # SwiGLU's two inputs: [tokens, 2 * ffn_size]
+    gated: torch.Tensor  # SwiGLU's result: [tokens, ffn_size]
+    final: torch.Tensor  # x after the last norm: [tokens, hidden_size]
+    partials: Partials  # one token's attention, for each slice of the keys
 
     @classmethod
     def allocate(cls, model: Model, n_tokens: int) -> "Activations":
@@ -59,27 +56,10 @@ class Activations:
         )
 
 
-class History:
-    """What attention knows of earlier tokens: each layer's KV cache, and each position's angles."""
-
-    def __init__(self, model: Model, n_ctx: int, n_seq: int) -> None:
-        c, device = model.config, model.device
-        self.spare_cell = n_seq * n_ctx  # where a warm-up writes, so that it spoils no sequence
-        shape = (c.n_kv_heads, self.spare_cell + WARM_UP_TOKENS, c.head_dim)
-        n_bytes = cache_bytes(c, shape[1], model.dtype)
-        device.require_memory(n_bytes, f"a KV cache for {n_seq * n_ctx} tokens", "Use a smaller context.")
-        self._keys = [device.empty(shape, model.dtype) for _ in range(c.n_layers)]
-        self._values = [device.empty(shape, model.dtype) for _ in range(c.n_layers)]
-        self.cos, self.sin = (device.upload(table) for table in rope_table(c.rope, c.head_dim, n_ctx))
-
-    def cache(self, layer: int, inputs: Inputs) -> KVCache:
-        return KVCache(self._keys[layer], self._values[layer], inputs.first_cell, inputs.position)
-
-
 @dataclass(frozen=True)
 class Outputs:
     """Where a micro-batch's results go. What is None is not computed."""
 
-    rows: torch.Tensor | None  # [outputs, hidden]: the final hidden state of each output token
-    logits: torch.Tensor | None  # [outputs, vocabulary]
-    mean: torch.Tensor | None  # [hidden]
+    rows: torch.Tensor | None = None  # the final hidden state of each output token: [outputs, hidden_size]
+    logits: torch.Tensor | None = None  # [outputs, vocab_size]
+    mean: torch.Tensor | None = None  # of the whole batch's final hidden states: [hidden_size]

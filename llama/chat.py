@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from streamscope.llama.context import Context
 from streamscope.llama.generation import Generation
-from streamscope.llama.generation_context import GenerationContext
 from streamscope.llama.text.tokenizer import Prompt, Turn, Vocabulary
 from streamscope.tracing.records import Asked, Stopped
 
@@ -29,7 +29,9 @@ class _Exchange(NamedTuple):
 
 @dataclass
 class Chat:
-    ctx: GenerationContext
+    """Turns each question into a prompt, and feeds only the part of it that the KV cache lacks."""
+
+    ctx: Context
     vocabulary: Vocabulary
     stop_ids: frozenset[int]
     max_tokens: int
@@ -38,23 +40,23 @@ class Chat:
     _exchanges: list[_Exchange] = field(default_factory=list, init=False)
 
     def ask(self, question: str, *, afresh: bool = False) -> Generation:
-        """The answer, ready to be iterated. The one before must have ended. A refusal loses nothing."""
+        """The answer, ready to be iterated. The one before must have ended. A refusal changes nothing."""
         exchanges = [] if afresh else self._exchanges
         last_answer = exchanges[-1].answer if exchanges else None
         earlier = [Turn(each.question, each.answer.text) for each in exchanges]
         prompt = self.vocabulary.encode_prompt(question, system=self.system, raw=self.raw, earlier=earlier)
         tracer = self.ctx.device.tracer
-        if len(prompt.ids) > self.ctx.n_ctx and last_answer and last_answer.stop != "context":
+        if len(prompt.ids) > self.ctx.params.n_ctx and last_answer and last_answer.stop != "context":
             tracer.emit(Stopped(tracer.now(), "context"))  # it has filled up between two answers
         remedy = "start a new conversation" if last_answer else "shorten it"
-        check_prompt(prompt, self.ctx.n_ctx, f"{remedy}, or raise --context")
+        check_prompt(prompt, self.ctx.params.n_ctx, f"{remedy}, or raise --context")
         if afresh:
             self.ctx.sampler.restart()
 
         # A template may write an earlier turn differently once it is over, so keep only what still agrees.
         # The prompt's last token is always fed, since its logits start the answer.
         cached = last_answer.prompt.ids + last_answer.tokens if last_answer else []
-        self.ctx.rewind(_common_length(cached, prompt.ids[:-1]))
+        self.ctx.rewind(_common_length(cached[: self.ctx.lengths[0]], prompt.ids[:-1]))
 
         tracer.emit(Asked(tracer.now(), question))
         answer = Generation(self.ctx, self.vocabulary, prompt, self.stop_ids, self.max_tokens)

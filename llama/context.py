@@ -1,96 +1,101 @@
-"""`Context`: `decode` enqueues, and the getters wait. The names and the rules are llama.cpp's."""
+"""`Context`: `decode` queues the work, and the getters wait for it. The names and rules are llama.cpp's."""
 
+import atexit
 import operator
+import os
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+from typing import Self
 
 import torch
 
+from streamscope.common.defaults import DEFAULT_CONTEXT
 from streamscope.common.switches import Switches
-from streamscope.llama.batch import HEADER_SIZE, Batch, MicroBatch
-from streamscope.llama.buffers import History, Outputs
-from streamscope.llama.device_sampling import DeviceSampler
+from streamscope.llama.batch import HEADER_SIZE, SAMPLED_TOKEN, Batch, MicroBatch, check_batch
+from streamscope.llama.buffers import Outputs
+from streamscope.llama.kv_cache import KVCache
 from streamscope.llama.model import Model
 from streamscope.llama.pipeline import Pipeline
-from streamscope.llama.results import ResultBuffer
-from streamscope.llama.settings import Settings
-from streamscope.llama.stage import Job
-from streamscope.llama.staging import Slots
-from streamscope.runtime.errors import OutOfDeviceMemoryError
+from streamscope.llama.sampling import DeviceSampler, SampledToken, Sampler
+from streamscope.llama.stage import Stage
+from streamscope.llama.trace import LoopTrace
+from streamscope.llama.transfers import ResultBuffer, Slots
+from streamscope.runtime.errors import KernelFaultError
 from streamscope.tracing.records import Switched
+
+
+@dataclass(frozen=True)
+class ContextParams:
+    """What a context holds and computes, and how it schedules that. In llama.cpp: `llama_context_params`."""
+
+    n_ctx: int  # tokens that each sequence can hold
+    n_seq: int  # independent sequences, chosen by `seq_id`
+    embeddings: bool  # give the final hidden states in place of logits
+    pooling: str | None  # "mean" or "last": also give one embedding for each sequence
+    switches: Switches
+
+    def __post_init__(self) -> None:
+        for name in ("n_ctx", "n_seq"):
+            if not isinstance(value := getattr(self, name), Integral) or int(value) < 1:
+                raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
+            object.__setattr__(self, name, int(value))
+        if self.pooling not in (None, "mean", "last"):
+            raise ValueError(f"pooling must be one of None, 'mean', 'last', not {self.pooling!r}")
+        if self.pooling and not self.embeddings:
+            raise ValueError("pooling combines embeddings, so it needs embeddings=True")
+        if self.embeddings and self.switches.sample != "host":
+            raise ValueError("a sampler needs logits, so it cannot go with embeddings=True")
 
 
 class Context:
     """A KV cache and a stream, for running a model. Use it from one thread at a time.
 
-    n_ctx        tokens that each sequence can hold
-    n_ubatch     a longer batch is cut into micro-batches of this many tokens
-    n_seq        independent sequences, chosen by `seq_id`
-    embeddings   give the final hidden states in place of logits
-    pooling      "mean" or "last": also give one embedding for each sequence
-    sync         wait "on-read", after "every-op", or "never", which makes the getters give stale results
-    copy         "async", or one that makes `decode` wait: "pageable" or "blocking"
-    launch       "eager" or "graph": a token's kernels one by one, or in one call; "auto" suits the device
-    fuse         fold the small kernels into the matrix products
-    copy_stream  copy the results on a second stream
-    stages       split the layers over this many streams
+    docs/api.md explains each keyword. With a `sampler` the device chooses the tokens, and with a `trace`
+    the caller's loop is recorded into that file.
     """
 
     def __init__(
         self,
         model: Model,
         *,
-        n_ctx: int = 2048,
-        n_ubatch: int = 512,
+        n_ctx: int = DEFAULT_CONTEXT,
+        n_ubatch: int = Switches.ubatch,
         n_seq: int = 1,
         embeddings: bool = False,
         pooling: str | None = None,
-        sync: str = "on-read",
-        copy: str = "async",
-        launch: str = "auto",
+        sync: str = Switches.sync,
+        copy: str = Switches.copy,
+        launch: str = Switches.launch,
         fuse: bool = False,
         copy_stream: bool = False,
         stages: int = 1,
+        sampler: Sampler | None = None,
+        trace: str | os.PathLike[str] | None = None,
+        _switches: Switches | None = None,  # in place of the keywords, for the commands, which have more
     ) -> None:
-        switches = Switches(
-            sync=sync,
-            copy=copy,
-            launch=launch,
-            fuse=fuse,
-            copy_stream=copy_stream,
-            stages=stages,
-            ubatch=n_ubatch,
-        )
-        self._allocate(model, Settings(n_ctx, n_seq, embeddings, pooling))
-        self._connect(switches)
-
-    def _allocate(self, model: Model, settings: Settings) -> None:
-        """What stays the same whatever the switches."""
-        self._model, self._device = model, model.device
-        n_ctx = model.config.usable_context(settings.n_ctx)
-        self._settings = replace(settings, n_ctx=n_ctx)
-        self._history = History(model, n_ctx, settings.n_seq)
-        # At worst each token is a micro-batch: a header, its id and its output row.
-        self._slots = Slots(model.device, (HEADER_SIZE + 2) * n_ctx)
-        self._output_name = "embeddings" if settings.embeddings else "logits"
-        self.reset()
-
-    def _connect(self, switches: Switches, sampler: DeviceSampler | None = None) -> None:
-        """What the switches decide: the streams, the bound kernels, and the memory that results go to."""
-        device, config, settings = self._device, self._model.config, self._settings
-        switches = switches.resolved(prefers_graphs=device.prefers_graphs)
-        self._pipeline = Pipeline(Job(self._model, self._history, settings, switches, sampler))
-        self._switches = switches
-        width = config.hidden_size if settings.embeddings else config.vocab_size
-        self._results = ResultBuffer(device, self._output_name, width, switches.copy)
-        self._pooled = ResultBuffer(device, "pooled embedding", config.hidden_size, switches.copy)
-        self._pooled.reserve(settings.n_seq)
-        device.tracer.emit(Switched(device.tracer.now(), vars(switches), device.describe(switches.stages)))
-
-    def reset(self) -> None:
-        """Forget every sequence, and the last batch's results."""
-        self._lengths = [0] * self._settings.n_seq
+        if not isinstance(sampler, Sampler | None):
+            raise ValueError(f"sampler must be a Sampler, which can run on the device, not {sampler!r}")
+        sample = "device" if sampler else "host"
+        switches = _switches or Switches(sync, copy, launch, sample, fuse, copy_stream, stages, n_ubatch)
+        params = ContextParams(n_ctx, n_seq, embeddings, pooling, switches)
+        self.params = params = replace(params, n_ctx=model.config.usable_context(params.n_ctx))
+        self._trace = None if trace is None else LoopTrace(model, trace)
+        self.model = self._trace.model if self._trace else model
+        self.device, self.sampler, self._is_closed = self.model.device, sampler or Sampler(), False
+        self._kv_cache = KVCache(self.model, params.n_ctx, params.n_seq)
+        # At worst each token is a micro-batch of its own: a header, its id and its output row.
+        self.slots = Slots(self.device, (HEADER_SIZE + 2) * params.n_ctx)
+        self._open_streams(switches)
+        self.lengths = [0] * params.n_seq  # the tokens in each sequence, once all that is queued has run
         self._last: Batch | None = None
+        if self._trace:
+            self._trace.start()
+            atexit.register(self.close)
+
+    # Queueing
 
     def decode(self, tokens: Sequence[int], outputs: Sequence[bool] | None = None, seq_id: int = 0) -> None:
         """Queue these tokens' forward pass and the copy of its results, and return without waiting.
@@ -98,101 +103,205 @@ class Context:
         `outputs` has one bool per token. By default only the last is an output, or all with `embeddings`.
         A bad batch raises ValueError and changes nothing.
         """
-        with self._device.span("decode"):
-            self._enqueue(self._check(tokens, outputs, seq_id), seq_id)
-
-    def _enqueue(self, batch: Batch, seq_id: int) -> None:
-        self._last = None  # its results are about to be overwritten
-        self._results.reserve(len(batch.outputs))
-        slot, n_staged = self._slots.acquire(), 0
-        try:
-            first_cell = seq_id * self._settings.n_ctx
-            for micro_batch in batch.split(self._switches.ubatch, self._lengths[seq_id], first_cell):
-                staged = slot.write_inputs(n_staged, micro_batch.packed)
-                outputs = self._pipeline.enqueue(micro_batch, staged)
-                self._enqueue_copies(micro_batch, outputs, seq_id)
-                n_staged += len(micro_batch.packed)
-        except (KeyboardInterrupt, OutOfDeviceMemoryError):
-            self._pipeline.synchronize()  # no one event covers a pass that was cut short
-            raise
-        slot.guard = self._pipeline.record()
-        self._lengths[seq_id] += len(batch.tokens)
+        batch = self._check(tokens, outputs, seq_id)
+        if self._trace:
+            self._trace.decode(batch)
+        with self.device.span("decode", "enqueue"), self.slots.borrow(self._stream, self.synchronize) as slot:
+            self._last = None  # its results are about to be overwritten
+            self._results.reserve(len(batch.outputs))
+            for micro_batch in batch.split(self.params.switches.ubatch, self.params.n_ctx):
+                self.device.tracer.begin_pass(micro_batch.position, micro_batch.n_tokens)
+                self._stage.upload(
+                    micro_batch, slot.write(micro_batch.packed)
+                )  # 1. the tokens, to the device
+                results = self._stage.run(micro_batch)  # 2. the kernels of every layer
+                self._download(micro_batch, results, seq_id)  # 3. the results, to the host
+        self.lengths[seq_id] += len(batch.tokens)
         self._last = batch
 
-    def _enqueue_copies(self, micro_batch: MicroBatch, outputs: Outputs, seq_id: int) -> None:
-        rows = outputs.rows if self._settings.embeddings else outputs.logits
-        is_pooled = self._settings.pooling and micro_batch.is_last
-        if rows is None and not is_pooled:
-            return
-        with self._pipeline.downloading() as stream:
-            if rows is not None:
-                self._results.enqueue_copy(stream, micro_batch.outputs_before, rows, micro_batch.end)
-            if is_pooled:
-                last_row = self._pipeline.stages[-1].activations.final[micro_batch.n_tokens - 1]
-                pooled = last_row if outputs.mean is None else outputs.mean
-                self._pooled.enqueue_copy(stream, seq_id, pooled.view(1, -1), micro_batch.end)
+    def _download(self, micro_batch: MicroBatch, results: Outputs, seq_id: int) -> None:
+        rows = results.rows if self.params.embeddings else results.logits
+        position = micro_batch.position + micro_batch.n_tokens  # of the token that the results lead to
+        if rows is not None and self._device_sampler:
+            self._sampled = self._device_sampler.download(self._stream, position, self._trace)
+        elif rows is not None:
+            self._results.download(self._stream, rows, micro_batch.outputs_before, position)
+        if self.params.pooling and micro_batch.is_last:
+            last_row = self._stage.activations.final[micro_batch.n_tokens - 1]
+            pooled = last_row if results.mean is None else results.mean
+            self._pooled.download(self._stream, pooled.view(1, -1), seq_id, position)
+
+    # Waiting
 
     def synchronize(self) -> None:
         """Wait until everything queued has run. The getters call this, so you need not."""
-        self._pipeline.synchronize()
-
-    def get_logits(self) -> torch.Tensor:
-        """The last batch's logits, as [outputs, vocabulary]."""
-        return self._read("get_logits", "logits", None)
+        self._stream.synchronize(*self.streams[:-1])
 
     def get_logits_ith(self, i: int) -> torch.Tensor:
         """The logits after the last batch's token i. A negative i counts back through its outputs."""
-        return self._read("get_logits_ith", "logits", operator.index(i))
+        with self.device.span("get_logits_ith"):
+            if self._waits_on_read:
+                self.synchronize()  # a profiler attributes the whole forward pass to this line
+            return self._results.read(self._last_batch("logits").output_row(operator.index(i)))
 
-    def get_embeddings(self) -> torch.Tensor:
-        """The last batch's hidden states after the final norm, as [outputs, hidden]."""
-        return self._read("get_embeddings", "embeddings", None)
+    def get_logits(self) -> torch.Tensor:
+        """The last batch's logits, as [outputs, vocabulary]."""
+        with self.device.span("get_logits"):
+            if self._waits_on_read:
+                self.synchronize()
+            return self._results.read(slice(len(self._last_batch("logits").outputs)))
 
     def get_embeddings_ith(self, i: int) -> torch.Tensor:
         """One row of `get_embeddings`, with i as in `get_logits_ith`."""
-        return self._read("get_embeddings_ith", "embeddings", operator.index(i))
+        with self.device.span("get_embeddings_ith"):
+            if self._waits_on_read:
+                self.synchronize()
+            return self._results.read(self._last_batch("embeddings").output_row(operator.index(i)))
+
+    def get_embeddings(self) -> torch.Tensor:
+        """The last batch's hidden states after the final norm, as [outputs, hidden]."""
+        with self.device.span("get_embeddings"):
+            if self._waits_on_read:
+                self.synchronize()
+            return self._results.read(slice(len(self._last_batch("embeddings").outputs)))
 
     def get_embeddings_seq(self, seq_id: int) -> torch.Tensor:
         """The pooled embedding of a sequence's last batch."""
-        with self._device.span("get_embeddings_seq"):
-            self._wait_for_results()
-            if not self._settings.pooling:
+        with self.device.span("get_embeddings_seq"):
+            if self._waits_on_read:
+                self.synchronize()
+            if not self.params.pooling:
                 raise RuntimeError('nothing is pooled: make the Context with embeddings=True, pooling="mean"')
-            self._check_sequence(seq_id)
-            if not self._lengths[seq_id]:
+            if not self._length_of(seq_id):
                 raise RuntimeError(f"sequence {seq_id} has no embedding: nothing has been decoded for it")
             return self._pooled.read(seq_id)
 
-    def _read(self, getter: str, wanted: str, i: int | None) -> torch.Tensor:
-        with self._device.span(getter):
-            self._wait_for_results()
-            if wanted != self._output_name:
-                embeddings = self._settings.embeddings
-                raise RuntimeError(f"there are no {wanted}: this Context was made with {embeddings=}")
-            if self._last is None:
-                raise RuntimeError(f"there are no {wanted} yet: call decode first")
-            if not self._last.outputs:
-                raise RuntimeError(f"there are no {wanted}: no token of the last batch was an output")
-            rows = slice(len(self._last.outputs)) if i is None else self._last.output_row(i)
-            return self._results.read(rows)
+    # Sampling on the device
 
-    def _wait_for_results(self) -> None:
-        if self._switches.sync != "never":
-            self.synchronize()  # a profiler bills the whole forward pass to this line
+    def sampled_token(self) -> SampledToken:
+        """The token that will follow the last batch. Only its `wait` waits."""
+        self._last_batch("sampled tokens")
+        return self._sampled
+
+    def decode_sampled_token(self) -> None:
+        """`decode` of that token, which the host need not have seen: it is copied within the device."""
+        last = self._last_batch("sampled tokens")
+        if self.lengths[last.seq_id] != last.position + len(last.tokens):
+            raise RuntimeError("the sampled token follows tokens that rewind has removed: call decode first")
+        self.decode(SAMPLED_TOKEN, seq_id=last.seq_id)
+
+    # Forgetting, and ending
+
+    def rewind(self, length: int, seq_id: int = 0) -> None:
+        """Keep a sequence's first tokens. Attention never looks past its position, so nothing is erased."""
+        held = self._length_of(seq_id)
+        if not hasattr(length, "__index__") or not 0 <= length <= held:
+            raise ValueError(f"cannot rewind to {length!r} tokens: sequence {seq_id} holds {held}")
+        self.lengths[seq_id] = operator.index(length)
+
+    def reset(self) -> None:
+        """Forget every sequence, and the last batch's results."""
+        self.lengths = [0] * self.params.n_seq
+        self._last = None
+
+    def close(self) -> None:
+        """Wait for what is queued, finish the recording, and free the KV cache. It may be called twice."""
+        if self._is_closed:
+            return
+        self._is_closed, self._last = True, None
+        try:
+            self.drain()
+        finally:
+            del self._stage, self._kv_cache
+            if self._trace:
+                atexit.unregister(self.close)
+                self._trace.finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        with suppress(*[KernelFaultError] if error_type else []):  # the first error says more
+            self.close()
+
+    # For the commands and the live view. These two are not part of the public API.
+
+    def drain(self) -> None:
+        """A wait that a recording does not count as the loop's own."""
+        if self.slots.is_busy:
+            with self.device.span("drain", "drain"):
+                self.synchronize()
+
+    def switch(self, switches: Switches) -> None:
+        """Go on with other switches and the same KV cache. If they are refused, nothing changes."""
+        self.drain()
+        old = self.streams
+        self._open_streams(switches)
+        for stream in old:
+            stream.close()
+
+    # Setting up, and checking
+
+    def _open_streams(self, switches: Switches) -> None:
+        """All that the switches decide: the streams, the bound kernels, and the memory that results go to."""
+        model, device, config = self.model, self.device, self.model.config
+        switches = switches.resolved(prefers_graphs=device.prefers_graphs)
+        params = replace(self.params, switches=switches)
+        sampler = None if switches.sample == "host" else DeviceSampler(model, self.sampler, switches.copy)
+        new_stage = partial(Stage, model, self._kv_cache, params, sampler)
+        if switches.stages == 1 and not switches.copy_stream:
+            streams = [device.stream()]
+            self._stage: Stage | Pipeline = new_stage(streams[0], range(config.n_layers))
+        else:
+            self._stage = Pipeline(model, switches, new_stage)
+            streams = self._stage.streams
+        for stream in streams:
+            stream.is_blocking = switches.sync == "every-op"
+            stream.launch_cost_ns = round(switches.launch_cost * 1000)
+        self.streams, self._stream = (
+            streams,
+            streams[-1],
+        )  # a batch ends on the last. By default it is the only one
+        self.params, self._device_sampler, self._waits_on_read = params, sampler, switches.sync != "never"
+
+        name, width = (
+            ("embeddings", config.hidden_size) if params.embeddings else ("logits", config.vocab_size)
+        )
+        self._gives = "sampled tokens" if sampler else name
+        self._results = ResultBuffer(device, name, (1, width), switches.copy)
+        self._pooled = ResultBuffer(
+            device, "pooled embedding", (params.n_seq, config.hidden_size), switches.copy
+        )
+        device.tracer.emit(Switched(device.tracer.now(), vars(switches), device.describe(switches.stages)))
 
     def _check(self, tokens: object, outputs: object, seq_id: int) -> Batch:
-        self._check_sequence(seq_id)
-        config, embeddings = self._model.config, self._settings.embeddings
-        batch = Batch.checked(tokens, outputs, vocab_size=config.vocab_size, all_by_default=embeddings)
-        n_ctx, length = self._settings.n_ctx, self._lengths[seq_id]
-        if length + len(batch.tokens) > n_ctx:
+        config, n_ctx, length = self.model.config, self.params.n_ctx, self._length_of(seq_id)
+        ids, rows = check_batch(tokens, outputs, config.vocab_size, all_by_default=self.params.embeddings)
+        if length + len(ids) > n_ctx:
             limit = "the model's sliding window" if n_ctx == config.window else "n_ctx"
             raise ValueError(
-                f"no room in the context for {len(batch.tokens)} more token(s): sequence {seq_id} holds "
-                f"{length}, and {limit} is {n_ctx}"
+                f"no room in the context for {len(ids)} more token(s): sequence {seq_id} holds {length}, "
+                f"and {limit} is {n_ctx}"
             )
-        return batch
+        if self._device_sampler and rows not in ([], [len(ids) - 1]):
+            raise ValueError("with a sampler on the device, only a batch's last token can be an output")
+        return Batch(ids, rows, operator.index(seq_id), length, is_on_device=tokens is SAMPLED_TOKEN)
 
-    def _check_sequence(self, seq_id: int) -> None:
-        if not hasattr(seq_id, "__index__") or not 0 <= seq_id < self._settings.n_seq:
-            raise ValueError(f"seq_id {seq_id!r} is out of range: n_seq is {self._settings.n_seq}")
+    def _length_of(self, seq_id: int) -> int:
+        if self._is_closed:
+            raise RuntimeError("this Context is closed: make a new one")
+        if not hasattr(seq_id, "__index__") or not 0 <= seq_id < self.params.n_seq:
+            raise ValueError(f"seq_id {seq_id!r} is out of range: n_seq is {self.params.n_seq}")
+        return self.lengths[seq_id]
+
+    def _last_batch(self, wanted: str) -> Batch:
+        if wanted != self._gives:
+            sampler = "a sampler" if self._device_sampler else "no sampler"
+            made = f"embeddings={self.params.embeddings} and {sampler}"
+            raise RuntimeError(f"there are no {wanted}: this Context was made with {made}")
+        if self._last is None:
+            remedy = "this Context is closed" if self._is_closed else "call decode first"
+            raise RuntimeError(f"there are no {wanted}: {remedy}")
+        if not self._last.outputs:
+            raise RuntimeError(f"there are no {wanted}: no token of the last batch was an output")
+        return self._last

@@ -22,7 +22,8 @@ from streamscope.kernels.rope import rope
 from streamscope.kernels.swiglu import swiglu
 from streamscope.kernels.tiles import TILES
 from streamscope.llama.batch import Inputs
-from streamscope.llama.buffers import Activations, History, Outputs
+from streamscope.llama.buffers import Activations, Outputs
+from streamscope.llama.kv_cache import KVCache
 from streamscope.llama.model import Model
 from streamscope.llama.weights import Linear
 from streamscope.runtime.launch import Label, Launch
@@ -33,14 +34,14 @@ def forward(
     layers: range,
     inputs: Inputs,
     a: Activations,
-    history: History,
+    kv_cache: KVCache,
     outputs: Outputs,
     *,
     fuse: bool,
 ) -> Iterator[Launch]:
     """One micro-batch through these layers: with the embedding before layer 0, the head after the last."""
     weights, eps, tiles = model.weights, model.config.norm_eps, TILES[model.device.kind]
-    angles, product = (history.cos, history.sin), matvec if len(a.x) == 1 else matmul
+    angles, product = (kv_cache.cos, kv_cache.sin), matvec if len(a.x) == 1 else matmul
 
     def linear(label: Label, out: torch.Tensor, x: torch.Tensor, w: Linear) -> Launch:
         return product(label, out, x, w.weight, tiles, w.bias)
@@ -58,7 +59,7 @@ def forward(
         yield embedding(Label("embedding"), a.x, weights.embedding, inputs.tokens, tiles)
 
     for layer in layers:
-        w, cache, label = weights.layers[layer], history.cache(layer, inputs), partial(Label, layer=layer)
+        w, cache, label = weights.layers[layer], kv_cache.of_layer(layer, inputs), partial(Label, layer=layer)
 
         # Attention: each token gathers from the tokens before it.
         if fuse:

@@ -7,21 +7,19 @@ from functools import partial
 
 import torch
 
-from streamscope.llama.generation_context import GenerationContext
-from streamscope.llama.loops import LOOPS
-from streamscope.llama.sampling import top_candidates
+from streamscope.llama.context import Context
+from streamscope.llama.loops import run_ahead, sample_on_device, sample_on_host
 from streamscope.llama.text.text_stream import TextStream
 from streamscope.llama.text.tokenizer import Prompt, Vocabulary
-from streamscope.tracing.records import Discarded, StepBegan, Stopped, StopReason, Token
-
-_CANDIDATES = 5
+from streamscope.llama.trace import describe_token
+from streamscope.tracing.records import Discarded, StepBegan, Stopped, StopReason
 
 
 @dataclass
 class Generation:
     """One answer. The context may already hold the first part of the prompt."""
 
-    ctx: GenerationContext
+    ctx: Context
     vocabulary: Vocabulary
     prompt: Prompt
     stop_ids: frozenset[int]
@@ -34,7 +32,7 @@ class Generation:
 
     def __post_init__(self) -> None:
         self._device, self._tracer = self.ctx.device, self.ctx.device.tracer
-        self._n_prefilled = len(self.prompt.ids) - self.ctx.length
+        self._n_prefilled = len(self.prompt.ids) - self.ctx.lengths[0]
         self._text_stream = TextStream(self.vocabulary, self.prompt.ids if self.prompt.is_continued else ())
         self._loop: Iterator[int] | None = None
         self._logits: torch.Tensor | None = None
@@ -56,10 +54,10 @@ class Generation:
             if reason:
                 piece += self._text_stream.finish()
             self.text += piece
-            tracer.emit(partial(self._describe, token_time, token, piece, self._logits))
+            tracer.emit(partial(describe_token, self.vocabulary, token_time, token, piece, self._logits))
             if reason:
                 self.end(reason)
-            elif self.ctx.switches.sample == "ahead" and self.ctx.length < self._position:
+            elif self.ctx.params.switches.sample == "ahead" and self.ctx.lengths[0] < self._position:
                 self._loop = None  # it has not queued the next token, so it must start again
             self._durations.append(time.monotonic_ns() - begin)
             yield piece
@@ -67,17 +65,15 @@ class Generation:
     def pause(self) -> None:
         """Leave nothing queued, and the cache holding every token but the last, which has not been fed."""
         self._loop = None
-        if self.ctx.is_busy:
-            with self._device.span("drain"):
-                self.ctx.synchronize()
-        if self.tokens and self.ctx.length == self._position:
+        self.ctx.drain()
+        if self.tokens and self.ctx.lengths[0] == self._position:
             self._tracer.emit(Discarded(self._tracer.now(), self._position))
             self.ctx.rewind(self._position - 1)
 
     def end(self, reason: StopReason) -> None:
         self.pause()
         self.stop = reason
-        self.text += self._text_stream.finish()  # an answer that is cut off may still hold some back
+        self.text += self._text_stream.finish()  # an answer that is cut off may have text that was held back
         self._tracer.emit(Stopped(self._tracer.now(), reason))
 
     @property
@@ -92,17 +88,17 @@ class Generation:
 
     # What the loops call
 
-    def sample(self, logits: torch.Tensor) -> int:
+    def _sample(self, logits: torch.Tensor) -> int:
         self._logits = logits
-        with self._device.span("sample"):
+        with self._device.span("sample", "sample"):
             return self.ctx.sampler(logits)
 
-    def other_work(self) -> None:
-        if milliseconds := self.ctx.switches.host_work:
-            with self._device.span("other_work"):
+    def _other_work(self) -> None:
+        if milliseconds := self.ctx.params.switches.host_work:
+            with self._device.span("other_work", "work"):
                 time.sleep(milliseconds / 1000)  # computing would take a core from the cpu device
 
-    def wants_another(self) -> bool:
+    def _wants_another(self) -> bool:
         n_tokens = len(self.tokens) + 1
         return not (self._limit_after(n_tokens) or self.will_pause_after(n_tokens))
 
@@ -110,14 +106,19 @@ class Generation:
 
     @property
     def _position(self) -> int:
-        """That of the token to come."""
+        """The position of the next token."""
         return len(self.prompt.ids) + len(self.tokens)
 
     def _start_loop(self) -> Iterator[int]:
-        loop = LOOPS[self.ctx.switches.sample]
+        batch = self.tokens[-1:] or self.prompt.ids[self.ctx.lengths[0] :]  # what the cache does not hold yet
+        loops: dict[str, tuple[Callable[..., Iterator[int]], tuple[object, ...]]] = {
+            "host": (sample_on_host, (self._sample, self._other_work)),
+            "device": (sample_on_device, (self._other_work,)),
+            "ahead": (run_ahead, (self._wants_another, self._other_work)),
+        }
+        loop, callbacks = loops[self.ctx.params.switches.sample]
         self._tracer.follow(loop)
-        not_yet_fed = self.tokens[-1:] or self.prompt.ids[self.ctx.length :]
-        self._loop = loop(self.ctx, not_yet_fed, self)
+        self._loop = loop(self.ctx, batch, *callbacks)
         return self._loop
 
     def _reason_to_stop(self) -> StopReason | None:
@@ -126,9 +127,4 @@ class Generation:
     def _limit_after(self, n_tokens: int) -> StopReason | None:
         if n_tokens >= self.max_tokens:
             return "length"
-        return "context" if len(self.prompt.ids) + n_tokens > self.ctx.n_ctx else None
-
-    def _describe(self, time: int, token: int, piece: str, logits: torch.Tensor | None) -> Token:
-        likeliest = [] if logits is None else top_candidates(logits, _CANDIDATES)
-        candidates = [(self.vocabulary.spell(each), round(p, 5)) for each, p in likeliest]
-        return Token(time, token, piece, candidates)
+        return "context" if len(self.prompt.ids) + n_tokens > self.ctx.params.n_ctx else None

@@ -1,52 +1,44 @@
-"""The host's side of generation. The screen shows this source as it runs, so each loop fits on a slide."""
+"""The host's side of generation, three ways. The screen shows this source as it runs.
 
-from collections.abc import Iterator
-from typing import Protocol
+Each loop uses only the public API, so a copy of it runs in a script of your own.
+"""
+
+from collections.abc import Callable, Iterator
 
 import torch
 
-from streamscope.llama.generation_context import GenerationContext as Context
+from streamscope.llama.context import Context
 
 Tokens = Iterator[int]
+Sample = Callable[[torch.Tensor], int]  # such as a `Sampler`
+Work = Callable[[], None]  # whatever the host can do while the device is busy: `--host-work`
+Question = Callable[[], bool]  # will another token be wanted after the one that is coming?
 
 
-class Host(Protocol):
-    def sample(self, logits: torch.Tensor) -> int: ...
-
-    def other_work(self) -> None:
-        """Nothing, unless `--host-work` asks for some."""
-
-    def wants_another(self) -> bool:
-        """Whether a token will be wanted right after the coming one, unless that one ends the text."""
-
-
-def sample_on_host(ctx: Context, batch: list[int], host: Host) -> Tokens:
+def sample_on_host(ctx: Context, batch: list[int], sample: Sample, other_work: Work) -> Tokens:
     while True:
         ctx.decode(batch)
-        host.other_work()
+        other_work()
         logits = ctx.get_logits_ith(-1)
-        token = host.sample(logits)
+        token = sample(logits)
         yield token
         batch = [token]
 
 
-def sample_on_device(ctx: Context, batch: list[int], host: Host) -> Tokens:
+def sample_on_device(ctx: Context, batch: list[int], other_work: Work) -> Tokens:
     while True:
         ctx.decode(batch)
-        host.other_work()
+        other_work()
         token = ctx.sampled_token().wait()
         yield token
         batch = [token]
 
 
-def run_ahead(ctx: Context, batch: list[int], host: Host) -> Tokens:
+def run_ahead(ctx: Context, batch: list[int], wants_another: Question, other_work: Work) -> Tokens:
     ctx.decode(batch)
     while True:
         token = ctx.sampled_token()
-        if host.wants_another():
+        if wants_another():
             ctx.decode_sampled_token()
-        host.other_work()
+        other_work()
         yield token.wait()
-
-
-LOOPS = {"host": sample_on_host, "device": sample_on_device, "ahead": run_ahead}

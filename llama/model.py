@@ -1,108 +1,25 @@
-"""Loading: from a hub id or a folder to weights on a device."""
+"""A loaded model. `loading/loader.py` makes one."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import torch
 
-from streamscope.llama.errors import CheckpointError
-from streamscope.llama.loading.checkpoint import Checkpoint
-from streamscope.llama.loading.config import Config, parse_config, parse_stop_ids
-from streamscope.llama.loading.files import Folder, ModelFiles, read_json
-from streamscope.llama.loading.hub import HubRepo, Progress
-from streamscope.llama.loading.memory import require_room
-from streamscope.llama.loading.refusals import quantized
-from streamscope.llama.weights import Weights, random_tensors, upload_weights
+from streamscope.llama.config import Config
+from streamscope.llama.loading.files import ModelFiles
+from streamscope.llama.weights import Weights
 from streamscope.runtime.device import Device
-from streamscope.runtime.devices import open_device
 from streamscope.runtime.launch import Launch
-
-DTYPES = {"auto": None, "float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Model:
-    """Weights on a device. Any number of contexts can share them."""
+    """Weights on a device. They never change, so any number of contexts can share them."""
 
     config: Config
     weights: Weights
-    device: Device[Any]
-    dtype: torch.dtype
-    stop_ids: frozenset[int]
-    rewrite: Callable[[Launch], Launch] = lambda launch: launch  # how a learner's kernel takes our place
-
-
-def load(
-    model: str | os.PathLike[str], device: str = "auto", dtype: str = "auto", *, revision: str | None = None
-) -> Model:
-    """Load a Llama checkpoint from a Hugging Face hub id or a folder. It needs no tokenizer.
-
-    `device` is auto, cuda, cuda:N, cpu or interpreter. `dtype` is auto, float32, bfloat16 or float16.
-    `revision` is a branch, tag or commit of a hub model.
-    """
-    requested_dtype = parse_dtype(dtype)
-    opened_device = open_device(device)  # before `locate`, so that a mistake costs no download
-    return load_checkpoint(locate(model, revision=revision), opened_device, requested_dtype)
-
-
-def parse_dtype(name: str) -> torch.dtype | None:
-    key = str(name).removeprefix("torch.")
-    if key not in DTYPES:
-        raise ValueError(f"unknown dtype {name!r}: use {', '.join(DTYPES)}")
-    return DTYPES[key]
-
-
-def locate(
-    model: str | os.PathLike[str], progress: Progress | None = None, *, revision: str | None = None
-) -> ModelFiles:
-    # os.path, since Path's versions raise for an unknown user and for a name that is too long.
-    name, path = os.fspath(model), os.path.expanduser(model)  # noqa: PTH111
-    if not os.path.exists(path):  # noqa: PTH110
-        return HubRepo(name, progress, revision)
-    if revision is not None:
-        raise CheckpointError(f"{name} is on this machine, and only a hub model has a revision: leave it out")
-    return Folder(Path(path))
-
-
-def read_config(files: ModelFiles) -> Config:
-    path = files.require(files.config_name)
-    return parse_config(read_json(path), str(path))
-
-
-def check_cheaply(
-    files: ModelFiles, config: Config, device: Device[Any], dtype: torch.dtype | None, n_ctx: int = 0
-) -> None:
-    """Refuse all that can be refused without downloading or loading a weight."""
-    if not files.is_remote:
-        checkpoint = Checkpoint(files, config)
-        require_room(checkpoint.config, device, device.choose_dtype(dtype, checkpoint.dtype), n_ctx)
-        return
-    if files.find("quantize_config.json"):
-        raise quantized(files.name, "GPTQ, going by its quantize_config.json")
-    # A config may misstate the weights' dtype, so assume the smallest until they are here.
-    require_room(config, device, device.choose_dtype(dtype, torch.bfloat16), n_ctx)
-
-
-def load_checkpoint(files: ModelFiles, device: Device[Any], dtype: torch.dtype | None = None) -> Model:
-    config = read_config(files)
-    stop_ids: frozenset[int] = frozenset()
-    for name in (files.config_name, "generation_config.json"):
-        stop_ids |= parse_stop_ids(files.json(name), f"{name} of {files.name}")
-    if files.is_remote:
-        check_cheaply(files, config, device, dtype)
-    checkpoint = Checkpoint(files, config)
-    dtype = device.choose_dtype(dtype, checkpoint.dtype)
-    require_room(checkpoint.config, device, dtype)
-    weights = upload_weights(checkpoint.config, checkpoint.tensor, device, dtype)
-    return Model(checkpoint.config, weights, device, dtype, stop_ids)
-
-
-def random_model(config: Config, device: Device[Any], dtype: torch.dtype | None = None) -> Model:
-    """A model of this shape with random weights. No token of its noise means "stop"."""
-    dtype = device.choose_dtype(dtype, torch.bfloat16)
-    require_room(config, device, dtype)
-    weights = upload_weights(config, random_tensors(), device, dtype)
-    return Model(config, weights, device, dtype, stop_ids=frozenset())
+    device: Device
+    dtype: torch.dtype  # of the weights and the KV cache
+    stop_ids: frozenset[int] = frozenset()  # the tokens that end an answer
+    files: ModelFiles | None = None  # where it came from; random weights have none
+    substitute: Callable[[Launch], Launch] = lambda launch: launch  # puts a learner's kernel in place of ours

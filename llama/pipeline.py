@@ -1,91 +1,66 @@
-"""A context's streams, and every event that orders one with another.
+"""Several streams, and the events that order them. Only `stages` and `copy_stream` come here.
 
-By default there is one stream, and nothing here waits. With stages, each stream has some of the layers,
-and can take the next micro-batch while the stream after it works on this one. Wherever one stream reads
-what another wrote, two events are needed: the reader waits until the data is there, and the writer waits
-until it has been taken before it writes again.
+Each stage has some of the layers, and can take the next micro-batch while the stage after it works on this
+one. Where one stream reads what another wrote, two events are needed. At the hand-off, the reader waits
+until the data is there. Later, the writer waits until the data has been consumed, before it writes again.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from itertools import pairwise
 
-from streamscope.llama.batch import Inputs, MicroBatch
+from streamscope.common.switches import Switches
+from streamscope.llama.batch import MicroBatch
 from streamscope.llama.buffers import Outputs
-from streamscope.llama.stage import Job, Stage
+from streamscope.llama.model import Model
+from streamscope.llama.stage import Stage
 from streamscope.runtime.operations import HostBuffer
-from streamscope.runtime.stream import Event, Stream, synchronize
-from streamscope.tracing.records import Pass
+from streamscope.runtime.stream import Event, Stream
 
 
 class Pipeline:
-    def __init__(self, job: Job) -> None:
-        device, switches = job.model.device, job.switches
-        n, n_layers = switches.stages, job.model.config.n_layers
+    """Takes the place of a single `Stage`. A batch ends on the last of its `streams`."""
+
+    def __init__(self, model: Model, switches: Switches, new_stage: Callable[[Stream, range], Stage]) -> None:
+        device, n, n_layers = model.device, switches.stages, model.config.n_layers
         if n > n_layers:
             raise ValueError(f"{n} stages are too many: the model has only {n_layers} layers to share out")
-        self._job = job
-        self.streams = [device.stream(f"stage {i + 1}" if n > 1 else "stream", one_of=n) for i in range(n)]
-        self.stages: list[Stage] = []
-        for i, stream in enumerate(self.streams):
-            layers = range(i * n_layers // n, (i + 1) * n_layers // n)
-            self.stages.append(Stage(job, layers, stream))
+        self.streams = [
+            device.stream(f"stage {i + 1}", "stage", one_of=n) if n > 1 else device.stream() for i in range(n)
+        ]
+        self._stages = [
+            new_stage(stream, range(i * n_layers // n, (i + 1) * n_layers // n))
+            for i, stream in enumerate(self.streams)
+        ]
+        self.activations = self._stages[-1].activations
+        self._has_copy_stream, self._is_downloading = switches.copy_stream, False
         if switches.copy_stream:
-            self.streams.append(device.copy_stream())
-        for stream in self.streams:
-            stream.is_blocking = switches.sync == "every-op"
-            stream.launch_cost_ns = round(switches.launch_cost * 1000)
+            self.streams.append(device.stream("copy", "copy"))
+        self._consumed: dict[
+            Stage, Event
+        ] = {}  # when the next stream will have copied a stage's last results
 
-    def enqueue(self, micro_batch: MicroBatch, staged: HostBuffer) -> Outputs:
-        """Queue a micro-batch's way through all the stages. It will fill what is returned."""
-        tracer, n_tokens = self._job.model.device.tracer, micro_batch.n_tokens
-        tracer.emit(Pass(tracer.now(), micro_batch.position, n_tokens))
-        before: Stage | None = None
-        for stage in self.stages:
-            if stage.taken:
-                stage.stream.wait(stage.taken)
-                stage.taken = None
-            stage.stream.copy("tokens", stage.inputs[: len(micro_batch.packed)], staged)
-            if before:
-                with _taking(before, stage.stream):
-                    x, source = stage.activations.x[:n_tokens], before.activations.x[:n_tokens]
-                    stage.stream.copy("activations", x, source)
-            elif micro_batch.is_on_device:
-                self._feed_back(stage)
-            outputs = stage.run(n_tokens, micro_batch.n_outputs)
-            before = stage
+    def upload(self, micro_batch: MicroBatch, pinned: HostBuffer) -> None:
+        """Every stage needs the position, so each gets a copy."""
+        first, last = self._stages[0], self._stages[-1]
+        if self._is_downloading:
+            self._consumed[last] = self.streams[-1].record()
+        if (
+            micro_batch.is_on_device and first is not last
+        ):  # the first stage needs the token that the last chose
+            first.stream.wait_event(last.stream.record())
+        for stage in self._stages:
+            if consumed := self._consumed.pop(stage, None):
+                stage.stream.wait_event(consumed)
+            stage.upload(micro_batch, pinned)
+
+    def run(self, micro_batch: MicroBatch) -> Outputs:
+        outputs, rows = self._stages[0].run(micro_batch), slice(micro_batch.n_tokens)
+        for writer, reader in pairwise(self._stages):
+            reader.stream.wait_event(writer.stream.record())
+            reader.stream.copy("activations", reader.activations.x[rows], writer.activations.x[rows])
+            self._consumed[writer] = reader.stream.record()
+            outputs = reader.run(micro_batch)
+        self._is_downloading = self._has_copy_stream and (micro_batch.n_outputs > 0 or micro_batch.is_last)
+        if self._is_downloading:
+            self.streams[-1].wait_event(self._stages[-1].stream.record())
         return outputs
-
-    def _feed_back(self, first: Stage) -> None:
-        """The token that the last stage sampled is the first one's input, with no trip to the host."""
-        assert self._job.sampler
-        if first is not self.stages[-1]:
-            first.stream.wait(self.stages[-1].stream.record())
-        first.stream.copy("sampled token", Inputs.unpack(first.inputs, 1, 1).tokens, self._job.sampler.token)
-
-    @contextmanager
-    def downloading(self) -> Iterator[Stream[Any]]:
-        """The stream on which to copy the results of the micro-batch that was queued last."""
-        with _taking(self.stages[-1], self.streams[-1]):
-            yield self.streams[-1]
-
-    def record(self) -> Event:
-        """An event after all that is queued: each stream's work comes before that of the next."""
-        return self.stages[-1].taken or self.stages[-1].stream.record()
-
-    def synchronize(self) -> None:
-        synchronize(*self.streams)
-
-    def close(self) -> None:
-        for stream in self.streams:
-            stream.close()
-
-
-@contextmanager
-def _taking(stage: Stage, reader: Stream[Any]) -> Iterator[None]:
-    """Around a copy of a stage's results. On the stage's own stream, the order of the queue is enough."""
-    if reader is not stage.stream:
-        reader.wait(stage.stream.record())
-    yield
-    if reader is not stage.stream:
-        stage.taken = reader.record()

@@ -1,29 +1,53 @@
-"""Chooses the next token on the host, from logits that a getter has already waited for."""
+"""Chooses the next token from the logits: on the host, or with kernels on the device."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from streamscope.kernels.argmax import NO_TOKEN, argmax
+from streamscope.kernels.cutoff import cutoff
+from streamscope.kernels.draw import draw, weigh
+from streamscope.kernels.tiles import TILES
+from streamscope.llama.batch import Inputs
 from streamscope.llama.errors import NonFiniteLogitsError
+from streamscope.llama.model import Model
+from streamscope.runtime.launch import Label, Launch
+from streamscope.runtime.operations import HostBuffer
+from streamscope.runtime.stream import Event, Stream
+from streamscope.tracing.records import Read
+
+if TYPE_CHECKING:
+    from streamscope.llama.trace import LoopTrace
+
+# A sampler belongs to no context, so this is how it finds the recording of the loop that calls it.
+current_trace: "ContextVar[LoopTrace | None]" = ContextVar("current_trace", default=None)
+_TOKEN_CELLS = 4096
 
 
 @dataclass
 class Sampler:
-    """Greedy at temperature 0. Otherwise: temperature, then top-k (0 is off), then top-p."""
+    """`sampler(logits)` is a token: the likeliest one, or with a temperature, one that is drawn at random."""
 
-    temperature: float = 0.0
-    top_k: int = 0
-    top_p: float = 1.0
-    seed: int | None = None
-    device_seed: int = field(init=False, repr=False)
-    _random: np.random.Generator = field(init=False, repr=False)
+    temperature: float = 0.0  # the logits are divided by it, so a higher one evens out the chances
+    top_k: int = 0  # keep only so many of the likeliest tokens; 0 keeps all
+    top_p: float = 1.0  # of those, keep the fewest whose probabilities reach this
+    seed: int | None = None  # the same seed makes the same draws
 
     def __post_init__(self) -> None:
-        if not (0 <= self.temperature < math.inf and self.top_k >= 0 and 0 < self.top_p <= 1):
-            raise ValueError(f"{self} needs temperature >= 0, top_k >= 0 and 0 < top_p <= 1")
+        counts, amounts = (self.top_k, self.seed or 0), (self.temperature, self.top_p)
+        if not all(isinstance(each, Integral) and int(each) >= 0 for each in counts):
+            raise ValueError(f"{self} needs whole numbers of at least 0 for top_k and seed")
+        if not all(isinstance(each, Real) for each in amounts) or not (
+            0 <= self.temperature < math.inf and 0 < self.top_p <= 1
+        ):
+            raise ValueError(f"{self} needs temperature >= 0 and 0 < top_p <= 1")
         self.device_seed = int(np.random.default_rng(self.seed).integers(2**31))
         self.restart()
 
@@ -32,6 +56,13 @@ class Sampler:
         self._random = np.random.default_rng(self.device_seed)
 
     def __call__(self, logits: torch.Tensor) -> int:
+        row = torch.as_tensor(logits).detach().to("cpu", torch.float32)
+        if not row.dim() or not 0 < row.numel() == row.shape[-1]:
+            raise ValueError(f"a sampler takes one row of logits, not {list(row.shape)}: use get_logits_ith")
+        trace, row = current_trace.get(), row.flatten()
+        return trace.sample(self._choose, row) if trace else self._choose(row)
+
+    def _choose(self, logits: torch.Tensor) -> int:
         values = logits.numpy()
         best = int(values.argmax())  # the lowest id among ties, and a NaN if there is one
         if not math.isfinite(values[best]):
@@ -44,6 +75,62 @@ class Sampler:
         cumulative = np.cumsum(_softmax(values[ids], self.temperature))
         cumulative = cumulative[: np.searchsorted(cumulative, self.top_p) + 1]  # the fewest that reach top_p
         return int(ids[np.searchsorted(cumulative, self._random.random() * cumulative[-1], side="right")])
+
+
+class SampledToken:
+    """A token that the device will choose, and that a copy will then bring to the host."""
+
+    def __init__(self, cell: HostBuffer, arrived: Event, position: int, trace: "LoopTrace | None") -> None:
+        self._cell, self._arrived, self._position, self._trace = cell, arrived, position, trace
+        self._token: int | None = None
+
+    def wait(self) -> int:
+        """Waits for this token alone, and not for what was queued behind it."""
+        if self._token is None:
+            self._token = self._trace.wait(self._read, self._position) if self._trace else self._read()
+        return self._token
+
+    def _read(self) -> int:
+        device = self._arrived.stream.device
+        with device.span("token.wait"):
+            self._arrived.synchronize()
+            device.tracer.emit(Read(device.tracer.now(), "fresh", self._position))
+            token = int(self._cell.tensor)
+        if token == NO_TOKEN.value:
+            raise NonFiniteLogitsError
+        return token
+
+
+class DeviceSampler:
+    """A `Sampler` as kernels that follow the head, so that only 4 bytes are copied to the host."""
+
+    def __init__(self, model: Model, sampler: Sampler, copy: str) -> None:
+        self._device, self._sampler, self._copy = model.device, replace(sampler), copy
+        self._seed = sampler.device_seed
+        self.token = model.device.empty((1,), torch.int32)
+        self._weights = model.device.empty((model.config.vocab_size,), torch.float32)
+        self._cells = self._new_cells()
+
+    def launches(self, logits: torch.Tensor, inputs: Inputs) -> Iterator[Launch]:
+        s, token, weights, tiles = self._sampler, self.token, self._weights, TILES[self._device.kind]
+        yield argmax(Label("argmax"), token, logits, tiles)
+        if s.temperature > 0:
+            yield weigh(Label("temperature"), weights, logits, token, float(s.temperature), tiles)
+            if 0 < s.top_k < len(weights):
+                yield cutoff(Label("top-k"), weights, logits, int(s.top_k), tiles, by_weight=False)
+            if s.top_p < 1:
+                yield cutoff(Label("top-p"), weights, logits, float(s.top_p), tiles, by_weight=True)
+            yield draw(Label("draw"), token, weights, inputs.position, len(inputs.tokens), self._seed, tiles)
+
+    def download(self, stream: Stream, position: int, trace: "LoopTrace | None") -> SampledToken:
+        """Each token gets host memory of its own, since later ones may arrive before it is read."""
+        cells = self._cells if len(self._cells) else self._new_cells()
+        cell, self._cells = HostBuffer(cells[:1], self._copy != "pageable"), cells[1:]
+        stream.copy("token", cell, self.token, blocking=self._copy == "blocking")
+        return SampledToken(cell, stream.record(), position, trace)
+
+    def _new_cells(self) -> torch.Tensor:
+        return self._device.host_buffer((_TOKEN_CELLS,), torch.int32, pinned=self._copy != "pageable").tensor
 
 
 def top_candidates(logits: torch.Tensor, count: int) -> list[tuple[int, float]]:
@@ -62,6 +149,6 @@ def _likeliest(values: NDArray[np.float32], count: int) -> NDArray[np.intp]:
 
 
 def _softmax(values: NDArray[np.float32], temperature: float) -> NDArray[np.float64]:
-    with np.errstate(over="ignore"):  # a tiny temperature sends all but the best to -inf, rightly
+    with np.errstate(over="ignore"):  # a tiny temperature sends all but the best to -inf, which is correct
         weights: NDArray[np.float64] = np.exp((values.astype(np.float64) - values.max()) / temperature)
     return weights / float(weights.sum())

@@ -6,11 +6,11 @@ launch does for three. So are gate and up.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
-from streamscope.llama.loading.config import Config
+from streamscope.llama.config import Config
 from streamscope.runtime.device import Device
 from streamscope.runtime.operations import Shape
 
@@ -22,26 +22,32 @@ TensorSource = Callable[[str, Shape], torch.Tensor]
 
 
 class Linear(NamedTuple):
+    """A matrix product: y = x @ weight.T + bias."""
+
     weight: torch.Tensor  # [outputs, inputs]
-    bias: torch.Tensor | None = None
+    bias: torch.Tensor | None = None  # [outputs]
 
 
 @dataclass(frozen=True)
 class Layer:
-    attention_norm: torch.Tensor
-    qkv: Linear
-    attention_out: Linear
-    ffn_norm: torch.Tensor
-    gate_up: Linear
-    down: Linear
+    """The weights of one decoder layer, in the order of their use. The sizes are those of `Config`."""
+
+    attention_norm: torch.Tensor  # RMSNorm's scale before attention: [hidden_size]
+    qkv: Linear  # makes queries, keys and values: [(n_heads + 2 * n_kv_heads) * head_dim, hidden_size]
+    attention_out: Linear  # mixes the heads' results: [hidden_size, n_heads * head_dim]
+    ffn_norm: torch.Tensor  # RMSNorm's scale before the feed-forward block: [hidden_size]
+    gate_up: Linear  # makes the two inputs of SwiGLU: [2 * ffn_size, hidden_size]
+    down: Linear  # brings SwiGLU's result back to the width of x: [hidden_size, ffn_size]
 
 
 @dataclass(frozen=True)
 class Weights:
-    embedding: torch.Tensor  # [vocabulary, hidden]
+    """All that a model has learned. To make one token, the device reads nearly all of it once."""
+
+    embedding: torch.Tensor  # a row for each token: [vocab_size, hidden_size]
     layers: list[Layer]
-    final_norm: torch.Tensor
-    head: Linear
+    final_norm: torch.Tensor  # RMSNorm's scale after the last layer: [hidden_size]
+    head: Linear  # makes the logits, a score for each token that could come next: [vocab_size, hidden_size]
 
 
 def _assemble(c: Config, stack: Callable[[dict[str, Shape]], torch.Tensor]) -> Weights:
@@ -90,7 +96,7 @@ def expected_tensors(config: Config) -> dict[str, Shape]:
     return shapes
 
 
-def upload_weights(config: Config, source: TensorSource, device: Device[Any], dtype: torch.dtype) -> Weights:
+def upload_weights(config: Config, source: TensorSource, device: Device, dtype: torch.dtype) -> Weights:
     """One tensor at a time, so that the host never holds a second copy of the model."""
 
     def stack(parts: dict[str, Shape]) -> torch.Tensor:

@@ -6,28 +6,37 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Generic, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
 from streamscope.common.units import size
 from streamscope.runtime.host_limits import available_memory
 from streamscope.runtime.launch import Launch
-from streamscope.runtime.operations import Graph, HostBuffer, Native, Operation, Shape
+from streamscope.runtime.operations import Graph, HostBuffer, Operation, Shape
 from streamscope.runtime.stream import Stream
-from streamscope.tracing.records import KernelCode, OpInfo, Place
+from streamscope.tracing.records import CallKind, KernelCode, OpInfo, Place, StreamKind
 from streamscope.tracing.tracer import Tracer
 
+if TYPE_CHECKING:
+    from streamscope.runtime.cpu.backend import CpuBackend
+    from streamscope.runtime.cuda.backend import CudaBackend
+    from streamscope.runtime.interpreter import InterpreterBackend
 
-class Bound(NamedTuple, Generic[Native]):
+    Backend = CudaBackend | CpuBackend | InterpreterBackend  # each device's own calls for one stream
+
+
+class Bound(NamedTuple):
     """A launch as one device has prepared it."""
 
-    native: Native
+    executable: Any
     variant: str  # the same for all launches that run the same compiled code
     listings: Callable[[], dict[str, str]]  # that code, by language
 
 
-class Device(ABC, Generic[Native]):
+class Device(ABC):
+    """Where kernels run. The model uses only these methods, and never asks which device it has."""
+
     kind: str  # "cuda", "cpu" or "interpreter"
     timing_note = ""  # what a reader of its timestamps should know
     modelled: tuple[str, ...] = ()  # calls that block here only because they would on a GPU
@@ -44,10 +53,10 @@ class Device(ABC, Generic[Native]):
         self._variants_reported: set[str] = set()
 
     def span(
-        self, name: str, awaited: tuple[Place, ...] = (), *, is_brief: bool = False
+        self, name: str, kind: CallKind = "other", awaited: tuple[Place, ...] = (), *, is_brief: bool = False
     ) -> AbstractContextManager[None]:
         """Marks a call on the host."""
-        return self.tracer.span(name, awaited, is_brief=is_brief)
+        return self.tracer.span(name, kind, awaited, is_brief=is_brief)
 
     def describe(self, n_streams: int = 1) -> str:
         return self.kind
@@ -90,16 +99,16 @@ class Device(ABC, Generic[Native]):
 
     # Work
 
-    def bind(self, launch: Launch) -> Operation[Native]:
+    def bind(self, launch: Launch) -> Operation:
         """Compile a launch if need be, and resolve its arguments, so that enqueueing it is cheap."""
-        native, variant, listings = self._prepare_kernel(launch)
+        executable, variant, listings = self._prepare_kernel(launch)
         if self.tracer.is_recording and variant not in self._variants_reported:
             self._variants_reported.add(variant)
             constants = {name: str(value) for name, value in launch.constants.items()}
             self.tracer.emit(KernelCode(variant, constants, {"Triton": launch.source, **listings()}))
-        return self.operation(launch.info(variant), native, launch)
+        return self.operation(launch.info(variant), executable, keep_alive=launch)
 
-    def bind_all(self, launches: Sequence[Launch]) -> list[Operation[Native]]:
+    def bind_all(self, launches: Sequence[Launch]) -> list[Operation]:
         """Tells `progress` how many of the different kernels are ready."""
         kinds = [(launch.kernel.__name__, *launch.constants.values()) for launch in launches]
         ranks, operations = {kind: i for i, kind in enumerate(dict.fromkeys(kinds))}, []
@@ -110,23 +119,22 @@ class Device(ABC, Generic[Native]):
             operations.append(self.bind(launch))
         return operations
 
-    def operation(self, info: OpInfo, native: Native, needs: object = None) -> Operation[Native]:
-        return Operation(info, self.tracer.index_of(info), native, needs)
+    def operation(self, info: OpInfo, executable: object = None, keep_alive: object = None) -> Operation:
+        return Operation(info, self.tracer.index_of(info), executable, keep_alive)
 
-    def capture(self, kernels: Sequence[Operation[Native]]) -> Graph[Native]:
+    def capture(self, kernels: Sequence[Operation]) -> Graph:
         """Record kernels as a graph, without running them."""
-        return Graph(kernels)
+        return Graph(kernels, [kernel.executable for kernel in kernels])
 
-    def warm_up(self, kernels: Sequence[Operation[Native]]) -> None:
+    def warm_up(self, kernels: Sequence[Operation]) -> None:  # noqa: B027 (only cuda needs one)
         """Pay whatever a kernel's first run costs, now. The kernels may or may not be run."""
 
-    @abstractmethod
-    def stream(self, name: str = "stream", *, one_of: int = 1) -> Stream[Native]:
+    def stream(self, name: str = "stream", kind: StreamKind = "compute", *, one_of: int = 1) -> Stream:
         """A new stream, one of so many that will compute at the same time."""
-
-    def copy_stream(self) -> Stream[Native]:
-        """A new stream that will run no kernels."""
-        return self.stream("copy")
+        return Stream(self, self._open_backend(kind, one_of), name, kind)
 
     @abstractmethod
-    def _prepare_kernel(self, launch: Launch) -> Bound[Native]: ...
+    def _open_backend(self, kind: StreamKind, one_of: int) -> "Backend": ...
+
+    @abstractmethod
+    def _prepare_kernel(self, launch: Launch) -> Bound: ...

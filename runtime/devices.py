@@ -2,7 +2,6 @@
 
 import logging
 import re
-from typing import Any
 
 from streamscope.runtime.cpu.device import CpuDevice
 from streamscope.runtime.cuda.device import CudaDevice
@@ -11,7 +10,7 @@ from streamscope.runtime.device import Device
 from streamscope.runtime.interpreter import InterpreterDevice, triton_is_interpreting
 
 
-def open_device(name: str = "auto", *, threads: int | None = None) -> Device[Any]:
+def open_device(name: str = "auto", *, threads: int | None = None) -> Device:
     """`auto` is the GPU if there is one. `threads` is the number of workers on `cpu`."""
     if name == "auto":
         name = "interpreter" if triton_is_interpreting() else _best_compiled_device()

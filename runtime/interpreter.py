@@ -7,7 +7,7 @@ makes it the back end without an asynchronous copy, and the place to put a `prin
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from time import monotonic_ns
 from typing import Any
 
@@ -20,11 +20,8 @@ from triton.runtime.interpreter import InterpretedFunction
 from streamscope.runtime.device import Bound, Device
 from streamscope.runtime.errors import DeviceUnavailableError
 from streamscope.runtime.launch import Launch
-from streamscope.runtime.operations import Graph, Operation
-from streamscope.runtime.stream import Event, Stream
+from streamscope.tracing.records import StreamKind
 from streamscope.tracing.tracer import Times
-
-Call = Callable[[], object]
 
 
 def triton_is_interpreting() -> bool:
@@ -32,45 +29,53 @@ def triton_is_interpreting() -> bool:
     return isinstance(tl.sum, InterpretedFunction)
 
 
-class InterpreterStream(Stream[Call]):
-    def __init__(self, device: "InterpreterDevice", name: str) -> None:
-        self._times: deque[tuple[int, int]] = deque()
-        super().__init__(device, name)
+class InterpreterBackend:
+    """The methods of `cuda/backend.py` for a device with no queue, on which every event is complete."""
 
-    def enqueue(self, *operations: Operation[Call]) -> None:
-        for operation in operations:  # each takes long, so each is reported as soon as it is done
-            super().enqueue(operation)
+    capacity = 1  # so that each operation is reported as soon as it is done
+    made_current = nullcontext
 
-    def _submit(self, native: Call) -> None:
+    def __init__(self, *, is_timed: bool) -> None:
+        self._times: deque[tuple[int, int]] = deque(maxlen=None if is_timed else 0)
+        self._n_finished = 0
+
+    def launch(self, kernel: Callable[[], object]) -> None:
         start = monotonic_ns()
-        native()
-        if self._log:
-            self._times.append((start, monotonic_ns()))
+        kernel()
+        self._times.append((start, monotonic_ns()))
+        self._n_finished += 1
 
-    def _submit_graph(self, graph: Graph[Call]) -> None:
-        for kernel in graph.kernels:
-            self._submit(kernel.native)
+    def launch_graph(self, graph: list[Callable[[], object]]) -> None:
+        for kernel in graph:
+            self.launch(kernel)
 
-    def _prepare_copy(self, to: torch.Tensor, source: torch.Tensor) -> Call:
-        return lambda: to.copy_(source.view(to.shape))
+    def copy_async(self, to: torch.Tensor, source: torch.Tensor) -> None:
+        self.launch(lambda: to.copy_(source.view(to.shape)))
 
-    def _prepare_wait(self, event: Event) -> Call:
-        return lambda: None
+    def wait_event(self, event: None) -> None:
+        self.launch(self.synchronize)
 
-    def _record(self) -> None:
-        pass
+    def synchronize(self, *_: object) -> Any:
+        """Nothing is ever left to wait for."""
 
-    def _query(self, event: Event) -> bool:
+    record_event = synchronize_event = destroy = synchronize
+
+    def query_event(self, event: None) -> bool:
         return True
 
-    def _block_until(self, event: Event) -> None:
-        pass
+    def n_finished(self) -> int:
+        return self._n_finished
 
-    def _read_times(self) -> Times:
+    def read_times(self) -> Times:
         return Times([time for _ in range(len(self._times)) for time in self._times.popleft()])
 
+    def diagnose(self, error: RuntimeError) -> tuple[str, int | None]:
+        raise error  # it comes from the kernel's own launch
 
-class InterpreterDevice(Device[Call]):
+
+class InterpreterDevice(Device):
+    """Slow, and in float32 only: for debugging a kernel."""
+
     kind = "interpreter"
 
     def __init__(self) -> None:
@@ -89,10 +94,10 @@ class InterpreterDevice(Device[Call]):
     def describe(self, n_streams: int = 1) -> str:
         return "interpreter, synchronous"
 
-    def stream(self, name: str = "stream", *, one_of: int = 1) -> InterpreterStream:
-        return InterpreterStream(self, name)
+    def _open_backend(self, kind: StreamKind, one_of: int) -> InterpreterBackend:
+        return InterpreterBackend(is_timed=self.tracer.is_recording)
 
-    def _prepare_kernel(self, launch: Launch) -> Bound[Call]:
+    def _prepare_kernel(self, launch: Launch) -> Bound:
         def run() -> None:
             with _interpreting():
                 InterpretedFunction(launch.kernel.fn)[launch.grid](*launch.args, **launch.constants)

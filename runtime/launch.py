@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from streamscope.tracing.records import OpInfo
+from streamscope.tracing.records import KernelFamily, OpInfo
 
 Argument = torch.Tensor | int | float | None
 
@@ -34,6 +34,10 @@ class Launch:
     flops: int = 0
     bytes_per_position: int = 0
     flops_per_position: int = 0
+
+    # For the screen: its colour, and whose it is.
+    family: KernelFamily = "small"
+    is_learners: bool = False
 
     # Only a GPU uses these: threads per program (in 32s), and how far ahead a loop loads.
     num_warps: int = 4
@@ -77,6 +81,8 @@ class Launch:
             self.bytes_per_position,
             self.flops_per_position,
             variant,
+            self.family,
+            self.is_learners,
         )
 
 

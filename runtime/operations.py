@@ -2,41 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 
 from streamscope.tracing.records import OpInfo
 
 Shape = tuple[int, ...]
-Native = TypeVar("Native")  # an operation in the form that one device runs
 
 
 @dataclass(frozen=True)
 class HostBuffer:
-    """Host memory. A GPU can copy to or from it behind the host's back only if it is pinned."""
+    """Host memory. A GPU can copy to or from it while the host goes on only if it is pinned."""
 
     tensor: torch.Tensor
     pinned: bool
 
-    def __getitem__(self, rows: slice) -> "HostBuffer":
-        return HostBuffer(self.tensor[rows], self.pinned)
-
 
 @dataclass(frozen=True, slots=True)
-class Operation(Generic[Native]):
-    """A kernel, copy or wait, prepared once and ready to be enqueued any number of times."""
+class Operation:
+    """One entry of a stream's queue. A kernel is prepared once, and can be enqueued any number of times."""
 
     info: OpInfo
     index: int  # of `info`, in the tracer's table
-    native: Native
-    needs: object  # the memory that it uses, which must outlive each run of it
+    executable: Any  # a kernel with its arguments, in the form that its device launches
+    keep_alive: object  # the memory that it uses, which must not be freed while it is queued
 
 
-class Graph(Generic[Native]):
-    """Kernels with all their addresses and arguments frozen. Only what is in memory can change."""
+class Graph(NamedTuple):
+    """Kernels to launch in one call. Their arguments are frozen; only what is in memory can change."""
 
-    def __init__(self, kernels: Sequence[Operation[Native]]) -> None:
-        if any(kernel.info.kind != "kernel" for kernel in kernels):
-            raise ValueError("a graph holds only kernels: enqueue copies and waits around it")
-        self.kernels = tuple(kernels)
+    kernels: Sequence[Operation]
+    executable: Any

@@ -1,107 +1,114 @@
-"""Streams and events: what all devices have in common. Each supplies the few calls at the end."""
+"""Streams and events. Each call here ends in one call of the device's back end: read `cuda/backend.py` next.
 
-from abc import ABC, abstractmethod
+Around that call a stream keeps queued memory alive, tells the tracer, and explains a kernel's fault.
+"""
+
+import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from time import monotonic_ns
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from streamscope.runtime.errors import KernelFaultError
-from streamscope.runtime.operations import Graph, HostBuffer, Native, Operation
-from streamscope.tracing.records import Dependency, Fault, OpInfo, OpKind, Place
-from streamscope.tracing.tracer import Times
+from streamscope.runtime.operations import Graph, HostBuffer, Operation
+from streamscope.tracing.records import CallKind, Dependency, Fault, OpInfo, OpKind, Place, StreamKind
 
 if TYPE_CHECKING:
-    from streamscope.runtime.device import Device
+    from streamscope.runtime.device import Backend, Device
 
-Memory = torch.Tensor | HostBuffer
+Memory = torch.Tensor | HostBuffer  # on the device, or on the host
 
 
 @dataclass(frozen=True)
 class Event:
-    """Complete once everything that was on its stream when it was recorded has run."""
+    """A place in a stream. It is complete once everything before that place has run."""
 
-    stream: "Stream[Any]"
+    stream: "Stream"
     place: Place
-    native: Any
+    handle: Any  # the back end's own event
 
     def query(self) -> bool:
         """Whether it is complete. Never blocks."""
-        if is_complete := self.stream._query(self):
+        with self.stream._reporting_faults():
+            is_complete = self.stream.backend.query_event(self.handle)
+        if is_complete:
             self.stream._release(self.place.n_ops)
         return is_complete
 
     def synchronize(self) -> None:
         """Block the host until it is complete. What was enqueued after it may still be running."""
-        with self.stream.device.span("event.synchronize", (self.place,)):
-            self.stream._block_until(self)
+        with (
+            self.stream.device.span("event.synchronize", "wait", (self.place,)),
+            self.stream._reporting_faults(),
+        ):
+            self.stream.backend.synchronize_event(self.handle)
         self.stream._release(self.place.n_ops)
 
 
-def synchronize(*streams: "Stream[Any]", is_brief: bool = False) -> None:
-    """Block the host until these queues are empty. It does no work: it takes as long as the work left."""
-    with streams[0].device.span("synchronize", tuple(stream._end for stream in streams), is_brief=is_brief):
-        for stream in streams:
-            stream._drain()
+class Stream:
+    """A queue of kernels and copies. The device runs them one at a time, in order, while the host goes on."""
 
-
-class Stream(ABC, Generic[Native]):
     is_blocking = False  # wait after each launch, as CUDA does under CUDA_LAUNCH_BLOCKING=1
     launch_cost_ns = 0  # host time added to each launch
 
-    def __init__(self, device: "Device[Native]", name: str) -> None:
+    def __init__(self, device: "Device", backend: "Backend", name: str, kind: StreamKind) -> None:
         self.device = device
-        self._n_enqueued = 0
-        self._in_flight: deque[Operation[Native]] = deque()  # kept alive until they are known to have run
-        self._last_released: OpInfo | None = None
+        self.backend = backend
         self._tracer = device.tracer
-        self._log = self._tracer.open_stream(name, self._read_times)
+        self._log = self._tracer.open_stream(name, kind, lambda: self.backend.read_times())
+        self.end = Place(self._log.number if self._log else 0, 0)  # after all that has been enqueued
+        self._in_flight: deque[Operation] = deque()  # kept alive until they are known to have run
+        self._last_released: OpInfo | None = None
+        # A stream that is dropped finishes its queue before the memory of that work is freed.
+        weakref.finalize(self, backend.destroy, self._in_flight).atexit = False
 
-    def enqueue(self, *operations: Operation[Native]) -> None:
-        """Launch eagerly: one call into the device for each operation."""
-        if self.is_blocking or self.launch_cost_ns or not self._has_room(len(operations)):
-            for operation in operations:
-                self._launch([operation], self._submit, [operation.native])
-        elif operations:
-            self._launch(operations, self._submit, [operation.native for operation in operations])
+    def enqueue(self, *kernels: Operation) -> None:
+        """Launch eagerly: one call into the device for each kernel."""
+        one_by_one = self.is_blocking or self.launch_cost_ns or not self._has_room(len(kernels))
+        for group in zip(kernels) if one_by_one else [kernels]:
+            with self._launching(group) as clock:
+                for kernel in group:
+                    self.backend.launch(kernel.executable)
+                    clock.append(monotonic_ns())
 
-    def replay(self, graph: Graph[Native]) -> None:
+    def replay(self, graph: Graph) -> None:
         """Launch a whole graph, in one call."""
-        self._launch(graph.kernels, self._submit_graph, [graph])
+        with self._launching(graph.kernels):
+            self.backend.launch_graph(graph.executable)
 
     def copy(self, name: str, to: Memory, source: Memory, *, blocking: bool = False) -> None:
         """Enqueue a copy. Both sides are touched when it runs, not now."""
-        operation = self._copy_operation(name, to, source)
-        if blocking:  # what a back end without an asynchronous copy has to do
-            with self.device.span("blocking copy", (self._end,)):
-                self._drain()
-                self.enqueue(operation)
-                self._drain()
-        elif any(isinstance(side, HostBuffer) and not side.pinned for side in (to, source)):
-            # The system may move pageable memory at any time, so CUDA copies it while the host stands by.
-            with self.device.span("pageable copy", (self._end,)):
-                self.enqueue(operation)
-                self._after_pageable_copy()
-        else:
-            self.enqueue(operation)
+        a, b = (side.tensor if isinstance(side, HostBuffer) else side for side in (to, source))
+        if (a.dtype, a.numel()) != (b.dtype, b.numel()) or not (a.is_contiguous() and b.is_contiguous()):
+            raise ValueError(f"{name}: both sides of a copy must be contiguous, and alike in size and dtype")
+        kind: OpKind = "download" if a is not to else "upload" if b is not source else "copy"
+        operation = self.device.operation(OpInfo(kind, name, bytes=a.nbytes), keep_alive=(a, b))
+        is_pageable = any(isinstance(side, HostBuffer) and not side.pinned for side in (to, source))
+        wait = self._waiting_for_copy(blocking) if blocking or is_pageable else nullcontext()
+        with wait, self._launching([operation]):
+            self.backend.copy_async(a, b)
 
     def record(self) -> Event:
         """An event at the present end of the queue."""
-        return Event(self, self._end, self._record())
+        with self._reporting_faults():
+            return Event(self, self.end, self.backend.record_event())
 
-    def wait(self, event: Event) -> None:
-        """Hold back what follows on this stream until the event. The host does not wait."""
-        self.enqueue(
-            self.device.operation(OpInfo("wait", "wait for event"), self._prepare_wait(event), event)
-        )
-        self._tracer.emit(Dependency(self._end, event.place))
+    def wait_event(self, event: Event) -> None:
+        """Hold back what follows on this stream until the event is complete. The host does not wait."""
+        with self._launching([self.device.operation(OpInfo("wait", "wait for event"), keep_alive=event)]):
+            self.backend.wait_event(event.handle)
+        self._tracer.emit(Dependency(self.end, event.place))
 
-    def synchronize(self) -> None:
-        synchronize(self)
+    def synchronize(self, *others: "Stream", is_brief: bool = False) -> None:
+        """Block the host until the queue is empty. This does no work: it takes as long as the work left."""
+        streams = (self, *others)
+        with self.device.span("synchronize", "wait", tuple(each.end for each in streams), is_brief=is_brief):
+            for stream in streams:
+                stream._drain()
 
     def close(self) -> None:
         """Finish what is queued, and let the tracer forget this stream."""
@@ -109,92 +116,89 @@ class Stream(ABC, Generic[Native]):
         if self._log:
             self._tracer.close_stream(self._log)
 
-    def _launch(
-        self, operations: Sequence[Operation[Native]], submit: Callable[[Any], None], calls: Sequence[object]
-    ) -> None:
-        self._wait_for_room(len(operations))
-        with self._launching():
+    def _drain(self) -> None:
+        with self._reporting_faults():
+            self.backend.synchronize()
+        self._release(self.end.n_ops)
+
+    # The bookkeeping
+
+    @contextmanager
+    def _launching(self, operations: Sequence[Operation]) -> Iterator[list[int]]:
+        """Surrounds a launch. If there are several, the caller adds the time after each to the list."""
+        if not self._has_room(min(len(operations), self.backend.capacity)):
+            self._wait_for_room(len(operations))
+        with self._reporting_faults(), self.backend.made_current():
             clock = [monotonic_ns()]
             try:
-                for call in calls:
-                    submit(call)
-                    clock.append(monotonic_ns())
+                yield clock
+                clock[1:] = clock[1:] or [monotonic_ns()]
                 busy_until = clock[-1] + self.launch_cost_ns
                 while clock[-1] < busy_until:
                     clock[-1] = monotonic_ns()
+            except BaseException:
+                operations = operations[: len(clock) - 1]  # the rest were never launched
+                raise
             finally:
-                n_made = len(clock) - 1
-                self._retain(operations if n_made == len(calls) else operations[:n_made], clock)
+                self._in_flight.extend(operations)
+                self.end = Place(self.end.stream, self.end.n_ops + len(operations))
+                if self._log and operations:
+                    self._tracer.launched(self._log, [each.index for each in operations], clock)
         if self.is_blocking:
-            synchronize(self, is_brief=True)
+            self.synchronize(is_brief=True)
 
-    def _copy_operation(self, name: str, to: Memory, source: Memory) -> Operation[Native]:
-        a, b = (side.tensor if isinstance(side, HostBuffer) else side for side in (to, source))
-        if (a.dtype, a.numel()) != (b.dtype, b.numel()) or not (a.is_contiguous() and b.is_contiguous()):
-            raise ValueError(f"{name}: both sides of a copy must be contiguous, and alike in size and dtype")
-        kind: OpKind = "download" if a is not to else "upload" if b is not source else "copy"
-        return self.device.operation(OpInfo(kind, name, bytes=a.nbytes), self._prepare_copy(a, b), (a, b))
+    @contextmanager
+    def _waiting_for_copy(self, blocking: bool) -> Iterator[None]:
+        """The system may move pageable memory at any time, so CUDA may copy it while the host waits.
 
-    @property
-    def _end(self) -> Place:
-        return Place(self._log.number if self._log else 0, self._n_enqueued)
-
-    def _drain(self) -> None:
-        self._block_until_empty()
-        self._release(self._n_enqueued)
-
-    def _retain(self, operations: Sequence[Operation[Native]], clock: list[int]) -> None:
-        self._in_flight.extend(operations)
-        self._n_enqueued += len(operations)
-        if self._log:
-            self._tracer.launched(self._log, [operation.index for operation in operations], clock)
-
-    def _release(self, n_finished: int) -> None:
-        for _ in range(len(self._in_flight) - (self._n_enqueued - n_finished)):
-            self._last_released = self._in_flight.popleft().info
-
-    def _fault(self, message: str, n_ops: int, *, is_exact: bool) -> KernelFaultError:
-        self._tracer.emit(Fault(self._tracer.now(), message, Place(self._end.stream, n_ops), is_exact))
-        return KernelFaultError(message)
-
-    # What each device supplies
-
-    def _launching(self) -> AbstractContextManager[object]:
-        return nullcontext()
+        Here the host always does. A blocking copy is what a back end with no asynchronous one has to do.
+        """
+        kind: CallKind = "blocking copy" if blocking else "pageable copy"
+        with self.device.span(kind, kind, (self.end,)):
+            if blocking:
+                self._drain()
+            yield
+            self._drain()
 
     def _has_room(self, n_ops: int) -> bool:
-        return True
+        room = self.backend.capacity - n_ops
+        return len(self._in_flight) <= room or self.end.n_ops - self.backend.n_finished() <= room
 
     def _wait_for_room(self, n_ops: int) -> None:
-        """For a device that can tell when its queue is full. Any other just blocks in the launch."""
+        """The launch would block by itself. Waiting here first lets the tracer see it."""
+        place = Place(self.end.stream, self.end.n_ops - max(0, self.backend.capacity - n_ops))
+        with self.device.span("queue full", "queue full", (place,), is_brief=True):
+            self.backend.wait_for(place.n_ops)  # type: ignore[union-attr]  # only cpu's queue is ever full
 
-    def _after_pageable_copy(self) -> None:
-        """For a device whose own copy call would not have blocked."""
+    def _release(self, n_finished: int) -> None:
+        for _ in range(len(self._in_flight) - (self.end.n_ops - n_finished)):
+            self._last_released = self._in_flight.popleft().info
 
-    def _block_until_empty(self) -> None:
-        self._block_until(self.record())
+    @contextmanager
+    def _reporting_faults(self) -> Iterator[None]:
+        """A kernel fails long after its launch has returned, so it is some later call that raises."""
+        try:
+            yield
+        except RuntimeError as error:
+            raise self._fault(*self.backend.diagnose(error)) from error
 
-    @abstractmethod
-    def _submit(self, native: Native) -> None: ...
-
-    @abstractmethod
-    def _submit_graph(self, graph: Any) -> None: ...
-
-    @abstractmethod
-    def _prepare_copy(self, to: torch.Tensor, source: torch.Tensor) -> Native: ...
-
-    @abstractmethod
-    def _prepare_wait(self, event: Event) -> Native: ...
-
-    @abstractmethod
-    def _record(self) -> object: ...
-
-    @abstractmethod
-    def _query(self, event: Event) -> bool: ...
-
-    @abstractmethod
-    def _block_until(self, event: Event) -> None: ...
-
-    @abstractmethod
-    def _read_times(self) -> Times:
-        """Called by the collector's thread. Must not wait."""
+    def _fault(self, cause: str, culprit: int | None) -> KernelFaultError:
+        """`culprit` is the number of the operation that failed. CUDA cannot tell."""
+        n_released = self.end.n_ops - len(self._in_flight)
+        if culprit is None:
+            n_ops = min(max(n_released, self.backend.n_finished()), self.end.n_ops)
+            last = self._in_flight[n_ops - n_released - 1].info if n_ops > n_released else self._last_released
+            known = (
+                f"The last operation known to have finished is {last.title}" if last else "None had finished"
+            )
+            message = f"{cause}. {known}."
+        else:
+            n_ops, operation = culprit + 1, self._in_flight[culprit - n_released]
+            if isinstance(operation.keep_alive, Event):
+                operation.keep_alive.query()  # this stream only waited. The one that failed raises here
+            kernel, title = operation.info.kernel, operation.info.title
+            message = f"{kernel if title == kernel else f'{kernel} ({title})'} faulted at {cause}"
+        self._tracer.emit(
+            Fault(self._tracer.now(), message, Place(self.end.stream, n_ops), culprit is not None)
+        )
+        return KernelFaultError(message)

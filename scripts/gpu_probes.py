@@ -19,7 +19,7 @@ from triton.language.extra.cuda import globaltimer
 from streamscope.common.units import duration
 from streamscope.kernels.add import add
 from streamscope.kernels.tiles import TILES
-from streamscope.runtime.cuda.graphs import Call, MarkedCapture, capture, marks_work
+from streamscope.runtime.cuda.graphs import Launcher, MarkedCapture, capture, marks_work
 from streamscope.runtime.cuda.timing import MAX_DRIFT, Anchor, timing_event
 from streamscope.runtime.launch import Label, Launch
 
@@ -34,7 +34,7 @@ _SPIN_NS = 100_000_000
 
 
 @contextmanager
-def _on_a_stream(setting: Setting) -> Iterator[tuple[torch.cuda.Stream, Call]]:
+def _on_a_stream(setting: Setting) -> Iterator[tuple[torch.cuda.Stream, Launcher]]:
     """A current stream, and a call that launches a tiny kernel on it."""
     device = setting.open()
     x = device.upload(torch.zeros(4))
@@ -42,7 +42,7 @@ def _on_a_stream(setting: Setting) -> Iterator[tuple[torch.cuda.Stream, Call]]:
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         torch.cuda._sleep(1)  # loads its code
         stream.synchronize()
-        yield stream, kernel.native
+        yield stream, kernel.executable
         stream.synchronize()
 
 
@@ -52,7 +52,7 @@ def _host_time(call: Callable[[], object]) -> int:
     return monotonic_ns() - begin
 
 
-def _device_time(call: Call) -> float:
+def _device_time(call: Launcher) -> float:
     start, end = timing_event(), timing_event()
     start.record()
     call()

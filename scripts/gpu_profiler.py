@@ -3,14 +3,16 @@
 import time
 from collections.abc import Iterator, Sequence
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from gpu_setting import Finding, Setting, quick_model
+from gpu_setting import Finding, Setting
 from torch.autograd import DeviceType  # type: ignore[attr-defined]
 from torch.profiler import ProfilerActivity, profile, record_function
 
+from streamscope.benchmarks.model_speed import quick_model
 from streamscope.common.units import duration
 from streamscope.llama import Context
+from streamscope.runtime.cuda.device import CudaDevice
 from streamscope.runtime.operations import Operation
 from streamscope.runtime.stream import Stream
 from streamscope.tracing.recorder import Recorder
@@ -46,7 +48,7 @@ def timestamps(setting: Setting, launch: str) -> Iterator[Finding]:
         device.trace(recorder)
         ctx = Context(model, n_ctx=_N_TOKENS, launch=launch)
         if not is_gpu:
-            _show_to_the_profiler(ctx._pipeline.streams[0])
+            _show_to_the_profiler(ctx.streams[0])
         with profile(activities=[ProfilerActivity.CUDA if is_gpu else ProfilerActivity.CPU]) as profiler:
             time.sleep(_MARGIN_S)
             for token in range(_N_TOKENS):
@@ -68,7 +70,7 @@ def timestamps(setting: Setting, launch: str) -> Iterator[Finding]:
     # A GPU's events stand around the kernel. On cpu it is the profiler's marks that do.
     inner, outer = (theirs, ours) if is_gpu else (ours, theirs)
     share = share_inside(inner, outer, slack := 2 * recording.clock_error + _RESOLUTION_NS)
-    is_estimated = launch == "graph" and "estimated" in device.timing_note
+    is_estimated = launch == "graph" and isinstance(device, CudaDevice) and not device.times_kernels_in_graphs
     yield Finding(
         f"  {share:.1%} agree within {duration(slack)}",
         None if is_estimated else share >= _SHARE_THAT_MUST_AGREE,
@@ -79,14 +81,15 @@ def timestamps(setting: Setting, launch: str) -> Iterator[Finding]:
     )
 
 
-def _show_to_the_profiler(stream: Stream[Any]) -> None:
+def _show_to_the_profiler(stream: Stream) -> None:
     """It knows nothing of the cpu device's workers, so the host marks each kernel, and waits for it."""
     enqueue = stream.enqueue
 
-    def one_by_one(*operations: Operation[Any]) -> None:
-        for operation in operations:
-            with record_function(operation.info.kernel or operation.info.kind):
-                enqueue(operation)
+    def one_by_one(*kernels: Operation) -> None:
+        for kernel in kernels:
+            stream.synchronize()  # for any copy before it
+            with record_function(kernel.info.kernel):
+                enqueue(kernel)
                 stream.synchronize()
 
     stream.enqueue = one_by_one  # type: ignore[method-assign]

@@ -33,9 +33,9 @@ def checks_of(step: str, setting: Setting) -> Sequence[Check]:
         "machine": [gpu_measures.machine],
         "kernels": [gpu_measures.kernels],
         "probes": gpu_probes.PROBES,
-        "switches": [partial(gpu_measures.switch, flags=flags) for flags in gpu_measures.SWITCHES],
+        "switches": [partial(gpu_measures.switch, flags=flags) for flags in gpu_measures.FLAGS],
         "profiler": [partial(gpu_profiler.timestamps, launch=launch) for launch in ("eager", "graph")],
-        "tracing": [gpu_measures.tracing_cost],
+        "tracing": [gpu_measures.tracing],
         "speed": [partial(gpu_measures.speed, name=name) for name in setting.models],
     }
     return steps[step]

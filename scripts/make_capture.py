@@ -53,7 +53,7 @@ async def _watch(app: StreamscopeApp, steps: range) -> list[Frame]:
             elif moment.step.number < steps.start:
                 await pilot.press("right")
             elif moment.step.number in steps:
-                picture, phase, began = app.canvas.picture, scene.playback.phase.name, monotonic()
+                picture, phase, began = app.canvas.picture, scene.playback.stretch.phase, monotonic()
                 await asyncio.sleep(FRAME_S)
                 frames.append(Frame(picture, phase, monotonic() - began))
             else:

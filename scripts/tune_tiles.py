@@ -7,25 +7,23 @@ import argparse
 import ast
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, median
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import torch
-from gpu_setting import quick_model
 
+from streamscope.benchmarks.model_speed import quick_model
+from streamscope.benchmarks.timing import seconds
 from streamscope.cli.survey import compile_all, config_of, survey
 from streamscope.common.defaults import DEFAULT_MODEL
-from streamscope.common.switches import Switches
 from streamscope.kernels.tiles import TILES, Tiles
-from streamscope.llama.generation_context import GenerationContext
+from streamscope.llama.context import Context
 from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.model import Model
-from streamscope.llama.sampling import Sampler
 from streamscope.runtime.cuda.device import CudaDevice
 from streamscope.runtime.cuda.targets import FIRST_SUPPORTED, TARGETS
 from streamscope.runtime.devices import open_device
@@ -68,29 +66,20 @@ class Trial:
         TILES[self._kind] = tiles
         n_ctx = load.depth + load.n_tokens * load.n_batches
         self._tokens = [i % model.config.vocab_size for i in range(n_ctx)]
-        self._contexts = [
-            GenerationContext(model, n_ctx, Switches(launch="graph", fuse=fuse), Sampler())
-            for fuse in (False, True)
-        ]
+        self._contexts = [Context(model, n_ctx=n_ctx, launch="graph", fuse=fuse) for fuse in (False, True)]
         for ctx in self._contexts if load.depth else []:
             ctx.decode(self._tokens[: load.depth])
         self.logits = torch.cat([self._run(ctx) for ctx in self._contexts])
 
     def seconds(self) -> float:
         TILES[self._kind] = self._tiles
-        return geometric_mean(_timed(partial(self._run, ctx)) for ctx in self._contexts)
+        return geometric_mean(seconds(partial(self._run, ctx)) for ctx in self._contexts)
 
-    def _run(self, ctx: GenerationContext) -> torch.Tensor:
+    def _run(self, ctx: Context) -> torch.Tensor:
         ctx.rewind(self._load.depth)
         for _ in range(self._load.n_batches):
             ctx.decode(self._tokens[: self._load.n_tokens])
         return ctx.get_logits_ith(-1)
-
-
-def _timed(run: Callable[[], object]) -> float:
-    begin = perf_counter()
-    run()
-    return perf_counter() - begin
 
 
 def _objections_of_the_compiler(model: Model, tiles: Tiles) -> Iterator[str]:

@@ -6,7 +6,7 @@ import torch
 
 from streamscope.common.defaults import DEFAULT_MODEL
 from streamscope.llama.errors import DownloadError
-from streamscope.llama.model import locate
+from streamscope.llama.loading.loader import locate
 from streamscope.runtime.cpu.device import CpuDevice
 from streamscope.runtime.devices import open_device
 from streamscope.runtime.errors import DeviceUnavailableError

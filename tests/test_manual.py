@@ -10,9 +10,13 @@ from streamscope.cli.main import main
 from streamscope.llama import Context
 from support import ROOT
 from support.checkpoints import reference_logits, relative_error
+from support.generation import ENGINE_ONLY
 
 
-def test_the_readmes_example_reads_the_logits_that_transformers_gives(real_model, monkeypatch):
+def test_the_readmes_example_reads_the_logits_that_transformers_gives(
+    real_model, monkeypatch, tmp_path, capsys
+):
+    monkeypatch.chdir(tmp_path)
     example = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL))
     decode, get_logits_ith = Context.decode, Context.get_logits_ith
     tokens, logits_at = [], {}
@@ -28,6 +32,7 @@ def test_the_readmes_example_reads_the_logits_that_transformers_gives(real_model
     monkeypatch.setattr(Context, "decode", noting_tokens)
     monkeypatch.setattr(Context, "get_logits_ith", noting_logits)
     exec(example, {})
+    assert "blue" in capsys.readouterr().out
     assert logits_at
     ours, expected = torch.stack([*logits_at.values()]), reference_logits(real_model, tokens)[[*logits_at]]
     assert relative_error(ours, expected) < 0.02  # the example runs in bf16
@@ -48,10 +53,12 @@ def test_every_command_and_option_is_in_the_manual(capsys):
 
 
 def test_every_keyword_and_method_of_context_is_in_the_manual():
-    methods = [name for name in vars(Context) if not name.startswith("_")]
+    methods = [name for name in vars(Context) if not name.startswith("_") and name not in ENGINE_ONLY]
     page = (ROOT / "docs/api.md").read_text()
     first_cells = " ".join(re.findall(r"^\| (.*?) \|", page, re.MULTILINE))
-    assert {*methods, *inspect.signature(Context).parameters} <= set(re.findall(r"`(\w+)", first_cells))
+    assert {*methods, *inspect.signature(Context).parameters} - {"_switches"} <= set(
+        re.findall(r"`(\w+)", first_cells)
+    )
 
 
 @pytest.mark.parametrize("page", ["architecture.md", "contributing.md"])

@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from streamscope.common.units import size
-from streamscope.tracing import wire
-from streamscope.tracing.recording import Recording
-from streamscope.tracing.records import Failed
+from msgspec import DecodeError
 
-VERSION = 1
+from streamscope.common.units import size
+from streamscope.tracing import version_1, wire
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.records import Failed, Record, RunInfo
+
+VERSION = 2
 LARGEST_FILE = 512 << 20
 HEADER = json.dumps({"format": "streamscope", "version": VERSION}).encode() + b"\n"
 _LONGEST_HEADER = 256
@@ -43,17 +45,20 @@ def read_gradually(path: Path, recording: Recording) -> Iterator[float]:
                 f"{path} is {size(n_bytes)}, and a recording is at most {size(LARGEST_FILE)}. "
                 f"To open its first part: head -c {LARGEST_FILE} FILE > PART"
             )
+        n_read = 0
         for number, line in enumerate(file, 2):
             try:
-                if line.strip():
-                    recording.add(wire.decode(line))
-            except (ValueError, OverflowError) as error:
+                if not line.isspace():
+                    record = wire.decode(line)
+                    recording.add(version_1.upgraded(record) if version == 1 else record)
+            except (ValueError, DecodeError, OverflowError, RecursionError) as error:
                 if line.endswith(b"\n"):
                     raise RecordingError(
-                        f"{path} is damaged at line {number}: {error}. "
+                        f"{path} is damaged at line {number}: {error!s:.120}. "
                         f"To open what comes before: head -n {number - 1} FILE > PART"
                     ) from None
-            yield file.tell() / n_bytes
+            n_read += len(line)
+            yield n_read / n_bytes
     recording.complete()
 
 
@@ -98,6 +103,9 @@ class RecordingWriter:
         if self._file:
             self._file.close()
 
+    def add(self, records: list[Record]) -> None:
+        self.write(wire.encode(records))
+
     def write(self, lines: bytes) -> None:
         """Whole lines, as `wire.encode` gives them. Trouble here ends the recording, and not the run."""
         if self.problem:
@@ -105,7 +113,7 @@ class RecordingWriter:
         try:
             if self._file is None:
                 self._before_the_run += lines
-                if b'{"type":"RunInfo"' not in lines:
+                if not wire.includes(lines, RunInfo):
                     return
                 self._file = self.path.open("wb", buffering=0)
                 lines = HEADER + self._before_the_run
@@ -124,7 +132,7 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
     try:
         if path.exists() and not path.is_file():
             raise RecordingError(f"{path} is not a file")
-        with path.open("rb") as file:
+        with path.open("rb", buffering=1 << 20) as file:
             yield file
     except OSError as error:
         raise RecordingError(f"cannot read {path}: {error.strerror}") from None

@@ -4,20 +4,19 @@ The host only appends timestamps to queues. A collector thread does the rest, wh
 in a wait and has no use for the GIL. Nothing here ever waits for a device.
 """
 
-import inspect
 import sys
-import textwrap
 import threading
+import traceback
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import sub
 from time import monotonic_ns
-from types import CodeType, FrameType
 from typing import Self, TypeVar
 
 from streamscope.tracing import records
-from streamscope.tracing.records import Call, OpInfo, Place, Record
+from streamscope.tracing.host_loop import Source, source_around
+from streamscope.tracing.records import Call, CallKind, OpInfo, Place, Record, StreamKind
 from streamscope.tracing.tracer import Deferred, StreamLog, Times, Tracer
 
 T = TypeVar("T")
@@ -30,12 +29,12 @@ _MAX_UNREPORTED_OPS = 16384
 
 
 class Recorder(Tracer):
-    """Hands records to `sink` while it is entered."""
+    """Hands records to `sink` while it is entered. With `follows_caller`, it finds the host's loop itself."""
 
     is_recording = True
 
-    def __init__(self, sink: Sink) -> None:
-        self._sink = sink
+    def __init__(self, sink: Sink, *, follows_caller: bool = False) -> None:
+        self._sink, self._follows_caller = sink, follows_caller
         self._epoch = monotonic_ns()  # what the monotonic clock reads when the run's clock reads 0
         self._held_at: int | None = None
 
@@ -45,7 +44,7 @@ class Recorder(Tracer):
         self._new_ops: deque[OpInfo] = deque()
         self._logs: list[StreamLog] = []
 
-        self._host_loop: CodeType | None = None
+        self._host_loop: Source | None = None
         self._depth = self._n_streams = self._n_unreported = 0
         self._op_indices: dict[OpInfo, int] = {}
         self._n_unfinished: dict[int, int] = defaultdict(int)
@@ -79,8 +78,10 @@ class Recorder(Tracer):
         self._records.append(record)
 
     @contextmanager
-    def span(self, name: str, awaited: tuple[Place, ...] = (), *, is_brief: bool = False) -> Iterator[None]:
-        call = Call(name, None if self._depth else self._current_line(), awaited)
+    def span(
+        self, name: str, kind: CallKind = "other", awaited: tuple[Place, ...] = (), *, is_brief: bool = False
+    ) -> Iterator[None]:
+        call = Call(name, None if self._depth or kind == "drain" else self._current_line(), awaited, kind)
         self._depth += 1
         self._calls.append((self.now(), call))
         if awaited and not is_brief:
@@ -105,10 +106,11 @@ class Recorder(Tracer):
             self.emit(records.Resumed(duration))
 
     def follow(self, host_loop: Callable[..., object]) -> None:
-        if host_loop.__code__ is not self._host_loop:
-            self._host_loop = host_loop.__code__
-            source = textwrap.dedent(inspect.getsource(host_loop))
-            self.emit(records.HostLoop(self.now(), source.splitlines()))
+        code = host_loop.__code__
+        self._show(source_around(code.co_filename, max(line or 0 for *_, line in code.co_lines())))
+
+    def begin_pass(self, position: int, n_tokens: int) -> None:
+        self.emit(records.Pass(self.now(), position, n_tokens))
 
     def index_of(self, info: OpInfo) -> int:
         if info not in self._op_indices:
@@ -116,8 +118,8 @@ class Recorder(Tracer):
             self._new_ops.append(info)
         return self._op_indices[info]
 
-    def open_stream(self, name: str, read_times: Callable[[], Times]) -> StreamLog:
-        self.emit(records.StreamOpened(name))
+    def open_stream(self, name: str, kind: StreamKind, read_times: Callable[[], Times]) -> StreamLog:
+        self.emit(records.StreamOpened(name, kind))
         self._logs.append(StreamLog(self._n_streams, read_times))
         self._n_streams += 1
         return self._logs[-1]
@@ -132,11 +134,20 @@ class Recorder(Tracer):
         self.flush()
         self._logs = [each for each in self._logs if each is not log]
 
+    def _show(self, loop: Source) -> None:
+        if loop != self._host_loop:
+            self._host_loop = loop
+            self.emit(records.HostLoop(self.now(), loop.lines, loop.name))
+
     def _current_line(self) -> int | None:
-        frame: FrameType | None = sys._getframe()
-        while frame and frame.f_code is not self._host_loop:
-            frame = frame.f_back
-        return frame.f_lineno - frame.f_code.co_firstlineno if frame else None
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+        line = self._host_loop.line_in(frames) if self._host_loop else None
+        if line is None and self._follows_caller:
+            for frame in frames:
+                if not frame.f_globals.get("__name__", "").startswith(("streamscope.", "contextlib")):
+                    self._show(loop := source_around(frame.f_code.co_filename, frame.f_lineno))
+                    return loop.line_in(frames)
+        return line
 
     # The collector's side
 
@@ -154,7 +165,7 @@ class Recorder(Tracer):
         with self._flushing:
             horizon = records.Horizon(self.now())
             self._n_unreported = 0
-            # What refers to other records is taken first, so that those are sure to be among the rest.
+            # Calls and operations refer to other records. If they are taken first, those are sure to be here.
             calls = _drain(self._calls)
             operations = [record for log in self._logs for record in self._read(log)]
             batch = [record() if callable(record) else record for record in _drain(self._records)]

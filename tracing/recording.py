@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 from streamscope.tracing import records
 from streamscope.tracing.records import OpInfo, Place, Record
-from streamscope.tracing.track import NEVER, Op, Track
+from streamscope.tracing.track import NEVER, Op, Track, follow
 
 _DEEPEST_CALL = 64
 _TIME = attrgetter("time")
@@ -56,6 +56,7 @@ class Span:
     name: str
     line: int | None
     awaited: tuple[Place, ...]  # a call that blocks waits for these
+    kind: records.CallKind
     parent: "Span | None"
     begin: int
     end: int = NEVER
@@ -67,6 +68,8 @@ class Span:
 
 
 class Recording:
+    """All that the screen and the report know of a run. A file and a live engine fill it in the same way."""
+
     def __init__(self, initial: Iterable[Record] = ()) -> None:
         self.status = records.Status("Starting")
         self.info: records.RunInfo | None = None
@@ -119,13 +122,13 @@ class Recording:
         self.version += 1
         if (series := self._series.get(type(record))) is not None:
             series.add(record)
+            self.is_held |= type(record) is records.Held
+            return
         match record:
-            case records.Enqueued() | records.Finished() if record.stream >= len(self.tracks):
-                raise ValueError(f"stream {record.stream} was never opened")
             case records.Enqueued():
-                self.tracks[record.stream].add_enqueued(record, self.table)
+                self._track(record.stream).add_enqueued(record, self.table)
             case records.Finished():
-                self.tracks[record.stream].add_finished(record, self.table)
+                self._track(record.stream).add_finished(record)
                 self.clock_error = max(self.clock_error, record.clock_error)
             case records.Calls():
                 self._add_calls(record)
@@ -135,10 +138,10 @@ class Recording:
                 self.dependencies[record.waiter] = record.awaited
             case records.OpTable():
                 self.table += record.entries
-            case records.Held() | records.Resumed():
-                self.is_held = isinstance(record, records.Held)
+            case records.Resumed():
+                self.is_held = False
             case records.StreamOpened():
-                self.tracks.append(Track(record.name))
+                self.tracks.append(Track(record.name, record.kind))
             case records.KernelCode():
                 self.code[record.variant] = record
             case records.Status():
@@ -150,14 +153,19 @@ class Recording:
             case records.Failed():
                 self.failure = record
 
+    def _track(self, stream: int) -> Track:
+        if stream >= len(self.tracks):
+            raise ValueError(f"stream {stream} was never opened")
+        return self.tracks[stream]
+
     def _add_calls(self, record: records.Calls) -> None:
+        if not follow(self.host_times, record.times):
+            raise ValueError("a call is out of order")
+        current = self.host_spans[-1] if self.host_spans else None
         for time, call in zip(record.times, record.calls, strict=True):
-            current = self.host_spans[-1] if self.host_spans else None
-            if self.host_times and time < self.host_times[-1]:
-                raise ValueError("a call is out of order")
             if call:
                 current = Span(*call, current, time)
-                if len(current.stack) > _DEEPEST_CALL:
+                if current.parent and len(current.stack) > _DEEPEST_CALL:
                     raise ValueError("calls nest too deeply")
             elif current:
                 current.end, current = time, current.parent
@@ -185,7 +193,7 @@ class Recording:
         self.first_step += n_steps
         self.version += 1
         # What was in force then is kept, and so are the passes that may still have been queued.
-        kept = {records.Switched: 1, records.HostLoop: 1, records.Asked: 1, records.Pass: 8}
+        kept: dict[type, int] = {records.Switched: 1, records.HostLoop: 1, records.Asked: 1, records.Pass: 8}
         for kind, series in self._series.items():
             del series[: max(0, series.count_at(time - 1) - kept.get(kind, 0))]
         for track in self.tracks:

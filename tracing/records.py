@@ -7,15 +7,30 @@ Operations are numbered per stream from 0, in the order of their enqueue, which 
 which they run.
 """
 
-from dataclasses import dataclass
 from typing import Annotated, Literal, NamedTuple
 
-from streamscope.common.switches import Value
+from msgspec import Meta, Struct
+
+# A record may come from any file, so each number is checked against these limits as it is read.
+LARGEST_NUMBER = 2**60  # so that sums of a few still fit 64 bits
+Count = Annotated[int, Meta(ge=0, lt=LARGEST_NUMBER)]
+Nanoseconds = Annotated[int, Meta(ge=0, lt=LARGEST_NUMBER)]
+Amount = Annotated[float, Meta(ge=0, lt=LARGEST_NUMBER)]
+Instants = list[int]  # a file holds their differences: see `wire.py`
 
 OpKind = Literal["kernel", "upload", "download", "copy", "wait"]
+KernelFamily = Literal["product", "attention", "small"]
+StreamKind = Literal["compute", "stage", "copy"]  # a stage computes too, but is one of several
+# What the host does in a call. The last four block it; a drain is the wait before a hold, or at the end.
+CallKind = Literal[
+    "enqueue", "sample", "work", "drain", "other", "wait", "queue full", "pageable copy", "blocking copy"
+]
 StopReason = Literal["eos", "length", "context", "stopped"]
 Freshness = Literal["fresh", "stale", "torn", "empty"]
-Instants = Annotated[list[int], "written as differences"]
+
+
+class _Record(Struct, tag=True, forbid_unknown_fields=True):
+    """In a file, each record has the name of its class under "type"."""
 
 
 class OpInfo(NamedTuple):
@@ -23,14 +38,16 @@ class OpInfo(NamedTuple):
 
     kind: OpKind
     name: str
-    layer: int | None = None
+    layer: Count | None = None
     kernel: str = ""
-    grid: tuple[int, int, int] = (1, 1, 1)
-    bytes: int = 0
-    flops: int = 0
-    bytes_per_position: int = 0
-    flops_per_position: int = 0
+    grid: tuple[Count, Count, Count] = (1, 1, 1)
+    bytes: Count = 0
+    flops: Count = 0
+    bytes_per_position: Count = 0
+    flops_per_position: Count = 0
     variant: str = ""  # which KernelCode it runs
+    family: KernelFamily = "small"
+    is_learners: bool = False  # a learner's kernel, in the place of one of ours
 
     @property
     def kernel_name(self) -> str:
@@ -51,31 +68,30 @@ class OpInfo(NamedTuple):
 class Place(NamedTuple):
     """The point in a stream that its first `n_ops` operations lead up to."""
 
-    stream: int
-    n_ops: int
+    stream: Count
+    n_ops: Count
 
 
 class Call(NamedTuple):
     """A call on the host. One that blocks says which places it waits for."""
 
     name: str
-    line: int | None = None  # in the host loop, for an outermost call
+    line: Count | None = None  # in the host loop, for an outermost call
     awaited: tuple[Place, ...] = ()
+    kind: CallKind = "other"
 
 
 # The setting
 
 
-@dataclass(frozen=True)
-class Status:
+class Status(_Record):
     """What the engine is busy with while it is not generating."""
 
     text: str
-    fraction: float | None = None
+    fraction: Amount | None = None
 
 
-@dataclass(frozen=True)
-class RunInfo:
+class RunInfo(_Record):
     """What is being run, and on what."""
 
     model: str
@@ -84,31 +100,29 @@ class RunInfo:
     machine: str
     software: str
     date: str
-    n_layers: int
-    bandwidth: float | None  # the device's, measured before the run, in GB/s
+    n_layers: Count
+    bandwidth: Amount | None  # the device's, measured before the run, in GB/s
     timing: str  # how the device's times were taken, if that limits what they mean
     modelled: list[str]  # calls that block here only because they would on a GPU
 
 
-@dataclass(frozen=True)
-class Switched:
+class Switched(_Record):
     """How the work is scheduled from now on."""
 
-    time: int
-    switches: dict[str, Value]
+    time: Nanoseconds
+    switches: dict[str, str | bool | Count | Amount]
     device: str
 
 
-@dataclass(frozen=True)
-class HostLoop:
+class HostLoop(_Record):
     """The source of what the host runs from now on."""
 
-    time: int
+    time: Nanoseconds
     lines: list[str]
+    name: str = ""  # of the function, if it is one
 
 
-@dataclass(frozen=True)
-class KernelCode:
+class KernelCode(_Record):
     """One compiled variant of a kernel: its source and what became of it, by language."""
 
     variant: str
@@ -119,52 +133,47 @@ class KernelCode:
 # The streams
 
 
-@dataclass(frozen=True)
-class StreamOpened:
+class StreamOpened(_Record):
     """The next stream. They are numbered from 0."""
 
     name: str
+    kind: StreamKind = "compute"
 
 
-@dataclass(frozen=True)
-class OpTable:
+class OpTable(_Record):
     """Entries to append to the table of operations."""
 
     entries: list[OpInfo]
 
 
-@dataclass(frozen=True)
-class Enqueued:
+class Enqueued(_Record):
     """The next operations that the host put on a stream."""
 
-    stream: int
-    ops: list[int]  # indices into the table
+    stream: Count
+    ops: list[Count]  # indices into the table
     times: Instants
-    costs: list[int]  # how long each launch took the host; a graph's first kernel has the cost of all
+    costs: list[Nanoseconds]  # how long each launch took the host; a graph's first kernel has the cost of all
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(_Record):
     """The next operations that a stream completed."""
 
-    stream: int
+    stream: Count
     times: Instants  # a start and an end for each
-    clock_error: int = 0  # how far off these may be, if the device has its own clock
+    clock_error: Nanoseconds = 0  # how far off these may be, if the device has its own clock
 
 
-@dataclass(frozen=True)
-class Dependency:
+class Dependency(_Record):
     """The operation that ends at `waiter` is a wait for `awaited`."""
 
     waiter: Place
     awaited: Place
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(_Record):
     """The call that the host is in reported a kernel's failure."""
 
-    time: int
+    time: Nanoseconds
     message: str
     place: Place  # the faulty operation ends here; if not `is_exact`, the last that is known to have run
     is_exact: bool
@@ -173,113 +182,100 @@ class Fault:
 # The host
 
 
-@dataclass(frozen=True)
-class Calls:
+class Calls(_Record):
     """The host entered each call, or for None, left the innermost open one."""
 
     times: Instants
     calls: list[Call | None]
 
 
-@dataclass(frozen=True)
-class Asked:
+class Asked(_Record):
     """An answer to this prompt begins."""
 
-    time: int
+    time: Nanoseconds
     text: str
 
 
-@dataclass(frozen=True)
-class StepBegan:
+class StepBegan(_Record):
     """A turn of the host loop, which will give the token at this position of the sequence."""
 
-    time: int
-    position: int
-    n_prompt_tokens: int = 0
+    time: Nanoseconds
+    position: Count
+    n_prompt_tokens: Count = 0
 
 
-@dataclass(frozen=True)
-class Pass:
+class Pass(_Record):
     """The operations enqueued from now on are a forward pass over these tokens."""
 
-    time: int
-    position: int
-    n_tokens: int
+    time: Nanoseconds
+    position: Count
+    n_tokens: Count
 
 
-@dataclass(frozen=True)
-class Read:
+class Read(_Record):
     """The host read its buffer, and got the results that were meant for the token at `position`."""
 
-    time: int
+    time: Nanoseconds
     freshness: Freshness
-    position: int | None
+    position: Count | None
 
 
-@dataclass(frozen=True)
-class Token:
+class Token(_Record):
     """A token, the text that it adds, and the likeliest candidates if the host had the logits."""
 
-    time: int
-    id: int
+    time: Nanoseconds
+    id: Count | None  # None for a step that chose no token, or none that the recorder saw
     text: str
-    candidates: list[tuple[str, float]]
+    candidates: list[tuple[str, Amount]]
 
 
-@dataclass(frozen=True)
-class Discarded:
+class Discarded(_Record):
     """The pass that was queued ahead, for the token at `position`, was not needed."""
 
-    time: int
-    position: int
+    time: Nanoseconds
+    position: Count
 
 
-@dataclass(frozen=True)
-class Stopped:
+class Stopped(_Record):
     """The answer ended."""
 
-    time: int
+    time: Nanoseconds
     reason: StopReason
 
 
 # The recording itself
 
 
-@dataclass(frozen=True)
-class Held:
-    """The engine waits for the viewer, with nothing queued and the clock stopped."""
+class Held(_Record):
+    """The engine waits for the screen, with nothing queued and the clock stopped."""
 
-    time: int
+    time: Nanoseconds
 
 
-@dataclass(frozen=True)
-class Resumed:
+class Resumed(_Record):
     """The clock goes on, after this many nanoseconds."""
 
-    duration: int
+    duration: Nanoseconds
 
 
-@dataclass(frozen=True)
-class Horizon:
+class Horizon(_Record):
     """What had happened by this time has been reported."""
 
-    time: int
+    time: Nanoseconds
 
 
-@dataclass(frozen=True)
-class Refused:
-    """The engine did not do what the viewer asked for, and goes on as before."""
+class Refused(_Record):
+    """The engine did not do what the screen asked for, and goes on as before."""
 
-    time: int
+    time: Nanoseconds
     message: str
 
 
-@dataclass(frozen=True)
-class Failed:
+class Failed(_Record):
     """The run cannot go on."""
 
     message: str
-    exit_code: int
+    exit_code: Count
 
 
 Record = (

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from streamscope.tracing.records import OpInfo, Place, Record
+from streamscope.tracing.records import CallKind, OpInfo, Place, Record, StreamKind
 
 Deferred = Callable[[], Record]  # a record that takes work, which is done while the host waits
 
@@ -28,6 +28,8 @@ class StreamLog:
 
 
 class Tracer:
+    """Every method does nothing, so that the engine's code is the same whether or not it is traced."""
+
     is_recording = False
 
     def now(self) -> int:
@@ -38,7 +40,7 @@ class Tracer:
         pass
 
     def span(
-        self, name: str, awaited: tuple[Place, ...] = (), *, is_brief: bool = False
+        self, name: str, kind: CallKind = "other", awaited: tuple[Place, ...] = (), *, is_brief: bool = False
     ) -> AbstractContextManager[None]:
         """Marks a call on the host. The collector works during a wait, unless it is brief."""
         return nullcontext()
@@ -50,11 +52,14 @@ class Tracer:
     def follow(self, host_loop: Callable[..., object]) -> None:
         """Record this function's source, and from now on the line of it that makes each call."""
 
+    def begin_pass(self, position: int, n_tokens: int) -> None:
+        """What is enqueued from now on is the forward pass of these tokens."""
+
     def index_of(self, info: OpInfo) -> int:
         """An operation's place in the table."""
         return 0
 
-    def open_stream(self, name: str, read_times: Callable[[], Times]) -> StreamLog | None:
+    def open_stream(self, name: str, kind: StreamKind, read_times: Callable[[], Times]) -> StreamLog | None:
         return None
 
     def launched(self, log: StreamLog, ops: Sequence[int], clock: list[int]) -> None:

@@ -13,15 +13,15 @@ from streamscope.common.defaults import DEFAULT_MODEL, DEFAULT_PROMPT
 from streamscope.common.switches import Switches
 from streamscope.common.text import printable
 from streamscope.common.units import duration
-from streamscope.llama.ceiling import read_bandwidth
 from streamscope.llama.chat import Chat
-from streamscope.llama.generation_context import GenerationContext
-from streamscope.llama.model import Model, load_checkpoint, locate
-from streamscope.llama.run_info import describe_run
-from streamscope.llama.sampling import Sampler
+from streamscope.llama.context import Context
+from streamscope.llama.loading.loader import load_checkpoint, locate
+from streamscope.llama.model import Model
 from streamscope.llama.text.tokenizer import Tokenizer
+from streamscope.llama.trace import describe_run
+from streamscope.runtime.bandwidth import read_bandwidth
 from streamscope.runtime.devices import open_device
-from streamscope.tracing import records, wire
+from streamscope.tracing import records
 from streamscope.tracing.analysis.breakdown import Breakdown
 from streamscope.tracing.analysis.runs import runs
 from streamscope.tracing.file import RecordingWriter
@@ -32,6 +32,8 @@ from streamscope.tracing.tracer import Tracer
 
 @dataclass(frozen=True)
 class Result:
+    """One recorded run, and the figures that the lessons print."""
+
     recording: Recording
 
     @property
@@ -61,6 +63,8 @@ class Result:
 
 
 class Lab:
+    """A lesson's device and model, as its command line asks for them."""
+
     def __init__(self, description: str | None, *, threads: int | None = None) -> None:
         parser = argparse.ArgumentParser(description=description)
         parser.add_argument("--model", default=DEFAULT_MODEL)
@@ -82,7 +86,7 @@ class Lab:
     def generate(self, prompt: str = DEFAULT_PROMPT, n_tokens: int = 24, **switches: Any) -> Result:
         """What `streamscope generate` does with these switches."""
         with self.recording() as result:
-            ctx = GenerationContext(self.model, 2048, Switches(**switches), Sampler())
+            ctx = Context(self.model, _switches=Switches(**switches))
             list(Chat(ctx, self.tokenizer, frozenset(), n_tokens).ask(prompt))
         return result
 
@@ -103,7 +107,7 @@ class Lab:
         result.recording.extend(made)
         if self.traces:
             with RecordingWriter(self.traces.pop(0)) as writer:
-                writer.write(wire.encode(made))
+                writer.add(made)
 
     def follow(self, loop: Callable[..., Iterator[int | None]], n_steps: int, *arguments: object) -> None:
         """Run a loop of the lesson's own, which yields once a turn: a token, or None."""
@@ -114,7 +118,7 @@ class Lab:
             tracer.emit(records.StepBegan(tracer.now(), position))
             token = next(steps)
             text = "" if token is None else self.tokenizer.decode([token])
-            tracer.emit(records.Token(tracer.now(), token or 0, text, []))
+            tracer.emit(records.Token(tracer.now(), token, text, []))
         tracer.emit(records.Stopped(tracer.now(), "length"))
 
 

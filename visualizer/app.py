@@ -1,4 +1,4 @@
-"""The Textual app: a clock that redraws the scene. Most keys act in `navigation.py` and `controls.py`."""
+"""The Textual app: a clock that redraws the scene. Most keys act in `input/`."""
 
 import asyncio
 import gc
@@ -13,13 +13,13 @@ from textual.app import ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
-from streamscope.common.switches import MEANINGS, flag
+from streamscope.common.switches import SWITCHES, flag
 from streamscope.tracing.file import read_recording
 from streamscope.visualizer.bundled import bundled_path
 from streamscope.visualizer.drawing.canvas import Canvas
 from streamscope.visualizer.drawing.highlighting import load_lexers
 from streamscope.visualizer.input.controls import EngineControls
-from streamscope.visualizer.input.dialogs import SWITCH_VALUES, Help, Shelf
+from streamscope.visualizer.input.dialogs import Help, Shelf
 from streamscope.visualizer.input.keys import KEYS
 from streamscope.visualizer.live import Live
 from streamscope.visualizer.pages import screen
@@ -75,7 +75,7 @@ class StreamscopeApp(EngineControls):
         self._last_frame = began
         if scene.loading:
             self._load(scene.loading, began + _LONGEST_FRAME_S)
-        elif live is None or live.receive():
+        if scene.can_play and (live is None or live.receive()):
             if scene.playback.pace != REAL_TIME:
                 elapsed = min(elapsed, _LONGEST_FRAME_S)
             scene.playback.advance(elapsed)
@@ -150,11 +150,11 @@ class StreamscopeApp(EngineControls):
                 press = partial(self.run_action, key.action)
                 yield SystemCommand(key.does.capitalize(), f"Key: {key.shown}", press)
         if self.live:
-            for name, values in SWITCH_VALUES.items():
-                for value in values:
+            for name, switch in SWITCHES.items():
+                for value in switch.offered:
                     flip = partial(self.flip, name, value)
                     yield SystemCommand(
-                        f"Switch to {flag(name, value)}", MEANINGS[name], flip, discover=False
+                        f"Switch to {flag(name, value)}", switch.meaning, flip, discover=False
                     )
 
     # Looking

@@ -1,4 +1,4 @@
-"""A run that is going on: takes in the engine's records, paces it, and passes on the viewer's wishes."""
+"""A run that is going on: takes in the engine's records, paces it, and passes on the viewer's commands."""
 
 from pathlib import Path
 from time import monotonic
@@ -11,7 +11,7 @@ from streamscope.tracing.records import Record
 from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene
 
-# The engine runs this many tokens at full speed, and is then held until the playhead is this near.
+# The engine runs this many tokens at full speed. It then pauses until the playback is _LEAD tokens behind.
 BURST = 8
 _LEAD = 2
 _LONGEST_FREEZE_S = 0.6
@@ -20,17 +20,23 @@ _SWITCHED = "Switched. Press g to run the prompt again, or enter to go on chatti
 
 
 class Engine(Protocol):
+    """The engine's process, as `cli/live/client.py` offers it. `protocol.py` there explains the commands."""
+
     def poll(self, *, only_if_held: bool = False) -> list[Record]:
         """What has arrived. Never waits."""
 
-    def send(self, **wishes: object) -> None:
-        """`allow` tokens in all (None for any number), `switch`, `stop`, `ask` with `afresh`."""
+    def allow(self, n_tokens: int | None) -> None: ...
+    def switch(self, switches: Switches) -> None: ...
+    def ask(self, question: str, *, afresh: bool) -> None: ...
+    def stop(self) -> None: ...
 
     def save(self, path: Path) -> str | None:
-        """Write all that has arrived. Returns what is amiss with the file, if anything."""
+        """Write all that has arrived. Returns what is wrong with the file, if anything."""
 
 
 class Live:
+    """Keeps the engine a little ahead of the playhead."""
+
     def __init__(self, engine: Engine, scene: Scene, switches: Switches) -> None:
         self.engine, self.switches = engine, switches
         self._scene, self._recording = scene, scene.recording
@@ -118,7 +124,7 @@ class Live:
     def _allow(self, n_tokens: int | None) -> None:
         if n_tokens != self._allowed:
             self._allowed, self._last_poll = n_tokens, monotonic()
-            self.engine.send(allow=n_tokens)
+            self.engine.allow(n_tokens)
 
     def switch(self, switches: Switches) -> None:
         if (info := self._recording.info) and switches.stages > info.n_layers:
@@ -126,7 +132,7 @@ class Live:
             self._scene.notice = f"{switches.stages} stages are too many: {reason}"
             return
         self.switches = switches
-        self.engine.send(switch=vars(switches))
+        self.engine.switch(switches)
         if self._jump_after is records.Asked:
             return
         if self._is_answering:
@@ -135,9 +141,9 @@ class Live:
             self._scene.notice = _SWITCHED
 
     def ask(self, question: str, *, afresh: bool = False) -> None:
-        self.engine.send(stop=True, ask=question, afresh=afresh)
+        self.engine.ask(question, afresh=afresh)
         self._await(records.Asked, "Asking")
 
     def stop(self) -> None:
-        self.engine.send(stop=True)
+        self.engine.stop()
         self._scene.playback.seek(self._scene.playback.bounds[1])

@@ -5,16 +5,20 @@ the copy are a hundredth of a token or less, and at any one speed they would pas
 """
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from functools import lru_cache
+from operator import attrgetter
+from typing import NamedTuple
 
 from streamscope.tracing.analysis.moment import Moment
-from streamscope.tracing.analysis.phases import Phase, phases
+from streamscope.tracing.analysis.phases import Stretch, stretches, time_in_phases
 from streamscope.tracing.analysis.steps import Step, step, step_number_at, step_numbers
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import Op
 
 # Seconds on the screen at the first pace: so many for each phase, and the rest by its share of the token.
-_LINGER_S = {"enqueue": 1.4, "wait": 0.4, "copy": 1.2, "sample": 1.2, "work": 0.6, "drain": 0.6}
+_LINGER_S = {"enqueue": 1.4, "wait": 0.4, "copy": 1.2, "sample": 1.2, "work": 0.6, "other": 1.2}
+_WORTH_SHOWING = 0.1  # of a token
 _SHARED_S = 2.6
 _ONE_OPERATION_S = 0.6
 
@@ -22,7 +26,20 @@ BY_OPERATION, REAL_TIME = 0.0, float("inf")
 _PACES = (BY_OPERATION, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8, 16, 32, REAL_TIME)
 
 
+class Story(NamedTuple):
+    """A step's phases, as the screen tells them."""
+
+    stretches: list[Stretch]
+    totals: Counter[str]
+    shown: list[str]  # in order. "other" is left out if it is only the moments between the loop's calls
+
+    def longest(self, phase: str) -> Stretch:
+        return max((each for each in self.stretches if each.phase == phase), key=attrgetter("duration"))
+
+
 class Playback:
+    """The playhead, and the ways to move it."""
+
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self.is_paused = False
@@ -58,17 +75,23 @@ class Playback:
     def step(self, number: int) -> Step:
         return self._analysed(number)[0]
 
-    def phases(self, number: int) -> list[Phase]:
+    def story(self, number: int) -> Story:
         return self._analysed(number)[1]
 
-    def _analysed(self, number: int) -> tuple[Step, list[Phase]]:
+    def _analysed(self, number: int) -> tuple[Step, Story]:
         # The last few steps can still change, since their operations may be queued.
         is_settled = number + 5 < step_numbers(self.recording).stop
         return self._cached_analysis(number, None if is_settled else self.recording.version)
 
-    def _analyse(self, number: int, _version: int | None) -> tuple[Step, list[Phase]]:
+    def _analyse(self, number: int, _version: int | None) -> tuple[Step, Story]:
         analysed = step(self.recording, number)
-        return analysed, phases(analysed)
+        totals = time_in_phases(of_step := stretches(analysed))
+        shown = [phase for phase in totals if phase != "other"]
+        if "other" in totals and (
+            "sample" not in totals or totals["other"] >= _WORTH_SHOWING * totals.total()
+        ):
+            shown.append("other")
+        return analysed, Story(of_step, totals, shown)
 
     @property
     def moment(self) -> Moment | None:
@@ -76,10 +99,10 @@ class Playback:
         return Moment(self.step(step_number_at(self.recording, time)), time) if self.recording.steps else None
 
     @property
-    def phase(self) -> Phase:
+    def stretch(self) -> Stretch:
         time = self.time
-        of_step = self.phases(step_number_at(self.recording, time))
-        return next((phase for phase in of_step if time < phase.end), of_step[-1])
+        of_step = self.story(step_number_at(self.recording, time)).stretches
+        return of_step[max(0, bisect_right(of_step, time, key=attrgetter("begin")) - 1)]
 
     # Speed
 
@@ -88,9 +111,10 @@ class Playback:
         """Recorded time for each unit of the viewer's, at the playhead."""
         if self.pace == REAL_TIME or not (moment := self.moment):
             return 1.0
-        phase, step_time = self.phase, max(1, moment.step.end - moment.step.begin)
-        seconds = _LINGER_S[phase.name] + _SHARED_S * phase.duration / step_time
-        return min(1.0, max(1, phase.duration) / 1e9 / seconds * (self.pace or 1))
+        phase, story = self.stretch.phase, self.story(moment.step.number)
+        time = max(1, story.totals[phase])
+        seconds = _LINGER_S[phase] * (phase in story.shown) + _SHARED_S * time / max(1, story.totals.total())
+        return min(1.0, time / 1e9 / seconds * (self.pace or 1))
 
     def change_pace(self, by: int) -> None:
         self.pace = _PACES[max(0, min(len(_PACES) - 1, _PACES.index(self.pace) + by))]
@@ -116,7 +140,7 @@ class Playback:
                 self.skip_operation(1)
         else:
             while seconds > 0 and not self.has_caught_up:
-                time, end, rate = self.time, self.phase.end, self.rate
+                time, end, rate = self.time, self.stretch.end, self.rate
                 self.seek(max(time + 1, min(end, time + round(seconds * rate * 1e9))))
                 seconds -= max(1, end - time) / 1e9 / rate
 

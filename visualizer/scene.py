@@ -10,10 +10,13 @@ from streamscope.visualizer.viewport import Viewport
 
 T = TypeVar("T")
 PAGES = ("stream", "inspect", "profile", "compare")
+_STEPS_TO_START = 16
 
 
 @dataclass
 class Scene:
+    """The state of the screen. Keys change it, and views draw it."""
+
     recording: Recording
     is_live: bool = False
     name: str = ""  # of the file, in a replay
@@ -27,7 +30,7 @@ class Scene:
     compared_step: int | None = None
     compared_zoom: float = 1.0
     notice: str = ""  # until the next key, or for a few seconds
-    awaited: str = ""  # what the engine is doing about the viewer's last wish
+    awaited: str = ""  # what the engine is doing about the last command
     when_idle: Callable[[], None] = lambda: None  # work for a later frame, which a view has left
     _remembered: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
 
@@ -41,7 +44,12 @@ class Scene:
         recording, stop = self.recording, self.recording.stops.latest()
         has_stopped = stop is not None and bool(recording.steps) and stop.time >= recording.steps[-1].time
         has_ended = not self.is_live or has_stopped or recording.failure is not None
-        return has_ended and self.playback.has_caught_up
+        return has_ended and self.playback.has_caught_up and not self.loading
+
+    @property
+    def can_play(self) -> bool:
+        """A long file plays from its start while the rest is read. Two files must both be whole."""
+        return not self.loading or (not self.other and len(self.recording.steps) > _STEPS_TO_START)
 
     def remember(self, name: str, key: Hashable, compute: Callable[[], T]) -> T:
         """Most of a frame is the same as the last one."""

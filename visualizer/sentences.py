@@ -4,7 +4,7 @@ from bisect import bisect_left
 
 from streamscope.common.units import counted, duration, size
 from streamscope.tracing.analysis.moment import Moment
-from streamscope.tracing.analysis.steps import token_number
+from streamscope.tracing.analysis.steps import Step, token_number
 from streamscope.visualizer.drawing.lines import Line
 from streamscope.visualizer.scene import Scene
 
@@ -27,15 +27,20 @@ def sentence(scene: Scene, moment: Moment) -> Line:
         return [("Done. ", "good bold"), (_discard(moment) + advice, "plain")]
     if not recording.passes:
         return [(_without_a_model(moment), "plain")]
-    explain = {
-        "enqueue": _enqueue,
-        "work": _work,
-        "wait": _wait,
-        "copy": _copy,
-        "sample": _sample,
-        "drain": _drain,
-    }
-    return [(explain[scene.playback.phase.name](moment), "plain")]
+    return [(_explain(scene, moment), "plain")]
+
+
+def _explain(scene: Scene, moment: Moment) -> str:
+    if moment.calls and moment.calls[0].kind == "drain":
+        return _drain(moment)
+    phase = scene.playback.stretch.phase
+    if phase == "other":  # between two calls, so tell of the one that is coming
+        later = scene.playback.story(moment.step.number).stretches
+        coming = next((each.phase for each in later if each.begin > moment.time), "sample")
+        phase = "work" if coming in ("wait", "copy") else coming
+    return {"enqueue": _enqueue, "work": _work, "wait": _wait, "copy": _copy, "sample": _sample}[phase](
+        moment
+    )
 
 
 def _fault(moment: Moment) -> str:
@@ -57,6 +62,10 @@ def _without_a_model(moment: Moment) -> str:
     return f"A launch only queues its kernel, so the host goes on, with {queued} queued."
 
 
+def _waits_after_every_launch(step: Step) -> bool:
+    return sum(span.kind == "wait" and span.stack[0].kind == "enqueue" for span in step.spans) > 8
+
+
 def _enqueue(moment: Moment) -> str:
     step, info = moment.step, moment.recording.info
     tracks = [(moment.recording.tracks[queue.stream], queue) for queue in moment.queues]
@@ -64,14 +73,14 @@ def _enqueue(moment: Moment) -> str:
     progress = f"{n_sent:,} sent, {moment.depth:,} queued"
     if info and info.device == "interpreter":
         return f"This device has no queue, so each launch does its work before it returns: {n_sent:,} done."
-    if any(span.name == "queue full" for span in step.spans if span.begin <= moment.time):
+    if any(span.kind == "queue full" for span in step.spans if span.begin <= moment.time):
         return "The queue is full, so each launch now blocks until the stream makes room."
-    if step.switches.get("sync") == "every-op":
+    if _waits_after_every_launch(step):
         return (
             "The host waits after every launch, so the device has nothing to do during the next one: "
             f"{progress}."
         )
-    if step.switches.get("sample") == "ahead" and not step.n_prompt_tokens and moment.depth > n_sent:
+    if step.runs_ahead and not step.n_prompt_tokens and moment.depth > n_sent:
         return (
             f"decode() queues token {step.number + 2} while the device is still on token {step.number + 1}, "
             f"which it will pass to itself: {progress}."
@@ -99,56 +108,60 @@ def _work(moment: Moment) -> str:
             "The host's other work is free for now: the stream still has "
             f"{counted(moment.depth, 'operation')} to run."
         )
-    return (
-        "The stream has run dry while the host is still busy, so from here on its work makes the token "
-        "slower."
-    )
+    return "The queue is empty while the host is still busy, so from here on its work makes the token slower."
 
 
 def _wait(moment: Moment) -> str:
     wait, n_ahead, info = moment.wait, moment.n_ahead_of_copy, moment.recording.info
     behind = f"behind {counted(n_ahead, 'operation')}" if n_ahead else "next"
-    if wait and wait.name == "pageable copy":
+    if moment.step.copy and moment.step.copy.end <= moment.time:
+        return "The copy is done, and the host is waking from its wait."
+    if wait and wait.kind == "pageable copy":
         modelled = " (modelled on this device)" if info and wait.name in info.modelled else ""
         return (
             f"A copy to pageable memory blocks{modelled}, so the wait has moved into decode(): the copy is "
             f"{behind}."
         )
-    if wait and wait.name == "blocking copy":
+    if wait and wait.kind == "blocking copy":
         return (
             f"This copy cannot be queued, so decode() itself waits for {counted(moment.depth, 'operation')} "
             "before it copies."
         )
+    if wait and moment.calls[0].kind == "enqueue":
+        if wait.kind == "queue full" or _waits_after_every_launch(moment.step):
+            return _enqueue(moment)
+        return "The host is too many batches ahead, so decode() waits until the oldest has run."
     working = [queue.name for queue in moment.queues if queue.running and queue.running.info.kind == "kernel"]
     if len(working) > 1:
         return (
             f"{' and '.join(working).capitalize()} work at once, on different micro-batches, because the "
             "host has queued them all."
         )
-    if sum(queue.name.startswith("stage") for queue in moment.queues) > 1 and working:
+    if sum(queue.kind == "stage" for queue in moment.queues) > 1 and working:
         return (
             f"Only {working[0]} works now, since each stage needs the result of the one before. The host's "
             f"copy is {behind}."
         )
-    if wait and moment.step.switches.get("sample") == "ahead" and moment.depth > n_ahead + 1:
+    if wait and moment.step.runs_ahead and moment.depth > n_ahead + 1:
         return (
             f"The host waits for this token's event alone, {behind}; {moment.depth - n_ahead - 1:,} more "
             "are queued after it, for the next token."
         )
-    returned = max((span.end for span in moment.step.spans if span.name == "decode"), default=moment.time + 1)
+    returned = max(
+        (span.end for span in moment.step.spans if span.kind == "enqueue"), default=moment.time + 1
+    )
     opening = f"decode() returned {duration(moment.time - returned)} ago. " if returned <= moment.time else ""
     host = f"The host is only waiting, in {wait.name}()" if wait else "The stream works on alone"
     return f"{opening}{host}: the copy is {'last, ' * bool(n_ahead)}{behind}."
 
 
 def _copy(moment: Moment) -> str:
-    copy = moment.step.copy
-    assert copy
-    what = "only the token's id" if copy.info.name == "token" else f"the {copy.info.name}"
-    still = " The host is still waiting." if moment.wait else ""
+    copies = (op for op in moment.step.running if op.info.kind == "download")
+    copy = max((op for op in copies if op.start <= moment.time), key=lambda op: op.end)
+    what = "only the token's id" if moment.step.samples_on_device else f"the {copy.info.name}"
     return (
         f"The last kernel is done, so the copy brings {what}: {size(copy.bytes)} in "
-        f"{duration(copy.duration)}.{still}"
+        f"{duration(copy.duration)}. The host is still waiting."
     )
 
 
@@ -165,7 +178,7 @@ def _sample(moment: Moment) -> str:
         }[read.freshness]
         number = step.number + 1
         return f"The host does not wait, so for token {number} it reads what is in the buffer: {got}."
-    if step.copy and step.copy.info.name == "token":
+    if step.samples_on_device:
         if moment.depth:
             device = f"the device is already on the next, with {moment.depth:,} queued"
         else:
@@ -180,8 +193,8 @@ def _sample(moment: Moment) -> str:
         )
     name = max(waits, key=lambda span: span.end - span.begin).name
     return (
-        f"The logits are here, and the host samples. A profiler bills {share:.0%} of this token to {name}, "
-        "which did none of the work."
+        f"The logits are here, and the host samples. A profiler attributes {share:.0%} of this token to "
+        f"{name}, which did none of the work."
     )
 
 

@@ -1,4 +1,4 @@
-"""`streamscope doctor`: which devices work here, and how to mend those that do not."""
+"""`streamscope doctor`: which devices work here, and how to fix those that do not."""
 
 import argparse
 import textwrap

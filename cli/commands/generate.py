@@ -13,7 +13,6 @@ from streamscope.cli.imports import large_imports
 from streamscope.cli.options import RunOptions, add_run_options
 from streamscope.cli.progress import ProgressLine
 from streamscope.common.text import printable
-from streamscope.tracing import wire
 from streamscope.tracing.analysis.report import report
 from streamscope.tracing.analysis.report_text import summary
 from streamscope.tracing.file import RecordingWriter
@@ -68,7 +67,7 @@ def _answer(options: RunOptions, kept: list[Record] | None = None) -> Iterator["
 
         def sink(records: list[Record]) -> None:
             if writer:
-                writer.write(wire.encode(records))
+                writer.add(records)
             if kept is not None:
                 kept.extend(records)
 
@@ -95,7 +94,9 @@ def trace_file(name: str | None) -> Iterator[RecordingWriter | None]:
 def _stream_answer(answer: "Generation") -> None:
     _stream(answer)
     if answer.stop == "context":  # the one ending that nobody asked for
-        print(f"streamscope: stop: context. All its {answer.ctx.n_ctx} tokens are used.", file=sys.stderr)
+        print(
+            f"streamscope: stop: context. All its {answer.ctx.params.n_ctx} tokens are used.", file=sys.stderr
+        )
 
 
 def _stream(pieces: Iterable[str]) -> None:

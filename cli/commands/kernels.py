@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError(f"--show {arguments.show} needs a GPU to compile for: add --target sm_90")
 
     from streamscope.cli.survey import compile_all, config_of, named, survey
-    from streamscope.llama.model import parse_dtype
+    from streamscope.llama.loading.loader import parse_dtype
     from streamscope.runtime.cuda.targets import FIRST_SUPPORTED, TARGETS, caveat, parse_target
 
     capability = None if arguments.target is None else parse_target(arguments.target)

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from streamscope.cli.commands.generate import generate_and_explain, trace_file
@@ -55,7 +54,7 @@ def _explain(options: RunOptions) -> Failed | None:
         if failure.exit_code != FAILURE:
             return failure
         offer = "The bundled recordings need none of this: streamscope replay"
-        return replace(failure, message=f"{failure.message}\n{offer}")
+        return Failed(f"{failure.message}\n{offer}", FAILURE)
     return None
 
 

@@ -1,6 +1,5 @@
 """The engine, seen from the screen's process. In one process, drawing would show as device idle time."""
 
-import json
 import os
 import signal
 import socket
@@ -8,16 +7,17 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Self
 
 from streamscope.cli.failures import FAILURE
+from streamscope.cli.live import protocol
 from streamscope.cli.options import RunOptions
 from streamscope.cli.terminal import Terminal
+from streamscope.common.switches import Switches
 from streamscope.tracing import wire
 from streamscope.tracing.file import LARGEST_FILE, RecordingWriter
-from streamscope.tracing.records import Failed, Record
+from streamscope.tracing.records import Failed, Held, Record
 
 _CHUNK = 1 << 20
 _PATIENCE_S = 1.0
@@ -34,10 +34,9 @@ class EngineProcess:
         self._log, self._spool = (tempfile.TemporaryFile() for _ in range(2))  # noqa: SIM115 (closed on exit)
         self._unread = b""
         self._has_ended = self._has_said_why = False
-        setting = {"options": asdict(options), "socket": theirs.fileno(), "terminal": terminal}
         with theirs, tempfile.TemporaryFile() as stdin:
             theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CHUNK)
-            stdin.write(json.dumps(setting).encode())
+            stdin.write(protocol.encode(protocol.Startup(options, theirs.fileno(), terminal)))
             stdin.seek(0)
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "streamscope.cli.live.server"],
@@ -52,7 +51,7 @@ class EngineProcess:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.send(goodbye=True)
+        self._send(protocol.Goodbye())
         self._socket.close()
         try:
             self._process.wait(_PATIENCE_S)
@@ -62,15 +61,27 @@ class EngineProcess:
         self._log.close()
         self._spool.close()
 
-    def send(self, **wishes: object) -> None:
-        with suppress(OSError):  # if it has gone, `poll` says why
-            self._socket.sendall(json.dumps(wishes).encode() + b"\n")
+    def allow(self, n_tokens: int | None) -> None:
+        self._send(protocol.Allow(n_tokens))
+
+    def switch(self, switches: Switches) -> None:
+        self._send(protocol.SetSwitches(switches))
+
+    def ask(self, question: str, *, afresh: bool) -> None:
+        self._send(protocol.Ask(question, afresh))
+
+    def stop(self) -> None:
+        self._send(protocol.Stop())
+
+    def _send(self, command: protocol.EngineCommand) -> None:
+        with suppress(OSError):  # if the engine has gone, `poll` says why
+            self._socket.sendall(protocol.encode(command))
 
     def poll(self, *, only_if_held: bool = False) -> list[Record]:
         if self._has_ended:
             return []
         is_closed = self._read()
-        if only_if_held and not is_closed and b'{"type":"Held"' not in self._unread:
+        if only_if_held and not is_closed and not wire.includes(self._unread, Held):
             return []
         whole, _, self._unread = self._unread.rpartition(b"\n")
         lines = whole + b"\n" if whole else b""

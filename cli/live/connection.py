@@ -1,14 +1,13 @@
-"""The screen, seen from the engine's process: records go out, and wishes come in."""
+"""The screen, seen from the engine's process: records go out, and commands come in."""
 
-import json
 import os
 import signal
 import socket
 import threading
 import time
 from contextlib import suppress
-from typing import Any
 
+from streamscope.cli.live.protocol import Allow, EngineCommand, Goodbye, decode_command
 from streamscope.cli.terminal import Terminal
 from streamscope.tracing import wire
 from streamscope.tracing.records import Record, Status
@@ -16,14 +15,14 @@ from streamscope.tracing.records import Record, Status
 _TIME_TO_TIDY_S = 0.4
 
 
-class Viewer:
-    """The other end of the socket. Its wishes are the keywords of `Engine.send` in visualizer/live.py."""
+class ScreenConnection:
+    """The engine's end of the socket. A thread listens, and the engine takes the commands between tokens."""
 
     def __init__(self, connection: socket.socket, terminal: Terminal | None) -> None:
         self._connection, self._terminal = connection, terminal
         self._sending = threading.Lock()
         self._allowed: int | None = 0  # tokens in all; None for any number
-        self._wishes: dict[str, Any] = {}
+        self._commands: dict[type, EngineCommand] = {}  # of each kind, only the newest counts
         self._changed = threading.Condition()
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -35,29 +34,31 @@ class Viewer:
         self.send([Status(text, fraction)])
 
     def wants_pause_after(self, n_tokens: int) -> bool:
-        return bool(self._wishes) or (self._allowed is not None and n_tokens >= self._allowed)
+        return bool(self._commands) or (self._allowed is not None and n_tokens >= self._allowed)
 
-    def next_wishes(self, n_tokens: int | None) -> dict[str, Any]:
+    def next_commands(self, n_tokens: int | None) -> list[EngineCommand]:
         """Waits for some. Gives none if the engine may go on after this many tokens."""
         with self._changed:
-            while not self._wishes and (n_tokens is None or self.wants_pause_after(n_tokens)):
+            while not self._commands and (n_tokens is None or self.wants_pause_after(n_tokens)):
                 self._changed.wait()
-            wishes, self._wishes = self._wishes, {}
-        return wishes
+            commands, self._commands = self._commands, {}
+        return list(commands.values())
 
     def _listen(self) -> None:
         with suppress(OSError):
             for line in self._connection.makefile("rb"):
                 with self._changed:
-                    wishes = json.loads(line)
-                    if wishes.pop("goodbye", False):
-                        self._terminal = None
-                    self._allowed = wishes.pop("allow", self._allowed)
-                    self._wishes = self._wishes | wishes
+                    match command := decode_command(line):
+                        case Allow(n_tokens):
+                            self._allowed = n_tokens
+                        case Goodbye():
+                            self._terminal = None
+                        case _:
+                            self._commands[type(command)] = command
                     self._changed.notify()
         if self._terminal:
             self._terminal.restore()
-        # Nobody is watching any more. A download gets a moment to remove its half of a file.
+        # Nobody is watching any more. A download gets a moment to remove its unfinished file.
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
         time.sleep(_TIME_TO_TIDY_S)
         os.killpg(0, signal.SIGKILL)

@@ -1,18 +1,15 @@
-"""The engine's process: answers each question, and holds or switches when the viewer wishes it."""
+"""The engine's process: answers each question, and holds or switches on the screen's command."""
 
-import json
 import os
 import signal
 import socket
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from streamscope.cli.failures import describe
 from streamscope.cli.imports import large_imports
-from streamscope.cli.live.connection import Viewer
-from streamscope.cli.options import RunOptions
-from streamscope.cli.terminal import Terminal
-from streamscope.common.switches import Switches
+from streamscope.cli.live.connection import ScreenConnection
+from streamscope.cli.live.protocol import Ask, EngineCommand, SetSwitches, Stop, decode_startup
 from streamscope.runtime.errors import OutOfDeviceMemoryError
 from streamscope.tracing.records import Refused
 
@@ -21,54 +18,57 @@ if TYPE_CHECKING:
 
 
 class Conversation:
-    def __init__(self, chat: "Chat", viewer: Viewer, prompt: str) -> None:
-        self._chat, self._viewer, self._tracer = chat, viewer, chat.ctx.device.tracer
-        self._question: str | None = prompt
-        self._is_afresh = False
+    """The engine's main loop."""
+
+    def __init__(self, chat: "Chat", screen: ScreenConnection, prompt: str) -> None:
+        self._chat, self._screen, self._tracer = chat, screen, chat.ctx.device.tracer
+        self._ask: Ask | None = Ask(prompt, afresh=False)  # the question to answer next
         self._n_tokens = 0  # of all the answers
 
     def run(self) -> None:
         while True:
             with self._tracer.holding():
-                while self._question is None:
-                    self._obey(self._viewer.next_wishes(n_tokens=None))
-                self._obey_until_allowed()
-            question, self._question = self._question, None
-            self._answer(question)
+                while self._ask is None:
+                    self._execute(self._screen.next_commands(n_tokens=None))
+                self._execute_until_allowed()
+            ask, self._ask = self._ask, None
+            self._answer(ask)
 
-    def _answer(self, question: str) -> None:
+    def _answer(self, ask: Ask) -> None:
         try:
-            answer = self._chat.ask(question, afresh=self._is_afresh)
+            answer = self._chat.ask(ask.question, afresh=ask.afresh)
         except ValueError as refusal:
             self._refuse(refusal)
             return
         before = self._n_tokens
-        answer.will_pause_after = lambda n_tokens: self._viewer.wants_pause_after(before + n_tokens)
+        answer.will_pause_after = lambda n_tokens: self._screen.wants_pause_after(before + n_tokens)
         for _ in answer:
             self._n_tokens += 1
             # Slow motion stretches the playback, never the work: full speed, then a hold between tokens.
-            if not answer.stop and self._viewer.wants_pause_after(self._n_tokens):
+            if not answer.stop and self._screen.wants_pause_after(self._n_tokens):
                 answer.pause()
                 with self._tracer.holding():
-                    if self._obey_until_allowed(may_stop=True):
+                    if self._execute_until_allowed(may_stop=True):
                         answer.end("stopped")
 
-    def _obey_until_allowed(self, *, may_stop: bool = False) -> bool:
+    def _execute_until_allowed(self, *, may_stop: bool = False) -> bool:
         """Whether the answer should stop instead."""
-        while wishes := self._viewer.next_wishes(self._n_tokens):
-            self._obey(wishes)
-            if may_stop and wishes.get("stop"):
+        while commands := self._screen.next_commands(self._n_tokens):
+            self._execute(commands)
+            if may_stop and any(isinstance(command, Stop | Ask) for command in commands):
                 return True
         return False
 
-    def _obey(self, wishes: dict[str, Any]) -> None:
-        if "switch" in wishes:
-            try:
-                self._chat.ctx.switch(Switches(**wishes["switch"]))
-            except (ValueError, OutOfDeviceMemoryError) as refusal:
-                self._refuse(refusal)
-        if "ask" in wishes:
-            self._question, self._is_afresh = wishes["ask"], wishes["afresh"]
+    def _execute(self, commands: list[EngineCommand]) -> None:
+        for command in commands:
+            match command:
+                case Ask():
+                    self._ask = command
+                case SetSwitches(switches):
+                    try:
+                        self._chat.ctx.switch(switches)
+                    except (ValueError, OutOfDeviceMemoryError) as refusal:
+                        self._refuse(refusal)
 
     def _refuse(self, refusal: Exception) -> None:
         self._tracer.emit(Refused(self._tracer.now(), str(refusal)))
@@ -76,20 +76,20 @@ class Conversation:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    setting = json.load(sys.stdin)
-    terminal = Terminal(*setting["terminal"]) if setting["terminal"] else None
-    viewer = Viewer(socket.socket(fileno=setting["socket"]), terminal)
-    switches = Switches(**setting["options"].pop("switches"))
-    options = RunOptions(**setting["options"], switches=switches)
+    startup = decode_startup(sys.stdin.buffer.read())
+    options, screen = (
+        startup.options,
+        ScreenConnection(socket.socket(fileno=startup.socket), startup.terminal),
+    )
     try:
-        viewer.show_progress("Importing torch and Triton", None)
+        screen.show_progress("Importing torch and Triton", None)
         with large_imports():
             from streamscope.cli.prepare import prepared
 
-        with prepared(options, viewer.show_progress, viewer.send) as chat:
-            Conversation(chat, viewer, options.prompt).run()
+        with prepared(options, screen.show_progress, screen.send) as chat:
+            Conversation(chat, screen, options.prompt).run()
     except Exception as error:
-        viewer.send([describe(error)])
+        screen.send([describe(error)])
     except SystemExit:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.killpg(0, signal.SIGTERM)  # at once, and with any compiler that it has started

@@ -1,1 +1,1 @@
-"""From a hub id or a folder to weights on a device. Start with `load.py`."""
+"""From a hub id or a folder to weights on a device. Start with `loader.py`."""

@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError, safe_open
 
+from streamscope.llama.config import Config
 from streamscope.llama.errors import CheckpointError
-from streamscope.llama.loading.config import Config
 from streamscope.llama.loading.files import ModelFiles, read_bytes, read_json
 from streamscope.llama.loading.refusals import quantized, refuse_by_tensor_names
 from streamscope.llama.weights import EMBEDDING, HEAD, expected_tensors

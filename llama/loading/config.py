@@ -1,9 +1,10 @@
-"""A model's shape, from its config.json. What we would compute wrongly is refused, never ignored."""
+"""Reads config.json. What we would compute wrongly is refused, never ignored."""
 
-from dataclasses import dataclass
 from typing import Any
 
+from streamscope.llama.config import Config, RopeConfig
 from streamscope.llama.errors import CheckpointError
+from streamscope.llama.loading.files import ModelFiles, read_json
 from streamscope.llama.loading.refusals import quantized
 
 _ARCHITECTURES = ("llama", "mistral")
@@ -14,36 +15,6 @@ _SMALLEST_NUMBER, _LARGEST_NUMBER = 1e-30, 1e30  # well inside what fp32 holds
 _LARGEST_HEAD = 256  # the attention kernels hold a whole head in one block
 _REPAIR = "Correct the file, or fetch it again."
 _ANOTHER = "Use another model."
-
-
-@dataclass(frozen=True)
-class RopeConfig:
-    theta: float
-    kind: str = "default"  # or "linear" or "llama3"
-    factor: float = 1.0
-    low_freq_factor: float = 1.0
-    high_freq_factor: float = 4.0
-    original_context: int = 0
-
-
-@dataclass(frozen=True)
-class Config:
-    vocab_size: int
-    hidden_size: int
-    ffn_size: int
-    n_layers: int
-    n_heads: int
-    n_kv_heads: int
-    head_dim: int
-    norm_eps: float
-    rope: RopeConfig
-    tied_embeddings: bool
-    attention_bias: bool
-    mlp_bias: bool
-    window: int | None  # past this many tokens the model forgets the oldest, which we do not implement
-
-    def usable_context(self, n_ctx: int) -> int:
-        return min(n_ctx, self.window or n_ctx)
 
 
 class _Fields:
@@ -83,6 +54,11 @@ class _Fields:
         if not isinstance(value, bool):
             raise self.error(f"{key} must be true or false, not {value!r}")
         return value
+
+
+def read_config(files: ModelFiles) -> Config:
+    path = files.require(files.config_name)
+    return parse_config(read_json(path), str(path))
 
 
 def parse_config(values: dict[str, Any], source: str) -> Config:
@@ -179,11 +155,13 @@ def _parse_rope(fields: _Fields) -> RopeConfig:
     )
 
 
-def parse_stop_ids(values: dict[str, Any], source: str) -> frozenset[int]:
-    """The `eos_token_id` of config.json or generation_config.json: one, a list, or none."""
-    fields = _Fields(values, source)
-    value = fields.get("eos_token_id", [])
-    ids = value if isinstance(value, list) else [value]
-    if any(type(each) is not int for each in ids):
-        raise fields.error(f"eos_token_id must be a whole number or a list of them, not {value!r:.60}")
-    return frozenset(ids)
+def read_stop_ids(files: ModelFiles) -> frozenset[int]:
+    """The `eos_token_id` of config.json and of generation_config.json. Each has one, a list, or none."""
+    stop_ids: list[int] = []
+    for name in (files.config_name, "generation_config.json"):
+        fields = _Fields(files.json(name), f"{name} of {files.name}")
+        value = fields.get("eos_token_id", [])
+        stop_ids += value if isinstance(value, list) else [value]
+        if any(type(each) is not int for each in stop_ids):
+            raise fields.error(f"eos_token_id must be a whole number or a list of them, not {value!r:.60}")
+    return frozenset(stop_ids)

@@ -1,12 +1,13 @@
 """A model's files, in a folder or on the Hugging Face hub."""
 
-import codecs
 import json
 import os
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import webencodings
 
 from streamscope.llama.errors import CheckpointError
 from streamscope.llama.loading.refusals import explain_absence, refuse_by_content
@@ -20,6 +21,8 @@ OPTIONAL_TOKENIZER_FILES = (
 
 
 class ModelFiles(ABC):
+    """Where a model's files are: a `Folder`, or a `HubRepo`."""
+
     name: str
     config_name = "config.json"
     is_remote = False  # whether finding a file may mean downloading it
@@ -77,7 +80,7 @@ class Folder(ModelFiles):
 
 
 def read_bytes(path: Path, count: int = -1) -> bytes:
-    """A file, or its start, unless it is not what its name promises."""
+    """A file, or its start. One that is really of another format is refused."""
     try:
         with path.open("rb") as file:
             content = file.read(count)
@@ -88,11 +91,9 @@ def read_bytes(path: Path, count: int = -1) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """As an editor may have saved it: with a byte-order mark, or with Windows' line ends."""
-    content = read_bytes(path)
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """UTF-8, or what a byte-order mark says."""
     try:
-        return content.decode("utf-16" if is_utf16 else "utf-8-sig").replace("\r\n", "\n")
+        return str(webencodings.decode(read_bytes(path), "utf-8", errors="strict")[0])
     except UnicodeDecodeError as error:
         raise CheckpointError(f"{path} is not UTF-8 text ({error}): save it as UTF-8") from error
 

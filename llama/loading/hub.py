@@ -4,11 +4,13 @@ import io
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import (
     HfApi,
+    cached_assets_path,
     errors,
     get_hf_file_metadata,
     hf_hub_download,
@@ -24,7 +26,7 @@ from streamscope.llama.loading.files import OPTIONAL_TOKENIZER_FILES, ModelFiles
 # Told what is going on, and what fraction of it is done.
 Progress = Callable[[str, float | None], None]
 
-_PROBE_TIMEOUT_S = 30
+_TIMEOUT_S = 30
 
 # With no hub to ask, a file that is not cached may be absent, or just never fetched. Guessing wrong would
 # silently drop a chat template. So each of these counts as absent only beside a file that we fetch after it.
@@ -54,7 +56,7 @@ class HubRepo(ModelFiles):
         self.name = f"{repo_id} at {revision}" if revision else repo_id
         self._progress = progress
         self._snapshot: Path | None = None
-        self._outage: Exception | None = None
+        self._is_unreachable = False
         # All the other files come from the commit that the config came from.
         self._snapshot = self.require(self.config_name).parent
 
@@ -67,39 +69,48 @@ class HubRepo(ModelFiles):
         if cached is not None:
             return Path(cached) if isinstance(cached, str) else None  # else it is known not to exist
         may_be_absent = any(map(self._is_cached, _ABSENT_IF_CACHED.get(filename, ())))
-        if self._outage and may_be_absent:
+        if self._is_noted_absent(filename) or (self._is_unreachable and may_be_absent):
             return None
         try:
-            return self._download(filename)
-        except (DownloadError, CheckpointError) as error:
-            self._outage = error
+            return self._download(filename, retries=not may_be_absent)
+        except (DownloadError, CheckpointError):
+            self._is_unreachable = True
             if may_be_absent:
                 return None
             raise
 
     def listing(self) -> list[str]:
         with suppress(Exception):  # a mirror may have no such service, and the refusal stands without it
-            info = HfApi().model_info(self._repo_id, revision=self._revision, timeout=_PROBE_TIMEOUT_S)
+            info = HfApi().model_info(self._repo_id, revision=self._revision, timeout=_TIMEOUT_S)
             return sorted(file.rfilename for file in info.siblings or [])
         return []
 
     def _is_cached(self, filename: str) -> bool:
         return isinstance(try_to_load_from_cache(self._repo_id, filename, revision=self._revision), str)
 
-    def _remember_absence(self, filename: str) -> None:
-        """As the hub's own cache does, so that a model that was fetched once never needs the network."""
-        if self._snapshot:
-            marker = self._snapshot.parent.parent / ".no_exist" / self._snapshot.name / filename
-            with suppress(OSError):
-                marker.parent.mkdir(parents=True, exist_ok=True)
-                marker.touch()
+    def _absence_note(self, filename: str) -> Path:
+        """The hub's cache remembers a missing file only if the server sends an error code, and a mirror sends
+        none. So we keep notes, in the folder that huggingface_hub sets aside for other libraries."""
+        config = self.require(self.config_name)
+        download = (
+            f"{config} {config.lstat().st_mtime_ns}"  # so that a model that is fetched again has no notes
+        )
+        folder = cached_assets_path("streamscope", self._repo_id, sha256(download.encode()).hexdigest()[:16])
+        return folder / f"{filename}.absent"
 
-    def _download(self, filename: str) -> Path | None:
+    def _is_noted_absent(self, filename: str) -> bool:
+        with suppress(OSError, ValueError):  # the cache may be read-only
+            return bool(self._snapshot) and self._absence_note(filename).exists()
+        return False
+
+    def _download(self, filename: str, *, retries: bool) -> Path | None:
         bar = _reporting_bar(f"Downloading {filename}", self._progress) if self._progress else None
-        url = hf_hub_url(self._repo_id, filename, revision=self._revision)
         try:
-            # A download retries for half a minute before it admits that there is no network. This does not.
-            get_hf_file_metadata(url, timeout=_PROBE_TIMEOUT_S)
+            if (
+                not retries
+            ):  # the model is in the cache, so offline it must not wait for half a minute of them
+                url = hf_hub_url(self._repo_id, filename, revision=self._revision)
+                get_hf_file_metadata(url, timeout=_TIMEOUT_S)
             return Path(hf_hub_download(self._repo_id, filename, revision=self._revision, tqdm_class=bar))
         except errors.GatedRepoError as error:
             raise CheckpointError(
@@ -115,10 +126,13 @@ class HubRepo(ModelFiles):
                 "for a private model, run: hf auth login"
             ) from error
         except Exception as error:  # the HTTP client's errors have no base class that the hub promises
-            if isinstance(error, errors.HfHubHTTPError) and error.response.status_code == 404:
-                self._remember_absence(filename)  # by the status alone: a mirror sends no error code
+            reason = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
+            if isinstance(reason, errors.HfHubHTTPError) and reason.response.status_code == 404:
+                if self._snapshot:
+                    with suppress(OSError, ValueError):
+                        self._absence_note(filename).touch()
                 return None
-            cause = str(error.__cause__ or error).strip().partition("\n")[0] or type(error).__name__
+            cause = str(reason or error).strip().partition("\n")[0] or type(reason or error).__name__
             raise DownloadError(
                 f"cannot fetch {filename} of {self.name} from the Hugging Face hub: {cause}\n"
                 "Check the network, give --model a local folder, or use --random-weights to go without."

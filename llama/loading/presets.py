@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from streamscope.common.defaults import DEFAULT_MODEL
-from streamscope.llama.loading.config import Config, RopeConfig
+from streamscope.llama.config import Config, RopeConfig
 
 _LLAMA_1B = Config(
     vocab_size=128256,

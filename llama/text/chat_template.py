@@ -1,6 +1,7 @@
 """A model's chat template. It comes from a download, so it is rendered in Jinja's sandbox."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -30,7 +31,7 @@ class ChatTemplate:
                 return cls(source, f"{name} of {files.name}")
         return None
 
-    def render(self, messages: list[dict[str, str]], named_tokens: dict[str, str]) -> str:
+    def render(self, messages: list[Mapping[str, str]], named_tokens: dict[str, str]) -> str:
         """The conversation as text, up to where the assistant's answer starts."""
         # The settings and helpers that templates written for transformers rely on.
         environment = ImmutableSandboxedEnvironment(

@@ -1,29 +1,36 @@
 """From a prompt to token ids, and from ids back to text."""
 
 import re
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Mapping, Sequence
+from itertools import chain, cycle
 from typing import NamedTuple, Protocol
 
+from streamscope.llama.batch import whole_numbers
 from streamscope.llama.errors import CheckpointError
+from streamscope.llama.loading.config import read_stop_ids
 from streamscope.llama.loading.files import ModelFiles
-from streamscope.llama.text.chat_template import ChatTemplate
 from streamscope.llama.text.tokenizer_files import read_tokenizer
 
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-Fa-f]{2}>")
 
 
 class Prompt(NamedTuple):
+    """What the model is given before it generates."""
+
     ids: list[int]
     is_continued: bool = False  # the output goes on with the same text, instead of answering it
 
 
 class Turn(NamedTuple):
+    """An earlier part of a conversation."""
+
     question: str
     answer: str
 
 
 class Vocabulary(Protocol):
+    """What generation needs of a tokenizer. Random weights have `IdsAsText` in its place."""
+
     def encode_prompt(
         self, prompt: str, *, system: str | None = None, raw: bool = False, earlier: Sequence[Turn] = ()
     ) -> Prompt: ...
@@ -38,49 +45,61 @@ class Vocabulary(Protocol):
 
 
 class Tokenizer:
+    """Turns text into a model's token ids, and ids back into text, exactly as transformers does."""
+
     def __init__(self, files: ModelFiles) -> None:
         self._encoder, self._named_tokens, self._template = read_tokenizer(files)
         self._name = files.name
         added = self._encoder.get_added_tokens_decoder()
         self._special_ids = {i for i, token in added.items() if token.special}
-        self.stop_ids = frozenset(self._named_id("eos_token"))  # a fine-tune may name its own only here
+        # The tokens that end an answer. A fine-tune may name its own only in the tokenizer's files.
+        self.stop_ids = read_stop_ids(files).union(self._named_id("eos_token"))
+
+    def encode(self, text: str) -> list[int]:
+        """A text to be continued, with any token that the model expects before it."""
+        return self._ids(text, add_special_tokens=True)
+
+    def encode_chat(self, messages: Sequence[Mapping[str, str]]) -> list[int]:
+        """A conversation in the model's chat template, up to where the assistant's answer starts."""
+        if not self._template:
+            raise ValueError(f"{self._name} has no chat template: use encode, for a text to be continued")
+        if not (isinstance(messages, Sequence) and messages and all(map(_is_message, messages))):
+            example = [{"role": "user", "content": "Hi"}]
+            raise ValueError(f"messages must be a list like {example}, not {messages!r:.80}")
+        *earlier, last = messages
+        text = self._template.render([*earlier, last], self._named_tokens)
+        changed = {**last, "content": f"?{last['content']}"}
+        if last["role"] == "user" and text == self._template.render([*earlier, changed], self._named_tokens):
+            raise CheckpointError(
+                f"{self._name}: the chat template leaves the question out. Use --raw to go without."
+            )
+        # The template has written the special tokens. Adding them again would give two of BOS.
+        return self._ids(text, add_special_tokens=False)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """Special tokens give no text, and neither do the spare rows of a padded vocabulary."""
+        numbers = whole_numbers(ids, "ids")
+        if stray := [token for token in numbers if not 0 <= token < 2**32]:
+            raise ValueError(f"{stray[0]} is no token id")
+        return str(self._encoder.decode(numbers, skip_special_tokens=True))
+
+    # For the commands. These are not part of the public API.
 
     def encode_prompt(
         self, prompt: str, *, system: str | None = None, raw: bool = False, earlier: Sequence[Turn] = ()
     ) -> Prompt:
         """As a chat turn, unless `raw` or the model has no chat template."""
         if self._template and not raw:
-            return self._encode_chat(self._template, prompt, system, earlier)
+            turns = [] if system is None else [("system", system)]
+            turns += zip(cycle(["user", "assistant"]), [*chain(*earlier), prompt])
+            return Prompt(self.encode_chat([{"role": role, "content": text} for role, text in turns]))
         if system is not None:
             problem = "a system message needs a chat template"
             if self._template:
                 raise ValueError(f"{problem}: leave out --raw or --system")
             raise ValueError(f"{problem}: this model has none, so leave out --system")
-        ids = self._encoder.encode("".join([*chain(*earlier), prompt])).ids
+        ids = self.encode("".join([*chain(*earlier), prompt]))
         return Prompt(ids or self._named_id("bos_token"), is_continued=True)  # a model needs one token
-
-    def _encode_chat(
-        self, template: ChatTemplate, prompt: str, system: str | None, earlier: Sequence[Turn]
-    ) -> Prompt:
-        messages = [] if system is None else [{"role": "system", "content": system}]
-        for turn in earlier:
-            messages.append({"role": "user", "content": turn.question})
-            messages.append({"role": "assistant", "content": turn.answer})
-
-        def asking(question: str) -> str:
-            return template.render([*messages, {"role": "user", "content": question}], self._named_tokens)
-
-        text = asking(prompt)
-        if text == asking(f"?{prompt}"):
-            raise CheckpointError(
-                f"{self._name}: the chat template leaves the question out. Use --raw to go without."
-            )
-        # The template has written the special tokens. Adding them again would give two of BOS.
-        return Prompt(self._encoder.encode(text, add_special_tokens=False).ids)
-
-    def decode(self, ids: Sequence[int]) -> str:
-        """Special tokens give no text, and neither do the spare rows of a padded vocabulary."""
-        return str(self._encoder.decode(list(ids), skip_special_tokens=True))
 
     def spell(self, token: int) -> str:
         before = self._encoder.encode("a", add_special_tokens=False).ids  # or a leading space would be lost
@@ -93,11 +112,23 @@ class Tokenizer:
         piece = self._encoder.id_to_token(token)
         return piece is None or token in self._special_ids or bool(_BYTE_TOKEN.fullmatch(piece))
 
+    def _ids(self, text: str, *, add_special_tokens: bool) -> list[int]:
+        try:
+            return list(self._encoder.encode(text, add_special_tokens=add_special_tokens).ids)
+        except TypeError:  # also for half of a surrogate pair
+            raise ValueError(f"only a str of valid Unicode can be encoded, not {text!r:.80}") from None
+
     def _named_id(self, name: str) -> list[int]:
         """That token's id, if the model has such a token."""
         text = self._named_tokens.get(name)
         token = self._encoder.token_to_id(text) if text else None
         return [] if token is None else [token]
+
+
+def _is_message(message: object) -> bool:
+    return isinstance(message, Mapping) and all(
+        isinstance(message.get(key), str) for key in ("role", "content")
+    )
 
 
 class IdsAsText:

@@ -14,11 +14,11 @@ from streamscope.llama.loading.files import OPTIONAL_TOKENIZER_FILES, ModelFiles
 from streamscope.llama.text.chat_template import ChatTemplate
 from streamscope.llama.text.sentencepiece_file import SPACE, SentencePieceFile, pieces_to_text
 
-Settings = dict[str, Any]
+TokenizerConfig = dict[str, Any]
 
 _LLAMA = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
 _INFILLING = {"prefix_token": "PRE", "middle_token": "MID", "suffix_token": "SUF", "eot_token": "EOT"}
-_CLASS_DEFAULTS: dict[str, Settings] = {
+_CLASS_DEFAULTS: dict[str, TokenizerConfig] = {
     "LlamaTokenizer": _LLAMA,
     "CodeLlamaTokenizer": {
         **_LLAMA,
@@ -42,7 +42,7 @@ def read_tokenizer(files: ModelFiles) -> TokenizerParts:
             f"{files.name} has neither tokenizer.json nor tokenizer.model, and text needs one. "
             "Copy the tokenizer's files from the model that this one was made from."
         )
-    # These first: when offline, a cached tokenizer_config.json vouches that they were looked for.
+    # These first. Offline, a cached tokenizer_config.json then shows that they were looked for: see hub.py.
     for name in OPTIONAL_TOKENIZER_FILES:
         files.find(name)
     template = ChatTemplate.find(files)
@@ -59,21 +59,21 @@ def read_tokenizer(files: ModelFiles) -> TokenizerParts:
     return TokenizerParts(encoder, named_tokens, template)
 
 
-def _read_settings(files: ModelFiles) -> Settings:
+def _read_settings(files: ModelFiles) -> TokenizerConfig:
     """Newer models have them all in tokenizer_config.json. Older ones spread them over three files."""
     added, special = files.json("added_tokens.json"), files.json("special_tokens_map.json")
     settings = files.json("tokenizer_config.json")
     return settings if "added_tokens_decoder" in settings else settings | special | {"added_tokens": added}
 
 
-def _class_name(files: ModelFiles, settings: Settings) -> str:
+def _class_name(files: ModelFiles, settings: TokenizerConfig) -> str:
     config = files.json(files.config_name)
     if config.get("model_type") == "mistral":  # these name Llama's class, but are read as they are
         return ""
     return str(settings.get("tokenizer_class") or config.get("tokenizer_class")).removesuffix("Fast")
 
 
-def _build(path: Path, settings: Settings, class_name: str) -> tuple[Tokenizer, Settings]:
+def _build(path: Path, settings: TokenizerConfig, class_name: str) -> tuple[Tokenizer, TokenizerConfig]:
     """Also gives the settings, with their defaults filled in."""
     defaults = _CLASS_DEFAULTS.get(class_name, {})
     is_llama_class = bool(defaults)
@@ -112,7 +112,7 @@ def _build(path: Path, settings: Settings, class_name: str) -> tuple[Tokenizer, 
     return encoder, settings
 
 
-def _add_tokens(encoder: Tokenizer, settings: Settings) -> None:
+def _add_tokens(encoder: Tokenizer, settings: TokenizerConfig) -> None:
     extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
     extra = extra.values() if isinstance(extra, dict) else extra
     special = [*_named(settings).values(), *(_token(each, special=True) for each in extra)]
@@ -128,7 +128,7 @@ def _add_tokens(encoder: Tokenizer, settings: Settings) -> None:
     encoder.add_tokens([token for token in special if token.content not in known])
 
 
-def _mark_ends(encoder: Tokenizer, settings: Settings) -> None:
+def _mark_ends(encoder: Tokenizer, settings: TokenizerConfig) -> None:
     """What goes around a raw prompt."""
     named = _named(settings)
 
@@ -142,7 +142,7 @@ def _mark_ends(encoder: Tokenizer, settings: Settings) -> None:
     )
 
 
-def _named(settings: Settings) -> dict[str, AddedToken]:
+def _named(settings: TokenizerConfig) -> dict[str, AddedToken]:
     return {
         name: _token(value, special=True)
         for name, value in settings.items()

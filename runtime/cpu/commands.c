@@ -1,27 +1,35 @@
 // The two commands that are not kernels. To a stream they look like any other: a grid of one program.
 // This file is compiled after stream.c, as one unit with it.
 
-typedef struct {
-    void *to;
-    const void *from;
-    uint64_t bytes;
-} Copy;
-
 // The source is read now, when the copy runs, and not when it was enqueued.
-const char *copy_program(const Copy *copy, const int *program_id, const int *grid) {
-    memcpy(copy->to, copy->from, copy->bytes);
+static const char *copy_program(const void *args, const int *program_id, const int *grid) {
+    const uint64_t *copy = args;
+    memcpy((void *)copy[0], (const void *)copy[1], copy[2]);
     return NULL;
 }
 
-typedef struct {
-    Stream *stream;
-    uint64_t count;
-} Event;
-
 // One stream waits for another by running a command that lasts until the other's event.
-const char *wait_program(const Event *event, const int *program_id, const int *grid) {
-    stream_wait(event->stream, event->count);
-    uint64_t faulty;
-    const char *fault = stream_fault(event->stream, &faulty);
-    return fault && faulty < event->count ? fault : NULL;  // what was waited for will never be there
+static const char *wait_program(const void *args, const int *program_id, const int *grid) {
+    const uint64_t *event = args;
+    Stream *other = (Stream *)event[0];
+    uint64_t count = event[1], faulty;
+    stream_wait(other, count);
+    const char *fault = stream_fault(other, &faulty);
+    return fault && faulty < count ? fault : NULL;  // what was waited for will never be there
+}
+
+static void enqueue_program(Stream *s, Program *program, uint64_t a, uint64_t b, uint64_t c) {
+    uint64_t *args = free_slot(s)->args;
+    args[0] = a, args[1] = b, args[2] = c;
+    stream_enqueue(s, &(Command){program, args, {1, 1, 1}}, 1);
+}
+
+// As cudaMemcpyAsync.
+void stream_copy_async(Stream *s, void *to, const void *from, uint64_t bytes) {
+    enqueue_program(s, copy_program, (uint64_t)to, (uint64_t)from, bytes);
+}
+
+// As cudaStreamWaitEvent.
+void stream_wait_event(Stream *s, Stream *other, uint64_t count) {
+    enqueue_program(s, wait_program, (uint64_t)other, count, 0);
 }

@@ -11,6 +11,8 @@ _SOURCES = ("faults.c", "stream.c", "commands.c")
 
 
 class Command(ctypes.Structure):
+    """One entry of the ring: a program, its arguments, and how many times to run it."""
+
     _fields_ = (("program", c_void_p), ("args", c_void_p), ("grid", c_int * 3))
 
     @classmethod
@@ -37,11 +39,6 @@ class Argument(ctypes.Structure):
     _fields_ = (("number", _Number), ("bytes", c_uint64))
 
 
-def words(*values: int) -> "ctypes.Array[c_uint64]":
-    """The arguments of a copy or a wait: addresses and counts."""
-    return (c_uint64 * len(values))(*values)
-
-
 def load_stream_library(builder: Builder) -> ctypes.CDLL:
     source = "\n".join(Path(__file__).with_name(name).read_text("utf-8") for name in _SOURCES)
     library = builder.library("stream", source, lambda: source)
@@ -49,6 +46,8 @@ def load_stream_library(builder: Builder) -> ctypes.CDLL:
         "stream_open": (c_void_p, [c_int]),
         "stream_close": (None, [c_void_p]),
         "stream_enqueue": (None, None),  # converting its arguments would double the cost of a launch
+        "stream_copy_async": (None, [c_void_p, c_void_p, c_void_p, c_uint64]),
+        "stream_wait_event": (None, [c_void_p, c_void_p, c_uint64]),
         "stream_wait": (None, [c_void_p, c_uint64]),
         "stream_submitted": (c_uint64, [c_void_p]),
         "stream_completed": (c_uint64, [c_void_p]),

@@ -14,7 +14,7 @@ from streamscope.runtime.compile_errors import readable_compile_errors
 from streamscope.runtime.cpu.build import Builder
 from streamscope.runtime.cpu.compiler.frontend import Specialization, triton_ir
 from streamscope.runtime.cpu.compiler.lowering import lower
-from streamscope.runtime.cpu.native import Argument, Command, Commands
+from streamscope.runtime.cpu.native import Argument, Command
 from streamscope.runtime.device import Bound
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.listings import without_locations
@@ -44,7 +44,7 @@ class Programs:
         self._checked = checked
         self._compiled: dict[tuple[Specialization, bool], ctypes.CDLL] = {}
 
-    def bind(self, launch: Launch) -> Bound[Commands]:
+    def bind(self, launch: Launch) -> Bound:
         specialization, values = specialize(launch)
         checked = self._checked or launch.checked
         if (specialization, checked) not in self._compiled:

@@ -1,7 +1,7 @@
 // A stream, whole: a ring of commands that the host fills and worker threads drain.
 //
 // Commands run one at a time, in order. All workers share the current command, as a GPU's
-// multiprocessors share a kernel: each claims some programs of its grid. Two counters tell the story.
+// multiprocessors share a kernel: each claims some programs of its grid. There are two counters.
 // Enqueueing raises `submitted` and returns. Finishing a command raises `completed`. To synchronize is
 // only to sleep until the second has caught up with the first.
 //
@@ -36,6 +36,7 @@ typedef struct {
 typedef struct {
     Command command;
     _Atomic uint64_t first, end;
+    uint64_t args[3];  // of a copy or a wait; a kernel brings its own
 } Slot;
 
 typedef struct {
@@ -86,11 +87,15 @@ void stream_wait(Stream *s, uint64_t count) {
     pthread_mutex_unlock(&s->lock);
 }
 
+static Slot *free_slot(Stream *s) {
+    if (s->submitted >= RING_SIZE) stream_wait(s, s->submitted - RING_SIZE + 1);
+    return &s->ring[s->submitted % RING_SIZE];
+}
+
 // Queue commands and return, without running any. Only a full ring makes this wait.
 void stream_enqueue(Stream *s, const Command *commands, int count) {
     for (const Command *command = commands; command < commands + count; command++) {
-        if (s->submitted >= RING_SIZE) stream_wait(s, s->submitted - RING_SIZE + 1);
-        Slot *slot = &s->ring[s->submitted % RING_SIZE];
+        Slot *slot = free_slot(s);
         slot->command = *command;
         atomic_store_explicit(&slot->first, s->issued, memory_order_release);
         s->issued += (uint64_t)command->grid[0] * command->grid[1] * command->grid[2];

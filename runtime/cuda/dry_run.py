@@ -17,11 +17,9 @@ from triton.runtime import driver
 from streamscope.runtime.cuda.compiled import Compiled
 from streamscope.runtime.cuda.targets import dtype_for
 from streamscope.runtime.device import Bound, Device
-from streamscope.runtime.interpreter import triton_is_interpreting
+from streamscope.runtime.interpreter import InterpreterBackend, triton_is_interpreting
 from streamscope.runtime.launch import Launch
-from streamscope.runtime.operations import Graph
-from streamscope.runtime.stream import Event, Stream
-from streamscope.tracing.tracer import Times
+from streamscope.tracing.records import StreamKind
 
 
 def compile_for(capability: int, launch: Launch) -> Compiled:
@@ -47,7 +45,7 @@ def _pretending_to_have(capability: int) -> Iterator[None]:
         driver.set_active(real)
 
 
-class DryRunDevice(Device[None]):
+class DryRunDevice(Device):
     kind = "cuda"
     memory = torch.device("meta")
 
@@ -65,35 +63,16 @@ class DryRunDevice(Device[None]):
     def fill(self, tensor: torch.Tensor, values: torch.Tensor) -> None:
         pass
 
-    def stream(self, name: str = "stream", *, one_of: int = 1) -> Stream[None]:
-        return _DiscardingStream(self, name)
+    def _open_backend(self, kind: StreamKind, one_of: int) -> InterpreterBackend:
+        return _DiscardingBackend(is_timed=False)
 
-    def _prepare_kernel(self, launch: Launch) -> Bound[None]:
+    def _prepare_kernel(self, launch: Launch) -> Bound:
         self.launches.append(launch)
         return Bound(None, launch.kernel.__name__, dict)
 
 
-class _DiscardingStream(Stream[None]):
-    def _submit(self, native: None) -> None:
+class _DiscardingBackend(InterpreterBackend):
+    capacity = sys.maxsize
+
+    def launch(self, kernel: object) -> None:
         pass
-
-    def _submit_graph(self, graph: Graph[None]) -> None:
-        pass
-
-    def _prepare_copy(self, to: torch.Tensor, source: torch.Tensor) -> None:
-        pass
-
-    def _prepare_wait(self, event: Event) -> None:
-        pass
-
-    def _record(self) -> None:
-        pass
-
-    def _query(self, event: Event) -> bool:
-        return True
-
-    def _block_until(self, event: Event) -> None:
-        pass
-
-    def _read_times(self) -> Times:
-        return Times([])

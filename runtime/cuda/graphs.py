@@ -14,15 +14,15 @@ import torch
 
 from streamscope.runtime.cuda.failures import explaining
 from streamscope.runtime.cuda.timing import EventTimer, timing_event
-from streamscope.runtime.operations import Graph, Operation
+from streamscope.runtime.operations import Operation
 
-# Puts one operation on torch's current stream, and returns.
-Call = Callable[[], object]
+# A kernel with its arguments. Calling it puts the kernel on torch's current stream, and returns.
+Launcher = Callable[[], object]
 
 _CAPTURES_AT_FIRST = 3  # one running, one queued ahead, and one being read
 
 
-def capture(calls: Sequence[Call], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
+def capture(calls: Sequence[Launcher], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
     """Make the calls, but have what they enqueue go into a graph."""
     graph = torch.cuda.CUDAGraph()
     with explaining("a CUDA graph"), _without_garbage_collection(), torch.cuda.stream(stream):
@@ -55,15 +55,15 @@ def _without_garbage_collection() -> Iterator[None]:
 class MarkedCapture:
     """A graph that records an event before each call's work, and after the last."""
 
-    def __init__(self, calls: Sequence[Call], stream: torch.cuda.Stream) -> None:
+    def __init__(self, calls: Sequence[Launcher], stream: torch.cuda.Stream) -> None:
         self.marks = [timing_event(in_graph=True) for _ in range(len(calls) + 1)]
-        marked: list[Call] = [self.marks[0].record]
+        marked: list[Launcher] = [self.marks[0].record]
         for call, mark in zip(calls, self.marks[1:], strict=True):
             marked += [call, mark.record]
         self.graph = capture(marked, stream)
 
 
-def marks_work(work: Call, stream: torch.cuda.Stream) -> bool:
+def marks_work(work: Launcher, stream: torch.cuda.Stream) -> bool:
     """Whether a replay records its marks afresh, on this GPU and driver. Found by trying."""
     before, after = timing_event(), timing_event()
     try:
@@ -80,20 +80,24 @@ def marks_work(work: Call, stream: torch.cuda.Stream) -> bool:
     return times == sorted(times)
 
 
-class CudaGraph(Graph[Call]):
-    def __init__(self, kernels: Sequence[Operation[Call]], stream: torch.cuda.Stream) -> None:
-        super().__init__(kernels)
-        self._calls = [kernel.native for kernel in kernels]
-        self.replay = capture(self._calls, stream).replay
+class CudaGraph:
+    """A captured graph. Timed as a whole, it can only estimate each kernel's part."""
+
+    def __init__(self, kernels: Sequence[Operation], stream: torch.cuda.Stream) -> None:
+        self._calls = [kernel.executable for kernel in kernels]
+        self._shares = [
+            max(kernel.info.bytes, 1) for kernel in kernels
+        ]  # for one token, memory sets the speed
+        self.captured = capture(self._calls, stream)
 
     def replay_timed(self, timer: EventTimer) -> None:
-        timer.time(self.replay, _shares(self.kernels))
+        timer.time(self.captured.replay, self._shares)
 
 
 class GraphTimedByKernel(CudaGraph):
     """Each replay overwrites a capture's marks, so a capture is used again only once they have been read."""
 
-    def __init__(self, kernels: Sequence[Operation[Call]], stream: torch.cuda.Stream) -> None:
+    def __init__(self, kernels: Sequence[Operation], stream: torch.cuda.Stream) -> None:
         super().__init__(kernels, stream)
         self._stream = stream
         self._spare = [MarkedCapture(self._calls, stream) for _ in range(_CAPTURES_AT_FIRST)]
@@ -106,7 +110,9 @@ class GraphTimedByKernel(CudaGraph):
 
 
 class GraphTimedByLayer(CudaGraph):
-    def __init__(self, kernels: Sequence[Operation[Call]], stream: torch.cuda.Stream) -> None:
+    """A graph for each layer, for a GPU on which events inside a graph do not work."""
+
+    def __init__(self, kernels: Sequence[Operation], stream: torch.cuda.Stream) -> None:
         super().__init__(kernels, stream)
         layers = groupby(kernels, key=lambda kernel: kernel.info.layer)
         self._layers = [CudaGraph(list(layer), stream) for _, layer in layers]
@@ -114,8 +120,3 @@ class GraphTimedByLayer(CudaGraph):
     def replay_timed(self, timer: EventTimer) -> None:
         for layer in self._layers:
             layer.replay_timed(timer)
-
-
-def _shares(kernels: Sequence[Operation[Call]]) -> list[int]:
-    """An estimate of each kernel's part of their time: for a single token, memory sets the speed."""
-    return [max(kernel.info.bytes, 1) for kernel in kernels]

@@ -13,7 +13,7 @@ from transformers import AutoTokenizer
 
 from streamscope.cli.main import main
 from streamscope.llama.chat import ContextFullError
-from streamscope.llama.model import locate
+from streamscope.llama.loading.loader import locate
 from streamscope.llama.text.tokenizer import Tokenizer
 from support.checkpoints import (
     edit_json,

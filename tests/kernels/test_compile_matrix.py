@@ -110,8 +110,9 @@ def test_no_batch_needs_a_kernel_that_the_warm_up_has_not_compiled(model, capabi
         in_all |= warmed_up
         for length in (1, 2, 3, 16, 17, 513):
             ctx.decode([1] * length)
-        ctx.decode([1] * 5, outputs=[True, False, True, False, True])
-        ctx.decode([1] * 32, outputs=[True] * 32)
+        if ctx.params.switches.sample == "host":  # a sampler on the device takes only the last token
+            ctx.decode([1] * 5, outputs=[True, False, True, False, True])
+            ctx.decode([1] * 32, outputs=[True] * 32)
         ctx.decode([1] * 4, outputs=[False] * 4)
         assert device.launches
         assert variants_bound() <= warmed_up

@@ -8,15 +8,15 @@ from streamscope.kernels.decode_attention import Partials, merge_attention, spli
 from streamscope.kernels.embedding import embedding
 from streamscope.kernels.flash_attention import flash_attention
 from streamscope.kernels.fused import fused_rope, fused_swiglu
-from streamscope.kernels.kv_cache import KVCache
+from streamscope.kernels.kv_cache import LayerCache
 from streamscope.kernels.matmul import matmul
 from streamscope.kernels.matvec import matvec
 from streamscope.kernels.mean_pool import mean_pool
-from streamscope.kernels.read_memory import read_memory
 from streamscope.kernels.rmsnorm import rmsnorm
 from streamscope.kernels.rope import rope
 from streamscope.kernels.swiglu import swiglu
 from streamscope.kernels.tiles import TILES
+from streamscope.runtime.bandwidth import read_memory
 from streamscope.runtime.launch import Label
 from support.devices import GPU_TILES, download, full, poisoned, run
 
@@ -78,7 +78,7 @@ def test_add(device, dtype, tiles, shape):
 
 def test_the_ceilings_kernel_reads_every_element(device, dtype, tiles):
     x, sums = torch.randint(1, 1000, (3, 4096), dtype=torch.int32), integer(device, 0, 0, 0)
-    run(device, read_memory(LABEL, sums, device.upload(x), tiles))
+    run(device, read_memory(sums, device.upload(x), 64))
     assert download(device, sums).tolist() == x.sum(1).tolist()
 
 
@@ -166,7 +166,7 @@ def test_rope_rotates_and_writes_only_its_own_cells(
     angles = torch.rand(20, half) * 6
     q = poisoned(device, (n_tokens, n_heads, head_dim), dtype)
     keys, values = (poisoned(device, (n_kv_heads, 40, head_dim), dtype) for _ in range(2))
-    cache = KVCache(keys, values, integer(device, first_cell), integer(device, position))
+    cache = LayerCache(keys, values, integer(device, first_cell), integer(device, position))
     tables, roundings = (device.upload(angles.cos()), device.upload(angles.sin())), 1 + is_fused
     if is_fused:
         arguments, product = normed_product(device, dtype, n_tokens, qkv64[0].numel(), 77)
@@ -192,7 +192,7 @@ def attention_case(device, dtype, n_tokens, position, n_heads, n_kv_heads, head_
     stored = torch.full((2, n_kv_heads, first_cell + length + 2, head_dim), torch.nan, dtype=dtype)
     used = stored[:, :, first_cell : first_cell + length]
     used.copy_(torch.randn(used.shape) * scale)
-    cache = KVCache(*map(device.upload, stored), integer(device, first_cell), integer(device, position))
+    cache = LayerCache(*map(device.upload, stored), integer(device, first_cell), integer(device, position))
 
     keys, values = used.double().repeat_interleave(n_heads // n_kv_heads, dim=1)
     scores = torch.einsum("thd,hkd->htk", q64, keys) / head_dim**0.5

@@ -9,6 +9,7 @@ from streamscope.llama import Context, load
 from streamscope.runtime.cpu.programs import Programs
 from support.checkpoints import load_on, oracle, reference_logits, relative_error, some_tokens
 from support.devices import GPU, on
+from support.generation import ENGINE_ONLY
 
 
 @pytest.fixture
@@ -26,10 +27,11 @@ def hidden_states(folder, tokens):
 
 
 def test_the_public_surface():
-    assert streamscope.llama.__all__ == ["Context", "load"]
-    assert {name for name in vars(Context) if not name.startswith("_")} == {
-        *("decode", "synchronize", "reset", "get_logits", "get_logits_ith"),
+    assert streamscope.llama.__all__ == ["Context", "Sampler", "load", "load_tokenizer"]
+    assert {name for name in vars(Context) if not name.startswith("_")} - ENGINE_ONLY == {
+        *("decode", "synchronize", "reset", "rewind", "close", "get_logits", "get_logits_ith"),
         *("get_embeddings", "get_embeddings_ith", "get_embeddings_seq"),
+        *("sampled_token", "decode_sampled_token"),
     }
 
 
@@ -202,3 +204,36 @@ def test_no_length_or_position_compiles_anything(device, small, monkeypatch, fus
             ctx.decode(some_tokens(length + 1))
             ctx.decode(some_tokens(length), outputs)
     ctx.synchronize()
+
+
+@on("cpu", "cuda-double", GPU)
+def test_rewind_cuts_one_sequence_and_leaves_the_others(model, small):
+    ctx = Context(model, n_ctx=4, n_seq=2)
+    ctx.decode([1, 2, 3, 4], seq_id=1)
+    ctx.decode([5, 6])
+    ctx.rewind(2, seq_id=1)
+    for seq_id, text in [(1, [1, 2, 9, 8]), (0, [5, 6, 9, 8])]:
+        ctx.decode([9, 8], seq_id=seq_id)
+        assert_close(ctx.get_logits_ith(-1), reference_logits(small, text)[-1])
+
+
+@pytest.mark.parametrize("arguments", [(-1,), (3,), (1.0,), (None,), (0, 1)], ids=str)
+def test_a_bad_rewind_changes_nothing(model, small, arguments):
+    ctx = Context(model)
+    ctx.decode([5, 6])
+    with pytest.raises(ValueError, match=r"sequence 0 holds 2|seq_id 1"):
+        ctx.rewind(*arguments)
+    ctx.decode([7])
+    assert_close(ctx.get_logits_ith(-1), reference_logits(small, [5, 6, 7])[-1])
+
+
+@on("cpu", "cuda-double", GPU)
+def test_closing_waits_and_then_every_call_says_that_it_is_closed(model, streams):
+    with Context(model) as ctx:
+        ctx.decode([5])
+        queued = streams[0].record()
+    assert queued.query()
+    ctx.close()
+    for call in (lambda: ctx.decode([5]), ctx.get_logits, lambda: ctx.rewind(0)):
+        with pytest.raises(RuntimeError, match="closed"):
+            call()

@@ -64,7 +64,7 @@ def test_on_cuda_the_record_has_the_last_operation_known_to_have_finished(device
         chat = chat_on(device, small, launch=launch)
         answer = iter(chat.ask("Hi"))
         next(answer)
-        vars(chat.ctx._model.config)["vocab_size"] = 1 << 30  # so that a wild id gets past the host's check
+        vars(chat.ctx.model.config)["vocab_size"] = 1 << 30  # so that a wild id gets past the host's check
         with pytest.raises(KernelFaultError, match=r"illegal memory access.*known to have finished is copy"):
             chat.ctx.decode([10**6])
             chat.ctx.get_logits_ith(-1)

@@ -10,8 +10,8 @@ from transformers import LlamaConfig
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 from streamscope.llama import Context, load
+from streamscope.llama.kv_cache import frequencies
 from streamscope.llama.loading.config import parse_config
-from streamscope.llama.rope_table import frequencies
 from streamscope.llama.weights import EMBEDDING, HEAD
 from support.checkpoints import (
     SMALL,

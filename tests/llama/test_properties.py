@@ -10,8 +10,8 @@ from transformers import TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWa
 
 from streamscope.llama import Context
 from streamscope.llama.errors import CheckpointError
-from streamscope.llama.model import locate
-from streamscope.llama.rope_table import rope_table
+from streamscope.llama.kv_cache import rope_tables
+from streamscope.llama.loading.loader import locate
 from streamscope.llama.sampling import Sampler
 from streamscope.llama.text.tokenizer import Tokenizer
 from support.checkpoints import load_on, reference_logits, relative_error, some_tokens, write_checkpoint
@@ -177,7 +177,7 @@ def test_a_damaged_file_gives_only_our_own_error(device, small, tmp_path, name, 
         (folder / name).write_bytes(damaged(rng, original, ABSENT_KEYS.get(name, [])))
         try:
             config = load_on(device, folder).config
-            assert all(table.isfinite().all() for table in rope_table(config.rope, config.head_dim, 8))
+            assert all(table.isfinite().all() for table in rope_tables(config.rope, config.head_dim, 8))
             Tokenizer(locate(folder)).encode_prompt("Hi")
         except CheckpointError as error:
             assert str(folder) in str(error)

@@ -7,10 +7,11 @@ from itertools import combinations, product
 import pytest
 import torch
 
-from streamscope.common.switches import Switches, flags
+from streamscope.common.switches import SWITCHES, Switches, flags
 from streamscope.llama import Context
 from streamscope.llama.errors import NonFiniteLogitsError
 from streamscope.llama.sampling import Sampler
+from streamscope.runtime.operations import HostBuffer
 from streamscope.tracing.analysis.report import report
 from streamscope.tracing.analysis.steps import step
 from support.checkpoints import (
@@ -72,6 +73,10 @@ pairwise = pytest.mark.parametrize("switches", pairwise_cases(), ids=flags)
 def deep(tmp_path_factory):
     """Three layers, so that there can be a middle stage."""
     return write_tokenizer(write_checkpoint(tmp_path_factory.mktemp("deep"), num_hidden_layers=3))
+
+
+def test_every_switch_is_tried():
+    assert list(VALUES) == list(SWITCHES)
 
 
 def test_just_three_kinds_of_combination_are_refused():
@@ -235,7 +240,7 @@ def test_the_step_past_the_end_is_discarded_and_the_next_turn_is_right(device, s
     with recorded(device) as recording:
         chat = chat_on(device, small, stop_ids=[stop], sample="ahead", stages=stages)
         first = answered(chat)
-        assert (first.stop, chat.ctx.length) == ("eos", len(first.prompt.ids + first.tokens) - 1)
+        assert (first.stop, chat.ctx.lengths[0]) == ("eos", len(first.prompt.ids + first.tokens) - 1)
         chat.stop_ids = frozenset()
         second = answered(chat, "More")
     assert [each.position for each in recording.discards] == [len(first.prompt.ids + first.tokens)]
@@ -267,7 +272,7 @@ def test_a_seed_repeats_its_text_however_it_is_scheduled(device, small):
 @pytest.mark.parametrize("sample", ["host", "device", "ahead"])
 def test_logits_that_are_not_finite_stop_the_run(device, small, sample):
     chat = chat_on(device, small, sample=sample, sampler=Sampler(1, top_k=5, top_p=0.5))
-    chat.ctx._model.weights.head.weight[7] = torch.nan
+    chat.ctx.model.weights.head.weight[7] = torch.nan
     with pytest.raises(NonFiniteLogitsError):
         answered(chat)
     chat.ctx.synchronize()  # and the step that was queued ahead read nothing out of bounds
@@ -325,11 +330,11 @@ def test_a_read_during_the_copy_is_recorded_as_torn(device, small, streams, monk
         def copy_in_two_halves(name, to, source, **options):
             if name != "logits":
                 return real_copy(name, to, source)
-            to, source = type(to)(to.tensor[0], True), source[0]
-            real_copy(name, to[:100], source[:100])
+            halves = (HostBuffer(half, pinned=True) for half in to.tensor[0].tensor_split([100]))
+            real_copy(name, next(halves), source[0, :100])
             stream.synchronize()
             hold.__enter__()
-            return real_copy(name, to[100:], source[100:])
+            return real_copy(name, next(halves), source[0, 100:])
 
         monkeypatch.setattr(stream, "copy", copy_in_two_halves)
         ctx.decode([5])

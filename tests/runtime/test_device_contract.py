@@ -128,7 +128,7 @@ def test_streams_are_ordered_only_by_events(device):
         producer.enqueue(double)
         consumer.copy("without waiting", unordered, x)
         consumer.synchronize()
-        consumer.wait(producer.record())
+        consumer.wait_event(producer.record())
         consumer.copy("after waiting", ordered, x)
         assert not consumer.record().query()
     consumer.synchronize()

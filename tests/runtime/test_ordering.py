@@ -12,7 +12,6 @@ import torch
 from streamscope.kernels.add import add
 from streamscope.kernels.tiles import TILES
 from streamscope.runtime.launch import Label
-from streamscope.runtime.stream import synchronize
 from support.devices import ASYNCHRONOUS, download, on, seeded_doubles
 from support.recordings import recorded
 
@@ -42,7 +41,7 @@ class Program:
         hazards = [event for cell in reads + writes for event in self.written[cell]]
         for event in hazards + [event for cell in writes for event in self.read[cell]]:
             if event.stream is not stream and self.keeps_order:
-                event.synchronize() if chance.random() < 0.1 else stream.wait(event)
+                event.synchronize() if chance.random() < 0.1 else stream.wait_event(event)
 
         host = self.device.host_buffer((SIZE,), torch.float32, pinned=chance.random() < 0.9)
         if action == "launch":
@@ -70,7 +69,7 @@ class Program:
     def agrees_with_the_model(self):
         for _ in range(N_ACTIONS):
             self.act()
-        synchronize(*self.streams)
+        self.streams[0].synchronize(*self.streams[1:])
         finals = [(download(self.device, cell), self.model[i]) for i, cell in enumerate(self.cells)]
         pairs = finals + [(host.tensor, expected) for host, expected in self.downloads]
         return all(torch.equal(*pair) for pair in pairs)

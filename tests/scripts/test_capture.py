@@ -33,7 +33,7 @@ def shown_at(root, percent):
 
 def test_the_animation_plays_the_frames_of_a_live_token(small):
     frames = SCRIPT["film"](RunOptions("Hi", str(small), device="cpu", ignore_eos=True), range(2, 3))
-    phases = [phase for phase, _ in groupby(frame.phase for frame in frames)]
+    phases = [phase for phase, _ in groupby(frame.phase for frame in frames) if phase != "other"]
     assert (phases[0], phases[-1]) == ("enqueue", "sample")
     for frame in frames:
         assert re.search("LIVE.*Timeline: token 3 ", " ".join(text_of(frame.picture)))

@@ -11,8 +11,9 @@ from unittest import mock
 import pytest
 import torch
 
-from streamscope.common.switches import CHOICES, MEANINGS, flag
-from streamscope.llama import ceiling
+from streamscope.benchmarks import timing
+from streamscope.common.switches import SWITCHES, flag
+from streamscope.runtime import bandwidth
 from streamscope.runtime.cuda.dry_run import compile_for
 from streamscope.runtime.cuda.targets import TARGETS
 from support import ROOT
@@ -31,7 +32,7 @@ def script(monkeypatch):
 @pytest.fixture
 def passes(script, small, tmp_path, monkeypatch):
     """Runs a step, or some checks, in this process."""
-    monkeypatch.setattr(ceiling, "_ROWS_AND_PASSES", {"cpu": (8, 1), "cuda": (8, 1)})
+    monkeypatch.setattr(bandwidth, "_ROWS_AND_PASSES", {"cpu": (8, 1), "cuda": (8, 1)})
     monkeypatch.setitem(script("gpu_measures")._N_TIMED_AND_ROUNDS, "cuda", (3, 1))
 
     def run(device, step):
@@ -104,19 +105,18 @@ def test_a_test_file_that_cannot_be_imported_stops_no_other(script, tmp_path):
     assert "1 passed, 1 error" in subprocess.run(command, capture_output=True, text=True).stdout
 
 
-def test_a_slow_card_is_timed_for_fewer_rounds(script, monkeypatch):
-    measures, answer = script("gpu_measures"), mock.Mock(return_value=mock.Mock(decode_tok_s=7))
-    chat = mock.Mock(**{"ctx.device.kind": "cuda"})
-    monkeypatch.setattr(measures, "_answer", answer)
-    assert (measures._median_speeds(chat), answer.call_count) == ([7], 6)
-    monkeypatch.setattr(measures, "_ENOUGH_S", 0)
-    assert (measures._median_speeds(chat), answer.call_count) == ([7], 6 + 2)
+def test_a_slow_card_is_timed_for_fewer_rounds(monkeypatch):
+    monkeypatch.setattr(timing, "answer", answer := mock.Mock(return_value=mock.Mock(decode_tok_s=7)))
+    assert (timing.speeds_in_turns([None], 5), answer.call_count) == ([[7]] * 5, 6)
+    assert (timing.speeds_in_turns([None], 5, limit_s=0), answer.call_count) == ([[7]], 6 + 2)
 
 
 def test_every_value_of_every_switch_is_tried(script):
-    tried = " ".join(script("gpu_measures").SWITCHES)
-    wanted = [flag(name, value) for name, values in CHOICES.items() for value in values[1:]]
-    assert [each for each in [*wanted, *map(flag, MEANINGS)] if each not in tried] == []
+    tried = " ".join(script("gpu_measures").FLAGS)
+    named = [
+        flag(name, value) for name, each in SWITCHES.items() if each.type is str for value in each.offered[1:]
+    ]
+    assert [each for each in [*named, *map(flag, SWITCHES)] if each not in tried] == []
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
-from streamscope.llama.model import load_checkpoint, locate
+from streamscope.llama.loading.loader import load_checkpoint, locate
 
 # Nothing is a power of two, the group size differs from the KV head count, and theta is no default.
 SMALL = {

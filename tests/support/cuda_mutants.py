@@ -10,10 +10,14 @@ from functools import reduce
 from types import CodeType, ModuleType
 from typing import NamedTuple
 
-_WAITS = {"synchronize", "wait", "wait_event", "_drain", "_block_until", "_block_until_empty"}
-_WAITS |= {"_after_pageable_copy", "record"}
-_GUARDS = {"stream", "catch_warnings", "_without_garbage_collection"}  # as in `with torch.cuda.stream(...)`
-_SAFE_OPTIONS = {"non_blocking", "priority", "pin_memory", "external", "capture_error_mode"}
+_WAITS = {"synchronize", "synchronize_event", "wait_event", "_drain", "record"}
+_GUARDS = {
+    "stream",
+    "made_current",
+    "catch_warnings",
+    "_without_garbage_collection",
+}  # as in `with torch.cuda.stream(...)`
+_SAFE_OPTIONS = {"non_blocking", "priority", "pin_memory", "external", "capture_error_mode", "keep_alive"}
 
 
 class Mutant(NamedTuple):
@@ -43,7 +47,7 @@ def _changes(node):
     match node:
         case ast.Expr(value) if _called(value) in _WAITS:
             yield f"no {ast.unparse(value.func)}", value, "None"
-        case ast.Assign([ast.Attribute() as target], value) if _called(value) == "record":
+        case ast.Assign([ast.Attribute() | ast.Subscript() as target], value) if _called(value) == "record":
             yield f"no event in {ast.unparse(target)}", value, "None"
         case ast.withitem(guard) if _called(guard) in _GUARDS:
             yield f"not inside {ast.unparse(guard.func)}", guard, "memoryview(b'')"  # any idle `with`

@@ -8,7 +8,7 @@ from unittest import mock
 from streamscope.kernels.tiles import TILES
 from streamscope.runtime.cpu.build import Builder
 from streamscope.runtime.cpu.device import CpuDevice
-from streamscope.runtime.cpu.native import Command, words
+from streamscope.runtime.cpu.native import Command
 
 _SHIM = """
 typedef const char *Program(const void *args, const int *program_id, const int *grid);
@@ -38,6 +38,8 @@ class ShuffledCpuDevice(CpuDevice):
     def _prepare_kernel(self, launch):
         bound, n_programs = super()._prepare_kernel(launch), math.prod(launch.grid)
         order = (ctypes.c_int * n_programs)(*self._chance.sample(range(n_programs), n_programs))
-        arguments = words(bound.native[0].program, bound.native[0].args, ctypes.addressof(order))
-        arguments.keep_alive = bound.native, order
-        return bound._replace(native=Command.of(self._shim.shuffled, arguments, launch.grid_xyz))
+        arguments = (ctypes.c_uint64 * 3)(
+            bound.executable[0].program, bound.executable[0].args, ctypes.addressof(order)
+        )
+        arguments.keep_alive = bound.executable, order
+        return bound._replace(executable=Command.of(self._shim.shuffled, arguments, launch.grid_xyz))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from streamscope.runtime.cpu.native import Command, words
+from streamscope.runtime.cpu.native import Command
 from streamscope.runtime.stream import Stream
 from streamscope.tracing.records import OpInfo
 
@@ -84,10 +84,12 @@ def held_up(stream):
     def gate(args, program_id, grid):
         opened.wait(_GATE_TIMEOUT_S)
 
-    stream.enqueue(stream.device.operation(OpInfo("kernel", "gate"), Command.of(gate, words(0)), None))
+    stream.enqueue(
+        stream.device.operation(OpInfo("kernel", "gate"), Command.of(gate, (ctypes.c_uint64 * 1)()), None)
+    )
     passed = stream.record()
     try:
         yield opened.set
     finally:
         opened.set()
-        stream._c.stream_wait(stream.handle, passed.native)  # not `synchronize`, which would report a fault
+        stream.backend.wait_for(passed.place.n_ops)  # not `synchronize`, which would report a fault

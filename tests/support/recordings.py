@@ -24,14 +24,14 @@ def every_recording_checked(monkeypatch):
     """Whatever any recorder reports inside this block also goes through the file format, and is checked."""
     recordings, real_init = [], Recorder.__init__
 
-    def init(self, sink):
+    def init(self, sink, **options):
         recordings.append(recording := Recording())
 
         def both(records):
             recording.extend(map(wire.decode, wire.encode(records).splitlines()))
             sink(records)
 
-        real_init(self, both)
+        real_init(self, both, **options)
 
     monkeypatch.setattr(Recorder, "__init__", init)
     yield

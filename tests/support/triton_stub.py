@@ -41,19 +41,18 @@ class _Launcher:
             # Addresses and scalars are frozen here, as a launch or a capture freezes them.
             bound = device.bind(Launch(Label(self.source.name), self.source.fn, (x, y, z), args))
             memory = [weakref.ref(arg.untyped_storage()) for arg in args if isinstance(arg, torch.Tensor)]
-        operation = replace(bound, needs=None)
+        operation = replace(bound, keep_alive=None)
 
         def run():
             assert all(ref() is not None for ref in memory), "a kernel ran after its memory was freed"
-            cpu_stream.enqueue(operation)
+            # Straight to the ring, since a mutant may have broken the waits of `Stream`.
+            ring = cpu_stream.backend
+            ring.launch(operation.executable)
             try:
-                cpu_stream._block_until(
-                    event := cpu_stream.record()
-                )  # a mutant may have broken `synchronize`
-                event.query()
-            except KernelFaultError as fault:
+                ring.synchronize()
+            except RuntimeError as error:
                 _executor.cache_clear()
-                _active.fault = fault
+                _active.fault = KernelFaultError(ring.diagnose(error)[0])
 
         _active.streams[stream].put(run)
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
@@ -16,6 +17,7 @@ from streamscope.tracing import wire
 from streamscope.tracing.analysis.report import report
 from streamscope.tracing.analysis.report_text import full_report, summary
 from streamscope.tracing.file import VERSION, RecordingError, read_recording
+from streamscope.tracing.records import Failed, Record
 from streamscope.visualizer.export.chrome import write_chrome_trace
 from support import FORMATS
 from support.commands import COMMAND
@@ -42,7 +44,7 @@ def test_it_holds_what_a_replay_needs(trace, tmp_path):
         span.name: recording.loops[0].lines[span.line] for span in recording.spans_begun() if not span.parent
     }
     assert lines.keys() == {"decode", "get_logits_ith", "sample"}
-    assert all(f".{name}(" in line for name, line in lines.items())
+    assert all(f"{name}(" in line for name, line in lines.items())
     for info in (op.info for op in recording.ops_enqueued() if op.info.kernel):
         listings = recording.code[info.variant].listings
         assert f"def {info.kernel}(" in listings["Triton"]
@@ -68,8 +70,37 @@ def test_a_file_of_every_version_opens_whole(version):
 
 def test_the_newest_file_has_every_record_and_is_still_what_we_would_write():
     lines = (FORMATS / f"version-{VERSION}.jsonl").read_bytes().splitlines()[1:]
-    assert {json.loads(line)["type"] for line in lines} == set(wire._CLASSES)
+    assert {json.loads(line)["type"] for line in lines} == {each.__name__ for each in get_args(Record)}
     assert [json.loads(wire.encode([wire.decode(line)])) for line in lines] == list(map(json.loads, lines))
+
+
+def test_version_1_gets_the_fields_that_it_only_had_as_names():
+    recording = read_recording(FORMATS / "version-1.jsonl")
+    assert {(span.name, span.kind) for span in recording.spans_begun()} == {
+        *[
+            ("decode", "enqueue"),
+            ("sample", "sample"),
+            ("pageable copy", "pageable copy"),
+            ("get_logits_ith", "other"),
+        ],
+        *[("synchronize", "wait"), ("event.synchronize", "wait"), ("token.wait", "other")],
+    }
+    assert {(track.name, track.kind) for track in recording.tracks} == {
+        *[("stream", "compute"), ("stage 1", "stage"), ("stage 2", "stage"), ("copy", "copy")]
+    }
+    families = {info.kernel_name: info.family for info in recording.table}
+    assert [families[name] for name in ("matvec", "split_attention", "add")] == [
+        "product",
+        "attention",
+        "small",
+    ]
+    assert {loop.name for loop in recording.loops} == {"sample_on_host", "run_ahead"}
+    assert report(recording) == report(read_recording(FORMATS / "version-2.jsonl"))
+
+
+def test_text_that_is_no_unicode_survives():
+    failure = Failed("cannot read caf\udce9: \\ud800 😀", 2)
+    assert (wire.decode(line := wire.encode([failure])), line.isascii()) == (failure, True)
 
 
 def use_fully(recording):

@@ -181,7 +181,7 @@ def test_an_unreadable_file_is_named(check, tmp_path):
 def test_the_solutions_give_the_models_logits(device, small, lessons):
     fuse, tokens = "fusion" in lessons, some_tokens(40)
     model = with_learners_kernels(load_on(device, small), list(map(solution, lessons)), Switches(fuse=fuse))
-    launches = [model.rewrite(each) for n in (1, 2) for each in one_pass(model, n, fuse=fuse)]
+    launches = [model.substitute(each) for n in (1, 2) for each in one_pass(model, n, fuse=fuse)]
     files = {
         each.kernel.fn.__code__.co_filename for each in launches if each.label.name.startswith("yours: ")
     }
@@ -245,7 +245,7 @@ def test_a_kernel_that_would_not_run_is_refused(device, small, lessons, switches
 def test_a_product_with_a_bias_stays_ours(device, tmp_path):
     model = load_on(device, write_checkpoint(tmp_path, attention_bias=True))
     model = with_learners_kernels(model, [solution("matrix_vector")], Switches())
-    names = {model.rewrite(launch).label.name for launch in one_pass(model, 1, fuse=False)}
+    names = {model.substitute(launch).label.name for launch in one_pass(model, 1, fuse=False)}
     assert {"q, k, v", "yours: down"} <= names
 
 

@@ -135,7 +135,7 @@ def test_a_kernel_lessons_experiment_is_the_model_with_the_solution_and_without(
     for command in experiment(find_lesson("residual_add"), str(small), files):
         assert main(command[command.index("generate") :]) == 0
     theirs, ours = (opened(Path(file)) for file in files)
-    assert [any("yours" in info.name for info in each.table) for each in (theirs, ours)] == [True, False]
+    assert [any(info.is_learners for info in each.table) for each in (theirs, ours)] == [True, False]
     assert [token.id for token in theirs.tokens] == [token.id for token in ours.tokens]
     screens = pytest.importorskip("support.screens", exc_type=ImportError)
     scene = screens.paused(theirs)

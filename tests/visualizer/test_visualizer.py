@@ -4,13 +4,15 @@ import json
 import os
 import random
 import re
-from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from msgspec.structs import replace
 from rich.cells import cell_len
 
+from streamscope.tracing.analysis.report import report
+from support import FORMATS
 from support.recordings import damaged
 
 pytest.importorskip("textual")
@@ -21,10 +23,10 @@ from streamscope.cli.main import main
 from streamscope.common.units import duration
 from streamscope.tracing import wire
 from streamscope.tracing.analysis.steps import step_numbers
-from streamscope.tracing.file import HEADER, read_gradually, read_recording
+from streamscope.tracing.file import HEADER, VERSION, read_gradually, read_recording
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer import show
-from streamscope.visualizer.bundled import BUNDLED, bundled_path
+from streamscope.visualizer.bundled import BUNDLED, UNLABELLED, bundled_path
 from streamscope.visualizer.export.stills import scene_at
 from streamscope.visualizer.input.navigation import Navigation
 from streamscope.visualizer.pages import screen
@@ -36,6 +38,7 @@ from support.recordings import opened
 from support.screens import SAMPLE, after_keys, click_on, drive, paused, shown, strips, text_of
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
+NEWEST = FORMATS / f"version-{VERSION}.jsonl"
 NEXT = "full_stop "
 SHOTS = {
     "enqueue": "right " + NEXT * 3,
@@ -88,7 +91,7 @@ def test_every_page_fills_any_size_at_any_instant(path):
 def test_every_page_can_be_drawn_after_every_record():
     scene = paused(Recording())
     scene.is_live = True
-    for line in SAMPLE.read_bytes().splitlines()[1:]:
+    for line in NEWEST.read_bytes().splitlines()[1:]:
         scene.recording.add(wire.decode(line))
         scene.playback.seek(scene.playback.bounds[1])
         for scene.page in PAGES:
@@ -112,23 +115,35 @@ def test_slow_motion_shows_every_phase_and_says_when_it_lingers():
     scene.playback.skip_token(2)
     scene.playback.is_paused, frames = False, {}
     while scene.playback.moment.step.number == 2:
-        frames.setdefault(scene.playback.phase.name, []).append(assert_whole(scene, 80, 24))
+        frames.setdefault(scene.playback.stretch.phase, []).append(assert_whole(scene, 80, 24))
         scene.playback.advance(1 / 10)
+    assert len(frames.pop("other", [])) <= 2
     assert list(frames) == ["enqueue", "wait", "copy", "sample"]
     assert all(10 <= len(each) <= 32 for each in frames.values())
     for phase, phrases in {
         "enqueue": ["lingering", "STALE token 2's", "▶  ctx.decode(batch)"],
         "wait": ["STALE token 2's", "└ synchronize", "↓ copy logits to host", "copy is last, behind"],
         "copy": ["lingering", "IN FLIGHT token 3's", "▶ copy logits to host"],
-        "sample": ["READY", "Stream: empty", "A profiler bills"],
+        "sample": ["READY", "Stream: empty", "A profiler attributes"],
     }.items():
         assert all(phrase in frames[phase][len(frames[phase]) // 2] for phrase in phrases), phase
+
+
+@pytest.mark.parametrize("name", BUNDLED | UNLABELLED)
+def test_the_screen_and_the_report_give_the_same_phases(name):
+    scene = paused(bundled_path(name))
+    for token in report(scene.recording)["tokens"]:
+        scene.playback.seek(scene.playback.step(token["number"] - 1).end - 1)
+        text = assert_whole(scene, 200, 50)
+        shown = dict(re.findall(r"│ [\d ] (\w+) +[━┈]+ +[\d.]+ [nµm]?s +([\d.]+%)", text))
+        times = {phase: time for phase, time in token["host"]["phases_ns"].items() if time}
+        assert shown == {phase: f"{time / token['duration_ns']:.1%}" for phase, time in times.items()}
 
 
 @pytest.mark.parametrize("size", [(80, 24), (80, 40), (100, 30), (116, 50), (200, 50)], ids=str)
 def test_the_line_that_waits_is_never_cut(size):
     scene = scene_at(opened(bundled_path("default")), token=None)
-    scene.playback.seek(scene.playback.phase.end - 1)  # when its time takes the most room
+    scene.playback.seek(scene.playback.stretch.end - 1)  # when its time takes the most room
     assert "logits = ctx.get_logits_ith(-1)" in assert_whole(scene, *size)
 
 
@@ -186,7 +201,7 @@ def test_the_mouse():
         scene = pilot.app.scene
         await pilot.press("right", "right")
         await click_on(pilot, "2 wait")
-        assert scene.playback.phase.name == "wait"
+        assert scene.playback.stretch.phase == "wait"
         await click_on(pilot, "4 compare")
         await click_on(pilot, "back")
         title = (
@@ -245,6 +260,22 @@ def test_two_files_are_compared_by_the_switch_that_differs():
     assert "A  --sync never" in after_keys("b", scene)
 
 
+def test_a_long_file_plays_while_the_rest_is_read():
+    scene = paused(Recording())
+    scene.loading = read_gradually(bundled_path("default"), scene.recording)
+    assert "Reading sample" in assert_whole(scene, 80, 24)
+    while not scene.can_play:
+        scene.loaded = next(scene.loading)
+    scene.playback.seek(scene.playback.bounds[1])
+    text = assert_whole(scene, 80, 24)
+    assert (scene.loaded < 1, scene.is_done, "Timeline" in text, "reading" in text) == (
+        True,
+        False,
+        True,
+        True,
+    )
+
+
 def test_two_files_are_not_swapped_until_they_have_been_read():
     viewer, scene = Navigation(), paused(Recording())
     viewer.scene, scene.other = scene, paused(Recording())
@@ -277,7 +308,7 @@ HOSTILE = "[/INST] [/ [b]x \x1b[2J\x9b\r\x07 日本 👨‍👩‍👧 ❤️ é
 @pytest.fixture
 def hostile(tmp_path):
     """Every string that a recording is free to choose."""
-    records = list(map(wire.decode, SAMPLE.read_bytes().splitlines()[1:]))
+    records = list(map(wire.decode, NEWEST.read_bytes().splitlines()[1:]))
     for i, record in enumerate(records):
         changes = {
             name: HOSTILE

@@ -7,16 +7,15 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any, Self
 
+from streamscope.tracing.analysis.phases import Stretch, stretches, time_in_phases
 from streamscope.tracing.analysis.steps import Step
 from streamscope.tracing.recording import Recording, Span
 from streamscope.tracing.records import OpInfo
-from streamscope.tracing.track import NEVER, Op
+from streamscope.tracing.track import NEVER
 
-Path = tuple[str, ...]  # a call and those around it, outermost first; empty for the loop's own code
-Job = tuple[str, str]  # a kernel, and what the model uses it for
+CallPath = tuple[str, ...]  # a call and those around it, outermost first; empty for the loop's own code
+KernelUse = tuple[str, str]  # a kernel, and what the model uses it for
 
-PHASES = ("enqueue", "wait", "copy", "sample", "work", "other")
-PHASE_OF_CALL = {"decode": "enqueue", "sample": "sample", "other_work": "work"}
 IDLE = "idle"
 
 # Why no stream was working
@@ -45,20 +44,24 @@ class Breakdown:
     duration: int = 0
 
     # The host. Each of the first two adds up to the duration.
-    calls: dict[Path, int] = field(default_factory=_totals)  # without the calls inside
+    calls: dict[CallPath, int] = field(default_factory=_totals)  # without the calls inside
     phases: dict[str, int] = field(default_factory=_totals)
-    waits: dict[tuple[Path, str], float] = field(default_factory=_totals)  # by the kernel that ran, or IDLE
-    n_waits: dict[Path, int] = field(default_factory=_totals)
+    waits: dict[tuple[CallPath, str], float] = field(
+        default_factory=_totals
+    )  # by the kernel that ran, or IDLE
+    in_decode: int = 0  # with any wait inside it
+    n_waits: dict[CallPath, int] = field(default_factory=_totals)
     reads: dict[str, int] = field(default_factory=_totals)
 
     # The device. `busy` and `idle` add up to the duration.
     busy: int = 0
     idle: dict[str, int] = field(default_factory=_totals)
     streams: dict[str, int] = field(default_factory=_totals)
-    runs: dict[Job, int] = field(default_factory=_totals)
-    times: dict[Job, int] = field(default_factory=_totals)
-    bytes: dict[Job, int] = field(default_factory=_totals)
-    flops: dict[Job, int] = field(default_factory=_totals)
+    stages: dict[str, int] = field(default_factory=_totals)  # those of the streams that are stages
+    runs: dict[KernelUse, int] = field(default_factory=_totals)
+    times: dict[KernelUse, int] = field(default_factory=_totals)
+    bytes: dict[KernelUse, int] = field(default_factory=_totals)
+    flops: dict[KernelUse, int] = field(default_factory=_totals)
 
     # The queue
     n_ops: int = 0
@@ -94,7 +97,7 @@ class Breakdown:
         return sum(self.bytes.values()) / max(1, self.duration)
 
 
-def by_kernel(values: dict[Job, int]) -> Counter[str]:
+def by_kernel(values: dict[KernelUse, int]) -> Counter[str]:
     totals = Counter[str]()
     for (kernel, _), value in values.items():
         totals[kernel] += value
@@ -102,36 +105,29 @@ def by_kernel(values: dict[Job, int]) -> Counter[str]:
 
 
 @lru_cache(maxsize=4096)
-def _job(info: OpInfo) -> Job:
+def _use_of(info: OpInfo) -> KernelUse:
     return (info.kernel_name, info.name) if info.kernel else ("copy", info.title)
 
 
-def phase_of(span: Span | None) -> str:
-    if span is None:
-        return "other"
-    if span.awaited:
-        return "wait"
-    return PHASE_OF_CALL.get(span.stack[0].name, "other")
-
-
-def path_of(span: Span | None) -> Path:
+def path_of(span: Span | None) -> CallPath:
     return tuple(each.name for each in span.stack) if span else ()
 
 
 def breakdown(step: Step) -> Breakdown:
     recording, enqueued = step.recording, step.ops
     result = Breakdown(n_steps=1, n_tokens=step.n_prompt_tokens or 1, duration=step.end - step.begin)
-    running = recording.ops_running(step.begin, step.end)
-    for state, time in _states(result, step, running).items():
-        _book(result, recording, state, time)
+    phases = stretches(step)
+    result.phases.update(time_in_phases(phases))
+    for state, time in _states(result, step, phases).items():
+        _add_state(result, recording, state, time)
 
-    for op in running:
+    for op in step.running:
         if op.start >= step.begin and op.info.kind != "wait":
-            job = _job(op.info)
-            result.runs[job] += 1
-            result.times[job] += op.end - op.start
-            result.bytes[job] += op.bytes
-            result.flops[job] += op.flops
+            use = _use_of(op.info)
+            result.runs[use] += 1
+            result.times[use] += op.end - op.start
+            result.bytes[use] += op.bytes
+            result.flops[use] += op.flops
     delays = [op.start - op.enqueued for op in enqueued if op.start != NEVER]
     result.n_ops, result.n_started = len(enqueued), len(delays)
     result.delay, result.max_delay = sum(delays), max(delays, default=0)
@@ -140,20 +136,20 @@ def breakdown(step: Step) -> Breakdown:
     for span in step.spans:
         if span.awaited:
             result.n_waits[path_of(span)] += 1
-        if span.name == "decode" and span.end <= step.end:
+        if span.kind == "enqueue" and span.end <= step.end:
             result.depth_at_return = recording.depth_at(span.end)
     if read := step.read:
         result.reads[read.freshness] += 1
     return result
 
 
-_HOST, _ENQUEUE, _START, _END = range(4)
+_HOST, _PHASE, _ENQUEUE, _START, _END = range(5)
 
-# The host's call; each working stream, kernel and kind; whether a stream waits; whether any work is queued.
-_State = tuple[Span | None, tuple[tuple[int, str, str], ...], bool, bool]
+# The host's call and phase; each working stream and its kernel; whether one waits; whether work is queued.
+_State = tuple[Span | None, str, tuple[tuple[int, str], ...], bool, bool]
 
 
-def _states(result: Breakdown, step: Step, ran: list[Op]) -> dict[_State, int]:
+def _states(result: Breakdown, step: Step, phases: list[Stretch]) -> dict[_State, int]:
     """Walk from each change on the host or a stream to the next, and total the time in each state.
 
     The queue's depth would make every state different, so it goes straight into `result`.
@@ -162,31 +158,34 @@ def _states(result: Breakdown, step: Step, ran: list[Op]) -> dict[_State, int]:
     first, last = bisect_right(recording.host_times, begin), bisect_left(recording.host_times, end)
     changes: list[tuple[int, int, Any]] = [(op.enqueued, _ENQUEUE, op) for op in step.ops]
     changes += [(recording.host_times[i], _HOST, recording.host_spans[i]) for i in range(first, last)]
-    for op in ran:
+    changes += [(each.begin, _PHASE, each.phase) for each in phases]
+    for op in step.running:
         changes += (op.start, _START, op), (op.end, _END, op)
     changes.sort(key=itemgetter(0))
     changes[bisect_left(changes, end, key=itemgetter(0)) :] = [(end, _HOST, None)]
 
     totals: dict[_State, int] = defaultdict(int)
-    working: dict[tuple[int, int], tuple[int, str, str]] = {}
-    now, span = begin, recording.span_at(begin)
+    working: dict[tuple[int, int], tuple[int, str]] = {}
+    now, span, phase = begin, recording.span_at(begin), phases[0].phase
     n_waiting, depth = 0, recording.depth_at(begin - 1)
     for time, change, what in changes:
         if time > now:
-            totals[span, tuple(working.values()), n_waiting > 0, depth > 0] += time - now
+            totals[span, phase, tuple(working.values()), n_waiting > 0, depth > 0] += time - now
             result.depth_time += depth * (time - now)
             if depth > result.max_depth:
                 result.max_depth = depth
             now = time
         if change == _HOST:
             span = what
+        elif change == _PHASE:
+            phase = what
         elif change == _ENQUEUE:
             depth += 1
         elif change == _START:
             if what.info.kind == "wait":
                 n_waiting += 1
             else:
-                working[what.stream, what.number] = what.stream, what.info.kernel_name, what.info.kind
+                working[what.stream, what.number] = what.stream, what.info.kernel_name
         else:
             depth -= 1
             if what.info.kind == "wait":
@@ -196,11 +195,13 @@ def _states(result: Breakdown, step: Step, ran: list[Op]) -> dict[_State, int]:
     return totals
 
 
-def _book(result: Breakdown, recording: Recording, state: _State, time: int) -> None:
-    span, working, is_waiting, is_queued = state
-    path, phase = path_of(span), phase_of(span)
-    for stream, _, _ in working:
-        result.streams[recording.tracks[stream].name] += time
+def _add_state(result: Breakdown, recording: Recording, state: _State, time: int) -> None:
+    span, phase, working, is_waiting, is_queued = state
+    path = path_of(span)
+    for track in (recording.tracks[stream] for stream, _ in working):
+        result.streams[track.name] += time
+        if track.kind == "stage":
+            result.stages[track.name] += time
     if working:
         result.busy += time
     elif is_waiting:
@@ -209,10 +210,10 @@ def _book(result: Breakdown, recording: Recording, state: _State, time: int) -> 
         result.idle[BETWEEN_OPERATIONS] += time
     else:
         result.idle[_CAUSES[phase]] += time
-    if phase == "wait":
-        kernels = [kernel or "copy" for _, kernel, _ in working] or [IDLE]
+    if span and span.awaited:
+        kernels = [kernel or "copy" for _, kernel in working] or [IDLE]
         for kernel in kernels:
             result.waits[path, kernel] += time / len(kernels)
     result.calls[path] += time
-    is_copying = phase == "wait" and any(kind == "download" for _, _, kind in working)
-    result.phases["copy" if is_copying else phase] += time
+    if span and span.stack[0].kind == "enqueue":
+        result.in_decode += time

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from streamscope.tracing.analysis.steps import Step, token_number
 from streamscope.tracing.recording import Recording, Span
+from streamscope.tracing.records import StreamKind
 from streamscope.tracing.track import NEVER, Op
 
 _COPY_SEARCH = 4096  # operations; more than lie between two copies of results, but for a long prompt
@@ -25,6 +26,7 @@ class Queue(NamedTuple):
 
     stream: int
     name: str
+    kind: StreamKind
     head: int
     tail: int
     running: Op | None  # if its times are not known yet, only by inference: it is first in the queue
@@ -36,6 +38,8 @@ class Queue(NamedTuple):
 
 @dataclass(frozen=True)
 class Moment:
+    """One instant of a step. The screen draws the one at the playhead."""
+
     step: Step
     time: int
 
@@ -63,7 +67,7 @@ class Moment:
             head = min(tail, bisect_right(track.ends, self.time))
             first = self.recording.op(stream, head) if head < tail else None
             running = first if first and self._has_started(first) else None
-            queues.append(Queue(stream, track.name, head, tail, running))
+            queues.append(Queue(stream, track.name, track.kind, head, tail, running))
         return queues
 
     def _has_started(self, first_in_queue: Op) -> bool:

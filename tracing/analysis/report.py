@@ -4,7 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from streamscope.tracing.analysis.breakdown import PHASES, Breakdown, Path, breakdown, by_kernel, path_of
+from msgspec.structs import asdict
+
+from streamscope.tracing.analysis.breakdown import Breakdown, CallPath, breakdown, by_kernel, path_of
+from streamscope.tracing.analysis.phases import PHASES
 from streamscope.tracing.analysis.steps import Step, all_steps, token_number
 from streamscope.tracing.analysis.verdict import verdict
 from streamscope.tracing.recording import Recording
@@ -71,7 +74,7 @@ def report(recording: Recording, *, with_tokens: bool = True) -> Figures:
     if len(sets) > 1:  # a verdict on a mixture would mean nothing
         overall["verdict"] = sets[-1]["verdict"]
     return {
-        "run": vars(recording.info) if recording.info else None,
+        "run": asdict(recording.info) if recording.info else None,
         "clock_error_ns": recording.clock_error,
         **overall,
         "switches": sets,
@@ -161,7 +164,7 @@ def _fault(recording: Recording) -> Figures | None:
     }
 
 
-def _named(path: Path) -> str:
+def _named(path: CallPath) -> str:
     return " > ".join(path) or "(the loop itself)"
 
 

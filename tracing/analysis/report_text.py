@@ -6,17 +6,10 @@ from collections.abc import Iterable, Iterator
 from streamscope.common.switches import flags
 from streamscope.common.text import one_line, printable
 from streamscope.common.units import counted, duration
+from streamscope.tracing.analysis.phases import PHASES
 from streamscope.tracing.analysis.report import Figures
 
 _WIDTH = 80
-_PHASES = {
-    "enqueue": "in decode(), putting the work on the stream",
-    "wait": "blocked, while the kernels run",
-    "copy": "blocked, while the result is copied",
-    "sample": "choosing the token",
-    "work": "the host's other work",
-    "other": "reading the result, and the rest of the loop",
-}
 
 
 def summary(report: Figures) -> str:
@@ -31,7 +24,7 @@ def summary(report: Figures) -> str:
     else:
         heading = f"Where the prompt's time went: {duration(total / n)}"
     phases = [
-        f"  {name:<8}{duration(time / n):>9}{time / max(1, total):>7.1%}   {_PHASES[name]}"
+        f"  {name:<8}{duration(time / n):>9}{time / max(1, total):>7.1%}   {PHASES[name]}"
         for name, time in figures["host"]["phases_ns"].items()
         if time or name != "work"
     ]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from streamscope.common.switches import Value
+from streamscope.common.switches import SwitchValue
 from streamscope.tracing.recording import Recording, Span
 from streamscope.tracing.records import Read, Token
 from streamscope.tracing.track import Op
@@ -12,6 +12,8 @@ from streamscope.tracing.track import Op
 
 @dataclass(frozen=True)
 class Step:
+    """One turn of the loop, with what the host and the streams did in it."""
+
     recording: Recording
     number: int  # from 0; its token is called number + 1
     begin: int
@@ -30,10 +32,20 @@ class Step:
         return self.recording.ops_enqueued(self.begin, self.end)
 
     @cached_property
+    def running(self) -> list[Op]:
+        """What the device worked on, whenever it was enqueued."""
+        return self.recording.ops_running(self.begin, self.end)
+
+    @cached_property
+    def runs_ahead(self) -> bool:
+        """Whether it enqueues the next token's work before it has its own token."""
+        return any(op.leads_to > self.position for op in self.ops)
+
+    @cached_property
     def copy(self) -> Op | None:
         """The copy that brings this step's result to the host."""
         ops = self.ops
-        if self.switches.get("sample") == "ahead" and not self.n_prompt_tokens:
+        if self.samples_on_device and not self.n_prompt_tokens:  # the step before may have run ahead
             ops = step(self.recording, max(self.recording.first_step, self.number - 1)).ops + ops
         copies = (op for op in reversed(ops) if op.info.kind == "download" and op.leads_to == self.position)
         return next(copies, None)
@@ -53,9 +65,13 @@ class Step:
         return self.recording.reads.first_between(self.begin, self.end)
 
     @property
-    def switches(self) -> dict[str, Value]:
+    def switches(self) -> dict[str, SwitchValue]:
         switched = self.recording.switches.latest(self.begin)
         return switched.switches if switched else {}
+
+    @property
+    def samples_on_device(self) -> bool:
+        return self.switches.get("sample", "host") != "host"
 
 
 def step(recording: Recording, number: int) -> Step:
@@ -83,7 +99,7 @@ def step_number_at(recording: Recording, time: int) -> int:
 
 
 def token_number(recording: Recording, position: int, time: int) -> int:
-    """What the token at this position is called, as seen from this time. It may lie behind, or ahead."""
+    """The number of the token at this position. It may come before or after the step at this time."""
     i = max(0, recording.steps.count_at(time) - 1)
     for earlier in range(i, max(-1, i - 8), -1):  # no read is staler than the batches that can be in flight
         if recording.steps[earlier].position <= position:

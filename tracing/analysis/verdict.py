@@ -34,7 +34,7 @@ def _device_bound(b: Breakdown, info: RunInfo) -> str:
         f"The device limits this run: it is busy {b.share(b.busy):.0%} of the time, "
         f"{time / max(1, sum(b.times.values())):.0%} of that in {kernel}, which {speed}"
     )
-    stages = [busy for name, busy in b.streams.items() if name.startswith("stage")]
+    stages = b.stages.values()
     if (n := len(stages)) < 2:
         return sentence
     if (at_once := sum(stages) / max(1, b.busy)) >= _OVERLAP_WORTH_NAMING:

@@ -54,7 +54,6 @@ class Answer:
                 raise ValueError(
                     f"{name} must use only the tensors that it is given, and {parameter} is another"
                 )
-        # This word is also how the compare page tells, from a recording, that a run had a learner's kernel.
         label = ours.label._replace(name=f"yours: {ours.label.name}")
         return replace(
             theirs,
@@ -63,6 +62,8 @@ class Answer:
             flops=ours.flops,
             bytes_per_position=ours.bytes_per_position,
             flops_per_position=ours.flops_per_position,
+            family=ours.family,
+            is_learners=True,
             checked=True,
         )
 

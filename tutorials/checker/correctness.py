@@ -20,7 +20,7 @@ from streamscope.tutorials.checker.trial import Trial, WrongAnswerError, model_d
 _TOLERANCES = {torch.float32: 2e-4, torch.bfloat16: 3e-2, torch.float16: 4e-3}
 
 
-def check(answer: Answer, device: Device[Any], say: Callable[[str], None]) -> None:
+def check(answer: Answer, device: Device, say: Callable[[str], None]) -> None:
     """Raises WrongAnswerError at the first mistake."""
     if device.kind != "interpreter":
         try:
@@ -36,7 +36,7 @@ def check(answer: Answer, device: Device[Any], say: Callable[[str], None]) -> No
         compare_speed(answer, device, say)
 
 
-def _check_sizes(answer: Answer, device: Device[Any], say: Callable[[str], None]) -> None:
+def _check_sizes(answer: Answer, device: Device, say: Callable[[str], None]) -> None:
     exercise = answer.exercise
     say(f"{exercise.function} on {device.kind}, {'' if device.kind == 'cpu' else 'not '}bounds-checked")
     trials = [Trial(answer, device, sizes, torch.float32) for sizes in exercise.awkward_sizes]
@@ -54,7 +54,7 @@ def _quoted_line(answer: Answer, mistake: str) -> str:
     return f"\n    {linecache.getline(str(answer.path), int(place[1])).strip()}" if place else ""
 
 
-def _on_host(device: Device[Any], value: Any) -> Any:
+def _on_host(device: Device, value: Any) -> Any:
     """A copy of an argument, with floats as float64."""
     if not isinstance(value, torch.Tensor):
         return value

@@ -1,14 +1,12 @@
 """Launches of our own kernels on made-up data, of any size. The checker gives a learner's the same data."""
 
-from typing import Any
-
 import torch
 
 from streamscope.kernels.add import add
 from streamscope.kernels.decode_attention import Partials, merge_attention
 from streamscope.kernels.flash_attention import flash_attention
 from streamscope.kernels.fused import fused_swiglu
-from streamscope.kernels.kv_cache import KVCache
+from streamscope.kernels.kv_cache import LayerCache
 from streamscope.kernels.matmul import matmul
 from streamscope.kernels.matvec import matvec
 from streamscope.kernels.rmsnorm import rmsnorm
@@ -26,7 +24,7 @@ _FP32 = torch.float32
 class Examples:
     """Each tensor has the dtype that it has in a model of `dtype`. What must not be read holds NaN."""
 
-    def __init__(self, device: Device[Any], dtype: torch.dtype) -> None:
+    def __init__(self, device: Device, dtype: torch.dtype) -> None:
         self._device, self._dtype, self._tiles = device, dtype, TILES[device.kind]
         self._generator = torch.Generator().manual_seed(0)
 
@@ -85,8 +83,8 @@ class Examples:
     def _weight(self, n: int, k: int) -> torch.Tensor:
         return self._up(self._random(n, k) * k**-0.5)
 
-    def _cache(self, kv_heads: int, head_dim: int, position: int, n_filled: int, n_free: int) -> KVCache:
+    def _cache(self, kv_heads: int, head_dim: int, position: int, n_filled: int, n_free: int) -> LayerCache:
         both = torch.full((2, kv_heads, _FIRST_CELL + n_filled + n_free, head_dim), torch.nan)
         both[:, :, _FIRST_CELL : _FIRST_CELL + n_filled] = self._random(2, kv_heads, n_filled, head_dim)
         first_cell, first = (self._up(torch.tensor([n]), torch.int32) for n in (_FIRST_CELL, position))
-        return KVCache(self._up(both[0]), self._up(both[1]), first_cell, first)
+        return LayerCache(self._up(both[0]), self._up(both[1]), first_cell, first)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from time import perf_counter
-from typing import Any
 
 from streamscope.runtime.device import Device
 from streamscope.runtime.operations import Graph, Operation
@@ -16,7 +15,7 @@ _ROUND_S = 0.02
 _MOST_LAUNCHES = 500
 
 
-def compare_speed(answer: Answer, device: Device[Any], say: Callable[[str], None]) -> None:
+def compare_speed(answer: Answer, device: Device, say: Callable[[str], None]) -> None:
     trial = Trial(answer, device, answer.exercise.timed_sizes, model_dtype(device))
     ours, arguments = trial.prepare()
     theirs = answer.launch(ours, arguments)
@@ -35,12 +34,12 @@ def compare_speed(answer: Answer, device: Device[Any], say: Callable[[str], None
         say(f"  {name:<7}{best * 1e6:10.1f} µs{rates}")
 
 
-def _timer(device: Device[Any], kernel: Operation[Any]) -> Callable[[], float]:
+def _timer(device: Device, kernel: Operation) -> Callable[[], float]:
     """Gives the seconds for one launch, from a graph of many, so that the host's share does not count."""
     stream = device.stream()
     device.warm_up([kernel])
 
-    def seconds(graph: Graph[Any]) -> float:
+    def seconds(graph: Graph) -> float:
         start = perf_counter()
         stream.replay(graph)
         stream.synchronize()

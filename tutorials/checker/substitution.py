@@ -6,8 +6,9 @@ import torch
 
 from streamscope.common.switches import Switches
 from streamscope.llama.batch import HEADER_SIZE, Inputs
-from streamscope.llama.buffers import WARM_UP_TOKENS, Activations, History, Outputs
+from streamscope.llama.buffers import Activations, Outputs
 from streamscope.llama.forward import forward
+from streamscope.llama.kv_cache import WARM_UP_TOKENS, KVCache
 from streamscope.llama.model import Model
 from streamscope.runtime.compile_errors import readable_compile_errors
 from streamscope.runtime.launch import Launch
@@ -30,13 +31,13 @@ def with_learners_kernels(model: Model, files: list[str], switches: Switches) ->
     for answer in answers.values():
         _try_out(answer, model, launches)
 
-    def rewrite(launch: Launch) -> Launch:
+    def substitute(launch: Launch) -> Launch:
         for answer in answers.values():
             if arguments := answer.exercise.arguments(launch):
                 return answer.launch(launch, arguments)
-        return model.rewrite(launch)
+        return model.substitute(launch)
 
-    return replace(model, rewrite=rewrite)
+    return replace(model, substitute=substitute)
 
 
 def one_pass(model: Model, n_tokens: int, *, fuse: bool) -> list[Launch]:
@@ -44,9 +45,9 @@ def one_pass(model: Model, n_tokens: int, *, fuse: bool) -> list[Launch]:
     config, empty = model.config, model.device.empty
     inputs = Inputs.unpack(empty((HEADER_SIZE + n_tokens + 1,), torch.int32), n_tokens, 1)
     rows, logits = empty((1, config.hidden_size), model.dtype), empty((1, config.vocab_size), torch.float32)
-    activations, history = Activations.allocate(model, n_tokens), History(model, n_tokens, 1)
-    outputs = Outputs(rows, logits, None)
-    return list(forward(model, range(config.n_layers), inputs, activations, history, outputs, fuse=fuse))
+    activations, kv_cache = Activations.allocate(model, n_tokens), KVCache(model, n_tokens, 1)
+    outputs = Outputs(rows, logits)
+    return list(forward(model, range(config.n_layers), inputs, activations, kv_cache, outputs, fuse=fuse))
 
 
 def _try_out(answer: Answer, model: Model, launches: list[Launch]) -> None:

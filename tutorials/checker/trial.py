@@ -1,7 +1,6 @@
 """One trial of a learner's answer: on one device, at one size, in one dtype."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from triton.runtime.errors import InterpreterError
@@ -20,14 +19,14 @@ class WrongAnswerError(Exception):
     """The kernel is valid, and does the wrong thing."""
 
 
-def model_dtype(device: Device[Any]) -> torch.dtype:
+def model_dtype(device: Device) -> torch.dtype:
     return device.choose_dtype(None, torch.bfloat16)
 
 
 @dataclass(frozen=True)
 class Trial:
     answer: Answer
-    device: Device[Any]
+    device: Device
     sizes: Sizes
     dtype: torch.dtype
 
@@ -42,7 +41,7 @@ class Trial:
         assert arguments
         return ours, arguments
 
-    def bind(self, launch: Launch) -> Operation[Any]:
+    def bind(self, launch: Launch) -> Operation:
         with readable_compile_errors(launch.kernel):
             return self.device.bind(launch)
 

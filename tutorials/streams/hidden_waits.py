@@ -46,7 +46,7 @@ def main() -> None:
     token_time = seconds_per_token(Context(lab.model))
 
     def work(seconds: float) -> None:
-        with lab.device.span("other_work"):
+        with lab.device.span("other_work", "work"):
             sleep(seconds)  # computing would take a core from the cpu device
 
     def row(loop: Callable[..., Iterator[int]], share: float) -> tuple[str, ...]:

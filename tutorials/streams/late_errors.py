@@ -4,7 +4,6 @@ import multiprocessing
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
-from typing import Any
 
 import torch
 
@@ -18,17 +17,17 @@ from streamscope.runtime.stream import Stream
 from streamscope.tracing.analysis.report import report
 from streamscope.tutorials.lab import Lab, run_lesson
 
-Kernel = Operation[Any]
+Kernel = Operation
 
 
-def wait_at_the_end(stream: Stream[Any], good: Kernel, bad: Kernel) -> Iterator[None]:
+def wait_at_the_end(stream: Stream, good: Kernel, bad: Kernel) -> Iterator[None]:
     for kernel in [good] * 10 + [bad] + [good] * 30:
         stream.enqueue(kernel)
     stream.synchronize()
     yield
 
 
-def wait_after_each(stream: Stream[Any], good: Kernel, bad: Kernel) -> Iterator[None]:
+def wait_after_each(stream: Stream, good: Kernel, bad: Kernel) -> Iterator[None]:
     for kernel in [good] * 10 + [bad] + [good] * 30:
         stream.enqueue(kernel)
         stream.synchronize()

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from os import environ
 from statistics import median
 from time import perf_counter_ns
-from typing import Any
 
 import torch
 
@@ -21,7 +20,7 @@ SIZE = 1 << 25
 REPEATS = 9
 
 
-def bare_clock(stream: Stream[Any], kernel: Operation[Any], times: list[int]) -> Iterator[None]:
+def bare_clock(stream: Stream, kernel: Operation, times: list[int]) -> Iterator[None]:
     while True:
         start = perf_counter_ns()
         stream.enqueue(kernel)
@@ -30,7 +29,7 @@ def bare_clock(stream: Stream[Any], kernel: Operation[Any], times: list[int]) ->
         yield
 
 
-def clock_with_a_wait(stream: Stream[Any], kernel: Operation[Any], times: list[int]) -> Iterator[None]:
+def clock_with_a_wait(stream: Stream, kernel: Operation, times: list[int]) -> Iterator[None]:
     while True:
         start = perf_counter_ns()
         stream.enqueue(kernel)

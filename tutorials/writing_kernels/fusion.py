@@ -5,8 +5,8 @@ import triton
 import triton.language as tl
 
 from streamscope.common.defaults import DEFAULT_MODEL
+from streamscope.llama.loading.loader import random_model
 from streamscope.llama.loading.presets import PRESETS
-from streamscope.llama.model import random_model
 from streamscope.runtime.devices import open_device
 from streamscope.runtime.plain_launch import enable_plain_launches
 from streamscope.tutorials.checker.substitution import one_pass

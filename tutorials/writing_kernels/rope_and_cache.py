@@ -4,8 +4,8 @@ import torch
 import triton
 import triton.language as tl
 
-from streamscope.llama.loading.config import RopeConfig
-from streamscope.llama.rope_table import rope_table
+from streamscope.llama.config import RopeConfig
+from streamscope.llama.kv_cache import rope_tables
 from streamscope.runtime.plain_launch import enable_plain_launches
 
 HEAD_DIM, CELLS = 64, 1024
@@ -32,7 +32,7 @@ def rotate_kernel(
 
 def main() -> None:
     device = enable_plain_launches()
-    cos, sin = (table.to(device) for table in rope_table(RopeConfig(theta=10000.0), HEAD_DIM, CELLS))
+    cos, sin = (table.to(device) for table in rope_tables(RopeConfig(theta=10000.0), HEAD_DIM, CELLS))
     query, key = torch.randn(2, HEAD_DIM, generator=torch.Generator().manual_seed(0)).to(device)
     queries, keys = torch.zeros(2, CELLS, HEAD_DIM, device=device)
     position = torch.zeros(1, dtype=torch.int32, device=device)

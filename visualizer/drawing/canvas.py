@@ -11,7 +11,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from streamscope.visualizer.drawing.lines import Line
-from streamscope.visualizer.drawing.palette import style_of
+from streamscope.visualizer.drawing.palette import rich_style
 from streamscope.visualizer.drawing.picture import Picture, Zone
 
 
@@ -41,8 +41,10 @@ class Canvas(Widget):
     def render_line(self, y: int) -> Strip:
         theme, lines = self.app.theme, self.picture.lines
         if y >= len(lines) or self.picture.width != self.size.width:
-            return Strip.blank(self.size.width, style_of("plain", theme))
-        return Strip([Segment(text, style_of(ink, theme)) for text, ink in lines[y]], self.picture.width)
+            return Strip.blank(self.size.width, rich_style("plain", theme))
+        return Strip(
+            [Segment(text, rich_style(style, theme)) for text, style in lines[y]], self.picture.width
+        )
 
     def _zone_at(self, event: events.MouseEvent, kind: str) -> Zone | None:
         for zone in self.picture.zones:

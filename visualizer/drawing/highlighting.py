@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Name, Number, String, is_token_subtype
 
-from streamscope.visualizer.drawing.lines import Line, merged, tamed
+from streamscope.visualizer.drawing.lines import Line, merged, sanitize
 
 _LEXERS = {"Triton": "python", "C": "c", "PTX": "ptx", "IR": "llvm"}
 _INKS = [
@@ -30,12 +30,12 @@ def load_lexers() -> None:
 def highlighted(code: str, language: str) -> tuple[int, Callable[[int], Line]]:
     """The number of lines, and the function that gives one. PTX has thousands, so each is lexed when seen."""
     lexer = get_lexer_by_name(_LEXERS.get(language, "text"), stripnl=False)
-    source = [line[:_LONGEST_LINE] for line in tamed(code).rstrip().split("\n")]
+    source = [line[:_LONGEST_LINE] for line in sanitize(code).rstrip().split("\n")]
 
     def line(i: int) -> Line:
         tokens = ((token, text.rstrip("\n")) for token, text in lexer.get_tokens(source[i]))
         return merged(
-            (text, next((ink for kind, ink in _INKS if is_token_subtype(token, kind)), "plain"))
+            (text, next((style for kind, style in _INKS if is_token_subtype(token, kind)), "plain"))
             for token, text in tokens
         )
 

@@ -10,8 +10,8 @@ from rich.cells import cell_len, set_cell_size
 
 from streamscope.common.text import printable
 
-Ink = str  # see palette.style_of
-Line = list[tuple[str, Ink]]
+Style = str  # see palette.rich_style
+Line = list[tuple[str, Style]]
 
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 LEVELS = " ▁▂▃▄▅▆▇█"
@@ -21,14 +21,14 @@ _COMBINERS = re.compile(
 )
 
 
-def tamed(text: str) -> str:
-    """Foreign text, made safe to lay out. Newlines stay, for `wrapped`."""
+def sanitize(text: str) -> str:
+    """Text from a user, a model or a file, made safe to lay out. Newlines stay, for `wrapped`."""
     return _COMBINERS.sub("", printable(text.replace("\r\n", "\n"))).replace("\t", "    ")
 
 
 def flat(text: str) -> str:
     """The same, on one line."""
-    return text if text.isascii() and text.isprintable() else tamed(text).replace("\n", "\\n")
+    return text if text.isascii() and text.isprintable() else sanitize(text).replace("\n", "\\n")
 
 
 @lru_cache(maxsize=8192)
@@ -48,19 +48,19 @@ def fit(text: str, width: int) -> str:
     return set_cell_size(text, max(0, width))
 
 
-def crop(line: Line, width: int, padding: Ink = "plain") -> Line:
-    """Exactly this many cells. Every line passes through here before it is shown, so here text is tamed."""
+def crop(line: Line, width: int, padding: Style = "plain") -> Line:
+    """Exactly this many cells. Every line passes through here before it is shown, and is sanitized."""
     result: Line = []
-    for piece, ink in line:
+    for piece, style in line:
         text, n_cells = _measured(piece)
         if n_cells > width:
-            return [*result, (fit(text, width), ink)]
-        result.append((text, ink))
+            return [*result, (fit(text, width), style)]
+        result.append((text, style))
         width -= n_cells
     return [*result, (" " * width, padding)] if width > 0 else result
 
 
-def spread(left: Line, right: Line, width: int, padding: Ink = "plain") -> Line:
+def spread(left: Line, right: Line, width: int, padding: Style = "plain") -> Line:
     """One part at each edge. The left one gives way."""
     return [*crop(left, width - width_of(right) - 1, padding), (" ", padding), *right] if right else left
 
@@ -83,12 +83,14 @@ def bar(fraction: float, width: int) -> str:
     return ("█" * whole + _EIGHTHS[eighths].strip()).ljust(width)
 
 
-def meter(fraction: float, width: int, ink: Ink) -> Line:
+def meter(fraction: float, width: int, style: Style) -> Line:
     """A bar on a visible track. Anything above zero gets at least a sliver."""
     filled = max(0, min(width, max(round(fraction * width), fraction > 0)))
-    return [("━" * filled, ink), ("┈" * (width - filled), "faint")]
+    return [("━" * filled, style), ("┈" * (width - filled), "faint")]
 
 
-def merged(cells: Iterable[tuple[str, Ink]]) -> Line:
-    """Neighbours of one ink as one piece, which is far cheaper to draw."""
-    return [("".join([text for text, _ in group]), ink) for ink, group in groupby(cells, key=itemgetter(1))]
+def merged(cells: Iterable[tuple[str, Style]]) -> Line:
+    """Neighbours of one style as one piece, which is far cheaper to draw."""
+    return [
+        ("".join([text for text, _ in group]), style) for style, group in groupby(cells, key=itemgetter(1))
+    ]

@@ -1,12 +1,12 @@
 """Colours. One colour means one thing everywhere, and nothing is told by colour alone."""
 
-from functools import cache, lru_cache
+from functools import cache
 
 from rich.color import Color, blend_rgb
-from rich.style import Style
+from rich.style import Style as RichStyle
 
 from streamscope.tracing.records import OpInfo
-from streamscope.visualizer.drawing.lines import Ink
+from streamscope.visualizer.drawing.lines import Style
 
 _DARK_AND_LIGHT = {
     "background": ("#0f131a", "#fcfcfa"),
@@ -33,30 +33,20 @@ PALETTES = {
     "dark": {name: dark for name, (dark, _) in _DARK_AND_LIGHT.items()},
     "light": {name: light for name, (_, light) in _DARK_AND_LIGHT.items()},
 }
-_ALIASES = {"strong": "plain bold", "other": "dim", "drain": "dim"}
+_ALIASES = {"strong": "plain bold", "other": "dim"}
 
 
-def op_ink(info: OpInfo) -> Ink:
+def op_style(info: OpInfo) -> Style:
     if info.kind == "kernel":
-        return kernel_ink(info.kernel)
+        return info.family
     return "wait" if info.kind == "wait" else "copy"
 
 
-@lru_cache(maxsize=256)
-def kernel_ink(kernel: str) -> Ink:
-    """A breakdown lists "copy" and "idle" among the kernels."""
-    if kernel.startswith(("mat", "fused")):
-        return "product"
-    if "attention" in kernel:
-        return "attention"
-    return {"copy": "copy", "idle": "dim"}.get(kernel, "small")
-
-
 @cache
-def style_of(ink: Ink, theme: str) -> Style:
-    """An ink is a colour's name, then any of: bold, underline, raised, waited, bar, alternate."""
+def rich_style(style: Style, theme: str) -> RichStyle:
+    """A style is a colour's name, then any of: bold, underline, raised, waited, bar, alternate."""
     palette = PALETTES[theme]
-    first, _, rest = ink.partition(" ")
+    first, _, rest = style.partition(" ")
     name, *options = f"{_ALIASES.get(first, first)} {rest}".split()
     behind = "panel" if "raised" in options else "background"
     color = Color.parse(palette[name])
@@ -64,7 +54,7 @@ def style_of(ink: Ink, theme: str) -> Style:
     if "alternate" in options:
         color = Color.from_triplet(blend_rgb(color.get_truecolor(), background.get_truecolor(), 0.22))
     # A bar is reversed, not given a background, so that it is still a bar without colour.
-    return Style(
+    return RichStyle(
         color=color,
         bgcolor=background,
         reverse="bar" in options,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
-from streamscope.visualizer.drawing.lines import Ink, Line, crop, width_of
+from streamscope.visualizer.drawing.lines import Line, Style, crop, width_of
 
 
 class Zone(NamedTuple):
@@ -84,10 +84,10 @@ def boxed(
     return Picture(width, rows[: max(0, height)], [zone.moved(2, 1) for zone in inside.zones])
 
 
-def _as_line(text: str | Line, ink: Ink) -> Line:
+def _as_line(text: str | Line, style: Style) -> Line:
     if isinstance(text, list):
         return text
-    return [(text, ink)] if text else []
+    return [(text, style)] if text else []
 
 
 def _edge(first: str, left: Line, right: Line, last: str, width: int) -> Line:

@@ -6,11 +6,13 @@ from heapq import merge
 from itertools import count, groupby, repeat
 from typing import Any, TextIO
 
+from msgspec.structs import asdict
+
 from streamscope.tracing.analysis.steps import all_steps
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import NEVER, Op
 
-Event = dict[str, Any]
+TraceEvent = dict[str, Any]
 
 _HOST, _DEVICE = 1, 2
 _CALLS, _TOKENS = {"pid": _HOST, "tid": 1}, {"pid": _HOST, "tid": 2}
@@ -18,7 +20,7 @@ _FIRST_STREAM_TID = 10
 
 
 def write_chrome_trace(recording: Recording, file: TextIO) -> None:
-    about = {**(vars(recording.info) if recording.info else {}), "clock_error_ns": recording.clock_error}
+    about = {**(asdict(recording.info) if recording.info else {}), "clock_error_ns": recording.clock_error}
     file.write(f'{{"displayTimeUnit": "ns", "otherData": {json.dumps(about)}, "traceEvents": [')
     for i, event in enumerate(_events(recording)):
         file.write(f"{',' if i else ''}\n{json.dumps(event, separators=(',', ':'))}")
@@ -26,25 +28,25 @@ def write_chrome_trace(recording: Recording, file: TextIO) -> None:
 
 
 def _microseconds(nanoseconds: int) -> float:
-    """In 64ths, which add exactly. With decimals, a slice could end a hair after the next one's start."""
+    """In 64ths, which add exactly. With decimals, a slice could end just after the next one's start."""
     return nanoseconds * 64 // 1000 / 64
 
 
-def _slice(track: Event, name: str, category: str, begin: int, end: int, **args: object) -> Event:
+def _slice(track: TraceEvent, name: str, category: str, begin: int, end: int, **args: object) -> TraceEvent:
     start = _microseconds(begin)
     times = {"ts": start, "dur": _microseconds(end) - start}
     return {"ph": "X", **track, "name": name, "cat": category, **times, "args": args}
 
 
-def _mark(name: str, time: int, note: str = "") -> Event:
+def _mark(name: str, time: int, note: str = "") -> TraceEvent:
     return {"ph": "i", "s": "g", **_CALLS, "name": name, "ts": _microseconds(time), "args": {"note": note}}
 
 
-def _named(kind: str, track: Event, name: str) -> Event:
+def _named(kind: str, track: TraceEvent, name: str) -> TraceEvent:
     return {"ph": "M", "name": f"{kind}_name", **track, "args": {"name": name}}
 
 
-def _events(recording: Recording) -> Iterator[Event]:
+def _events(recording: Recording) -> Iterator[TraceEvent]:
     yield _named("process", _CALLS, "host")
     yield _named("thread", _CALLS, "calls")
     yield _named("thread", _TOKENS, "tokens")
@@ -69,7 +71,9 @@ def _events(recording: Recording) -> Iterator[Event]:
     yield from _queue_depth(recording)
 
 
-def _operations(ops: list[Op], lane: Event, flow_ids: Iterator[int], horizon: int) -> Iterator[Event]:
+def _operations(
+    ops: list[Op], lane: TraceEvent, flow_ids: Iterator[int], horizon: int
+) -> Iterator[TraceEvent]:
     free_from = 0
     for op, following in zip(ops, [*ops[1:], None], strict=False):
         if op.cost:
@@ -88,7 +92,7 @@ def _operations(ops: list[Op], lane: Event, flow_ids: Iterator[int], horizon: in
         yield {"ph": "f", "bp": "e", **lane, **flow, "ts": _microseconds(start)}
 
 
-def _queue_depth(recording: Recording) -> Iterator[Event]:
+def _queue_depth(recording: Recording) -> Iterator[TraceEvent]:
     rises = [zip(track.enqueued, repeat(1)) for track in recording.tracks]
     falls = [zip(sorted(track.ends), repeat(-1)) for track in recording.tracks]
     depth = 0

@@ -20,7 +20,8 @@ def scene_at(recording: Recording, token: int | None, name: str = "") -> Scene:
         raise ValueError(f"there is no token {token}: the recording has 1 to {numbers.stop}")
     scene = Scene(recording, name=name)
     number = numbers[min(5, len(numbers) - 1)] if token is None else token - 1
-    longest = max(scene.playback.phases(number), key=lambda phase: phase.duration)
+    story = scene.playback.story(number)
+    longest = story.longest(story.totals.most_common(1)[0][0])
     scene.playback.seek((longest.begin + longest.end) // 2)
     scene.playback.is_paused = True
     return scene

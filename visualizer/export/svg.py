@@ -6,8 +6,8 @@ from xml.sax.saxutils import escape
 
 from rich.cells import cell_len, split_graphemes
 
-from streamscope.visualizer.drawing.lines import Ink
-from streamscope.visualizer.drawing.palette import PALETTES, style_of
+from streamscope.visualizer.drawing.lines import Style
+from streamscope.visualizer.drawing.palette import PALETTES, rich_style
 from streamscope.visualizer.drawing.picture import Picture
 
 _W, _H, _MARGIN = 9, 19, 10  # a cell, in pixels
@@ -61,8 +61,8 @@ def layers(picture: Picture, theme: str) -> tuple[list[str], list[str]]:
     glyphs: list[str] = []
     for row, line in enumerate(picture.lines):
         x, y = _MARGIN, _MARGIN + row * _H
-        for text, ink in line:
-            color, behind, look = _appearance(ink, theme)
+        for text, style in line:
+            color, behind, look = _appearance(style, theme)
             if text and behind != PALETTES[theme]["background"]:
                 backgrounds.append(_rectangle(x, y, (0, 0, cell_len(text), 1), behind))
             for piece in _pieces(text):
@@ -71,14 +71,14 @@ def layers(picture: Picture, theme: str) -> tuple[list[str], list[str]]:
     return backgrounds, glyphs
 
 
-def _appearance(ink: Ink, theme: str) -> tuple[str, str, str]:
+def _appearance(style: Style, theme: str) -> tuple[str, str, str]:
     """The glyphs' colour, the colour behind them, and the attributes of their text."""
-    style = style_of(ink, theme)
-    assert style.color and style.bgcolor
-    color, behind = style.color.get_truecolor().hex, style.bgcolor.get_truecolor().hex
-    look = ' font-weight="bold"' if style.bold else ""
-    look += ' text-decoration="underline"' if style.underline else ""
-    return (behind, color, look) if style.reverse else (color, behind, look)
+    rich = rich_style(style, theme)
+    assert rich.color and rich.bgcolor
+    color, behind = rich.color.get_truecolor().hex, rich.bgcolor.get_truecolor().hex
+    look = ' font-weight="bold"' if rich.bold else ""
+    look += ' text-decoration="underline"' if rich.underline else ""
+    return (behind, color, look) if rich.reverse else (color, behind, look)
 
 
 def _pieces(text: str) -> Iterator[str]:

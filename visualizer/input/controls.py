@@ -9,7 +9,7 @@ from typing import Any
 
 from textual.screen import Screen
 
-from streamscope.common.switches import Switches, Value
+from streamscope.common.switches import Switches, SwitchValue
 from streamscope.visualizer.drawing.themed import ThemedApp
 from streamscope.visualizer.input.dialogs import Question, SwitchBoard
 from streamscope.visualizer.input.navigation import Navigation
@@ -36,7 +36,7 @@ class EngineControls(Navigation, ThemedApp[ValueError | None]):
         if live := self._running_engine():
             self._ask_for(SwitchBoard(live.switches), self._switch)
 
-    def flip(self, name: str, value: Value) -> None:
+    def flip(self, name: str, value: SwitchValue) -> None:
         if live := self._running_engine():
             try:
                 changes: dict[str, Any] = {name: value}

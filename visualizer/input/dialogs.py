@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 from textual.widgets import Input
 
-from streamscope.common.switches import CHOICES, MEANINGS, Switches, Value, flag
+from streamscope.common.switches import SWITCHES, Switches, SwitchValue, flag
 from streamscope.visualizer.bundled import BUNDLED
 from streamscope.visualizer.drawing.canvas import Canvas
 from streamscope.visualizer.drawing.lines import Line, fit
@@ -17,16 +17,6 @@ from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.input.keys import GROUPS
 
 T = TypeVar("T")
-
-SWITCH_VALUES: dict[str, tuple[Value, ...]] = {
-    **CHOICES,
-    "fuse": (False, True),
-    "copy_stream": (False, True),
-    "stages": (1, 2, 3, 4),
-    "ubatch": (512, 128, 32, 8),
-    "host_work": (0, 1, 5, 10, 20, 40),
-    "launch_cost": (0, 20, 50, 100, 200),
-}
 
 _HELP_NOTES = (
     "Click a queue's row to inspect it. On the timeline click, drag, or scroll.",
@@ -89,7 +79,7 @@ def _keys(y: int, *keys: tuple[str, str, str]) -> tuple[Line, list[Zone]]:
     return buttons(row, y=y)
 
 
-def _spelled(name: str, value: Value) -> str:
+def _spelled(name: str, value: SwitchValue) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
     return flag(name, value).split()[-1]
@@ -97,13 +87,13 @@ def _spelled(name: str, value: Value) -> str:
 
 class SwitchBoard(Drawn[Switches]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("left", "turn(-1)"), Binding("right,space", "turn(1)")]
-    n_rows = len(SWITCH_VALUES)
+    n_rows = len(SWITCHES)
 
     def __init__(self, current: Switches) -> None:
         super().__init__()
         self._current, self._chosen = current, dict(vars(current))
         self._values = {
-            name: list(dict.fromkeys([*values, self._chosen[name]])) for name, values in SWITCH_VALUES.items()
+            name: list(dict.fromkeys([*each.offered, self._chosen[name]])) for name, each in SWITCHES.items()
         }
 
     def _outcome(self) -> Switches | str:
@@ -127,18 +117,18 @@ class SwitchBoard(Drawn[Switches]):
         return boxed([*lines, keys], width, height, "Switches", note, zones=zones + key_zones)
 
     def _buttons(self, y: int, name: str) -> list[Button]:
-        mark, ink = ("▶", "strong") if y == self.row else (" ", "plain")
-        row = [Button([(f"{mark} {flag(name):<15}", ink)])]
+        mark, style = ("▶", "strong") if y == self.row else (" ", "plain")
+        row = [Button([(f"{mark} {flag(name):<15}", style)])]
         for i, value in enumerate(self._values[name]):
-            chosen_ink = "brand bar bold" if i == 0 else "wait bar bold"  # the first is the default
-            ink = chosen_ink if value == self._chosen[name] else "dim"
-            row.append(Button([(f" {_spelled(name, value)} ", ink), (" ", "plain")], f"choose({y}, {i})"))
+            chosen_style = "brand bar bold" if i == 0 else "wait bar bold"  # the first is the default
+            style = chosen_style if value == self._chosen[name] else "dim"
+            row.append(Button([(f" {_spelled(name, value)} ", style), (" ", "plain")], f"choose({y}, {i})"))
         return row
 
     def _remark(self) -> Line:
         if isinstance(refusal := self._outcome(), str):
             return [("Refused: ", "error bold"), (refusal, "plain")]
-        meaning = MEANINGS[list(self._values)[self.row]]
+        meaning = list(SWITCHES.values())[self.row].meaning
         return [(f"{meaning[0].upper()}{meaning[1:]}.", "plain")]
 
     def action_choose(self, row: int, index: int) -> None:

@@ -8,13 +8,13 @@ from streamscope.tracing.analysis.breakdown import Breakdown
 from streamscope.tracing.analysis.moment import Moment
 from streamscope.tracing.analysis.runs import Run, run_of, runs
 from streamscope.tracing.analysis.verdict import verdict
-from streamscope.visualizer.drawing.lines import Ink, Line, fit, meter
+from streamscope.visualizer.drawing.lines import Line, Style, fit, meter
 from streamscope.visualizer.drawing.picture import Picture, Zone, beside, boxed, stacked
 from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import timeline
 from streamscope.visualizer.views.axis import Axis
-from streamscope.visualizer.views.text import token_ink
+from streamscope.visualizer.views.text import token_style
 
 _TOKENS_AVERAGED = 6
 _TOKENS_ACROSS = 2
@@ -87,7 +87,7 @@ def _setting(run: Run) -> list[str]:
     setting = [flag(name, value) for name, value in run[0].switches.items()]
     if switched := recording.switches.latest(run[0].begin):
         setting.append(switched.device)
-    if any("yours" in info.name for info in recording.table):
+    if any(info.is_learners for info in recording.table):
         setting.append("your kernel")
     if info := recording.info:
         setting += [info.model, info.dtype, info.machine]
@@ -129,13 +129,12 @@ def _figures(both: list[Breakdown], width: int, height: int, is_prompt: bool) ->
     def phase(*names: str) -> list[float]:
         return [sum(b.phases.get(name, 0) for name in names) / b.n_steps for b in both]
 
-    in_decode = [sum(t for path, t in b.calls.items() if path[:1] == ("decode",)) / b.n_steps for b in both]
     bad_reads = [1 - b.reads.get("fresh", 0) / sum(b.reads.values()) if b.reads else 0 for b in both]
     heading = f"{'A':>9}{'B':>9}{'B/A':>7}" + (f"  {'A':<{bar_width}}  B" if bar_width > 4 else "")
     lines = [
         [(" " * name_width, "dim"), (heading, "brand bold")],
         row("tokens/s", [b.tokens_per_s for b in both], ",.1f"),
-        row("in decode", in_decode),
+        row("in decode", [b.in_decode / b.n_steps for b in both]),
         row("blocked", phase("wait", "copy")),
         row("busy", [b.share(b.busy) for b in both], ".0%"),
         row("launches", [b.n_launches / b.n_steps for b in both], ",.0f"),
@@ -160,8 +159,8 @@ def _text(letter: str, run: Run, other: Run, b: Breakdown, width: int, height: i
         first = max(0, fork - width // 8)
     line: Line = []
     for i, token in enumerate(tokens[first : first + width * height // 3], first):
-        ink: Ink = "plain" if fork is None or i < fork else "wait"
-        line.append((token.text.replace("\n", "\\n"), token_ink(run.recording, token, ink)))
+        style: Style = "plain" if fork is None or i < fork else "wait"
+        line.append((token.text.replace("\n", "\\n"), token_style(run.recording, token, style)))
     lines, info = wrapped(line, width - 4), run.recording.info
     conclusion = wrapped([(verdict(b, info), "dim")], width - 4) if info else []
     if height - 2 >= len(conclusion) + 2:

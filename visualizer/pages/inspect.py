@@ -6,8 +6,8 @@ from streamscope.common.units import counted, duration, size
 from streamscope.tracing.analysis.moment import Moment
 from streamscope.tracing.track import Op
 from streamscope.visualizer.drawing.highlighting import highlighted
-from streamscope.visualizer.drawing.lines import Ink, Line, meter, spread, width_of
-from streamscope.visualizer.drawing.palette import op_ink
+from streamscope.visualizer.drawing.lines import Line, Style, meter, spread, width_of
+from streamscope.visualizer.drawing.palette import op_style
 from streamscope.visualizer.drawing.picture import Button, Picture, Zone, beside, boxed, buttons, stacked
 from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.scene import Scene
@@ -32,19 +32,19 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
 
 def _times(scene: Scene, op: Op, width: int, height: int) -> Picture:
     delay = op.start - op.enqueued
-    parts: list[tuple[str, int, Ink]] = [
+    parts: list[tuple[str, int, Style]] = [
         ("launch cost", op.cost, "enqueue"),
         ("queue delay", delay, "wait"),
-        ("run time", op.duration, op_ink(op.info)),
+        ("run time", op.duration, op_style(op.info)),
     ]
     longest = max(1, *(time for _, time, _ in parts))
     lines: list[Line] = [
         [
             (f"{name:<12}", "dim"),
             (f"{duration(max(0, time)):>8} ", "strong"),
-            *meter(time / longest, width - 25, ink),
+            *meter(time / longest, width - 25, style),
         ]
-        for name, time, ink in parts
+        for name, time, style in parts
     ]
     if not op.cost:
         lines[0] = [("launch cost ", "dim"), ("none: part of a graph", "plain")]
@@ -82,7 +82,7 @@ def _neighbours(scene: Scene, op: Op, width: int, height: int) -> Picture:
     lines, zones = [], []
     for y, each in enumerate(ops):
         mark, look = ("▶ ", " bold raised") if each == op else ("  ", "")
-        name: Line = [(mark + each.info.title, op_ink(each.info) + look)]
+        name: Line = [(mark + each.info.title, op_style(each.info) + look)]
         lines.append(spread(name, [(duration(each.duration), f"dim{look}")], width - 4, f"plain{look}"))
         zones.append(Zone(0, y, width - 4, 1, f"app.inspect({each.stream}, {each.number})"))
     zones.append(Zone(0, 0, width, height, wheel="app.operation_back({by})"))

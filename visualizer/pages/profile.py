@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from itertools import accumulate, groupby
 
 from streamscope.common.units import duration
-from streamscope.tracing.analysis.breakdown import IDLE, PHASE_OF_CALL, Breakdown, Path, by_kernel
+from streamscope.tracing.analysis.breakdown import IDLE, Breakdown, CallPath, by_kernel, path_of
 from streamscope.tracing.analysis.moment import Moment
-from streamscope.tracing.analysis.runs import run_of
+from streamscope.tracing.analysis.phases import phase_of
+from streamscope.tracing.analysis.runs import Run, run_of
 from streamscope.tracing.analysis.verdict import verdict
-from streamscope.visualizer.drawing.lines import Ink, Line, fit, meter
-from streamscope.visualizer.drawing.palette import kernel_ink
+from streamscope.tracing.recording import Recording
+from streamscope.visualizer.drawing.lines import Line, Style, fit, meter
+from streamscope.visualizer.drawing.palette import op_style
 from streamscope.visualizer.drawing.picture import Picture, beside, boxed, picture, stacked
 from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.scene import Scene
@@ -22,18 +24,21 @@ _TOKENS_PROFILED = 10
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     step = moment.step
     run = run_of(step).peers_of(step, _TOKENS_PROFILED)
-    b = scene.remember("profile", (run.numbers, run[-1].end), run.breakdown)
+    key = (run.numbers, run[-1].end)
+    b = scene.remember("profile", key, run.breakdown)
     subject = f"mean of tokens {run.numbers.start + 1} to {run.numbers.stop}"
     if step.n_prompt_tokens:
         subject = "the prompt"
     loop, info = scene.recording.loops.latest(moment.time), scene.recording.info
-    root = loop.lines[0].removeprefix("def ").partition("(")[0] if loop and loop.lines else "host"
+    root = loop.name if loop and loop.name else "host"
     conclusion: list[Line] = [
         [(" ", "plain"), *row] for row in wrapped([(verdict(b, info) if info else "", "strong")], width - 2)
     ]
     lanes = min(timeline.full_height(scene), height - 33) if height >= 40 else 0
     rows, half = height - lanes - min(3, len(conclusion)), width // 2
-    host, device = _host(b, root, half - 4, rows - 2), _device(b, width - half - 4, rows - 2)
+    calls, kernels = scene.remember("profile styles", key, lambda: _styles(scene.recording, run))
+    host = _host(b, root, calls, kernels, half - 4, rows - 2)
+    device = _device(b, kernels, width - half - 4, rows - 2)
     return stacked(
         beside(
             boxed(host, half, rows, "What a host profiler shows", subject),
@@ -44,11 +49,18 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     )
 
 
+def _styles(recording: Recording, run: Run) -> tuple[dict[CallPath, Style], dict[str, Style]]:
+    """The colour of each call, and of each kernel. A breakdown lists "copy" and "idle" among the kernels."""
+    calls = {path_of(span): phase_of(span) for span in recording.spans_begun(run[0].begin, run[-1].end)}
+    kernels = {info.kernel_name: op_style(info) for info in recording.table}
+    return calls, kernels | {"copy": "copy", IDLE: "dim"}
+
+
 def _flames(
-    stacks: dict[Path, float], inks: dict[Path, Ink], total: int, width: int, height: int
+    stacks: dict[CallPath, float], styles: dict[CallPath, Style], total: int, width: int, height: int
 ) -> list[Line]:
     """A flame graph, three calls high: each call stands on its caller, as wide as its time."""
-    columns: list[Path] = []
+    columns: list[CallPath] = []
     for path, elapsed in zip(stacks, accumulate(stacks.values()), strict=True):
         columns += [path] * (min(width, round(elapsed / max(1, total) * width)) - len(columns))
     rows: list[Line] = []
@@ -61,73 +73,76 @@ def _flames(
                 tops.append((" " * n, "plain"))
                 labels.append((" " * n, "plain"))
                 continue
-            ink = inks[path]
-            if i % 2 and depth == 3 and ink != "wait":
-                ink += " alternate"
+            style = styles[path]
+            if i % 2 and depth == 3 and style != "wait":
+                style += " alternate"
             share = sum(time for each, time in stacks.items() if each[:depth] == path) / max(1, total)
             text = next(
                 (each for each in (f"▏{path[-1]} {share:.0%}", f"▏{path[-1]}") if len(each) <= n), "▏"
             )
-            tops.append(("▆" * n, ink))
-            labels.append((fit(text, n), f"{ink} bar bold"))
+            tops.append(("▆" * n, style))
+            labels.append((fit(text, n), f"{style} bar bold"))
         rows += [tops, labels] if height >= 28 else [labels]
     return rows
 
 
-def _table(heading: str, rows: Iterable[tuple[str, float, Ink, str]], b: Breakdown, width: int) -> list[Line]:
-    """Each row is a name, a time, an ink, and a remark for when there is room."""
+def _table(
+    heading: str, rows: Iterable[tuple[str, float, Style, str]], b: Breakdown, width: int
+) -> list[Line]:
+    """Each row is a name, a time, a style, and a remark for when there is room."""
     is_wide = width >= 70
     name_width = 36 if is_wide else min(32, width - 17)
     bar_width = width - name_width - 17 - (12 if is_wide else 0)
     lines: list[Line] = []
-    for name, time, ink, remark in rows:
+    for name, time, style, remark in rows:
         figures = f"{duration(time / max(1, b.n_steps)):>9}{b.share(time):>7.1%} "
-        line: Line = [(fit(name, name_width), ink), (figures, "plain")]
+        line: Line = [(fit(name, name_width), style), (figures, "plain")]
         if bar_width > 3:
-            line += meter(b.share(time), bar_width, ink)
+            line += meter(b.share(time), bar_width, style)
         if is_wide:
             line.append((f"{remark:>12}", "dim"))
         lines.append(line)
     return [[], [(heading, "strong")], *lines] if lines else []
 
 
-def _host(b: Breakdown, root: str, width: int, height: int) -> list[Line]:
-    def ink(path: Path) -> Ink:
-        if path in b.n_waits:
-            return "wait"
-        return PHASE_OF_CALL.get(path[0], "work") if path else "dim"
+def _host(
+    b: Breakdown, root: str, phases: dict[CallPath, str], colours: dict[str, Style], width: int, height: int
+) -> list[Line]:
+    def style(path: CallPath) -> Style:
+        phase = phases.get(path, "other")
+        return "dim" if not path else "work" if phase == "other" else phase
 
-    order = sorted(b.calls, key=lambda path: (not path, path[:1] != ("decode",), path))
-    stacks: dict[Path, float] = {(root, *path): b.calls[path] for path in order}
-    inks = {stack[:n]: ink(stack[1:n]) for stack in stacks for n in range(1, len(stack) + 1)}
+    order = sorted(b.calls, key=lambda path: (not path, style(path[:1]) != "enqueue", path))
+    stacks: dict[CallPath, float] = {(root, *path): b.calls[path] for path in order}
+    styles = {stack[:n]: style(stack[1:n]) for stack in stacks for n in range(1, len(stack) + 1)}
     longest_first = Counter(b.calls).most_common()
-    calls = ((path[-1] if path else root, time, ink(path), "") for path, time in longest_first)
-    lines = _flames(stacks, inks, b.duration, width, height)
+    calls = ((path[-1] if path else root, time, style(path), "") for path, time in longest_first)
+    lines = _flames(stacks, styles, b.duration, width, height)
     lines += _table("Time in each call itself", calls, b, width)
     if b.n_waits:
         wait = max(b.n_waits, key=lambda path: b.calls.get(path, 0))
         during = Counter({kernel: round(time) for (path, kernel), time in b.waits.items() if path == wait})
-        rows = ((kernel, time, kernel_ink(kernel), "") for kernel, time in during.most_common())
+        rows = ((kernel, time, colours[kernel], "") for kernel, time in during.most_common())
         lines += _table(f"What ran during {wait[-1]}", rows, b, width)
     return lines
 
 
-def _device(b: Breakdown, width: int, height: int) -> list[Line]:
+def _device(b: Breakdown, colours: dict[str, Style], width: int, height: int) -> list[Line]:
     kernels, n_bytes = by_kernel(b.times), by_kernel(b.bytes)
     scale = b.busy / max(1, kernels.total())  # streams that overlap share the time
-    stacks: dict[Path, float] = {}
-    inks: dict[Path, Ink] = {("busy",): "dim", (IDLE,): "faint"}
-    for kernel, use in sorted(b.times, key=lambda job: (-kernels[job[0]], job[0], -b.times[job])):
+    stacks: dict[CallPath, float] = {}
+    styles: dict[CallPath, Style] = {("busy",): "dim", (IDLE,): "faint"}
+    for kernel, use in sorted(b.times, key=lambda use: (-kernels[use[0]], use[0], -b.times[use])):
         stacks["busy", kernel, use] = b.times[kernel, use] * scale
-        inks["busy", kernel] = inks["busy", kernel, use] = kernel_ink(kernel)
+        styles["busy", kernel] = styles["busy", kernel, use] = colours[kernel]
     stacks[(IDLE,)] = b.duration - b.busy
     rows = [
-        (name, time, kernel_ink(name), f"{n_bytes[name] / max(1, time):,.1f} GB/s")
+        (name, time, colours[name], f"{n_bytes[name] / max(1, time):,.1f} GB/s")
         for name, time in kernels.most_common()
     ]
     needless = "the " if width >= 46 else "the host was "  # what tells two causes apart comes last
     idle = [(cause.removeprefix(needless), time, "dim", "") for cause, time in Counter(b.idle).most_common()]
-    flames = _flames(stacks, inks, b.duration, width, height)
+    flames = _flames(stacks, styles, b.duration, width, height)
     n_kernels = max(3, height - len(flames) - 4 - min(len(idle), 3))
     heading = "Time in each kernel" + (", on all streams" if scale < 0.99 else "")
     return flames + _table(heading, rows[:n_kernels], b, width) + _table("Idle, by cause", idle, b, width)

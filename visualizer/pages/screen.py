@@ -14,7 +14,7 @@ def draw(scene: Scene, width: int, height: int, *, with_footer: bool = True) -> 
     if width < _FEWEST_COLUMNS or height < _FEWEST_ROWS:
         needs = f"streamscope needs {_FEWEST_COLUMNS} columns and {_FEWEST_ROWS} rows."
         return picture(wrapped([(f"{needs} Enlarge the window, or press q.", "plain")], width), width, height)
-    moment = None if scene.loading else scene.playback.moment
+    moment = scene.playback.moment if scene.can_play else None
     room = height - (2 if with_footer else 1)
     page = _PAGES[scene.page](scene, moment, width, room) if moment else welcome.draw(scene, width, room)
     parts = [header.draw(scene, width), page]

@@ -44,7 +44,7 @@ def _output(scene: Scene, width: int, height: int) -> Picture:
 
 def _sides(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     left = min(width * 3 // 5, max(_NARROWEST_HOST, min(80, width * 2 // 5)))
-    times = 0 if height < 17 else 2 + max(4, len(scene.playback.phases(moment.step.number)))
+    times = 0 if height < 17 else 2 + max(5, len(scene.playback.story(moment.step.number).totals))
     buffer = 0 if height < 12 else 3
     parts = [host.draw_source(scene, moment, left, height - times - buffer, with_buffer=not buffer)]
     if buffer:

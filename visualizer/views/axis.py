@@ -5,9 +5,9 @@ from functools import cached_property
 from itertools import pairwise
 
 from streamscope.tracing.recording import Recording
-from streamscope.visualizer.drawing.lines import Ink
+from streamscope.visualizer.drawing.lines import Style
 
-Cells = list[tuple[str, Ink]]  # a row of a timeline: one character for each column
+Cells = list[tuple[str, Style]]  # a row of a timeline: one character for each column
 
 _COLUMNS_BETWEEN_TICKS = 12
 

@@ -22,8 +22,8 @@ def draw(scene: Scene, width: int) -> Picture:
 def _tabs(scene: Scene) -> list[Button]:
     tabs = []
     for i, page in enumerate(PAGES, 1):
-        ink = "brand bold raised underline" if page == scene.page else "dim raised"
-        tabs.append(Button([(f" {i} {page} ", ink)], f"app.page('{page}')"))
+        style = "brand bold raised underline" if page == scene.page else "dim raised"
+        tabs.append(Button([(f" {i} {page} ", style)], f"app.page('{page}')"))
     return tabs
 
 
@@ -35,7 +35,8 @@ def _setting(scene: Scene, width: int) -> Line:
     model: Line = [("  " + info.model.rstrip("/").rpartition("/")[2], "strong raised")]
     device: Line = [("  " + switched.device, "plain raised")]
     switches: Line = [("  " + flags(switched.switches), "wait raised")]
-    chosen: Line = [(switches[0][0].replace(" --launch eager", "").rstrip(), "wait raised")]
+    unusual = dict(each for each in switched.switches.items() if each != ("launch", "eager"))
+    chosen: Line = [(f"  {flags(unusual)}".rstrip(), "wait raised")]
     machine: Line = [] if scene.is_live else [(f"  recorded on {info.machine}", "dim raised")]
     return first_that_fits(
         width,
@@ -53,6 +54,8 @@ def _state(scene: Scene) -> str:
     speed = _speed(scene.playback)
     if scene.is_live and scene.recording.failure:
         return f"✗ no engine, {speed}"
+    if scene.loading:
+        return f"reading {scene.loaded:.0%}, {speed}"
     if scene.is_done:
         return f"■ done, {speed}"
     return f"‖ paused, {speed}" if scene.playback.is_paused else f"▶ {speed:>8}"

@@ -1,8 +1,8 @@
 """The host: the real source of its loop with the line that it is on, and its buffer."""
 
 from streamscope.common.units import duration, size
-from streamscope.tracing.analysis.breakdown import phase_of
 from streamscope.tracing.analysis.moment import BufferState, Moment
+from streamscope.tracing.analysis.phases import phase_of
 from streamscope.tracing.recording import Span
 from streamscope.visualizer.drawing.lines import Line, first_that_fits, spread
 from streamscope.visualizer.drawing.picture import Picture, boxed
@@ -15,7 +15,11 @@ def draw_source(scene: Scene, moment: Moment, width: int, height: int, *, with_b
     loop, inside, rows = scene.recording.loops.latest(moment.time), width - 4, height - 2
     source = loop.lines if loop else []
     begun = [span for span in moment.step.spans if span.begin <= moment.time]
-    calls = {span.line: span for span in begun if span.parent is None}
+    outermost = [span for span in begun if span.parent is None and span.kind != "drain"]
+    if source and loop:
+        calls = {span.line: span for span in outermost if span.begin >= loop.time}
+    else:  # the loop had no file, so only its calls are known
+        source, calls = ["", *(f"{span.name}()" for span in outermost)], dict(enumerate(outermost, 1))
     lines: list[Line] = []
     focus = 0
     has_signature = len(source) + 1 <= rows  # it goes first when room is short
@@ -45,7 +49,7 @@ def _compacted(source: list[str], width: int, *, has_signature: bool) -> list[st
         else:
             indent = indent // 4 if has_signature else max(0, indent // 4 - 1)
         lines.append(" " * indent + code.lstrip())
-    if lines and len(lines[0]) + 2 > width:
+    if lines and len(lines[0]) + 2 > width and "(" in lines[0] and lines[0].endswith(":"):
         lines[0] = lines[0].partition("(")[0] + "(...):"
     return lines
 
@@ -60,33 +64,33 @@ def _call(moment: Moment, call: Span, code: str, width: int) -> Line:
         timer = first_that_fits(width - len(code) - 3, [(f"returned after {time}", "dim")], [(time, "dim")])
         return spread([("✓ ", "dim"), (code, "plain")], timer, width)
     phase = phase_of(moment.calls[-1])
-    ink = f"{'plain' if phase == 'other' else phase} bold raised"
-    return spread([("▶ ", ink), (code, "strong raised")], [(time, ink)], width, "plain raised")
+    style = f"{'plain' if phase == 'other' else phase} bold raised"
+    return spread([("▶ ", style), (code, "strong raised")], [(time, style)], width, "plain raised")
 
 
 def _waits(moment: Moment, waits: list[Span], code: str, width: int) -> Line:
     last, indent = waits[-1], " " * (len(code) - len(code.lstrip()) + 3)
-    ink, verb = ("wait", "waiting") if last in moment.calls else ("dim", "waited")
+    style, verb = ("wait", "waiting") if last in moment.calls else ("dim", "waited")
     name = last.name if len(waits) == 1 else f"{last.name} ×{len(waits)}"
     if moment.recording.info and last.name in moment.recording.info.modelled:
         name += ", modelled"
     time = duration(sum(_elapsed(moment, wait) for wait in waits))
     left = f"{indent}└ {name}"
-    timer = first_that_fits(width - len(left) - 1, [(f"{verb} {time}", ink)], [(time, ink)])
-    return spread([(left, ink)], timer, width)
+    timer = first_that_fits(width - len(left) - 1, [(f"{verb} {time}", style)], [(time, style)])
+    return spread([(left, style)], timer, width)
 
 
 def _buffer(moment: Moment, width: int, prefix: Line) -> Line:
     state, number = moment.buffer
     what = moment.step.copy.info.name if moment.step.copy else "logits"
-    whose = f"token {number}" + ("" if what == "token" else f"'s {what}")
-    mark, ink, text = {
+    whose = f"token {number}" + ("" if moment.step.samples_on_device else f"'s {what}")
+    mark, style, text = {
         BufferState.EMPTY: ("○", "dim bold", "nothing has arrived"),
         BufferState.STALE: ("○", "wait bold", f"still holds {whose}"),
         BufferState.IN_FLIGHT: ("◐", "copy bold", f"receiving {whose}"),
         BufferState.READY: ("●", "good bold", f"holds {whose}"),
     }[state]
-    label: Line = [*prefix, (f"{mark} {state.value.upper()}", ink)]
+    label: Line = [*prefix, (f"{mark} {state.value.upper()}", style)]
     short = whose if number else text
     return first_that_fits(
         width,

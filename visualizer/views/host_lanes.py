@@ -4,11 +4,11 @@ from bisect import bisect_left, bisect_right
 from itertools import groupby, pairwise
 
 from streamscope.common.units import duration
-from streamscope.tracing.analysis.breakdown import phase_of
+from streamscope.tracing.analysis.phases import phase_of
 from streamscope.tracing.recording import Recording, Span
 from streamscope.tracing.track import Op
-from streamscope.visualizer.drawing.lines import Ink, first_label_that_fits
-from streamscope.visualizer.drawing.palette import op_ink
+from streamscope.visualizer.drawing.lines import Style, first_label_that_fits
+from streamscope.visualizer.drawing.palette import op_style
 from streamscope.visualizer.views.axis import Axis, Cells
 from streamscope.visualizer.views.stream_lanes import EXACT_UP_TO, MARKS
 
@@ -23,7 +23,7 @@ def calls_and_waits(recording: Recording, running: list[Op | None], axis: Axis) 
     if recording.steps.count_at(axis.end) - recording.steps.count_at(axis.begin) < axis.columns // 6:
         for span in recording.spans_begun(axis.begin, axis.end):
             c = axis.column(span.begin)
-            if span.name in ("decode", "sample") and span not in outer[max(0, c - 1) : c + 2]:
+            if span.kind in ("enqueue", "sample") and span not in outer[max(0, c - 1) : c + 2]:
                 outer[c] = inner[c] = span
     waits = _waits(recording, inner, running)
     _mark_launches(recording, waits, axis)
@@ -33,13 +33,13 @@ def calls_and_waits(recording: Recording, running: list[Op | None], axis: Axis) 
 def as_one(calls: Cells, waits: Cells) -> Cells:
     """Where there is no room for two: a wait is the upper half of a cell, and what ran the lower."""
     cells = []
-    for call, (letter, ink) in zip(calls, waits, strict=True):
-        if (letter, ink) in (_BLANK, _LAUNCH):
+    for call, (letter, style) in zip(calls, waits, strict=True):
+        if (letter, style) in (_BLANK, _LAUNCH):
             cells.append(call)
-        elif "bar" in ink:
-            cells.append((letter, ink))
+        elif "bar" in style:
+            cells.append((letter, style))
         else:
-            cells.append(("▄", f"{ink.split()[0]} waited"))
+            cells.append(("▄", f"{style.split()[0]} waited"))
     return cells
 
 
@@ -59,14 +59,14 @@ def _calls(recording: Recording, outer: list[Span | None]) -> Cells:
         if call is None:
             cells += [("─", "faint")] * width
             continue
-        ink = "wait" if phase_of(call) == "other" else phase_of(call)
+        style = "wait" if phase_of(call) == "other" else phase_of(call)
         labels = [f"▏{call.name}", call.name]
         if call.end <= recording.horizon:
             labels.insert(0, f"▏{call.name}, {duration(call.end - call.begin)}")
-        if ink != "wait":
+        if style != "wait":
             labels.append(call.name[: min(width, 3)])
         cells += [
-            (letter, f"{ink} bar bold") for letter in first_label_that_fits(width, *labels).ljust(width)
+            (letter, f"{style} bar bold") for letter in first_label_that_fits(width, *labels).ljust(width)
         ]
     return cells
 
@@ -87,11 +87,11 @@ def _waits(recording: Recording, inner: list[Span | None], running: list[Op | No
     return cells
 
 
-def _shade(op: Op | None) -> tuple[str, Ink]:
+def _shade(op: Op | None) -> tuple[str, Style]:
     if op is None:
         return _IDLE
-    ink, is_odd_layer = op_ink(op.info), (op.info.layer or 0) % 2
-    return MARKS.get(ink, "▒"), f"{ink} alternate" if is_odd_layer else ink
+    style, is_odd_layer = op_style(op.info), (op.info.layer or 0) % 2
+    return MARKS.get(style, "▒"), f"{style} alternate" if is_odd_layer else style
 
 
 def _mark_launches(recording: Recording, waits: Cells, axis: Axis) -> None:

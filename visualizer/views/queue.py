@@ -7,8 +7,8 @@ from streamscope.common.units import duration, size
 from streamscope.tracing.analysis.moment import Moment, Queue
 from streamscope.tracing.records import OpInfo, Place
 from streamscope.tracing.track import NEVER, Op
-from streamscope.visualizer.drawing.lines import Ink, Line, fit, merged, meter, spread
-from streamscope.visualizer.drawing.palette import op_ink
+from streamscope.visualizer.drawing.lines import Line, Style, fit, merged, meter, spread
+from streamscope.visualizer.drawing.palette import op_style
 from streamscope.visualizer.drawing.picture import Picture, Zone, boxed
 
 _WIDTH_FOR_DETAILS = 64
@@ -30,10 +30,10 @@ def draw(moment: Moment, width: int, height: int) -> Picture:
     if len(queues) > room:
         working_first = sorted(queues, key=lambda queue: not (queue.running and queue.running.info.kernel))
         queues = sorted(working_first[: max(1, room)])
-    n_large = max(1, sum(queue.name != "copy" for queue in queues))
+    n_large = max(1, sum(queue.kind != "copy" for queue in queues))
     rows: list[Row] = []
     for queue in queues:
-        share = 1 if queue.name == "copy" else (room - len(queues) + n_large) // n_large
+        share = 1 if queue.kind == "copy" else (room - len(queues) + n_large) // n_large
         rows += _section(moment, queue, inside, share, is_named=len(moment.queues) > 1)
     rows += [([], None)] * (room - len(rows)) + [_copy_row(moment, inside)]
     zones = [
@@ -68,7 +68,7 @@ def _map(moment: Moment, queue: Queue, width: int, height: int) -> list[Line]:
     table, track, step = moment.recording.table, moment.recording.tracks[queue.stream], moment.step
     first, last = bisect_right(track.ends, step.begin), bisect_left(track.enqueued, step.end)
     per_cell = max(1, math.ceil((last - first) / max(1, width * height)))
-    cells: list[tuple[str, Ink]] = []
+    cells: list[tuple[str, Style]] = []
     for i in range(first, queue.tail, per_cell):
         if i + per_cell <= queue.head or queue.head == queue.tail:
             cells.append(("·", "faint"))
@@ -80,11 +80,11 @@ def _map(moment: Moment, queue: Queue, width: int, height: int) -> list[Line]:
     return [merged(cells[start : start + width]) for start in range(0, n_cells, width)]
 
 
-def _queued_cell(infos: list[OpInfo]) -> tuple[str, Ink]:
+def _queued_cell(infos: list[OpInfo]) -> tuple[str, Style]:
     if any(info.kind == "download" for info in infos):
         return "↓", "copy bar bold"
-    ink = op_ink(max(infos, key=lambda info: info.bytes))
-    return _QUEUED_MARKS[ink], ink
+    style = op_style(max(infos, key=lambda info: info.bytes))
+    return _QUEUED_MARKS[style], style
 
 
 def _list(moment: Moment, queue: Queue, width: int, height: int) -> list[Row]:
@@ -128,25 +128,25 @@ def _name(moment: Moment, op: Op) -> Line:
     if op.end <= moment.time:
         return [("✓ ", "copy" if is_download else "dim"), (title, "copy" if is_download else "dim")]
     if any(queue.running == op for queue in moment.queues):
-        return [("▶ ", op_ink(op.info)), (title, "copy bold" if is_download else "strong")]
-    return [("↓ " if is_download else "· ", op_ink(op.info)), (title, "copy" if is_download else "plain")]
+        return [("▶ ", op_style(op.info)), (title, "copy bold" if is_download else "strong")]
+    return [("↓ " if is_download else "· ", op_style(op.info)), (title, "copy" if is_download else "plain")]
 
 
 def _op_line(moment: Moment, op: Op, width: int) -> Line:
-    mark, (title, title_ink) = left = _name(moment, op)
+    mark, (title, title_style) = left = _name(moment, op)
     is_done, so_far = op.end <= moment.time, min(moment.time, op.end) - op.start
-    ink = "dim" if is_done else op_ink(op.info)
+    style = "dim" if is_done else op_style(op.info)
     right: Line = []
     if is_done:
         right = [(duration(op.duration), "dim")]
     elif mark[0] == "▶ ":
-        right = [("inferred", "dim")] if op.end == NEVER else [(duration(so_far), f"{ink} bold")]
+        right = [("inferred", "dim")] if op.end == NEVER else [(duration(so_far), f"{style} bold")]
     if width >= _WIDTH_FOR_DETAILS:
         title_width = min(34 if moment.step.switches.get("fuse") else 26, width - 38)
-        left = [mark, (fit(title, title_width), title_ink), (fit(op.info.kernel_name, 16), ink)]
+        left = [mark, (fit(title, title_width), title_style), (fit(op.info.kernel_name, 16), style)]
         left.append((f"{size(op.bytes) if op.bytes else '':>10}", "dim"))
         if (room := width - title_width - 50) >= 0 and so_far > 0:
             speed = f"{op.bytes / max(1, op.duration):,.1f} GB/s" if is_done and op.bytes else ""
-            filled, _ = meter(so_far / max(op.duration, moment.step.long_operation), room, op_ink(op.info))
+            filled, _ = meter(so_far / max(op.duration, moment.step.long_operation), room, op_style(op.info))
             left += [(f"{speed:>11} ", "dim"), filled]
     return spread(left, right, width)

@@ -2,38 +2,37 @@
 
 from streamscope.common.units import duration
 from streamscope.tracing.analysis.moment import Moment
-from streamscope.tracing.analysis.phases import Phase
+from streamscope.tracing.analysis.phases import time_in_phases
 from streamscope.visualizer.drawing.lines import Line, fit, meter, spread, width_of
 from streamscope.visualizer.drawing.picture import Button, Picture, Zone, boxed, buttons, picture
 from streamscope.visualizer.drawing.wrapping import wrapped
-from streamscope.visualizer.playback import BY_OPERATION, REAL_TIME
+from streamscope.visualizer.playback import BY_OPERATION, REAL_TIME, Story
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.sentences import sentence
 
 _WORTH_LINGERING = 0.1
 
 
-def _seek(phase: Phase) -> str:
-    return f"app.seek({(phase.begin + phase.end) // 2})"
+def _seek(story: Story, phase: str) -> str:
+    _, begin, end = story.longest(phase)
+    return f"app.seek({(begin + end) // 2})"
 
 
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     playback = scene.playback
-    phases, now = playback.phases(moment.step.number), playback.phase
-    chips = [Button([(" ", "plain")])]
-    for i, phase in enumerate(phases, 1):
-        ink = phase.name if phase.end <= moment.time else "dim"
-        if phase == now:
-            ink = f"{phase.name} bar bold"
+    story, now = playback.story(moment.step.number), playback.stretch.phase
+    chips, begun = [Button([(" ", "plain")])], time_in_phases(story.stretches, moment.time + 1)
+    for i, phase in enumerate(story.shown, 1):
+        style = f"{phase} bar bold" if phase == now else phase if phase in begun else "dim"
         if i > 1:
             chips.append(Button([("›", "faint")]))
-        chips.append(Button([(f" {i} {phase.name} ", ink)], _seek(phase)))
+        chips.append(Button([(f" {i} {phase} ", style)], _seek(story, phase)))
     line, zones = buttons(chips)
 
-    share = now.duration / max(1, moment.step.end - moment.step.begin)
-    if share < _WORTH_LINGERING and playback.pace not in (BY_OPERATION, REAL_TIME) and not scene.is_done:
-        long = f"lingering: this took only {duration(now.duration)}, {share:.1%} of the token "
-        short = f"lingering on {duration(now.duration)} "
+    time, is_slowed = story.totals[now], now in story.shown and playback.pace not in (BY_OPERATION, REAL_TIME)
+    if (share := time / max(1, story.totals.total())) < _WORTH_LINGERING and is_slowed and not scene.is_done:
+        long = f"lingering: this took only {duration(time)}, {share:.1%} of the token "
+        short = f"lingering on {duration(time)} "
         line = spread(line, [(long if len(long) < width - width_of(line) else short, "dim")], width)
     notice = scene.notice or (scene.awaited and f"{scene.awaited}...")
     text: Line = [(notice, "brand bold")] if notice else sentence(scene, moment)
@@ -43,11 +42,14 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
 
 def draw_times(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     """The phases again, to scale."""
-    whole, lines, zones = max(1, moment.step.end - moment.step.begin), [], []
-    for y, phase in enumerate(scene.playback.phases(moment.step.number)):
-        so_far = max(0, min(moment.time + 1, phase.end) - phase.begin)
-        figures = f"{duration(so_far):>9}{so_far / whole:>7.1%}" if so_far else ""
-        name: Line = [(fit(f"{y + 1} {phase.name}", 11), "plain" if so_far else "dim")]
-        lines.append([*name, *meter(so_far / whole, width - 31, phase.name), (figures, phase.name)])
-        zones.append(Zone(0, y, width - 4, 1, _seek(phase)))
+    story, lines, zones = scene.playback.story(moment.step.number), [], []
+    whole, so_far = max(1, story.totals.total()), time_in_phases(story.stretches, moment.time + 1)
+    for y, phase in enumerate(dict.fromkeys([*story.shown, *story.totals])):
+        time = so_far[phase]
+        figures = f"{duration(time):>9}{time / whole:>7.1%}" if time else ""
+        name = fit(f"{y + 1 if phase in story.shown else ' '} {phase}", 11)
+        lines.append(
+            [(name, "plain" if time else "dim"), *meter(time / whole, width - 31, phase), (figures, phase)]
+        )
+        zones.append(Zone(0, y, width - 4, 1, _seek(story, phase)))
     return boxed(lines, width, height, "Where this token's time goes", zones=zones)

@@ -12,8 +12,8 @@ from streamscope.common.units import duration
 from streamscope.tracing.analysis.steps import token_number
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import Op, Track
-from streamscope.visualizer.drawing.lines import LEVELS, Ink, first_label_that_fits
-from streamscope.visualizer.drawing.palette import op_ink
+from streamscope.visualizer.drawing.lines import LEVELS, Style, first_label_that_fits
+from streamscope.visualizer.drawing.palette import op_style
 from streamscope.visualizer.views.axis import Axis, Cells
 
 EXACT_UP_TO = 16  # a column with more operations or calls than this is sampled
@@ -83,12 +83,12 @@ def stream_lane(recording: Recording, streams: list[int], columns: list[Column],
         if key is None or op is None:
             cells += map(_partly_busy, members)
             continue
-        ink = mode(op_ink(each.op.info) for each in members if each.op)
+        style = mode(op_style(each.op.info) for each in members if each.op)
         labels = [f"▏{name}" for name in _bar_names(recording, op, density)]
         room = min([width, *(c - len(cells) for c in copies if c > len(cells))])  # up to a copy's mark
-        label = first_label_that_fits(room, *labels) or MARKS.get(ink, "▏" if width > 1 else " ")
+        label = first_label_that_fits(room, *labels) or MARKS.get(style, "▏" if width > 1 else " ")
         look = "bar alternate" if i % 2 else "bar"
-        cells += [(letter, f"{ink} {look}") for letter in label.ljust(width)]
+        cells += [(letter, f"{style} {look}") for letter in label.ljust(width)]
     for c in copies:
         cells[c] = ("↓", "copy bar bold")
     return cells
@@ -104,11 +104,11 @@ def _bar_names(recording: Recording, op: Op, density: float) -> list[str]:
     return [f"{op.info.title}, {duration(op.duration)}", op.info.title, op.info.name]
 
 
-def _partly_busy(column: Column) -> tuple[str, Ink]:
-    level, ink = min(7, round(column.busy * 8)), op_ink(column.op.info) if column.op else "faint"
-    if ink == "wait":
-        return ("┄", ink) if level < 3 else (LEVELS[level], "dim")
-    return LEVELS[level], ink
+def _partly_busy(column: Column) -> tuple[str, Style]:
+    level, style = min(7, round(column.busy * 8)), op_style(column.op.info) if column.op else "faint"
+    if style == "wait":
+        return ("┄", style) if level < 3 else (LEVELS[level], "dim")
+    return LEVELS[level], style
 
 
 def _copy_columns(recording: Recording, streams: list[int], axis: Axis) -> list[int]:
@@ -125,7 +125,7 @@ def _copy_columns(recording: Recording, streams: list[int], axis: Axis) -> list[
     return columns
 
 
-def family_lanes(recording: Recording, streams: list[int], axis: Axis) -> dict[Ink, Cells] | None:
+def family_lanes(recording: Recording, streams: list[int], axis: Axis) -> dict[Style, Cells] | None:
     """The share of each column that each kind of kernel took. None if there are too many to look at."""
     if _n_started(recording, streams, axis) > 8 * axis.columns:
         return None
@@ -134,7 +134,7 @@ def family_lanes(recording: Recording, streams: list[int], axis: Axis) -> dict[I
     for track in (recording.tracks[stream] for stream in streams):
         part = slice(bisect_right(track.ends, axis.begin), bisect_left(track.starts, axis.end))
         for op, start, end in zip(track.ops[part], track.starts[part], track.ends[part], strict=True):
-            if row := times.get(op_ink(recording.table[op])):
+            if row := times.get(op_style(recording.table[op])):
                 left = max(0, start - axis.begin) / width
                 right = min(axis.columns, (end - axis.begin) / width)
                 while left < right:

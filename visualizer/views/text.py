@@ -1,8 +1,9 @@
 """The conversation so far, and what else the newest token might have been."""
 
+from streamscope.tracing.analysis.steps import step, step_number_at
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Token
-from streamscope.visualizer.drawing.lines import Ink, Line, bar, fit, spread
+from streamscope.visualizer.drawing.lines import Line, Style, bar, fit, spread
 from streamscope.visualizer.drawing.picture import Picture, boxed
 from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.scene import Scene
@@ -39,14 +40,14 @@ def _conversation(recording: Recording, time: int, width: int, height: int) -> l
             room -= width
         if token is None or room <= 0:
             break
-        ink = "brand bold" if token is newest else "plain"
-        pieces.append((token.text[-room:], token_ink(recording, token, ink)))
+        style = "brand bold" if token is newest else "plain"
+        pieces.append((token.text[-room:], token_style(recording, token, style)))
         room -= len(token.text) + width // 2 * token.text.count("\n") or 1
     lines = wrapped(pieces[::-1], width)
     return [line for i, line in enumerate(lines) if line or (i and height > 3)][-height:]
 
 
-def token_ink(recording: Recording, token: Token, usual: Ink) -> Ink:
+def token_style(recording: Recording, token: Token, usual: Style) -> Style:
     read = recording.reads.latest(token.time)
     return "error underline" if read and read.freshness != "fresh" else usual
 
@@ -63,7 +64,15 @@ def draw_candidates(scene: Scene, width: int, height: int) -> Picture:
         ]
         name = fit(spelling.replace(" ", "·"), 13)
         lines.append(spread([(name, "plain" if rank else "strong")], figure, width - 4))
-    lines = lines or wrapped([(f"Only its id, {token.id}, came to the host.", "dim")], width - 4)
+    if not lines:
+        why = (
+            "The loop's choice was not seen."
+            if token.id is None
+            else f"The loop chose id {token.id} by itself."
+        )
+        if step(recording, step_number_at(recording, token.time)).samples_on_device and token.id is not None:
+            why = f"Only its id, {token.id}, came to the host."
+        lines = wrapped([(why, "dim")], width - 4)
     number = recording.first_step + recording.steps.count_at(token.time)
     read = recording.reads.latest(token.time)
     note: Line = [(read.freshness, "error bold")] if read and read.freshness != "fresh" else []

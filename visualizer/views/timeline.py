@@ -83,7 +83,7 @@ def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True) -
     if recording.info and recording.info.timing and width >= 140:
         notes.append(recording.info.timing)
     if scene.is_live and recording.is_held and not scene.is_done and width >= 110:
-        notes.append("the engine is held until the playhead nears")
+        notes.append("generation pauses until the playback catches up")
     actions = {"click": "app.point({x})", "wheel": "app.zoom_at({by}, {x})", "drag": "app.pan({by})"}
     zone = Zone(LABEL_WIDTH, 0, axis.columns, height - 2, **actions)
     return boxed(lines, width, height, f"Timeline: {subject}", " · ".join(notes), zones=[zone])
@@ -116,12 +116,12 @@ def _prepare_next_token(scene: Scene, columns: int, height: int) -> None:
 
 def lane(label: str, cells: Cells, playhead: int | None = None) -> Line:
     if playhead is not None:
-        future = [(text, _ghost(ink)) for text, ink in merged(cells[playhead + 1 :])]
+        future = [(text, _ghost(style)) for text, style in merged(cells[playhead + 1 :])]
         cells = [*cells[: playhead + 1], *future]
     return [(fit(label, LABEL_WIDTH), "dim"), *merged(cells)]
 
 
-def _ghost(ink: str) -> str:
-    if " bar" in ink:
+def _ghost(style: str) -> str:
+    if " bar" in style:
         return "dim raised"
-    return "faint raised" if "waited" in ink else "faint alternate"
+    return "faint raised" if "waited" in style else "faint alternate"

@@ -6,13 +6,16 @@ import re
 import shutil
 import subprocess
 import threading
+import time
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from huggingface_hub import close_session, constants
+from huggingface_hub import cached_assets_path, close_session, constants
 
 from streamscope.cli.main import main
 from streamscope.llama import load
+from streamscope.llama.loading import hub as our_hub
 from support.checkpoints import edit_json, write_checkpoint, write_sentencepiece
 from support.commands import assert_refused
 
@@ -42,7 +45,8 @@ def hub(small, tmp_path):
             else:
                 status, code = 404, "EntryNotFound"
             server.asked.append(name)
-            self.send_response(503 if name in server.failing else status)
+            busy = server.busy.pop() if server.busy else None
+            self.send_response(busy or (503 if name in server.failing else status))
             if not code:
                 self.send_header("ETag", hashlib.sha1(content).hexdigest())
             elif server.sends_error_codes:
@@ -62,6 +66,7 @@ def hub(small, tmp_path):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.fetched, server.asked, server.failing, server.sends_error_codes = [], [], [], True
+        server.busy = []  # the statuses of the next answers, last first
         server.folder = shutil.copytree(small, tmp_path / "served")
         server.revisions = {"main": server.folder}
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -82,6 +87,10 @@ def _only_this_hub(hub, tmp_path, monkeypatch):
         "HF_HUB_DISABLE_TELEMETRY": True,
     }.items():
         monkeypatch.setattr(constants, name, value)
+    monkeypatch.setattr(
+        our_hub, "cached_assets_path", partial(cached_assets_path, assets_dir=tmp_path / "assets")
+    )
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the retries
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     close_session()  # its client remembers the proxies
     yield
@@ -112,19 +121,26 @@ def generate(capsys):
     return run
 
 
+def forget_what_is_absent(home):
+    """As after `hf download`."""
+    for folder in (*home.glob("hub/*/.no_exist"), home / "assets"):
+        shutil.rmtree(folder)
+
+
 def unplug(hub):
     hub.shutdown()
     hub.server_close()
 
 
 @pytest.mark.parametrize("is_a_mirror", [False, True])
-def test_a_model_is_fetched_once_and_then_needs_no_hub(hub, generate, small, is_a_mirror):
+def test_a_model_is_fetched_once_and_then_needs_no_hub(hub, generate, small, tmp_path, is_a_mirror):
     hub.sends_error_codes = not is_a_mirror
     for unneeded in ("pytorch_model.bin", "tokenizer.model", "README.md"):
         (hub.folder / unneeded).write_text("not needed")
     first = generate("owner/small")
     assert "Downloading model.safetensors" in first.stderr
     assert sorted(hub.fetched) == sorted(path.name for path in small.iterdir())
+    assert any(tmp_path.glob("hub/*/.no_exist")) != is_a_mirror  # only huggingface_hub itself writes there
     hub.asked.clear()
     second = generate("owner/small")
     assert (second.returncode, second.stderr, hub.asked) == (0, "", [])
@@ -133,7 +149,7 @@ def test_a_model_is_fetched_once_and_then_needs_no_hub(hub, generate, small, is_
 
 def test_offline_a_whole_snapshot_works_and_a_part_of_one_is_not_guessed_at(hub, generate, tmp_path):
     generate("owner/small")
-    shutil.rmtree(next(tmp_path.glob("hub/*/.no_exist")))  # as after `hf download`
+    forget_what_is_absent(tmp_path)
     hub.failing += ["chat_template.jinja", "tokenizer_config.json"]
     assert generate("owner/small").returncode == 0
     next(tmp_path.glob("hub/*/snapshots/*/tokenizer_config.json")).unlink()
@@ -158,7 +174,7 @@ def test_a_sentencepiece_model_works_offline(hub, generate, tmp_path):
     (hub.folder / "tokenizer.json").unlink()
     write_sentencepiece(hub.folder, vocab_size=301)
     first = json.loads(generate("owner/small").stdout)
-    shutil.rmtree(next(tmp_path.glob("hub/*/.no_exist")))
+    forget_what_is_absent(tmp_path)
     unplug(hub)
     assert json.loads(generate("owner/small").stdout)["tokens"] == first["tokens"]
 
@@ -205,3 +221,24 @@ def test_no_hub(hub, generate):
 
 def test_a_misspelt_model(generate):
     assert_refused(generate("owner/smal"), 2, "owner/smal is neither a folder nor a model", "spelling")
+
+
+def test_a_busy_hub_is_tried_again(hub, generate):
+    hub.busy += [503, 429, 503]
+    assert (generate("owner/small").returncode, hub.busy) == (0, [])
+
+
+def test_a_cached_model_does_not_wait_for_retries(hub, generate, tmp_path):
+    generate("owner/small")
+    forget_what_is_absent(tmp_path)
+    hub.busy += [503] * 50
+    assert (generate("owner/small").returncode, len(hub.busy)) == (0, 49)
+
+
+def test_what_was_absent_is_forgotten_with_the_hubs_cache(hub, generate, tmp_path):
+    hub.sends_error_codes = False
+    (hub.folder / "tokenizer.json").rename(tmp_path / "tokenizer.json")
+    assert_refused(generate("owner/small"), 2, "neither tokenizer.json")
+    (tmp_path / "tokenizer.json").rename(hub.folder / "tokenizer.json")
+    shutil.rmtree(tmp_path / "hub")
+    assert generate("owner/small").returncode == 0

@@ -11,8 +11,9 @@ from streamscope.common.defaults import DEFAULT_MODEL
 from streamscope.llama import Context, load
 from streamscope.llama.errors import CheckpointError
 from streamscope.llama.loading.checkpoint import Checkpoint
+from streamscope.llama.loading.config import read_config
+from streamscope.llama.loading.loader import locate
 from streamscope.llama.loading.presets import PRESETS
-from streamscope.llama.model import locate, read_config
 from support.checkpoints import edit_json, edit_tensors, load_on, write_checkpoint
 
 INDEX = "model.safetensors.index.json"

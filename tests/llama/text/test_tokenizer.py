@@ -7,7 +7,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from streamscope.llama.errors import CheckpointError
-from streamscope.llama.model import locate
+from streamscope.llama.loading.loader import locate
 from streamscope.llama.text.text_stream import TextStream
 from streamscope.llama.text.tokenizer import Tokenizer
 from support.checkpoints import TEMPLATE, edit_json, write_sentencepiece

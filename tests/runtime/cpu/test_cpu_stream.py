@@ -1,8 +1,10 @@
 """What only the cpu device's ring has to get right."""
 
 import ctypes
+import gc
 import random
 import threading
+import weakref
 
 import pytest
 import torch
@@ -31,18 +33,32 @@ def test_a_full_ring_blocks_the_enqueue_and_loses_nothing(device):
         host.start()
         host.join(0.1)
         assert host.is_alive()
-        assert (device.library.stream_submitted(stream.handle), x[0]) == (RING_SIZE, 0)
+        assert (device.library.stream_submitted(stream.backend.ring), x[0]) == (RING_SIZE, 0)
     host.join()
     stream.synchronize()
     assert x.tolist() == [RING_SIZE - 1 + 2000] * 3
+
+
+def test_a_queued_copy_or_wait_keeps_alive_what_it_uses(device):
+    stream, other, source = device.stream(), device.stream(), torch.ones(3)
+    used = [weakref.ref(other), weakref.ref(source)]
+    with held_up(stream):
+        stream.wait_event(other.record())
+        stream.copy("out", torch.zeros(3), source)
+        del other, source
+        gc.collect()
+        assert all(each() is not None for each in used)
+    stream.synchronize()
+    gc.collect()
+    assert [each() for each in used] == [None, None]
 
 
 def test_the_ring_is_drained_without_the_gil(device):
     x, ones, stream = torch.zeros(3), torch.ones(3), device.stream()
     keeping_the_gil = ctypes.PyDLL(device.library._name)
     graph = device.capture([adding(device, x, ones)] * 100)
-    keeping_the_gil.stream_enqueue(ctypes.c_void_p(stream.handle), graph.commands, 100)
-    keeping_the_gil.stream_wait(ctypes.c_void_p(stream.handle), ctypes.c_uint64(100))
+    keeping_the_gil.stream_enqueue(stream.backend.ring, graph.executable, 100)
+    keeping_the_gil.stream_wait(stream.backend.ring, ctypes.c_uint64(100))
     assert x.tolist() == [100] * 3
 
 

@@ -1,4 +1,4 @@
-"""The double bites: with any one wait or guard taken out of the CUDA path, some test on it fails."""
+"""With any one wait or guard taken out of the CUDA path, some test on it fails."""
 
 import gc
 import inspect
@@ -7,9 +7,9 @@ from functools import cache
 
 import pytest
 
-from streamscope.llama import pipeline, staging
+from streamscope.llama import pipeline, sampling, transfers
 from streamscope.runtime import stream
-from streamscope.runtime.cuda import device, graphs, timing
+from streamscope.runtime.cuda import backend, device, graphs, timing
 from streamscope.runtime.devices import open_device
 from support import ROOT
 from support.cuda_double import cuda_double
@@ -19,12 +19,13 @@ from support.recordings import every_recording_checked
 
 SCHEDULES = [None, *range(8)]
 HARMLESS = (
-    "Stream._block_until_empty",  # cuda overrides it
-    "CudaDevice._times_kernels_in_graphs",  # its copy is within the device, which never blocks
+    "CudaDevice.times_kernels_in_graphs",  # its copy is within the device, which never blocks
+    # The double holds what it has queued, as torch does. Only `cpu` needs these, and tests them.
+    *("Stream.copy: no keep_alive", "Stream.wait_event: no keep_alive", "Stream._fault"),
     "marks_work: not inside",  # the trial works on any stream
 )
 
-MODULES = (device, graphs, timing, stream, pipeline, staging)
+MODULES = (backend, device, graphs, timing, stream, pipeline, sampling, transfers)
 MUTANTS = [each for module in MODULES for each in mutants_of(module) if not str(each).startswith(HARMLESS)]
 
 
@@ -71,7 +72,7 @@ def fails(test, seed, *fixtures):
 
 
 def needs_a_model(mutant):
-    return mutant.module in (pipeline, staging)
+    return mutant.module in (pipeline, sampling, transfers)
 
 
 @pytest.mark.parametrize("mutant", [full(m) if needs_a_model(m) else m for m in MUTANTS], ids=str)

@@ -19,11 +19,11 @@ from streamscope.cli.prepare import prepared
 from streamscope.common.defaults import DEFAULT_MODEL
 from streamscope.common.switches import Switches
 from streamscope.kernels.add import add_kernel
-from streamscope.llama import Context, ceiling
-from streamscope.llama.generation_context import GenerationContext
+from streamscope.llama import Context
+from streamscope.llama.loading.loader import random_model
 from streamscope.llama.loading.presets import PRESETS
-from streamscope.llama.model import random_model
 from streamscope.llama.sampling import Sampler
+from streamscope.runtime import bandwidth
 from streamscope.runtime.devices import open_device
 from streamscope.tracing.recording import Recording
 from support import cuda_double as double
@@ -47,13 +47,11 @@ def test_every_kernel_compiles_up_front_at_the_real_models_shapes(capability, mo
         model = random_model(replace(PRESETS[DEFAULT_MODEL], n_layers=1), open_device("cuda"))
         contexts = [
             Context(model, n_ctx=64, embeddings=True, pooling="mean"),
-            GenerationContext(
-                model, 64, Switches(fuse=True, sample="device"), Sampler(1, top_k=5, top_p=0.5)
-            ),
+            Context(model, n_ctx=64, fuse=True, sampler=Sampler(1, top_k=5, top_p=0.5)),
         ]
         with monkeypatch.context() as patch:
-            patch.setitem(ceiling._ROWS_AND_PASSES, "cuda", (8, 1))
-            assert ceiling.read_bandwidth(model.device) > 0
+            patch.setitem(bandwidth._ROWS_AND_PASSES, "cuda", (8, 1))
+            assert bandwidth.read_bandwidth(model.device) > 0
         late = []
         monkeypatch.setattr(
             triton.knobs.runtime, "jit_post_compile_hook", lambda **call: late.append(call["repr"])
@@ -63,7 +61,7 @@ def test_every_kernel_compiles_up_front_at_the_real_models_shapes(capability, mo
                 ctx.decode([1] * length)
             ctx.synchronize()
     assert model.dtype == torch.bfloat16
-    assert {kernel.name for kernel in cuda.compiled.values()} == every_kernel()
+    assert {kernel.name for kernel in cuda.compiled.values()} == every_kernel() | {"read_memory_kernel"}
     assert {kernel.target.arch for kernel in cuda.compiled.values()} == {capability}
     assert late == []
 
@@ -71,7 +69,7 @@ def test_every_kernel_compiles_up_front_at_the_real_models_shapes(capability, mo
 @pytest.mark.parametrize("traced", [False, True])
 @pytest.mark.parametrize(("launch", "replays"), [("auto", 11), ("eager", 0)])
 def test_generates_the_right_tokens(small, launch, replays, traced, monkeypatch):
-    monkeypatch.setitem(ceiling._ROWS_AND_PASSES, "cuda", (8, 1))
+    monkeypatch.setitem(bandwidth._ROWS_AND_PASSES, "cuda", (8, 1))
     options = RunOptions(
         "Hello", str(small), switches=Switches(launch=launch), max_tokens=12, ignore_eos=True, context=64
     )

@@ -27,7 +27,7 @@ def during_capture(device, call):
     x, stream = filled(device, 1), device.stream()
     kernel = adding(device, x, x)
     stream.replay(
-        device.capture([device.operation(OpInfo("kernel", "both"), lambda: (call(), kernel.native()))])
+        device.capture([device.operation(OpInfo("kernel", "both"), lambda: (call(), kernel.executable()))])
     )
     stream.synchronize()
     assert download(device, x).unique().tolist() == [2]

@@ -8,15 +8,14 @@ import pytest
 
 from streamscope.cli.main import main
 from streamscope.tracing import records as r
-from streamscope.tracing.analysis.phases import phases
 from streamscope.tracing.analysis.report import report
-from streamscope.tracing.analysis.steps import step
 from streamscope.tracing.file import read_recording
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer.export.chrome import write_chrome_trace
 from support import FORMATS
 from support.devices import held_up, on
 from support.generation import answered, chat_on
+from support.operations import adding, filled
 from support.recordings import recorded
 
 SAMPLE = FORMATS / "version-1.jsonl"
@@ -26,11 +25,14 @@ INFO = r.RunInfo("model", "float32", "cpu", "machine", "software", "2026-01-01",
 def by_hand(enqueued=(10, 20, 30), times=(15, 100, 104, 904, 904, 924), work=None):
     """One token of 1000 ns: decode, perhaps other work, a wait until 940, and sampling."""
     returned = enqueued[-1] + 10
-    calls = [(5, r.Call("decode")), (returned, None)]
-    calls += [(returned, r.Call("other_work")), (work, None)] if work else []
+    calls = [(5, r.Call("decode", kind="enqueue")), (returned, None)]
+    calls += [(returned, r.Call("other_work", kind="work")), (work, None)] if work else []
     waiting = work or returned + 10
-    calls += [(waiting, r.Call("get_logits_ith")), (waiting, r.Call("synchronize", None, (r.Place(0, 3),)))]
-    calls += [(940, None), (950, None), (950, r.Call("sample")), (990, None)]
+    calls += [
+        (waiting, r.Call("get_logits_ith")),
+        (waiting, r.Call("synchronize", None, (r.Place(0, 3),), "wait")),
+    ]
+    calls += [(940, None), (950, None), (950, r.Call("sample", kind="sample")), (990, None)]
     table = [
         r.OpInfo("kernel", "norm", 0, "rmsnorm_kernel", bytes=70, bytes_per_position=10),
         r.OpInfo("kernel", "head", None, "matvec_kernel", bytes=8000, flops=4000),
@@ -189,7 +191,20 @@ def test_the_engines_drain_is_not_told_as_the_loops_wait(device, small, streams)
             real_synchronize = chat.ctx.synchronize
             chat.ctx.synchronize = lambda: (release(), real_synchronize())
             answered(chat)
-    assert [phase.name for phase in phases(step(recording, 1))] == ["enqueue", "sample", "drain"]
+    screens = pytest.importorskip("support.screens", exc_type=ImportError)
+    scene = screens.paused(recording)
+    scene.playback.seek(scene.playback.story(1).longest("wait").begin)
+    assert "This wait is not the loop's own" in screens.after_keys("", scene)
     assert [wait["call"] for wait in report(recording)["tokens"][1]["host"]["waits"]] == [
         "drain > synchronize"
     ]
+
+
+def test_a_launch_outside_any_call_is_enqueueing(device):
+    with recorded(device) as recording:
+        stream, kernel = device.stream(), adding(device, x := filled(device, 0), x)
+        device.tracer.emit(r.StepBegan(device.tracer.now(), 1))
+        stream.enqueue(kernel, kernel)
+        stream.synchronize()
+        device.tracer.emit(r.Token(device.tracer.now(), None, "", []))
+    assert report(recording)["decode"]["host"]["phases_ns"]["enqueue"] == sum(recording.tracks[0].costs) > 0

@@ -1,0 +1,39 @@
+"""The stopwatch, and a way to compare speeds on a machine whose own speed drifts: in turns."""
+
+import math
+import time
+from collections.abc import Callable
+
+from streamscope.common.switches import Switches
+from streamscope.llama import Context
+from streamscope.llama.chat import Chat
+from streamscope.llama.generation import Generation
+from streamscope.llama.model import Model
+from streamscope.llama.text.tokenizer import IdsAsText
+
+
+def seconds(run: Callable[[], object], wait: Callable[[], object] = lambda: None) -> float:
+    begin = time.perf_counter()
+    run()
+    wait()
+    return time.perf_counter() - begin
+
+
+def chat_for(model: Model, switches: Switches, n_tokens: int, n_ctx: int = 128) -> Chat:
+    """Its answers are always this many tokens long."""
+    ctx = Context(model, n_ctx=n_ctx, _switches=switches)
+    return Chat(ctx, IdsAsText(model.config.vocab_size), frozenset(), n_tokens)
+
+
+def answer(chat: Chat, prompt: str = "1 2 3") -> Generation:
+    list(generation := chat.ask(prompt, afresh=True))
+    return generation
+
+
+def speeds_in_turns(chats: list[Chat], n_rounds: int, limit_s: float = math.inf) -> list[list[float]]:
+    """Each round's tokens/s. One more round comes first, to warm up. The time limit leaves at least one."""
+    rounds: list[list[float]] = []
+    give_up = time.monotonic() + limit_s
+    while len(rounds) < 2 or (len(rounds) <= n_rounds and time.monotonic() < give_up):
+        rounds.append([answer(chat).decode_tok_s or 0 for chat in chats])
+    return rounds[1:]

@@ -1,0 +1,63 @@
+"""What the screen sends to the engine: a `Startup` on standard input, and then commands on a socket.
+
+Each is a line of JSON. The engine answers on the same socket with records, as the lines of a recording.
+"""
+
+import json
+
+import msgspec
+from msgspec import Struct
+
+from streamscope.cli.options import RunOptions
+from streamscope.cli.terminal import Terminal
+from streamscope.common.switches import Switches
+
+
+class Startup(Struct):
+    options: RunOptions
+    socket: int  # a file descriptor
+    terminal: Terminal | None
+
+
+class Allow(Struct, tag=True):
+    """Generate until there are so many tokens in all, and then hold. None is no limit."""
+
+    n_tokens: int | None
+
+
+class SetSwitches(Struct, tag=True):
+    """Go on with these, from the next token."""
+
+    switches: Switches
+
+
+class Ask(Struct, tag=True):
+    """Stop any answer, and begin the one to this question."""
+
+    question: str
+    afresh: bool  # as a new conversation
+
+
+class Stop(Struct, tag=True):
+    """End the answer."""
+
+
+class Goodbye(Struct, tag=True):
+    """The screen is closing in order, so the engine need not restore the terminal."""
+
+
+EngineCommand = Allow | SetSwitches | Ask | Stop | Goodbye
+
+
+def encode(message: Startup | EngineCommand) -> bytes:
+    # Through `json`, which unlike msgspec can carry a file name that is not UTF-8.
+    return json.dumps(msgspec.to_builtins(message)).encode() + b"\n"
+
+
+def decode_startup(line: bytes) -> Startup:
+    return msgspec.convert(json.loads(line), Startup)
+
+
+def decode_command(line: bytes) -> EngineCommand:
+    command: EngineCommand = msgspec.convert(json.loads(line), EngineCommand)
+    return command

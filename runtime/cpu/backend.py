@@ -1,0 +1,101 @@
+"""A stream of the `cpu` device: the methods of `cuda/backend.py`, on the ring in stream.c."""
+
+import atexit
+import ctypes
+import weakref
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import torch
+
+from streamscope.runtime.cpu.native import Commands
+from streamscope.runtime.errors import DeviceUnavailableError
+from streamscope.tracing.tracer import Times
+
+
+class RingEvent(NamedTuple):
+    """An event is only a count: it is complete once that ring has finished so many commands."""
+
+    ring: ctypes.c_void_p
+    n_commands: int
+
+
+class CpuBackend:
+    """One ring of commands, and the worker threads that run them."""
+
+    made_current = nullcontext  # each call names its ring
+
+    def __init__(self, library: ctypes.CDLL, workers: int) -> None:
+        self._c = library
+        self.ring = ctypes.c_void_p(library.stream_open(workers))
+        if not self.ring:
+            raise DeviceUnavailableError(f"could not start {workers} worker threads: ask for fewer")
+        self.capacity = ctypes.c_int.in_dll(library, "stream_capacity").value
+        self._n_times_read = 0
+        _open_backends.add(self)
+
+    def launch(self, kernel: Commands) -> None:
+        self._c.stream_enqueue(self.ring, kernel, 1)
+
+    def launch_graph(self, graph: Commands) -> None:
+        self._c.stream_enqueue(self.ring, graph, len(graph))
+
+    def copy_async(self, to: torch.Tensor, source: torch.Tensor) -> None:
+        self._c.stream_copy_async(self.ring, to.data_ptr(), source.data_ptr(), to.nbytes)
+
+    def synchronize(self) -> None:
+        self.synchronize_event(self.record_event())
+
+    def record_event(self) -> RingEvent:
+        return RingEvent(self.ring, self._c.stream_submitted(self.ring))
+
+    def wait_event(self, event: RingEvent) -> None:
+        self._c.stream_wait_event(self.ring, *event)
+
+    def query_event(self, event: RingEvent) -> bool:
+        is_complete: bool = self._c.stream_completed(self.ring) >= event.n_commands
+        if self._c.stream_fault(self.ring, ctypes.c_uint64()):
+            raise RuntimeError("a kernel has faulted")  # like CUDA's, this error stays
+        return is_complete
+
+    def synchronize_event(self, event: RingEvent) -> None:
+        self._c.stream_wait(*event)
+        self.query_event(event)  # which reports any fault
+
+    # For the stream's bookkeeping
+
+    def n_finished(self) -> int:
+        return int(self._c.stream_completed(self.ring))
+
+    def wait_for(self, n_commands: int) -> None:
+        self._c.stream_wait(self.ring, n_commands)
+
+    def read_times(self) -> Times:
+        n_ran, culprit = self.n_finished(), ctypes.c_uint64()
+        if self._c.stream_fault(self.ring, culprit):
+            n_ran = min(n_ran, culprit.value + 1)  # the rest were skipped
+        count = n_ran - self._n_times_read
+        times = (ctypes.c_int64 * (2 * count))()
+        self._c.stream_times(self.ring, self._n_times_read, count, times)
+        self._n_times_read = n_ran
+        return Times(times[:])
+
+    def diagnose(self, error: RuntimeError) -> tuple[str, int | None]:
+        if not (where := self._c.stream_fault(self.ring, culprit := ctypes.c_uint64())):
+            raise error
+        self.wait_for(culprit.value + 1)  # its other programs may still be running
+        return where.decode(), culprit.value
+
+    def destroy(self, in_flight: object) -> None:
+        _open_backends.discard(self)
+        self._c.stream_close(self.ring)
+
+
+_open_backends: weakref.WeakSet[CpuBackend] = weakref.WeakSet()
+
+
+@atexit.register
+def _drain_open_backends() -> None:
+    """Without closing any: one may yet have to wait for another."""
+    for backend in _open_backends:
+        backend.wait_for(backend.record_event().n_commands)

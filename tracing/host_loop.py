@@ -1,0 +1,47 @@
+"""Finds the source of the loop that the host runs, so that the screen can point at its lines."""
+
+import ast
+import linecache
+from functools import lru_cache
+from types import FrameType
+from typing import NamedTuple
+
+
+class Source(NamedTuple):
+    """Some lines of a file. There are none for code that has no file, as in `python -c`."""
+
+    filename: str
+    name: str  # of the function, if it is one
+    first_line: int
+    lines: list[str]
+
+    def line_in(self, frames: list[FrameType]) -> int | None:
+        """The line that is running, counted from 0, if one of these frames is here."""
+        lines = (
+            each.f_lineno - self.first_line for each in frames if each.f_code.co_filename == self.filename
+        )
+        return next((line for line in lines if 0 <= line < len(self.lines)), None)
+
+
+def source_around(filename: str, line: int) -> Source:
+    """The function that holds this line; or outside any function, the whole statement."""
+    return _source_around(filename, line, "".join(linecache.getlines(filename)))
+
+
+@lru_cache(maxsize=64)
+def _source_around(filename: str, line: int, text: str) -> Source:
+    try:
+        statements = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.stmt)]
+    except SyntaxError:  # a notebook's cell may hold more than Python
+        statements = []
+    around = [node for node in statements if node.lineno <= line <= (node.end_lineno or 0)]  # outermost first
+    if not around:
+        return Source(filename, "", 0, [])
+    node = next((each for each in reversed(around) if isinstance(each, ast.FunctionDef)), around[0])
+    lines = [each[node.col_offset :] for each in text.split("\n")[: node.end_lineno]]
+    if not isinstance(node, ast.FunctionDef) or node.body[0].lineno == node.lineno:
+        return Source(filename, "", node.lineno, lines[node.lineno - 1 :])
+    # With no annotations the signature fits one line, and a copy of the loop needs no imports.
+    parameters = ", ".join(each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg))
+    first = node.body[0].lineno - 1
+    return Source(filename, node.name, first, [f"def {node.name}({parameters}):", *lines[first:]])
