@@ -119,12 +119,7 @@ def _add_text_options(parser: argparse.ArgumentParser) -> None:
     add("--raw", action="store_true", help="continue the prompt as it is, with no chat template")
     add("--max-tokens", type=positive_count, metavar="N", help="stop after this many (default: %(default)s)")
     add("--ignore-eos", action="store_true", help="go on when the model ends its answer")
-    add(
-        "--temperature",
-        type=_amount,
-        metavar="T",
-        help="0, the default, always takes the likeliest token",
-    )
+    add("--temperature", type=_amount, metavar="T", help="0, the default, always takes the likeliest token")
     add("--top-k", type=_count, metavar="K", help="sample among the K likeliest (default: 0, all)")
     add(
         "--top-p",

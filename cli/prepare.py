@@ -1,6 +1,5 @@
 """From options to a chat that is ready to run. This is where torch and Triton get imported."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -30,7 +29,6 @@ from streamscope.tutorials.checker.substitution import with_learners_kernels
 @contextmanager
 def prepared(options: RunOptions, progress: Progress, sink: Sink | None = None) -> Iterator[Chat]:
     """With a sink, the run is traced into it."""
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # a failed download gets one message: ours
     device = open_device(options.device, threads=options.threads)
     bandwidth = None
     if sink:  # before the weights are loaded, so that its large buffer never comes on top of them

@@ -1,6 +1,5 @@
 """Every kernel that a model launches on a GPU, found by preparing its real contexts with no GPU."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -36,7 +35,6 @@ class Variant:
 
 
 def config_of(model: str, progress: Progress) -> Config:
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # a failed download gets one message: ours
     try:
         return PRESETS.get(model) or read_config(locate(model, progress))
     except DownloadError as error:  # whose own remedy is an option that only generation has

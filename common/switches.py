@@ -14,6 +14,8 @@ _LONGEST_DELAY = 100_000
 
 
 class Switch(NamedTuple):
+    """What the option, the dialog and the check know about one switch."""
+
     meaning: str
     offered: tuple[SwitchValue, ...]  # in the dialog, with the default first
     type: Any

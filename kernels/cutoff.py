@@ -45,11 +45,11 @@ def cutoff_kernel(
     N: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    high = tl.full((), 1 << 56, dtype=tl.int64)  # past every key
+    high = tl.full((), 1 << 56, dtype=tl.int64)  # larger than any key
     low = -high
     n_low, total = tally(weights_ptr, logits_ptr, low, N, BLOCK)
     n_high = 0
-    # The tokens from `low` up are enough, and those from `high` up are not. One token apart, `low` is it.
+    # The tokens from `low` up are enough, and those from `high` up are not. The search ends one token apart.
     while n_low - n_high > 1:
         middle = (low + high) >> 1
         count, weight = tally(weights_ptr, logits_ptr, middle, N, BLOCK)

@@ -31,7 +31,7 @@ def weigh_kernel(
 
 @triton.jit(do_not_specialize=["seed", "n_tokens"])
 def draw_kernel(
-    token_ptr: tl.tensor,  # holds the likeliest token until now
+    token_ptr: tl.tensor,  # the result; before this kernel it holds the likeliest token
     weights_ptr: tl.tensor,
     position_ptr: tl.tensor,
     n_tokens: tl.tensor,
@@ -45,7 +45,7 @@ def draw_kernel(
         totals += tl.load(weights_ptr + ids, mask=ids < N, other=0.0)
     point = tl.rand(seed, tl.load(position_ptr) + n_tokens) * tl.sum(totals)
 
-    # The last token with any weight that starts at or before the point. Rounding cannot make that none.
+    # The last token with any weight that starts at or before the point. There is one, despite rounding.
     best = tl.load(token_ptr)
     token = 0
     for start in range(0, N, BLOCK):
@@ -65,7 +65,7 @@ def weigh(
     temperature: float,
     tiles: Tiles,
 ) -> Launch:
-    """weights = softmax(logits / temperature), but for a common factor."""
+    """weights = softmax(logits / temperature), not yet divided by their sum."""
     return Launch(
         label,
         weigh_kernel,

@@ -15,6 +15,8 @@ _HAS_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 @dataclass(frozen=True)
 class Tiles:
+    """How much work one program takes, for each kind of kernel."""
+
     elementwise: int  # elements per program
     matvec: tuple[int, int]  # weight rows per program, and columns per step of its loop
     matmul: tuple[int, int, int]  # M, N and K

@@ -1,6 +1,7 @@
 """A conversation: each answer starts from what the earlier ones left in the KV cache."""
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from streamscope.llama.context import Context
@@ -47,7 +48,7 @@ class Chat:
         prompt = self.vocabulary.encode_prompt(question, system=self.system, raw=self.raw, earlier=earlier)
         tracer = self.ctx.device.tracer
         if len(prompt.ids) > self.ctx.params.n_ctx and last_answer and last_answer.stop != "context":
-            tracer.emit(Stopped(tracer.now(), "context"))  # it has filled up between two answers
+            tracer.emit(Stopped(tracer.now(), "context"))  # the context filled up between two answers
         remedy = "start a new conversation" if last_answer else "shorten it"
         check_prompt(prompt, self.ctx.params.n_ctx, f"{remedy}, or raise --context")
         if afresh:
@@ -56,17 +57,10 @@ class Chat:
         # A template may write an earlier turn differently once it is over, so keep only what still agrees.
         # The prompt's last token is always fed, since its logits start the answer.
         cached = last_answer.prompt.ids + last_answer.tokens if last_answer else []
-        self.ctx.rewind(_common_length(cached[: self.ctx.lengths[0]], prompt.ids[:-1]))
+        pairs = zip(cached[: self.ctx.lengths[0]], prompt.ids[:-1], strict=False)
+        self.ctx.rewind(sum(takewhile(bool, (old == new for old, new in pairs))))
 
         tracer.emit(Asked(tracer.now(), question))
         answer = Generation(self.ctx, self.vocabulary, prompt, self.stop_ids, self.max_tokens)
         self._exchanges = [*exchanges, _Exchange(question, answer)]
         return answer
-
-
-def _common_length(a: list[int], b: list[int]) -> int:
-    """How many tokens both begin with."""
-    n = 0
-    while n < min(len(a), len(b)) and a[n] == b[n]:
-        n += 1
-    return n

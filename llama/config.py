@@ -31,9 +31,9 @@ class Config:
     norm_eps: float  # added to the mean square in RMSNorm, so that it never divides by zero
     rope: RopeConfig  # gives the tables of angles, each [positions, head_dim / 2]
     tied_embeddings: bool  # the output head reuses the embedding table, [vocab_size, hidden_size]
-    attention_bias: bool  # attention's matrix products add a bias, [outputs]
-    mlp_bias: bool  # so do those of the feed-forward block
-    window: int | None  # past this many tokens the model forgets the oldest, which we do not implement
+    attention_bias: bool = False  # attention's matrix products add a bias, [outputs]
+    mlp_bias: bool = False  # so do those of the feed-forward block
+    window: int | None = None  # past this many tokens the model forgets the oldest, which we do not implement
 
     def usable_context(self, n_ctx: int) -> int:
         return min(n_ctx, self.window or n_ctx)

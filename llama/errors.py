@@ -10,6 +10,8 @@ class DownloadError(RuntimeError):
 
 
 class NonFiniteLogitsError(RuntimeError):
+    """No token can be chosen, since the largest logit is infinite or NaN."""
+
     def __init__(self) -> None:
         super().__init__(
             "the model's logits are not finite. Its weights may be damaged; "

@@ -184,7 +184,7 @@ class Recording:
 
     @property
     def size(self) -> int:
-        """In operations, or what takes as much memory."""
+        """Its memory, in units of what one operation takes."""
         return sum(len(t.ops) for t in self.tracks) + 4 * len(self.host_spans) + 64 * len(self.steps)
 
     def forget(self, n_steps: int) -> None:

@@ -1,16 +1,7 @@
 """Reads format version 1, which said in names what now has fields of its own."""
 
-from streamscope.tracing.records import (
-    Call,
-    CallKind,
-    Calls,
-    HostLoop,
-    KernelFamily,
-    OpInfo,
-    OpTable,
-    Record,
-    StreamOpened,
-)
+from streamscope.tracing import records
+from streamscope.tracing.records import Call, CallKind, KernelFamily, OpInfo, Record
 
 _CALL_KINDS: dict[str, CallKind] = {
     "decode": "enqueue",
@@ -25,13 +16,13 @@ _CALL_KINDS: dict[str, CallKind] = {
 
 def upgraded(record: Record) -> Record:
     match record:
-        case Calls():
+        case records.Calls():
             record.calls = [call and _call(call) for call in record.calls]
-        case OpTable():
+        case records.OpTable():
             record.entries = list(map(_operation, record.entries))
-        case StreamOpened(name):
+        case records.StreamOpened(name):
             record.kind = "stage" if name.startswith("stage") else "copy" if name == "copy" else "compute"
-        case HostLoop(lines=[signature, *_]):
+        case records.HostLoop(lines=[signature, *_]):
             record.name = signature.removeprefix("def ").partition("(")[0]
     return record
 

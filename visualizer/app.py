@@ -27,7 +27,7 @@ from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene
 
 _FRAME_S = 1 / 30
-_FRAME_BESIDE_THE_ENGINE_S = 1 / 8  # on two cores, every frame is time taken from it
+_FRAME_BESIDE_THE_ENGINE_S = 1 / 8  # on two cores, each frame slows the engine
 _LONGEST_FRAME_S = 3 * _FRAME_S  # after a stall, slow motion goes on from where it was
 _IDLE_S = 1 / 5
 _NOTICE_S = 8
@@ -35,6 +35,8 @@ _BAD_INPUT = 2
 
 
 class StreamscopeApp(EngineControls):
+    """The screen, for a live run or a replay."""
+
     TITLE = "streamscope"
     CSS_PATH = "app.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [

@@ -104,7 +104,7 @@ class Live:
     def _adopt_the_engines_switches(self) -> None:
         values: dict[str, Any] = dict(self._recording.switches[-1].switches)
         if self.switches.launch == "auto":
-            values["launch"] = "auto"  # the record has what it was decided to mean
+            values["launch"] = "auto"  # the record has eager or graph in its place
         self.switches = Switches(**values)
 
     def pace(self) -> bool:

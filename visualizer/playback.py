@@ -1,7 +1,7 @@
 """The playhead: which instant of the recording is on the screen, and how fast it moves.
 
 In slow motion each phase of a token gets some of the viewer's time however short it was. The enqueue and
-the copy are a hundredth of a token or less, and at any one speed they would pass unseen.
+the copy are a hundredth of a token or less, so at a constant speed nobody would see them.
 """
 
 from bisect import bisect_left, bisect_right

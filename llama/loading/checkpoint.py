@@ -28,6 +28,8 @@ class _Entry:
 
 
 class Checkpoint:
+    """Knows where each tensor is, and reads one at a time."""
+
     def __init__(self, files: ModelFiles, config: Config) -> None:
         self._name = files.name
         self._entries = _read_entries(files)

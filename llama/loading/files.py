@@ -47,6 +47,8 @@ class ModelFiles(ABC):
 
 
 class Folder(ModelFiles):
+    """A model on this machine, named by its folder or by a file in it."""
+
     def __init__(self, path: Path) -> None:
         self._folder = path if path.is_dir() else path.parent
         self.name = str(self._folder)

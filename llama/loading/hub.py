@@ -1,6 +1,7 @@
 """Fetches a model from the Hugging Face hub: only the files asked for, and each only once."""
 
 import io
+import logging
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,15 +9,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import (
-    HfApi,
-    cached_assets_path,
-    errors,
-    get_hf_file_metadata,
-    hf_hub_download,
-    hf_hub_url,
-    try_to_load_from_cache,
-)
+import huggingface_hub as hub
+from huggingface_hub import errors
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]  # public, but lazy
 from tqdm import tqdm
 
@@ -55,6 +49,8 @@ class HubRepo(ModelFiles):
         self._repo_id, self._asked_revision = repo_id, revision
         self.name = f"{repo_id} at {revision}" if revision else repo_id
         self._progress = progress
+        if progress:  # the caller shows what is going on, and a failed download gets one message: ours
+            logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
         self._snapshot: Path | None = None
         self._is_unreachable = False
         # All the other files come from the commit that the config came from.
@@ -65,7 +61,7 @@ class HubRepo(ModelFiles):
         return self._snapshot.name if self._snapshot else self._asked_revision
 
     def find(self, filename: str) -> Path | None:
-        cached = try_to_load_from_cache(self._repo_id, filename, revision=self._revision)
+        cached = hub.try_to_load_from_cache(self._repo_id, filename, revision=self._revision)
         if cached is not None:
             return Path(cached) if isinstance(cached, str) else None  # else it is known not to exist
         may_be_absent = any(map(self._is_cached, _ABSENT_IF_CACHED.get(filename, ())))
@@ -80,13 +76,13 @@ class HubRepo(ModelFiles):
             raise
 
     def listing(self) -> list[str]:
-        with suppress(Exception):  # a mirror may have no such service, and the refusal stands without it
-            info = HfApi().model_info(self._repo_id, revision=self._revision, timeout=_TIMEOUT_S)
+        with suppress(Exception):  # a mirror may have no such service, and the refusal does not need it
+            info = hub.HfApi().model_info(self._repo_id, revision=self._revision, timeout=_TIMEOUT_S)
             return sorted(file.rfilename for file in info.siblings or [])
         return []
 
     def _is_cached(self, filename: str) -> bool:
-        return isinstance(try_to_load_from_cache(self._repo_id, filename, revision=self._revision), str)
+        return isinstance(hub.try_to_load_from_cache(self._repo_id, filename, revision=self._revision), str)
 
     def _absence_note(self, filename: str) -> Path:
         """The hub's cache remembers a missing file only if the server sends an error code, and a mirror sends
@@ -95,7 +91,9 @@ class HubRepo(ModelFiles):
         download = (
             f"{config} {config.lstat().st_mtime_ns}"  # so that a model that is fetched again has no notes
         )
-        folder = cached_assets_path("streamscope", self._repo_id, sha256(download.encode()).hexdigest()[:16])
+        folder = hub.cached_assets_path(
+            "streamscope", self._repo_id, sha256(download.encode()).hexdigest()[:16]
+        )
         return folder / f"{filename}.absent"
 
     def _is_noted_absent(self, filename: str) -> bool:
@@ -109,9 +107,9 @@ class HubRepo(ModelFiles):
             if (
                 not retries
             ):  # the model is in the cache, so offline it must not wait for half a minute of them
-                url = hf_hub_url(self._repo_id, filename, revision=self._revision)
-                get_hf_file_metadata(url, timeout=_TIMEOUT_S)
-            return Path(hf_hub_download(self._repo_id, filename, revision=self._revision, tqdm_class=bar))
+                url = hub.hf_hub_url(self._repo_id, filename, revision=self._revision)
+                hub.get_hf_file_metadata(url, timeout=_TIMEOUT_S)
+            return Path(hub.hf_hub_download(self._repo_id, filename, revision=self._revision, tqdm_class=bar))
         except errors.GatedRepoError as error:
             raise CheckpointError(
                 f"{self._repo_id} is gated: accept its terms on huggingface.co, then run: hf auth login"

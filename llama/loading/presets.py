@@ -16,9 +16,6 @@ _LLAMA_1B = Config(
     norm_eps=1e-5,
     rope=RopeConfig(theta=500000.0, kind="llama3", factor=32.0, original_context=8192),
     tied_embeddings=True,
-    attention_bias=False,
-    mlp_bias=False,
-    window=None,
 )
 
 PRESETS = {
@@ -33,9 +30,6 @@ PRESETS = {
         norm_eps=1e-5,
         rope=RopeConfig(theta=100000.0),
         tied_embeddings=True,
-        attention_bias=False,
-        mlp_bias=False,
-        window=None,
     ),
     "meta-llama/Llama-3.2-1B": _LLAMA_1B,
     "meta-llama/Llama-3.1-8B": replace(

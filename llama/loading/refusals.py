@@ -26,7 +26,7 @@ _BY_NAME = {
     ),
     **dict.fromkeys(["*model*.bin", "*.pth", "*.pt", "*.ckpt"], _PICKLE),
 }
-# The last part of a tensor's name gives a quantizer away, whatever the config says.
+# The last part of a tensor's name shows which quantizer made it, whatever the config says.
 _BY_TENSOR = {
     "g_idx": "GPTQ",
     "qweight": "GPTQ or AWQ",

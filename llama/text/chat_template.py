@@ -19,6 +19,8 @@ from streamscope.llama.loading.files import ModelFiles, read_text
 
 @dataclass(frozen=True)
 class ChatTemplate:
+    """Writes a conversation as the text that the model was trained on."""
+
     source: Any  # its text, or several texts by name; checked late, so that --raw works with a broken one
     origin: str
 

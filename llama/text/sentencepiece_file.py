@@ -18,6 +18,8 @@ _UNIGRAM, _BPE = 1, 2  # kinds of model
 
 
 class SentencePieceFile:
+    """The pieces and settings in a `tokenizer.model`."""
+
     def __init__(self, path: Path) -> None:
         # Imported here, since most models have a tokenizer.json and need neither.
         from google.protobuf.message import DecodeError

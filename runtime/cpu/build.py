@@ -64,7 +64,7 @@ class Builder:
             ) from error
 
     def _build(self, source: str, path: Path) -> None:
-        """Build aside and rename. Neither a kill nor a second process can leave half a file in place."""
+        """Build elsewhere and rename, so that neither a kill nor a second process leaves half a file."""
         path.parent.mkdir(parents=True, exist_ok=True)
         _remove_abandoned_builds(path.parent)
         with tempfile.TemporaryDirectory(prefix="building-", dir=path.parent) as folder:
@@ -73,7 +73,7 @@ class Builder:
             self._run(f"-I{_HEADERS}", str(c_file), "-o", str(library), "-lm")
             code = library.read_bytes()
             library.write_bytes(code + hashlib.sha256(code).digest())  # the loader ignores this tail
-            c_file.replace(path.with_suffix(".c"))  # kept for the curious
+            c_file.replace(path.with_suffix(".c"))  # the screen shows it
             library.replace(path)
 
     def _run(self, *arguments: str) -> str:

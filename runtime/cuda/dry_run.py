@@ -46,6 +46,8 @@ def _pretending_to_have(capability: int) -> Iterator[None]:
 
 
 class DryRunDevice(Device):
+    """Stands in for a GPU of this compute capability, and collects the launches."""
+
     kind = "cuda"
     memory = torch.device("meta")
 

@@ -30,6 +30,8 @@ def timing_event(*, in_graph: bool = False) -> torch.cuda.Event:
 
 @dataclass(frozen=True)
 class Anchor:
+    """An event whose time on the host's clock is known, to within `error` nanoseconds."""
+
     event: torch.cuda.Event
     time: int
     error: int

@@ -10,7 +10,7 @@ from streamscope.tracing.analysis.steps import Step
 class Rates(NamedTuple):
     tokens_per_s: float
     bandwidth: float  # GB/s
-    busy: float  # the share of the time; streams that overlap can only fill it
+    busy: float  # the share of the time; with streams that overlap, at most 1
     launches: float  # for each step
     operations: float
 
@@ -31,7 +31,9 @@ def rates(first: Step, last: Step) -> Rates:
         costs = track.costs[bisect_left(track.enqueued, begin) : bisect_left(track.enqueued, end)]
         n_ops += len(costs)
         n_launches += len(costs) - costs.count(0)
-    n_tokens = first.n_prompt_tokens or n_results  # a host that does not wait can count faster than that
+    n_tokens = (
+        first.n_prompt_tokens or n_results
+    )  # not the steps: a host that does not wait runs ahead of the results
     return Rates(
         tokens_per_s=n_tokens * 1e9 / duration,
         bandwidth=n_bytes / duration,

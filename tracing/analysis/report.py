@@ -29,7 +29,7 @@ class _Totals:
             self.prompt += part
         elif step.begin >= prompt_ends:
             self.decode += part
-        else:  # the host has not waited: this time is the prompt's, and the token's comes later
+        else:  # the host did not wait, so the device is still on the prompt: the time counts as the prompt's
             counts = {name: getattr(part, name) for name in _COUNTS}
             self.prompt += replace(part, **{name: getattr(Breakdown(), name) for name in _COUNTS})
             self.decode += Breakdown(**counts)

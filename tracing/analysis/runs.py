@@ -12,6 +12,8 @@ from streamscope.tracing.track import NEVER
 
 @dataclass(frozen=True)
 class Run:
+    """Consecutive steps with one prompt and one set of switches."""
+
     recording: Recording
     numbers: range  # of its steps
 

@@ -101,7 +101,7 @@ def step_number_at(recording: Recording, time: int) -> int:
 def token_number(recording: Recording, position: int, time: int) -> int:
     """The number of the token at this position. It may come before or after the step at this time."""
     i = max(0, recording.steps.count_at(time) - 1)
-    for earlier in range(i, max(-1, i - 8), -1):  # no read is staler than the batches that can be in flight
+    for earlier in range(i, max(-1, i - 8), -1):  # only a few batches can be in flight
         if recording.steps[earlier].position <= position:
             return recording.first_step + earlier + 1 + position - recording.steps[earlier].position
     return recording.first_step + i + 1

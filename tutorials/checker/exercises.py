@@ -23,6 +23,8 @@ Sizes = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Exercise:
+    """What a learner has to write, and the sizes at which it is checked and timed."""
+
     lesson: str
     function: str  # what the learner's file defines, with the parameters of `reference`
     reference: Callable[..., None]

@@ -25,6 +25,8 @@ def model_dtype(device: Device) -> torch.dtype:
 
 @dataclass(frozen=True)
 class Trial:
+    """Makes the data for one case, and runs a kernel on it."""
+
     answer: Answer
     device: Device
     sizes: Sizes

@@ -8,7 +8,7 @@ from pygments.token import Comment, Keyword, Name, Number, String, is_token_subt
 from streamscope.visualizer.drawing.lines import Line, merged, sanitize
 
 _LEXERS = {"Triton": "python", "C": "c", "PTX": "ptx", "IR": "llvm"}
-_INKS = [
+_STYLES = [
     (Comment, "dim"),
     (String, "good"),
     (Keyword, "attention"),
@@ -35,7 +35,7 @@ def highlighted(code: str, language: str) -> tuple[int, Callable[[int], Line]]:
     def line(i: int) -> Line:
         tokens = ((token, text.rstrip("\n")) for token, text in lexer.get_tokens(source[i]))
         return merged(
-            (text, next((style for kind, style in _INKS if is_token_subtype(token, kind)), "plain"))
+            (text, next((style for kind, style in _STYLES if is_token_subtype(token, kind)), "plain"))
             for token, text in tokens
         )
 

@@ -75,7 +75,7 @@ class Navigation:
     # The pages
 
     def action_page(self, page: str) -> None:
-        """The other pages are stills, so playing waits for the way back."""
+        """The other pages do not move, so playback pauses until the viewer comes back."""
         playback = self.scene.playback
         if page != "stream" and not playback.is_paused:
             playback.is_paused = self._resumes = True

@@ -32,7 +32,7 @@ def full_height(scene: Scene) -> int:
 
 
 def rows_of(recording: Recording, axis: Axis, height: int, deepest: int | None = None) -> Rows:
-    """The more height, the more detail. The last row is the axis. Two with one `deepest` look alike."""
+    """The more height, the more detail. The last row is the axis. The same `deepest` gives the same scale."""
     by_name: dict[str, list[int]] = defaultdict(list)
     streams = streams_between(recording, axis.begin, axis.end)
     for stream in streams:
@@ -99,7 +99,7 @@ def _with_playhead(scale: Cells, column: int) -> Cells:
 
 
 def _remembered_rows(scene: Scene, axis: Axis, height: int) -> Rows:
-    """Odd and even tokens are kept apart, so that preparing the next one does not push this one out."""
+    """Odd and even tokens are cached separately, so that preparing the next does not evict this one."""
     recording = scene.recording
     name = f"timeline {step_number_at(recording, axis.begin) % 2}"
     return scene.remember(name, (axis, height, recording.version), lambda: rows_of(recording, axis, height))

@@ -15,7 +15,6 @@ from huggingface_hub import cached_assets_path, close_session, constants
 
 from streamscope.cli.main import main
 from streamscope.llama import load
-from streamscope.llama.loading import hub as our_hub
 from support.checkpoints import edit_json, write_checkpoint, write_sentencepiece
 from support.commands import assert_refused
 
@@ -88,7 +87,7 @@ def _only_this_hub(hub, tmp_path, monkeypatch):
     }.items():
         monkeypatch.setattr(constants, name, value)
     monkeypatch.setattr(
-        our_hub, "cached_assets_path", partial(cached_assets_path, assets_dir=tmp_path / "assets")
+        "huggingface_hub.cached_assets_path", partial(cached_assets_path, assets_dir=tmp_path / "assets")
     )
     monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the retries
     monkeypatch.setenv("no_proxy", "127.0.0.1")
