@@ -7,7 +7,6 @@ import numpy as np
 import torch
 import triton
 
-from streamscope.cli.failures import describe
 from streamscope.common.units import size
 from streamscope.kernels.add import add
 from streamscope.kernels.tiles import TILES
@@ -17,6 +16,7 @@ from streamscope.runtime.cuda.targets import caveat
 from streamscope.runtime.device import Device
 from streamscope.runtime.devices import open_device
 from streamscope.runtime.launch import Label
+from streamscope.tracing.failures import describe
 
 _N_ELEMENTS = 5000  # several programs on any device, the last of them masked
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 import webencodings
 
 from streamscope.common.defaults import DEFAULT_CONTEXT, DEFAULT_MODEL, DEFAULT_PROMPT
+from streamscope.common.limits import check_prompt_size, largest_prompt
 from streamscope.common.switches import SWITCHES, Switches, flag
 
 RECORDING_HELP = "a recording, or the name of a bundled one"
@@ -53,17 +54,19 @@ class RunOptions:
         values["switches"] = Switches(**{name: getattr(arguments, name) for name in SWITCHES})
         try:
             if values["prompt"] == "-":
-                values["prompt"] = _read_standard_input()
+                values["prompt"] = _read_standard_input(values["context"])
             f"{values['prompt']}{values['system']}".encode()  # an argument keeps bad bytes, as surrogates
         except UnicodeError:
             raise ValueError("the prompt is not valid UTF-8: convert it, for example with iconv") from None
         return cls(**values)
 
 
-def _read_standard_input() -> str:
+def _read_standard_input(n_ctx: int) -> str:
     if sys.stdin is None:
         raise ValueError("the prompt is -, but standard input is closed: pipe the text in")
-    return str(webencodings.decode(sys.stdin.buffer.read(), "utf-8", errors="strict")[0])
+    content = sys.stdin.buffer.read(largest_prompt(n_ctx) + 1)
+    check_prompt_size(len(content), n_ctx)
+    return str(webencodings.decode(content, "utf-8", errors="strict")[0])
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> Callable[..., object]:

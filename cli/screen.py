@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
-from streamscope.cli.failures import FAILURE
+from streamscope.tracing.failures import FAILURE
 from streamscope.tracing.records import Failed
 
 if TYPE_CHECKING:

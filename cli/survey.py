@@ -37,11 +37,8 @@ class Variant:
 def config_of(model: str, progress: Progress) -> Config:
     try:
         return PRESETS.get(model) or read_config(locate(model, progress))
-    except DownloadError as error:  # whose own remedy is an option that only generation has
-        cause = str(error).partition("\n")[0]
-        raise DownloadError(
-            f"{cause}\nCheck the network, or name a folder or a built-in model: {', '.join(PRESETS)}"
-        ) from error
+    except DownloadError as error:  # the built-in shapes need no download
+        raise DownloadError(f"{error}\nOr name a built-in model: {', '.join(PRESETS)}") from error
 
 
 def hollow_model(config: Config, device: DryRunDevice, dtype: torch.dtype | None = None) -> Model:

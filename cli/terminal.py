@@ -15,6 +15,8 @@ def claim_terminal() -> bool:
         return False
     if "JPY_PARENT_PID" in os.environ or "matplotlib_inline" in os.environ.get("MPLBACKEND", ""):
         return False  # a notebook's `!command` gets a pseudo-terminal, but nobody can press a key in it
+    if sys.stdin is None:
+        return False
     if not sys.stdin.isatty():  # the prompt came through a pipe
         try:
             os.dup2(os.open("/dev/tty", os.O_RDONLY), sys.stdin.fileno())

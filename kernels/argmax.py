@@ -23,9 +23,8 @@ def argmax_kernel(token_ptr: tl.tensor, logits_ptr: tl.tensor, N: tl.constexpr, 
     for start in range(0, N, BLOCK):
         ids = start + tl.arange(0, BLOCK)
         logits = tl.load(logits_ptr + ids, mask=ids < N, other=-INFINITY)
-        logits = tl.where(
-            logits == logits, logits, INFINITY
-        )  # a NaN loses every comparison, so it would not be noticed
+        # A NaN loses every comparison, so it would not be noticed.
+        logits = tl.where(logits == logits, logits, INFINITY)
         best_ids = tl.where(logits > best, ids, best_ids)
         best = tl.maximum(best, logits)
     largest = tl.max(best)

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-HEADER_SIZE = 4  # the single numbers at the start of `Inputs`
-SAMPLED_TOKEN = [0]  # stands for the token that the device sampled last, which the host has not seen
+HEADER_SIZE = 5  # the single numbers at the start of `Inputs`
+
+
+class TokenOnDevice(list[int]):
+    """A batch of the token that the device sampled last. The host has not seen it, so its id here is 0."""
 
 
 class Inputs(NamedTuple):
@@ -19,6 +22,7 @@ class Inputs(NamedTuple):
     first_cell: torch.Tensor  # where its sequence starts in the KV cache: [1]
     rows_before: torch.Tensor  # tokens in the batch's earlier micro-batches: [1]
     batch_size: torch.Tensor  # tokens in the whole batch: [1]
+    draw: torch.Tensor  # where a sampler on the device is in its random numbers: [1]
     tokens: torch.Tensor  # their ids: [tokens]
     output_rows: torch.Tensor  # which of the tokens are outputs: [outputs]
 
@@ -45,23 +49,33 @@ class Batch:
     """The arguments of one `decode`."""
 
     tokens: list[int]
-    outputs: list[int]  # the indices of the tokens whose results are wanted
+    output_indices: list[int]  # the indices of the tokens whose results are wanted
     seq_id: int
     position: int  # of its first token, in that sequence
-    is_on_device: bool  # it is SAMPLED_TOKEN
+    first_draw: int  # the random number for position 0 of that sequence
+    is_on_device: bool  # its token is a `TokenOnDevice`
 
     def split(self, size: int, n_ctx: int) -> Iterator[MicroBatch]:
         position, first_cell = self.position, self.seq_id * n_ctx
         for start in range(0, len(self.tokens), size):
             tokens = self.tokens[start : start + size]
-            first, last = bisect_left(self.outputs, start), bisect_left(self.outputs, start + size)
-            rows = [i - start for i in self.outputs[first:last]]
-            packed = [position + start, first_cell, start, len(self.tokens), *tokens, *rows]
+            first, last = (
+                bisect_left(self.output_indices, start),
+                bisect_left(self.output_indices, start + size),
+            )
+            rows = [i - start for i in self.output_indices[first:last]]
+            header = [
+                position + start,
+                first_cell,
+                start,
+                len(self.tokens),
+                self.first_draw + position + start,
+            ]
             yield MicroBatch(
                 position=position + start,
                 n_tokens=len(tokens),
                 n_outputs=len(rows),
-                packed=packed,
+                packed=header + tokens + rows,
                 outputs_before=first,
                 is_last=start + size >= len(self.tokens),
                 is_on_device=self.is_on_device,
@@ -70,14 +84,16 @@ class Batch:
     def output_row(self, i: int) -> int:
         """As in llama.cpp: i >= 0 is a token's index, and i < 0 counts back through the output rows."""
         if i < 0:
-            if -i > len(self.outputs):
-                raise IndexError(f"{i} is out of range: the last batch has {len(self.outputs)} output row(s)")
-            return len(self.outputs) + i
+            if -i > len(self.output_indices):
+                raise IndexError(
+                    f"{i} is out of range: the last batch has {len(self.output_indices)} output row(s)"
+                )
+            return len(self.output_indices) + i
         if i >= len(self.tokens):
             raise IndexError(f"{i} is out of range: the last batch has {len(self.tokens)} token(s)")
-        if i not in self.outputs:
+        if i not in self.output_indices:
             raise IndexError(f"token {i} of the last batch was not an output: mark it in decode's `outputs`")
-        return self.outputs.index(i)
+        return self.output_indices.index(i)
 
 
 def check_batch(

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
+from streamscope.common.limits import check_prompt_size
 from streamscope.llama.context import Context
 from streamscope.llama.generation import Generation
 from streamscope.llama.text.tokenizer import Prompt, Turn, Vocabulary
@@ -42,6 +43,7 @@ class Chat:
 
     def ask(self, question: str, *, afresh: bool = False) -> Generation:
         """The answer, ready to be iterated. The one before must have ended. A refusal changes nothing."""
+        check_prompt_size(len(question.encode()), self.ctx.params.n_ctx)
         exchanges = [] if afresh else self._exchanges
         last_answer = exchanges[-1].answer if exchanges else None
         earlier = [Turn(each.question, each.answer.text) for each in exchanges]
@@ -58,7 +60,7 @@ class Chat:
         # The prompt's last token is always fed, since its logits start the answer.
         cached = last_answer.prompt.ids + last_answer.tokens if last_answer else []
         pairs = zip(cached[: self.ctx.lengths[0]], prompt.ids[:-1], strict=False)
-        self.ctx.rewind(sum(takewhile(bool, (old == new for old, new in pairs))))
+        self.ctx.lengths[0] = sum(takewhile(bool, (old == new for old, new in pairs)))
 
         tracer.emit(Asked(tracer.now(), question))
         answer = Generation(self.ctx, self.vocabulary, prompt, self.stop_ids, self.max_tokens)

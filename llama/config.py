@@ -24,9 +24,7 @@ class Config:
     ffn_size: int  # the width inside a feed-forward block, 1,536: its gate is [tokens, ffn_size]
     n_layers: int  # each is attention and then a feed-forward block, 30
     n_heads: int  # attention's query heads, 9: q is [tokens, n_heads, head_dim]
-    n_kv_heads: (
-        int  # key and value heads, 3, which the query heads share: k is [tokens, n_kv_heads, head_dim]
-    )
+    n_kv_heads: int  # key and value heads, 3, shared by the query heads: k is [tokens, n_kv_heads, head_dim]
     head_dim: int  # numbers in one head, 64
     norm_eps: float  # added to the mean square in RMSNorm, so that it never divides by zero
     rope: RopeConfig  # gives the tables of angles, each [positions, head_dim / 2]

@@ -3,6 +3,7 @@
 import atexit
 import operator
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ import torch
 
 from streamscope.common.defaults import DEFAULT_CONTEXT
 from streamscope.common.switches import Switches
-from streamscope.llama.batch import HEADER_SIZE, SAMPLED_TOKEN, Batch, MicroBatch, check_batch
+from streamscope.llama.batch import HEADER_SIZE, Batch, MicroBatch, TokenOnDevice, check_batch
 from streamscope.llama.buffers import Outputs
 from streamscope.llama.kv_cache import KVCache
 from streamscope.llama.model import Model
@@ -23,7 +24,6 @@ from streamscope.llama.sampling import DeviceSampler, SampledToken, Sampler
 from streamscope.llama.stage import Stage
 from streamscope.llama.trace import LoopTrace
 from streamscope.llama.transfers import ResultBuffer, Slots
-from streamscope.runtime.errors import KernelFaultError
 from streamscope.tracing.records import Switched
 
 
@@ -78,11 +78,13 @@ class Context:
     ) -> None:
         if not isinstance(sampler, Sampler | None):
             raise ValueError(f"sampler must be a Sampler, which can run on the device, not {sampler!r}")
+        if sampler and sync == "never":
+            raise ValueError('a sampler cannot go with sync="never": reading its token always waits')
         sample = "device" if sampler else "host"
         switches = _switches or Switches(sync, copy, launch, sample, fuse, copy_stream, stages, n_ubatch)
         params = ContextParams(n_ctx, n_seq, embeddings, pooling, switches)
         self.params = params = replace(params, n_ctx=model.config.usable_context(params.n_ctx))
-        self._trace = None if trace is None else LoopTrace(model, trace)
+        self._trace = None if trace is None else LoopTrace(model, trace, has_logits=not embeddings)
         self.model = self._trace.model if self._trace else model
         self.device, self.sampler, self._is_closed = self.model.device, sampler or Sampler(), False
         self._kv_cache = KVCache(self.model, params.n_ctx, params.n_seq)
@@ -91,9 +93,10 @@ class Context:
         self._open_streams(switches)
         self.lengths = [0] * params.n_seq  # the tokens in each sequence, once all that is queued has run
         self._last: Batch | None = None
+        self._n_rewinds = 0
         if self._trace:
             self._trace.start()
-            atexit.register(self.close)
+            atexit.register(self._close_at_exit)
 
     # Queueing
 
@@ -108,28 +111,29 @@ class Context:
             self._trace.decode(batch)
         with self.device.span("decode", "enqueue"), self.slots.borrow(self._stream, self.synchronize) as slot:
             self._last = None  # its results are about to be overwritten
-            self._results.reserve(len(batch.outputs))
+            self._results.reserve(len(batch.output_indices))
             for micro_batch in batch.split(self.params.switches.ubatch, self.params.n_ctx):
                 self.device.tracer.begin_pass(micro_batch.position, micro_batch.n_tokens)
-                self._stage.upload(
-                    micro_batch, slot.write(micro_batch.packed)
-                )  # 1. the tokens, to the device
-                results = self._stage.run(micro_batch)  # 2. the kernels of every layer
-                self._download(micro_batch, results, seq_id)  # 3. the results, to the host
+                # 1. Upload the tokens.
+                self._stage.upload(micro_batch, slot.write(micro_batch.packed))
+                # 2. Run the kernels of every layer.
+                results = self._stage.run(micro_batch)
+                # 3. Download the results.
+                self._download(micro_batch, results, seq_id)
         self.lengths[seq_id] += len(batch.tokens)
         self._last = batch
 
     def _download(self, micro_batch: MicroBatch, results: Outputs, seq_id: int) -> None:
         rows = results.rows if self.params.embeddings else results.logits
-        position = micro_batch.position + micro_batch.n_tokens  # of the token that the results lead to
+        next_position = micro_batch.position + micro_batch.n_tokens
         if rows is not None and self._device_sampler:
-            self._sampled = self._device_sampler.download(self._stream, position, self._trace)
+            self._sampled = self._device_sampler.download(self._stream, next_position, self._trace)
         elif rows is not None:
-            self._results.download(self._stream, rows, micro_batch.outputs_before, position)
+            self._results.download(self._stream, rows, micro_batch.outputs_before, next_position)
         if self.params.pooling and micro_batch.is_last:
             last_row = self._stage.activations.final[micro_batch.n_tokens - 1]
             pooled = last_row if results.mean is None else results.mean
-            self._pooled.download(self._stream, pooled.view(1, -1), seq_id, position)
+            self._pooled.download(self._stream, pooled.view(1, -1), seq_id, next_position)
 
     # Waiting
 
@@ -149,7 +153,7 @@ class Context:
         with self.device.span("get_logits"):
             if self._waits_on_read:
                 self.synchronize()
-            return self._results.read(slice(len(self._last_batch("logits").outputs)))
+            return self._results.read(slice(len(self._last_batch("logits").output_indices)))
 
     def get_embeddings_ith(self, i: int) -> torch.Tensor:
         """One row of `get_embeddings`, with i as in `get_logits_ith`."""
@@ -163,7 +167,7 @@ class Context:
         with self.device.span("get_embeddings"):
             if self._waits_on_read:
                 self.synchronize()
-            return self._results.read(slice(len(self._last_batch("embeddings").outputs)))
+            return self._results.read(slice(len(self._last_batch("embeddings").output_indices)))
 
     def get_embeddings_seq(self, seq_id: int) -> torch.Tensor:
         """The pooled embedding of a sequence's last batch."""
@@ -188,7 +192,7 @@ class Context:
         last = self._last_batch("sampled tokens")
         if self.lengths[last.seq_id] != last.position + len(last.tokens):
             raise RuntimeError("the sampled token follows tokens that rewind has removed: call decode first")
-        self.decode(SAMPLED_TOKEN, seq_id=last.seq_id)
+        self.decode(TokenOnDevice([0]), seq_id=last.seq_id)
 
     # Forgetting, and ending
 
@@ -198,31 +202,44 @@ class Context:
         if not hasattr(length, "__index__") or not 0 <= length <= held:
             raise ValueError(f"cannot rewind to {length!r} tokens: sequence {seq_id} holds {held}")
         self.lengths[seq_id] = operator.index(length)
+        self._n_rewinds += 1
 
     def reset(self) -> None:
         """Forget every sequence, and the last batch's results."""
         self.lengths = [0] * self.params.n_seq
         self._last = None
+        self._n_rewinds += 1
 
     def close(self) -> None:
         """Wait for what is queued, finish the recording, and free the KV cache. It may be called twice."""
-        if self._is_closed:
-            return
-        self._is_closed, self._last = True, None
-        try:
-            self.drain()
-        finally:
-            del self._stage, self._kv_cache
-            if self._trace:
-                atexit.unregister(self.close)
-                self._trace.finish()
+        self._close(after=None)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        with suppress(*[KernelFaultError] if error_type else []):  # the first error says more
-            self.close()
+        self._close(after=error_type)
+
+    def _close_at_exit(self) -> None:
+        with suppress(RuntimeError):  # a fault, or a fork. There is nobody left to tell
+            self._close(after=getattr(sys, "last_type", None))
+
+    def _close(self, after: type[BaseException] | None) -> None:
+        """`after` is the error that ended the caller's loop."""
+        if self._is_closed:
+            return
+        self._is_closed, self._last = True, None
+        try:
+            if after is not KeyboardInterrupt:
+                with suppress(*[RuntimeError] if after else []):  # a fault stays, and has been raised once
+                    self.drain()
+                    for stream in self.streams:
+                        stream.close()
+        finally:
+            del self._stage, self._kv_cache
+            if self._trace:
+                atexit.unregister(self._close_at_exit)
+                self._trace.finish()
 
     # For the commands and the live view. These two are not part of the public API.
 
@@ -258,17 +275,15 @@ class Context:
         for stream in streams:
             stream.is_blocking = switches.sync == "every-op"
             stream.launch_cost_ns = round(switches.launch_cost * 1000)
-        self.streams, self._stream = (
-            streams,
-            streams[-1],
-        )  # a batch ends on the last. By default it is the only one
+        self.streams = streams
+        self._stream = streams[-1]  # where a batch ends. By default it is the only one
         self.params, self._device_sampler, self._waits_on_read = params, sampler, switches.sync != "never"
 
         name, width = (
             ("embeddings", config.hidden_size) if params.embeddings else ("logits", config.vocab_size)
         )
         self._gives = "sampled tokens" if sampler else name
-        self._results = ResultBuffer(device, name, (1, width), switches.copy)
+        self._results = ResultBuffer(device, name, (1, width), switches.copy, self._trace)
         self._pooled = ResultBuffer(
             device, "pooled embedding", (params.n_seq, config.hidden_size), switches.copy
         )
@@ -285,7 +300,11 @@ class Context:
             )
         if self._device_sampler and rows not in ([], [len(ids) - 1]):
             raise ValueError("with a sampler on the device, only a batch's last token can be an output")
-        return Batch(ids, rows, operator.index(seq_id), length, is_on_device=tokens is SAMPLED_TOKEN)
+        # Each sequence draws its own random numbers, and new ones after a rewind or a reset.
+        first_draw = (self._n_rewinds * self.params.n_seq + seq_id) * n_ctx % 2**30
+        return Batch(
+            ids, rows, operator.index(seq_id), length, int(first_draw), isinstance(tokens, TokenOnDevice)
+        )
 
     def _length_of(self, seq_id: int) -> int:
         if self._is_closed:
@@ -302,6 +321,6 @@ class Context:
         if self._last is None:
             remedy = "this Context is closed" if self._is_closed else "call decode first"
             raise RuntimeError(f"there are no {wanted}: {remedy}")
-        if not self._last.outputs:
+        if not self._last.output_indices:
             raise RuntimeError(f"there are no {wanted}: no token of the last batch was an output")
         return self._last

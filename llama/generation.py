@@ -68,7 +68,7 @@ class Generation:
         self.ctx.drain()
         if self.tokens and self.ctx.lengths[0] == self._position:
             self._tracer.emit(Discarded(self._tracer.now(), self._position))
-            self.ctx.rewind(self._position - 1)
+            self.ctx.lengths[0] -= 1  # not `rewind`, after which a sampler would draw other numbers
 
     def end(self, reason: StopReason) -> None:
         self.pause()

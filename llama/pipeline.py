@@ -35,18 +35,16 @@ class Pipeline:
         self._has_copy_stream, self._is_downloading = switches.copy_stream, False
         if switches.copy_stream:
             self.streams.append(device.stream("copy", "copy"))
-        self._consumed: dict[
-            Stage, Event
-        ] = {}  # when the next stream will have copied a stage's last results
+        # When the next stream will have copied a stage's last results.
+        self._consumed: dict[Stage, Event] = {}
 
     def upload(self, micro_batch: MicroBatch, pinned: HostBuffer) -> None:
         """Every stage needs the position, so each gets a copy."""
         first, last = self._stages[0], self._stages[-1]
         if self._is_downloading:
             self._consumed[last] = self.streams[-1].record()
-        if (
-            micro_batch.is_on_device and first is not last
-        ):  # the first stage needs the token that the last chose
+        # The first stage needs the token that the last chose.
+        if micro_batch.is_on_device and first is not last:
             first.stream.wait_event(last.stream.record())
         for stage in self._stages:
             if consumed := self._consumed.pop(stage, None):

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from contextvars import ContextVar
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -26,8 +27,8 @@ from streamscope.tracing.records import Read
 if TYPE_CHECKING:
     from streamscope.llama.trace import LoopTrace
 
-# A sampler belongs to no context, so this is how it finds the recording of the loop that calls it.
-current_trace: "ContextVar[LoopTrace | None]" = ContextVar("current_trace", default=None)
+# A sampler belongs to no context. It finds the recording of its loop by the memory of the logits.
+trace_of_logits: "WeakKeyDictionary[torch.UntypedStorage, LoopTrace]" = WeakKeyDictionary()
 _TOKEN_CELLS = 4096
 
 
@@ -41,7 +42,7 @@ class Sampler:
     seed: int | None = None  # the same seed makes the same draws
 
     def __post_init__(self) -> None:
-        counts, amounts = (self.top_k, self.seed or 0), (self.temperature, self.top_p)
+        counts, amounts = (self.top_k, 0 if self.seed is None else self.seed), (self.temperature, self.top_p)
         if not all(isinstance(each, Integral) and int(each) >= 0 for each in counts):
             raise ValueError(f"{self} needs whole numbers of at least 0 for top_k and seed")
         if not all(isinstance(each, Real) for each in amounts) or not (
@@ -59,7 +60,7 @@ class Sampler:
         row = torch.as_tensor(logits).detach().to("cpu", torch.float32)
         if not row.dim() or not 0 < row.numel() == row.shape[-1]:
             raise ValueError(f"a sampler takes one row of logits, not {list(row.shape)}: use get_logits_ith")
-        trace, row = current_trace.get(), row.flatten()
+        trace, row = trace_of_logits.get(row.untyped_storage()), row.flatten()
         return trace.sample(self._choose, row) if trace else self._choose(row)
 
     def _choose(self, logits: torch.Tensor) -> int:
@@ -82,15 +83,13 @@ class SampledToken:
 
     def __init__(self, cell: HostBuffer, arrived: Event, position: int, trace: "LoopTrace | None") -> None:
         self._cell, self._arrived, self._position, self._trace = cell, arrived, position, trace
-        self._token: int | None = None
+        if trace:
+            trace.queued(self, position)
 
     def wait(self) -> int:
         """Waits for this token alone, and not for what was queued behind it."""
-        if self._token is None:
-            self._token = self._trace.wait(self._read, self._position) if self._trace else self._read()
-        return self._token
-
-    def _read(self) -> int:
+        if self._trace:
+            self._trace.wait(self)
         device = self._arrived.stream.device
         with device.span("token.wait"):
             self._arrived.synchronize()
@@ -99,6 +98,13 @@ class SampledToken:
         if token == NO_TOKEN.value:
             raise NonFiniteLogitsError
         return token
+
+    def _if_arrived(self) -> int | None:
+        """For the recording, which must never wait or fail."""
+        with suppress(RuntimeError):
+            if self._arrived.query() and (token := int(self._cell.tensor)) != NO_TOKEN.value:
+                return token
+        return None
 
 
 class DeviceSampler:
@@ -120,7 +126,7 @@ class DeviceSampler:
                 yield cutoff(Label("top-k"), weights, logits, int(s.top_k), tiles, by_weight=False)
             if s.top_p < 1:
                 yield cutoff(Label("top-p"), weights, logits, float(s.top_p), tiles, by_weight=True)
-            yield draw(Label("draw"), token, weights, inputs.position, len(inputs.tokens), self._seed, tiles)
+            yield draw(Label("draw"), token, weights, inputs.draw, len(inputs.tokens), self._seed, tiles)
 
     def download(self, stream: Stream, position: int, trace: "LoopTrace | None") -> SampledToken:
         """Each token gets host memory of its own, since later ones may arrive before it is read."""

@@ -4,13 +4,13 @@ import copy
 import logging
 import os
 import platform
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 import triton
@@ -18,7 +18,7 @@ import triton
 from streamscope.llama.batch import Batch
 from streamscope.llama.errors import CheckpointError, DownloadError
 from streamscope.llama.model import Model
-from streamscope.llama.sampling import current_trace, top_candidates
+from streamscope.llama.sampling import SampledToken, top_candidates, trace_of_logits
 from streamscope.llama.text.text_stream import TextStream
 from streamscope.llama.text.tokenizer import IdsAsText, Tokenizer, Vocabulary
 from streamscope.runtime.bandwidth import read_bandwidth
@@ -53,20 +53,25 @@ def describe_token(
     return Token(time, token, text, [(vocabulary.spell(each), round(p, 5)) for each, p in likeliest])
 
 
-class _Choice(NamedTuple):
-    token: int | None
-    time: int
+@dataclass
+class _Step:
+    seq_id: int
+    position: int  # of its token
+    prompt: list[int]  # empty if it goes on with a sequence
+    token: int | SampledToken | None = None
     logits: torch.Tensor | None = None
+    has_read: bool = False
+    time: int = 0  # the end of its last call
 
 
 class LoopTrace:
     """Cuts a loop that we did not write into steps, from the calls that it makes.
 
-    A step begins with a `decode`. Its token is the one that a sampler chooses, or else the one that the
-    next `decode` goes on with.
+    A step begins with a `decode`. Its token is the one that the next `decode` goes on with, or else the one
+    that a sampler chose.
     """
 
-    def __init__(self, model: Model, path: str | os.PathLike[str]) -> None:
+    def __init__(self, model: Model, path: str | os.PathLike[str], *, has_logits: bool) -> None:
         self._writer = RecordingWriter(Path(path))
         self._recorder = Recorder(self._writer.add, follows_caller=True)
         name = model.files.name if model.files else "random weights"
@@ -77,10 +82,12 @@ class LoopTrace:
         if model.files:
             with suppress(CheckpointError, DownloadError):  # a model need not have a tokenizer
                 self._vocabulary = Tokenizer(model.files)
-        self._text = TextStream(self._vocabulary)
-        self._open = ExitStack()
-        self._next: tuple[int, int] | None = None  # the sequence and the position of this step's token
-        self._choice: _Choice | None = None
+        self._text, self._has_logits = TextStream(self._vocabulary), has_logits
+        self._open, self._process = ExitStack(), os.getpid()
+        # The present one, and any whose token the device has yet to choose.
+        self._steps: deque[_Step] = deque()
+        self._lengths: dict[int, int] = {}  # of each sequence
+        self._queued: dict[int, SampledToken] = {}  # by position, until its step has ended
 
     def start(self) -> None:
         """Only now is an older file replaced."""
@@ -89,57 +96,87 @@ class LoopTrace:
         self._recorder.emit(self._info)
         self._recorder.flush()
 
+    # The loop's calls
+
     def decode(self, batch: Batch) -> None:
-        current_trace.set(self)
-        if not batch.is_on_device:
-            goes_on = self._next == (batch.seq_id, batch.position) and len(batch.tokens) == 1
-            if goes_on and not self._choice:
-                self._choice = _Choice(batch.tokens[0], self._recorder.now())
-            self._begin_step(
-                batch.seq_id, batch.position + len(batch.tokens), [] if goes_on else batch.tokens
-            )
-        elif self._choice and self._next:  # with no token yet the host is running ahead, within this step
-            self._begin_step(batch.seq_id, self._next[1] + 1, [])
+        step, end = self._steps[-1] if self._steps else None, batch.position + len(batch.tokens)
+        if not (step and batch.is_on_device):
+            goes_on = self._lengths.get(batch.seq_id) == batch.position and len(batch.tokens) == 1
+            if step and goes_on and (step.seq_id, step.position) == (batch.seq_id, batch.position):
+                step.token = batch.tokens[0]
+            self._begin_step(_Step(batch.seq_id, end, [] if goes_on else batch.tokens))
+            self._queued.clear()
+        elif step.has_read or batch.position > step.position:  # else it is running ahead, within this step
+            self._begin_step(_Step(step.seq_id, step.position + 1, []))
+        self._lengths[batch.seq_id] = end
+
+    def read(self, values: torch.Tensor) -> None:
+        self._steps[-1].has_read = True
+        if self._has_logits:
+            trace_of_logits[values.untyped_storage()] = self
+            if values.numel() == values.shape[-1]:  # a copy, for the candidates: the caller may change them
+                self._steps[-1].logits = torch.from_numpy(values.numpy().flatten())
 
     def sample(self, choose: Callable[[torch.Tensor], int], logits: torch.Tensor) -> int:
+        if not self._steps:  # the recording has ended
+            return choose(logits)
         with self.model.device.span("sample", "sample"):
-            token = choose(logits)
-        if (
-            not self._choice
-        ):  # the candidates are found later, and by then the caller may have changed the logits
-            self._choice = _Choice(token, self._recorder.now(), torch.from_numpy(logits.numpy().copy()))
+            self._steps[-1].token = token = choose(logits)
         return token
 
-    def wait(self, read: Callable[[], int], position: int) -> int:
-        if self._choice and self._next:
-            self._begin_step(self._next[0], position, [])
-        self._choice = _Choice(token := read(), self._recorder.now())
-        return token
+    def queued(self, token: SampledToken, position: int) -> None:
+        self._queued[position] = token
+
+    def wait(self, token: SampledToken) -> None:
+        if self._steps and token is self._queued.get((step := self._steps[-1]).position + 1):
+            self._begin_step(_Step(step.seq_id, step.position + 1, []))
+        if self._steps and token is self._queued.get(self._steps[-1].position):
+            self._steps[-1].has_read = True
 
     def finish(self) -> None:
-        self._end_step(is_last=True)
-        self._recorder.emit(Stopped(self._recorder.now(), "stopped"))
-        self._next = None
-        if current_trace.get() is self:
-            current_trace.set(None)
+        """The recording ends with the loop's last call, whatever the program did after that."""
+        if os.getpid() != self._process:
+            return  # a forked child must not write to its parent's file
+        self._end_step()
+        if len(self._steps) > 1 and not self._steps[-1].has_read and self._steps[-1].token is None:
+            self._steps.pop()  # a last `decode` whose results nobody read gave no token
+        self._report_tokens(is_end=True)
+        self._recorder.emit(Stopped(self._recorder.last_call + 1, "stopped"))
         self._open.close()
         if self._writer.problem:
             logging.getLogger(__name__).warning(
                 "streamscope: %s: %s", self._writer.path, self._writer.problem
             )
 
-    def _begin_step(self, seq_id: int, position: int, prompt: list[int]) -> None:
-        self._end_step(is_last=bool(prompt))
-        if prompt:
-            self._recorder.emit(Asked(self._recorder.now(), self._vocabulary.decode(prompt)))
-            self._text = TextStream(self._vocabulary, prompt)
-        self._recorder.emit(StepBegan(self._recorder.now(), position, len(prompt)))
-        self._next, self._choice = (seq_id, position), None
+    # The steps
 
-    def _end_step(self, *, is_last: bool) -> None:
-        if self._next:
-            token, time, logits = self._choice or _Choice(None, self._recorder.now())
-            text = ("" if token is None else self._text.push(token)) + (
-                self._text.finish() if is_last else ""
+    def _begin_step(self, step: _Step) -> None:
+        self._end_step()
+        self._steps.append(step)
+        self._report_tokens(is_end=False)
+        if step.prompt:
+            self._recorder.emit(Asked(self._recorder.now(), self._vocabulary.decode(step.prompt)))
+        self._recorder.emit(StepBegan(self._recorder.now(), step.position, len(step.prompt)))
+
+    def _end_step(self) -> None:
+        if self._steps:
+            step = self._steps[-1]
+            sampled = self._queued.pop(step.position, None)
+            step.token, step.time = sampled if step.token is None else step.token, self._recorder.last_call
+
+    def _report_tokens(self, *, is_end: bool) -> None:
+        """In order, as far as they are known. The newest stays back, to get any text that is left."""
+        while len(self._steps) > (0 if is_end else 2):
+            step = self._steps[0]
+            token = step.token._if_arrived() if isinstance(step.token, SampledToken) else step.token
+            if token is None and step.token is not None and not is_end:
+                return
+            self._steps.popleft()
+            if step.prompt:
+                self._text = TextStream(self._vocabulary, step.prompt)
+            text = "" if token is None else self._text.push(token)
+            if not self._steps or self._steps[0].prompt:
+                text += self._text.finish()
+            self._recorder.emit(
+                partial(describe_token, self._vocabulary, step.time, token, text, step.logits)
             )
-            self._recorder.emit(partial(describe_token, self._vocabulary, time, token, text, logits))

@@ -8,8 +8,8 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
+from streamscope.llama.trace import LoopTrace
 from streamscope.runtime.device import Device
-from streamscope.runtime.errors import OutOfDeviceMemoryError
 from streamscope.runtime.operations import HostBuffer
 from streamscope.runtime.stream import Event, Stream
 from streamscope.tracing.freshness import FreshnessLog
@@ -38,34 +38,36 @@ class Slots:
 
     def __init__(self, device: Device, size: int) -> None:
         self._by_last_use = [Slot(device, size) for _ in range(_SLOTS)]
+        self._was_cut_short = False
 
     @contextmanager
     def borrow(self, stream: Stream, synchronize: Callable[[], None]) -> Iterator[Slot]:
         """The slot that has been idle longest, for a batch that ends on this stream."""
+        if self._was_cut_short:  # as by ctrl+c. That batch has no event, so wait for everything
+            synchronize()
         slot = self._by_last_use[0]
         if slot.done and not slot.done.query():  # the host is as far ahead as it can get
             slot.done.synchronize()
         self._by_last_use = [*self._by_last_use[1:], slot]
-        slot.n_used = 0
-        try:
-            yield slot
-        except (KeyboardInterrupt, OutOfDeviceMemoryError):
-            synchronize()  # a batch that was cut short has no event, so wait for it now
-            raise
+        slot.n_used, self._was_cut_short = 0, True
+        yield slot
         slot.done = stream.record()
+        self._was_cut_short = False
 
     @property
     def is_busy(self) -> bool:
-        """Whether the last batch is still queued or running."""
+        """Whether the last batch may still be queued or running."""
         done = self._by_last_use[-1].done
-        return done is not None and not done.query()
+        return self._was_cut_short or (done is not None and not done.query())
 
 
 class ResultBuffer:
     """Rows of host memory that logits or embeddings are copied into, batch after batch."""
 
-    def __init__(self, device: Device, name: str, shape: tuple[int, int], copy: str) -> None:
-        self._device, self._name, self._copy = device, name, copy
+    def __init__(
+        self, device: Device, name: str, shape: tuple[int, int], copy: str, trace: LoopTrace | None = None
+    ) -> None:
+        self._device, self._name, self._copy, self._trace = device, name, copy, trace
         self._allocate(shape)
 
     def _allocate(self, shape: tuple[int, int]) -> None:
@@ -86,4 +88,7 @@ class ResultBuffer:
         """Whatever is there now. It is the caller who must wait for the copy."""
         with self._freshness.reading() if self._freshness else nullcontext():
             # Through NumPy: torch would copy on its thread pool, which then spins on the device's cores.
-            return torch.from_numpy(self._host.tensor.numpy()[rows].copy())
+            values = torch.from_numpy(self._host.tensor.numpy()[rows].copy())
+        if self._trace:
+            self._trace.read(values)
+        return values

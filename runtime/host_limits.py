@@ -6,6 +6,7 @@ A container limits both through control groups (cgroups), which are folders of f
 import math
 import os
 import re
+import resource
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def usable_cores(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
 
 def available_memory(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
     """How much more this process can take before the system, or its container, kills it."""
-    limits = [int(re.findall(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text())[0]) * 1024]
+    limits = [_bytes_in("/proc/meminfo", "MemAvailable")]
     for group in _own_groups(membership):
         for controller, (limit, use, cached) in _MEMORY_FILES.items():
             folder = root / controller / group
@@ -43,7 +44,14 @@ def available_memory(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> i
                 spare = re.findall(rf"(?m)^(?:{cached}) (\d+)", (folder / "memory.stat").read_text())
                 used = int((folder / use).read_text()) - sum(map(int, spare))
                 limits.append(int((folder / limit).read_text()) - used)
+    for kind, used_as in [(resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData")]:  # ulimit -v, -d
+        if (most := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            limits.append(most - _bytes_in("/proc/self/status", used_as))
     return max(0, min(limits))
+
+
+def _bytes_in(file: str, name: str) -> int:
+    return int(re.findall(rf"{name}:\s*(\d+) kB", Path(file).read_text())[0]) * 1024
 
 
 def _physical_cores() -> int:

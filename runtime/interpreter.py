@@ -20,6 +20,7 @@ from triton.runtime.interpreter import InterpretedFunction
 from streamscope.runtime.device import Bound, Device
 from streamscope.runtime.errors import DeviceUnavailableError
 from streamscope.runtime.launch import Launch
+from streamscope.runtime.operations import Operation
 from streamscope.tracing.records import StreamKind
 from streamscope.tracing.tracer import Times
 
@@ -38,6 +39,7 @@ class InterpreterBackend:
     def __init__(self, *, is_timed: bool) -> None:
         self._times: deque[tuple[int, int]] = deque(maxlen=None if is_timed else 0)
         self._n_finished = 0
+        self.in_flight: deque[Operation] = deque()
 
     def launch(self, kernel: Callable[[], object]) -> None:
         start = monotonic_ns()

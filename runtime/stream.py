@@ -4,7 +4,6 @@ Around that call a stream keeps queued memory alive, tells the tracer, and expla
 """
 
 import weakref
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -61,10 +60,10 @@ class Stream:
         self._tracer = device.tracer
         self._log = self._tracer.open_stream(name, kind, lambda: self.backend.read_times())
         self.end = Place(self._log.number if self._log else 0, 0)  # after all that has been enqueued
-        self._in_flight: deque[Operation] = deque()  # kept alive until they are known to have run
+        self._in_flight = backend.in_flight  # kept alive until they are known to have run
         self._last_released: OpInfo | None = None
         # A stream that is dropped finishes its queue before the memory of that work is freed.
-        weakref.finalize(self, backend.destroy, self._in_flight).atexit = False
+        weakref.finalize(self, backend.destroy).atexit = False
 
     def enqueue(self, *kernels: Operation) -> None:
         """Launch eagerly: one call into the device for each kernel."""
@@ -85,7 +84,13 @@ class Stream:
         a, b = (side.tensor if isinstance(side, HostBuffer) else side for side in (to, source))
         if (a.dtype, a.numel()) != (b.dtype, b.numel()) or not (a.is_contiguous() and b.is_contiguous()):
             raise ValueError(f"{name}: both sides of a copy must be contiguous, and alike in size and dtype")
-        kind: OpKind = "download" if a is not to else "upload" if b is not source else "copy"
+        kind: OpKind = (
+            "download"
+            if isinstance(to, HostBuffer)
+            else "upload"
+            if isinstance(source, HostBuffer)
+            else "copy"
+        )
         operation = self.device.operation(OpInfo(kind, name, bytes=a.nbytes), keep_alive=(a, b))
         is_pageable = any(isinstance(side, HostBuffer) and not side.pinned for side in (to, source))
         wait = self._waiting_for_copy(blocking) if blocking or is_pageable else nullcontext()
@@ -108,15 +113,15 @@ class Stream:
         streams = (self, *others)
         with self.device.span("synchronize", "wait", tuple(each.end for each in streams), is_brief=is_brief):
             for stream in streams:
-                stream._drain()
+                stream._wait_until_empty()
 
     def close(self) -> None:
         """Finish what is queued, and let the tracer forget this stream."""
-        self._drain()
+        self._wait_until_empty()
         if self._log:
             self._tracer.close_stream(self._log)
 
-    def _drain(self) -> None:
+    def _wait_until_empty(self) -> None:
         with self._reporting_faults():
             self.backend.synchronize()
         self._release(self.end.n_ops)
@@ -156,9 +161,9 @@ class Stream:
         kind: CallKind = "blocking copy" if blocking else "pageable copy"
         with self.device.span(kind, kind, (self.end,)):
             if blocking:
-                self._drain()
+                self._wait_until_empty()
             yield
-            self._drain()
+            self._wait_until_empty()
 
     def _has_room(self, n_ops: int) -> bool:
         room = self.backend.capacity - n_ops

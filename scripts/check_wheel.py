@@ -35,9 +35,9 @@ TINY_MODEL = {
 }
 
 
-def run(*command: str | Path, cwd: Path | None = None) -> str:
+def run(*command: str | Path, cwd: Path | None = None, quietly: bool = False) -> str:
     result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
-    if result.returncode:
+    if result.returncode or (quietly and result.stderr):
         sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stdout}{result.stderr}")
     return result.stdout
 
@@ -47,6 +47,12 @@ class Environment:
         venv.create(folder, symlinks=True)
         self.python, self.command = folder / "bin/python", folder / "bin/streamscope"
         self.site = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
+        self.install(source)
+        (metadata,) = self.site.glob("*.dist-info")
+        self.installed = Distribution.at(metadata)
+        self._borrowed: set[tuple[str, ...]] = set()
+
+    def install(self, source: str | Path) -> None:
         run(
             sys.executable,
             "-m",
@@ -58,9 +64,6 @@ class Environment:
             "--no-compile",
             source,
         )
-        (metadata,) = self.site.glob("*.dist-info")
-        self.installed = Distribution.at(metadata)
-        self._borrowed: set[tuple[str, ...]] = set()
 
     def borrow_what_is_required_by(self, package: Distribution, extras: list[str]) -> None:
         for wanted in map(Requirement, package.requires or []):
@@ -68,6 +71,8 @@ class Environment:
                 self.borrow(wanted)
 
     def borrow(self, wanted: Requirement) -> None:
+        if wanted.name == "triton":
+            return
         package, extras = distribution(wanted.name), sorted(wanted.extras)
         assert wanted.specifier.contains(package.version, prereleases=True), f"{wanted}: {package.version}"
         if (package.name, *extras) in self._borrowed:
@@ -121,6 +126,19 @@ def check_the_live_view(env: Environment) -> None:
         assert t.ends_with() == 0
 
 
+def check_the_commands(env: Environment) -> None:
+    """Commands that compile kernels leave standard error empty."""
+    model = ["--model", "config.json", "--random-weights", "--device", "cpu"]
+    run(env.command, "generate", "1 2", *model, "--max-tokens", "2", "--trace", "run.jsonl", quietly=True)
+    run(env.command, "watch", "1 2", *model, "--max-tokens", "2", quietly=True)
+    run(
+        env.command,
+        "check",
+        env.site / "streamscope/tutorials/writing_kernels/residual_add_solution.py",
+        quietly=True,
+    )
+
+
 def check_a_replay(env: Environment) -> None:
     """A bundled recording plays."""
     with terminal("replay", "default", command=[env.command]) as t:
@@ -159,6 +177,7 @@ CHECKS = [
     check_the_files,
     check_the_import,
     check_the_live_view,
+    check_the_commands,
     check_a_replay,
     check_a_lesson,
     check_transformers,
@@ -177,6 +196,12 @@ def main() -> None:
         source = f"git+{ROOT.as_uri()}" if arguments.git else build_wheel(folder / "dist")
         print(f"Installing {source}", flush=True)
         env = Environment(folder / "env", source)
+        # As a plain `pip install` does, take the newest Triton that is accepted. The rest is borrowed.
+        triton = next(
+            each for each in map(Requirement, env.installed.requires or []) if each.name == "triton"
+        )
+        env.install(f"triton{triton.specifier}")
+        print(f"With Triton {run(env.python, '-c', 'import triton; print(triton.__version__)').strip()}")
         env.borrow_what_is_required_by(env.installed, extras=[])
         for check in CHECKS:
             check(env)

@@ -8,6 +8,7 @@ from typing import BinaryIO, Self
 
 from msgspec import DecodeError
 
+from streamscope.common.saving import full_disk, saved_whole
 from streamscope.common.units import size
 from streamscope.tracing import version_1, wire
 from streamscope.tracing.recording import Recording
@@ -82,7 +83,8 @@ def check_writable(path: Path) -> None:
         if is_new:
             path.resolve().unlink()
     except OSError as error:
-        raise RecordingError(f"cannot write {path}: {error.strerror}") from None
+        if not full_disk(error):  # that ends the recording, and not the run
+            raise RecordingError(f"cannot write {path}: {error.strerror}") from None
 
 
 class RecordingWriter:
@@ -115,16 +117,19 @@ class RecordingWriter:
                 self._before_the_run += lines
                 if not wire.includes(lines, RunInfo):
                     return
-                self._file = self.path.open("wb", buffering=0)
-                lines = HEADER + self._before_the_run
+                with saved_whole(self.path) as file:
+                    self._n_bytes = file.write(HEADER + self._before_the_run)
+                self._file, lines = self.path.open("ab", buffering=0), b""
             if self._n_bytes + len(lines) > LARGEST_FILE - 1024:
                 self.problem = f"the recording ends at its limit of {size(LARGEST_FILE)}"
                 lines = wire.encode([Failed(self.problem, 0)])
             self._n_bytes += len(lines)
             while lines:
                 lines = lines[self._file.write(lines) :]
-        except OSError as error:
-            self.problem = f"the recording ends early: {error.strerror}"
+        except (OSError, ValueError) as error:
+            self.problem = (
+                f"the recording ends early: {full_disk(error) or error}" if self._file else str(error)
+            )
 
 
 @contextmanager

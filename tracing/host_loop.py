@@ -42,6 +42,8 @@ def _source_around(filename: str, line: int, text: str) -> Source:
     if not isinstance(node, ast.FunctionDef) or node.body[0].lineno == node.lineno:
         return Source(filename, "", node.lineno, lines[node.lineno - 1 :])
     # With no annotations the signature fits one line, and a copy of the loop needs no imports.
-    parameters = ", ".join(each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg))
+    for parameter in ast.walk(node.args):
+        if isinstance(parameter, ast.arg):
+            parameter.annotation = None
     first = node.body[0].lineno - 1
-    return Source(filename, node.name, first, [f"def {node.name}({parameters}):", *lines[first:]])
+    return Source(filename, node.name, first, [f"def {node.name}({ast.unparse(node.args)}):", *lines[first:]])

@@ -37,6 +37,7 @@ class Recorder(Tracer):
         self._sink, self._follows_caller = sink, follows_caller
         self._epoch = monotonic_ns()  # what the monotonic clock reads when the run's clock reads 0
         self._held_at: int | None = None
+        self.last_call = 0  # when it ended
 
         # Filled by the host, and drained by the collector.
         self._records: deque[Record | Deferred] = deque()
@@ -89,7 +90,8 @@ class Recorder(Tracer):
         try:
             yield
         finally:
-            self._calls.append((self.now(), None))
+            self.last_call = self.now()
+            self._calls.append((self.last_call, None))
             self._depth -= 1
 
     @contextmanager
@@ -166,10 +168,10 @@ class Recorder(Tracer):
             horizon = records.Horizon(self.now())
             self._n_unreported = 0
             # Calls and operations refer to other records. If they are taken first, those are sure to be here.
-            calls = _drain(self._calls)
+            calls = _take_all(self._calls)
             operations = [record for log in self._logs for record in self._read(log)]
-            batch = [record() if callable(record) else record for record in _drain(self._records)]
-            if new_ops := _drain(self._new_ops):
+            batch = [record() if callable(record) else record for record in _take_all(self._records)]
+            if new_ops := _take_all(self._new_ops):
                 batch.append(records.OpTable(new_ops))
             batch += operations
             if calls:
@@ -186,7 +188,7 @@ class Recorder(Tracer):
         ops: list[int] = []
         enqueued: list[int] = []
         costs: list[int] = []
-        for launched, clock in _drain(log.launches):
+        for launched, clock in _take_all(log.launches):
             rest_of_graph = len(launched) - (len(clock) - 1)  # a graph is one launch of many operations
             ops += launched
             enqueued += clock[:-1] + clock[:1] * rest_of_graph
@@ -208,6 +210,6 @@ class Recorder(Tracer):
         return [time - epoch for time in times]
 
 
-def _drain(queue: deque[T]) -> list[T]:
+def _take_all(queue: deque[T]) -> list[T]:
     """Safe while another thread appends."""
     return [queue.popleft() for _ in range(len(queue))]

@@ -1,7 +1,6 @@
 """What the lessons' scripts share: their options, a model, and runs that are recorded."""
 
 import argparse
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +10,6 @@ from typing import Any
 
 from streamscope.common.defaults import DEFAULT_MODEL, DEFAULT_PROMPT
 from streamscope.common.switches import Switches
-from streamscope.common.text import printable
 from streamscope.common.units import duration
 from streamscope.llama.chat import Chat
 from streamscope.llama.context import Context
@@ -108,6 +106,8 @@ class Lab:
         if self.traces:
             with RecordingWriter(self.traces.pop(0)) as writer:
                 writer.add(made)
+            if writer.problem:
+                raise OSError(f"{writer.path}: {writer.problem}")
 
     def follow(self, loop: Callable[..., Iterator[int | None]], n_steps: int, *arguments: object) -> None:
         """Run a loop of the lesson's own, which yields once a turn: a token, or None."""
@@ -128,12 +128,3 @@ def table(*rows: tuple[str, ...]) -> None:
         figures = "".join(cell.rjust(width + 4) for cell, width in zip(cells, widths[1:], strict=True))
         print(f"   {name.ljust(widths[0])}{figures}")
     print()
-
-
-def run_lesson(main: Callable[[], None]) -> None:
-    """No hub or no compiler is a short message, as in the commands."""
-    try:
-        main()
-    except (ValueError, RuntimeError) as error:
-        print(printable(str(error)), file=sys.stderr)
-        sys.exit(2 if isinstance(error, ValueError) else 1)

@@ -1,10 +1,7 @@
 """The Textual app: a clock that redraws the scene. Most keys act in `input/`."""
 
-import asyncio
 import gc
-import signal
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Any, ClassVar
@@ -39,10 +36,12 @@ class StreamscopeApp(EngineControls):
 
     TITLE = "streamscope"
     CSS_PATH = "app.tcss"
+    # With priority, each key acts before the next is looked at. Otherwise, of keys that arrive together,
+    # those typed after enter would act on this screen, and not go into the dialog that enter opens.
     BINDINGS: ClassVar[list[BindingType]] = [
-        *(Binding(key.keys, key.action, key.does, priority=key.keys == "tab") for key in KEYS),
-        Binding("pageup", "vertical(8)"),
-        Binding("pagedown", "vertical(-8)"),
+        *(Binding(key.keys, key.action, key.does, priority=True) for key in KEYS),
+        Binding("pageup", "vertical(8)", priority=True),
+        Binding("pagedown", "vertical(-8)", priority=True),
     ]
 
     def __init__(
@@ -60,14 +59,15 @@ class StreamscopeApp(EngineControls):
         yield self.canvas
 
     def on_mount(self) -> None:
-        # There are no such handlers on Windows, or off the main thread.
-        with suppress(NotImplementedError, RuntimeError, AttributeError):
-            for each in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-                asyncio.get_running_loop().add_signal_handler(each, self.exit)
         self._clock = self.set_timer(0.001, self._tick)
         self.set_timer(1, load_lexers)
         if not (self.scene.is_live or self.scene.name):
             self.action_open()
+
+    async def _check_bindings(self, key: str, priority: bool = False) -> bool:
+        if priority and self.screen.is_modal:  # a dialog's keys are its own
+            return key == "ctrl+c" and await self.run_action("quit")
+        return await super()._check_bindings(key, priority)
 
     # The clock
 

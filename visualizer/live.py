@@ -25,6 +25,10 @@ class Engine(Protocol):
     def poll(self, *, only_if_held: bool = False) -> list[Record]:
         """What has arrived. Never waits."""
 
+    @property
+    def problem(self) -> str | None:
+        """Why not all of the run is being kept."""
+
     def allow(self, n_tokens: int | None) -> None: ...
     def switch(self, switches: Switches) -> None: ...
     def ask(self, question: str, *, afresh: bool) -> None: ...
@@ -46,6 +50,7 @@ class Live:
         self._jump_after: type | None = None  # the playhead goes to the first step after such a record
         self._is_jump_due = False
         self._is_answering = True
+        self._problem: str | None = None  # the last that was shown
 
     @property
     def is_working(self) -> bool:
@@ -66,6 +71,9 @@ class Live:
         for record in arrived:
             self._recording.add(record)
             self._react(record)
+        if self.engine.problem != self._problem and self._recording.steps:
+            self._problem = self.engine.problem
+            self._scene.notice = f"The run goes on, but {self._problem}."
         while self._recording.size > LARGEST_RECORDING and len(self._recording.steps) > 8:
             self._recording.forget(len(self._recording.steps) // 8)
         return True

@@ -10,7 +10,7 @@ from textual.containers import Horizontal, VerticalScroll
 from textual.content import Content
 from textual.widgets import Footer, Markdown, OptionList
 
-from streamscope.visualizer.drawing.themed import ThemedApp
+from streamscope.visualizer.terminal_app import TerminalApp
 
 _ANSWER = re.compile(r"<details>\s*<summary>(.*?)</summary>(.*?)</details>", re.DOTALL)
 
@@ -26,7 +26,7 @@ class Choice(NamedTuple):
     page: int
 
 
-class Reader(ThemedApp[Choice | None]):
+class Reader(TerminalApp[Choice | None]):
     TITLE = "streamscope"
     CSS_PATH = "reader.tcss"
     ENABLE_COMMAND_PALETTE = False

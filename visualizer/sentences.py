@@ -6,6 +6,7 @@ from streamscope.common.units import counted, duration, size
 from streamscope.tracing.analysis.moment import Moment
 from streamscope.tracing.analysis.steps import Step, token_number
 from streamscope.visualizer.drawing.lines import Line
+from streamscope.visualizer.playback import Story
 from streamscope.visualizer.scene import Scene
 
 _STARVED_DEPTH = 3
@@ -33,14 +34,13 @@ def sentence(scene: Scene, moment: Moment) -> Line:
 def _explain(scene: Scene, moment: Moment) -> str:
     if moment.calls and moment.calls[0].kind == "drain":
         return _drain(moment)
-    phase = scene.playback.stretch.phase
+    phase, story = scene.playback.stretch.phase, scene.playback.story(moment.step.number)
     if phase == "other":  # between two calls, so tell of the one that is coming
-        later = scene.playback.story(moment.step.number).stretches
-        coming = next((each.phase for each in later if each.begin > moment.time), "sample")
+        coming = next((each.phase for each in story.stretches if each.begin > moment.time), "sample")
         phase = "work" if coming in ("wait", "copy") else coming
-    return {"enqueue": _enqueue, "work": _work, "wait": _wait, "copy": _copy, "sample": _sample}[phase](
-        moment
-    )
+    if phase == "sample":
+        return _sample(moment, story)
+    return {"enqueue": _enqueue, "work": _work, "wait": _wait, "copy": _copy}[phase](moment)
 
 
 def _fault(moment: Moment) -> str:
@@ -165,7 +165,7 @@ def _copy(moment: Moment) -> str:
     )
 
 
-def _sample(moment: Moment) -> str:
+def _sample(moment: Moment, story: Story) -> str:
     step, read = moment.step, moment.step.read
     if read and read.freshness != "fresh":
         whose = ""
@@ -178,28 +178,28 @@ def _sample(moment: Moment) -> str:
         }[read.freshness]
         number = step.number + 1
         return f"The host does not wait, so for token {number} it reads what is in the buffer: {got}."
-    if step.samples_on_device:
+    if read and step.samples_on_device:
         if moment.depth:
             device = f"the device is already on the next, with {moment.depth:,} queued"
         else:
             device = "the device idles until the next decode()"
         return f"The device has chosen the token, so the host only reads it, and {device}."
-    waits = [span for span in step.spans if span.awaited]
-    share = sum(min(span.end, step.end) - span.begin for span in waits) / max(1, step.end - step.begin)
-    if share < 0.5:
-        return (
-            f"The logits are here, and the host samples. It waited for only {share:.0%} of this token: it "
-            "was the slower side."
-        )
-    name = max(waits, key=lambda span: span.end - span.begin).name
+    if not read:
+        return _work(moment)
+    what = step.copy.info.name if step.copy else "results"
+    opening = f"The {what} are here, and the host {'samples' if story.totals['sample'] else 'goes on'}."
+    share = (story.totals["wait"] + story.totals["copy"]) / max(1, story.totals.total())
+    if round(share, 2) < 0.5:
+        return f"{opening} It waited for only {share:.0%} of this token: it was the slower side."
+    name = moment.recording.span_at(story.longest("wait" if story.totals["wait"] else "copy").begin)
     return (
-        f"The logits are here, and the host samples. A profiler attributes {share:.0%} of this token to "
-        f"{name}, which did none of the work."
+        f"{opening} A profiler attributes {share:.0%} of this token to {name.name if name else 'the wait'}, "
+        "which did none of the work."
     )
 
 
 def _drain(moment: Moment) -> str:
-    pause = f"Before it pauses or ends, the engine lets the queue empty: {moment.depth:,} to go."
+    pause = f"Before a pause or the end, the queue is left to empty: {moment.depth:,} to go."
     return _discard(moment) + pause if _discard(moment) else f"This wait is not the loop's own. {pause}"
 
 

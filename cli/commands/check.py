@@ -3,7 +3,7 @@
 import argparse
 from functools import partial
 
-from streamscope.cli.failures import FAILURE
+from streamscope.tracing.failures import FAILURE
 from streamscope.tracing.records import Failed
 
 SUMMARY = "test your kernel for a lesson's exercise, and time it beside ours"

@@ -3,8 +3,8 @@
 import argparse
 import textwrap
 
-from streamscope.cli.failures import FAILURE
 from streamscope.common.text import printable
+from streamscope.tracing.failures import FAILURE
 from streamscope.tracing.records import Failed
 
 SUMMARY = "try a small kernel on each device, and say what the others lack"

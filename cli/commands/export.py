@@ -2,12 +2,12 @@
 
 import argparse
 from pathlib import Path
-from typing import TextIO
 
 from streamscope.cli.options import RECORDING_HELP
+from streamscope.common.saving import saved_whole
 from streamscope.tracing.file import is_recording, read_recording
 from streamscope.visualizer.bundled import find_recording
-from streamscope.visualizer.export.chrome import write_chrome_trace
+from streamscope.visualizer.export.chrome import chrome_trace
 
 SUMMARY = "convert a recording: to .json for Perfetto, or to .svg for a slide"
 
@@ -31,19 +31,10 @@ def run(arguments: argparse.Namespace) -> None:
     if is_recording(out):
         raise ValueError(f"{out} is a recording, so it is left alone. Choose another name.")
     recording = read_recording(find_recording(arguments.file))
-    if is_picture:
-        from streamscope.visualizer.export.stills import screen_still
+    with saved_whole(out) as file:
+        if is_picture:
+            from streamscope.visualizer.export.stills import screen_still
 
-        svg = screen_still(recording, arguments.token, arguments.theme)  # if refused, no file is made
-        with _created(out) as stream:
-            stream.write(svg)
-    else:
-        with _created(out) as stream:
-            write_chrome_trace(recording, stream)
-
-
-def _created(out: Path) -> TextIO:
-    try:
-        return out.open("w", encoding="utf-8")
-    except OSError as error:
-        raise ValueError(f"cannot write {out}: {error.strerror}") from None
+            file.write(screen_still(recording, arguments.token, arguments.theme).encode())
+        else:
+            file.writelines(text.encode() for text in chrome_trace(recording))

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from streamscope.cli.failures import describe
 from streamscope.cli.imports import large_imports
 from streamscope.cli.options import RunOptions, add_run_options
 from streamscope.cli.progress import ProgressLine
 from streamscope.common.text import printable
 from streamscope.tracing.analysis.report import report
 from streamscope.tracing.analysis.report_text import summary
+from streamscope.tracing.failures import describe
 from streamscope.tracing.file import RecordingWriter
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Record

@@ -1,6 +1,7 @@
 """`streamscope learn`: the lessons, and their experiments."""
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from streamscope.cli.commands.replay import replay
 from streamscope.cli.screen import add_look_options, wants_ascii
 from streamscope.cli.terminal import claim_terminal
 from streamscope.common.defaults import DEFAULT_MODEL, DEFAULT_PROMPT
+from streamscope.common.saving import saved_whole
 from streamscope.tracing.records import Failed
 from streamscope.tutorials.catalog import LESSONS, Lesson, find_lesson
 
@@ -47,13 +49,13 @@ def _write_starter(lesson: Lesson | None) -> str:
         names = ", ".join(each.name for each in LESSONS if each.is_about_kernels)
         raise ValueError(f"--starter needs one of the kernel lessons: {names}")
     starter = lesson.file("_starter.py")
+    if os.path.lexists(starter.name):
+        raise ValueError(f"{starter.name} is here already, and may hold your work. Move it away first.")
     try:
-        with Path(starter.name).open("xb") as file:
+        with saved_whole(Path(starter.name)) as file:
             file.write(starter.read_bytes())
-    except FileExistsError:
-        raise ValueError(
-            f"{starter.name} is here already, and may hold your work. Move it away first."
-        ) from None
+    except ValueError as error:
+        raise OSError(str(error)) from error  # the name is ours, so this is no bad input
     return f"Wrote {starter.name}. Edit it, and then run: streamscope check {starter.name}"
 
 

@@ -5,18 +5,18 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from streamscope.cli.failures import FAILURE
 from streamscope.cli.live import protocol
+from streamscope.cli.live.spool import Spool
 from streamscope.cli.options import RunOptions
 from streamscope.cli.terminal import Terminal
 from streamscope.common.switches import Switches
 from streamscope.tracing import wire
-from streamscope.tracing.file import LARGEST_FILE, RecordingWriter
+from streamscope.tracing.failures import FAILURE
+from streamscope.tracing.file import RecordingWriter
 from streamscope.tracing.records import Failed, Held, Record
 
 _CHUNK = 1 << 20
@@ -24,28 +24,32 @@ _PATIENCE_S = 1.0
 
 
 class EngineProcess:
-    """All that arrives also goes to `trace`, and to a nameless file from which it can be saved later."""
+    """All that arrives also goes to `trace`, and to a spool from which it can be saved later."""
 
     def __init__(
         self, options: RunOptions, trace: RecordingWriter | None = None, terminal: Terminal | None = None
     ) -> None:
         self._socket, theirs = socket.socketpair()
         self._trace = trace
-        self._log, self._spool = (tempfile.TemporaryFile() for _ in range(2))  # noqa: SIM115 (closed on exit)
+        self._spool = Spool()
+        # In memory, so that a full disk loses none of it.
+        self._log = os.fdopen(os.memfd_create("engine"), "w+b")
         self._unread = b""
         self._has_ended = self._has_said_why = False
-        with theirs, tempfile.TemporaryFile() as stdin:
+        startup = protocol.encode(protocol.Startup(options, theirs.fileno(), terminal))
+        with theirs:
             theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CHUNK)
-            stdin.write(protocol.encode(protocol.Startup(options, theirs.fileno(), terminal)))
-            stdin.seek(0)
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "streamscope.cli.live.server"],
                 pass_fds=[theirs.fileno(), *([terminal.fd] if terminal else [])],
-                stdin=stdin,
+                stdin=subprocess.PIPE,
                 stdout=self._log,
                 stderr=self._log,
                 start_new_session=True,  # a group of its own, which ends together with any compiler in it
             )
+        assert self._process.stdin
+        with suppress(OSError), self._process.stdin as stdin:  # if the engine has gone, `poll` says why
+            stdin.write(startup)
 
     def __enter__(self) -> Self:
         return self
@@ -93,16 +97,18 @@ class EngineProcess:
             lines += wire.encode(records[-1:])
         if self._trace:
             self._trace.write(lines)
-        if self._spool.tell() < LARGEST_FILE:
-            self._spool.write(lines)
+        self._spool.write(lines)
         return records
 
+    @property
+    def problem(self) -> str | None:
+        if self._trace and self._trace.problem:
+            return f"{self._trace.path}: {self._trace.problem}"
+        return self._spool.problem
+
     def save(self, path: Path) -> str | None:
-        with RecordingWriter(path) as writer:
-            self._spool.seek(0)
-            while lines := self._spool.readlines(_CHUNK):
-                writer.write(b"".join(lines))
-        return writer.problem
+        self._spool.save(path)
+        return self._spool.problem
 
     def _read(self) -> bool:
         """Whether the engine has closed its end."""

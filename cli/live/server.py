@@ -6,15 +6,16 @@ import socket
 import sys
 from typing import TYPE_CHECKING
 
-from streamscope.cli.failures import describe
 from streamscope.cli.imports import large_imports
 from streamscope.cli.live.connection import ScreenConnection
 from streamscope.cli.live.protocol import Ask, EngineCommand, SetSwitches, Stop, decode_startup
-from streamscope.runtime.errors import OutOfDeviceMemoryError
+from streamscope.runtime.errors import DeviceUnavailableError, OutOfDeviceMemoryError
+from streamscope.tracing.failures import describe
 from streamscope.tracing.records import Refused
 
 if TYPE_CHECKING:
     from streamscope.llama.chat import Chat
+    from streamscope.llama.generation import Generation
 
 
 class Conversation:
@@ -31,15 +32,20 @@ class Conversation:
                 while self._ask is None:
                     self._execute(self._screen.next_commands(n_tokens=None))
                 self._execute_until_allowed()
-            ask, self._ask = self._ask, None
-            self._answer(ask)
+                answer = self._begin_answer()  # tokenizing is no part of any token's time
+            if answer:
+                self._generate(answer)
 
-    def _answer(self, ask: Ask) -> None:
+    def _begin_answer(self) -> "Generation | None":
+        assert self._ask
+        ask, self._ask = self._ask, None
         try:
-            answer = self._chat.ask(ask.question, afresh=ask.afresh)
+            return self._chat.ask(ask.question, afresh=ask.afresh)
         except ValueError as refusal:
             self._refuse(refusal)
-            return
+            return None
+
+    def _generate(self, answer: "Generation") -> None:
         before = self._n_tokens
         answer.will_pause_after = lambda n_tokens: self._screen.wants_pause_after(before + n_tokens)
         for _ in answer:
@@ -67,7 +73,7 @@ class Conversation:
                 case SetSwitches(switches):
                     try:
                         self._chat.ctx.switch(switches)
-                    except (ValueError, OutOfDeviceMemoryError) as refusal:
+                    except (ValueError, OSError, OutOfDeviceMemoryError, DeviceUnavailableError) as refusal:
                         self._refuse(refusal)
 
     def _refuse(self, refusal: Exception) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from streamscope.common.defaults import DEFAULT_MODEL
 from streamscope.llama.config import Config, RopeConfig
 from streamscope.llama.errors import CheckpointError
 from streamscope.llama.loading.files import ModelFiles, read_json
@@ -14,7 +15,7 @@ _LARGEST_SIZE = 1 << 24
 _SMALLEST_NUMBER, _LARGEST_NUMBER = 1e-30, 1e30  # well inside what fp32 holds
 _LARGEST_HEAD = 256  # the attention kernels hold a whole head in one block
 _REPAIR = "Correct the file, or fetch it again."
-_ANOTHER = "Use another model."
+_ANOTHER = f"Use another model, such as {DEFAULT_MODEL}."
 
 
 class _Fields:
@@ -98,7 +99,7 @@ def _refuse_other_models(fields: _Fields) -> None:
         if stated := fields.values.get(key):
             method = stated.get("quant_method", usual) if isinstance(stated, dict) else stated
             raise quantized(fields.source, method)
-    remedy = "Use a Llama or Mistral model that generates text."
+    remedy = f"Use a Llama or Mistral model that generates text, such as {DEFAULT_MODEL}."
     if (model_type := fields.get("model_type")) not in _ARCHITECTURES:
         raise fields.error(f"the architecture {model_type!r:.60} is not supported", remedy)
     # A model with code of its own may keep Llama's type and tensors, and compute something else with them.
@@ -128,7 +129,8 @@ def _gather_rope(fields: _Fields) -> _Fields:
                 raise fields.error(
                     f"{place} has RoPE settings for {key!r} alone, which is not supported", _ANOTHER
                 )
-            if value is not None and (other := gathered.setdefault(name, value)) != value:
+            # Not `!=`, by which a NaN differs from itself.
+            if value is not None and value not in [other := gathered.setdefault(name, value)]:
                 raise fields.error(f"{name} is both {other!r:.60} and, in {place}, {value!r:.60}")
     return _Fields(gathered, f"{fields.source}, RoPE settings")
 

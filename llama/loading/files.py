@@ -9,6 +9,8 @@ from typing import Any
 
 import webencodings
 
+from streamscope.common.limits import LARGEST_MODEL_TEXT
+from streamscope.common.units import size
 from streamscope.llama.errors import CheckpointError
 from streamscope.llama.loading.refusals import explain_absence, refuse_by_content
 
@@ -84,6 +86,9 @@ class Folder(ModelFiles):
 def read_bytes(path: Path, count: int = -1) -> bytes:
     """A file, or its start. One that is really of another format is refused."""
     try:
+        if count < 0 and (n_bytes := path.stat().st_size) > LARGEST_MODEL_TEXT:
+            limit = f"such a file is at most {size(LARGEST_MODEL_TEXT)}"
+            raise CheckpointError(f"{path} is {size(n_bytes)}, and {limit}. Fetch it again.")
         with path.open("rb") as file:
             content = file.read(count)
     except OSError as error:

@@ -3,8 +3,10 @@
 import io
 import logging
 import re
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -14,13 +16,16 @@ from huggingface_hub import errors
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]  # public, but lazy
 from tqdm import tqdm
 
+from streamscope.common.saving import full_disk
 from streamscope.llama.errors import CheckpointError, DownloadError
 from streamscope.llama.loading.files import OPTIONAL_TOKENIZER_FILES, ModelFiles
+from streamscope.llama.loading.presets import PRESETS
 
 # Told what is going on, and what fraction of it is done.
 Progress = Callable[[str, float | None], None]
 
 _TIMEOUT_S = 30
+_DELAYS_S = (1, 2, 4, 8)
 
 # With no hub to ask, a file that is not cached may be absent, or just never fetched. Guessing wrong would
 # silently drop a chat template. So each of these counts as absent only beside a file that we fetch after it.
@@ -88,9 +93,8 @@ class HubRepo(ModelFiles):
         """The hub's cache remembers a missing file only if the server sends an error code, and a mirror sends
         none. So we keep notes, in the folder that huggingface_hub sets aside for other libraries."""
         config = self.require(self.config_name)
-        download = (
-            f"{config} {config.lstat().st_mtime_ns}"  # so that a model that is fetched again has no notes
-        )
+        # So that a model that is fetched again starts with no notes.
+        download = f"{config} {config.lstat().st_mtime_ns}"
         folder = hub.cached_assets_path(
             "streamscope", self._repo_id, sha256(download.encode()).hexdigest()[:16]
         )
@@ -104,12 +108,11 @@ class HubRepo(ModelFiles):
     def _download(self, filename: str, *, retries: bool) -> Path | None:
         bar = _reporting_bar(f"Downloading {filename}", self._progress) if self._progress else None
         try:
-            if (
-                not retries
-            ):  # the model is in the cache, so offline it must not wait for half a minute of them
+            # Offline, a model that is in the cache must start at once. This request is not retried.
+            if not retries:
                 url = hub.hf_hub_url(self._repo_id, filename, revision=self._revision)
                 hub.get_hf_file_metadata(url, timeout=_TIMEOUT_S)
-            return Path(hub.hf_hub_download(self._repo_id, filename, revision=self._revision, tqdm_class=bar))
+            return self._fetch(filename, bar)
         except errors.GatedRepoError as error:
             raise CheckpointError(
                 f"{self._repo_id} is gated: accept its terms on huggingface.co, then run: hf auth login"
@@ -130,20 +133,56 @@ class HubRepo(ModelFiles):
                     with suppress(OSError, ValueError):
                         self._absence_note(filename).touch()
                 return None
-            cause = str(reason or error).strip().partition("\n")[0] or type(reason or error).__name__
             raise DownloadError(
-                f"cannot fetch {filename} of {self.name} from the Hugging Face hub: {cause}\n"
-                "Check the network, give --model a local folder, or use --random-weights to go without."
+                f"cannot fetch {filename} of {self.name} from the Hugging Face hub: "
+                f"{self._explain(reason or error)}"
             ) from error
+
+    def _fetch(self, filename: str, bar: Any) -> Path:
+        """huggingface_hub retries all but a server's error in answer to the request for the content."""
+        fetch = partial(hub.hf_hub_download, self._repo_id, filename, revision=self._revision, tqdm_class=bar)
+        for delay_s in _DELAYS_S:
+            try:
+                return Path(fetch())
+            except errors.HfHubHTTPError as error:
+                if error.response.status_code < 500:
+                    raise
+            time.sleep(delay_s)
+        return Path(fetch())
+
+    def _explain(self, error: BaseException) -> str:
+        """The cause, and on a second line the remedies."""
+        cause, remedy = str(error).strip().partition("\n")[0] or type(error).__name__, "Check the network"
+        if isinstance(error, errors.HfHubHTTPError):
+            status = error.response.status_code
+            cause = " ".join(f"{status} {error.response.reason_phrase}. {error.server_message or ''}".split())
+            is_busy = status in (408, 429) or status >= 500
+            remedy = "Try again later" if is_busy else "Check that you may read it (hf auth whoami)"
+        elif full_disk(error):
+            cause, remedy = (
+                str(full_disk(error)),
+                f"Make room in {hub.constants.HF_HUB_CACHE}, or set HF_HOME",
+            )
+        elif isinstance(error, PermissionError):
+            remedy = "Set HF_HOME to a folder that you can write to"
+        # Random weights need the model's shape: its config, or one that is built in.
+        if self._snapshot or (self._repo_id in PRESETS and self._asked_revision is None):
+            return f"{cause}\n{remedy}, give --model a local folder, or use --random-weights to go without."
+        return f"{cause}\n{remedy}, or give --model a local folder."
 
 
 def _reporting_bar(text: str, progress: Progress) -> "type[tqdm[Any]]":
+    """Under Xet one file has two bars, for the bytes received and written. The further one is shown."""
+    furthest = 0.0
+
     class Bar(tqdm):  # type: ignore[type-arg]  # generic only in its stubs
         def __init__(self, **options: Any) -> None:
             nowhere = io.StringIO()
             super().__init__(total=options.get("total"), initial=options.get("initial", 0), file=nowhere)
 
         def display(self, msg: str | None = None, pos: int | None = None) -> None:
-            progress(text, min(1.0, self.n / self.total) if self.total else None)
+            nonlocal furthest
+            furthest = max(furthest, min(1.0, self.n / self.total) if self.total else 0)
+            progress(text, furthest if self.total or furthest else None)
 
     return Bar

@@ -1,20 +1,20 @@
-"""A model's chat template. It comes from a download, so it is rendered in Jinja's sandbox."""
+"""Finds a model's chat template, and has `template_sandbox.py` render it."""
 
 import json
-from collections.abc import Mapping
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from functools import partial
-from typing import Any, NoReturn
-
-import jinja2
-from jinja2.ext import Extension, loopcontrols
-from jinja2.nodes import Node
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from typing import Any
 
 from streamscope.llama.errors import CheckpointError
 from streamscope.llama.loading.files import ModelFiles, read_text
+from streamscope.llama.text import template_sandbox
+
+Messages = Sequence[Mapping[str, Any]]
+_LONGEST_ADDITION = 1 << 20  # characters that a template may add to all that it is given
 
 
 @dataclass(frozen=True)
@@ -33,45 +33,46 @@ class ChatTemplate:
                 return cls(source, f"{name} of {files.name}")
         return None
 
-    def render(self, messages: list[Mapping[str, str]], named_tokens: dict[str, str]) -> str:
-        """The conversation as text, up to where the assistant's answer starts."""
-        # The settings and helpers that templates written for transformers rely on.
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
+    def render(self, conversations: list[Messages], named_tokens: dict[str, str]) -> list[str]:
+        """Each conversation as text, up to where the assistant's answer starts."""
+        plain = [[_with_reasoning(message) for message in each] for each in conversations]
+        request = json.dumps(
+            [self._default(), plain, named_tokens], default=lambda x: f"<{type(x).__name__}>"
         )
-        environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
-        environment.globals.update(raise_exception=_refuse, strftime_now=_strftime_now)
-        try:
-            return environment.from_string(self._default()).render(
-                messages=messages, add_generation_prompt=True, tools=None, documents=None, **named_tokens
-            )
-        except Exception as error:  # a template is a program, and can fail in any way
-            raise CheckpointError(
-                f"the chat template failed ({self.origin}): {error}. Use --raw to go without."
-            ) from error
+        result = subprocess.run(
+            [sys.executable, "-P", "-S", template_sandbox.__file__],
+            input=request,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+        if result.returncode == -signal.SIGKILL:
+            raise self._failure(f"it was still running after {template_sandbox.LIMIT_S} seconds")
+        if result.returncode:
+            raise self._failure(result.stderr.strip()[-500:] or f"exit code {result.returncode}")
+        texts: list[str] = json.loads(result.stdout)
+        if len(texts[0]) > len(request) + _LONGEST_ADDITION:
+            raise self._failure(f"it wrote {len(texts[0]):,} characters")
+        return texts
 
     def _default(self) -> str:
         source = self.source
-        if isinstance(source, list):
-            source = {each["name"]: each["template"] for each in source}
+        if isinstance(source, list) and all(isinstance(each, dict) for each in source):
+            source = {str(each.get("name")): each.get("template") for each in source}
         if isinstance(source, dict):
             source = source.get("default")
-        return source if isinstance(source, str) else _refuse("it holds no default template")
+        if not isinstance(source, str):
+            raise self._failure("it holds no default template")
+        return source
+
+    def _failure(self, cause: str) -> CheckpointError:
+        return CheckpointError(f"the chat template failed ({self.origin}): {cause}. Use --raw to go without.")
 
 
-class _GenerationTag(Extension):
-    """`{% generation %}` marks the assistant's words for training. Here it only has to be understood."""
-
-    tags = {"generation"}  # noqa: RUF012
-
-    def parse(self, parser: Parser) -> list[Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
-
-
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
-
-
-def _strftime_now(pattern: str) -> str:
-    return datetime.now().strftime(pattern)
+def _with_reasoning(message: Mapping[str, Any]) -> dict[str, Any]:
+    """Templates know a model's earlier thoughts by different names, so transformers gives them under each."""
+    found = [
+        message[key] for key in ("reasoning_content", "thinking", "reasoning") if message.get(key) is not None
+    ]
+    return {"thinking": found[0], **message, "reasoning_content": found[0]} if found else dict(message)

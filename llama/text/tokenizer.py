@@ -67,9 +67,9 @@ class Tokenizer:
             example = [{"role": "user", "content": "Hi"}]
             raise ValueError(f"messages must be a list like {example}, not {messages!r:.80}")
         *earlier, last = messages
-        text = self._template.render([*earlier, last], self._named_tokens)
-        changed = {**last, "content": f"?{last['content']}"}
-        if last["role"] == "user" and text == self._template.render([*earlier, changed], self._named_tokens):
+        changed = [*earlier, {**last, "content": f"?{last['content']}"}]
+        text, other_text = self._template.render([messages, changed], self._named_tokens)
+        if last["role"] == "user" and text == other_text:
             raise CheckpointError(
                 f"{self._name}: the chat template leaves the question out. Use --raw to go without."
             )

@@ -114,7 +114,7 @@ def _build(path: Path, settings: TokenizerConfig, class_name: str) -> tuple[Toke
 
 def _add_tokens(encoder: Tokenizer, settings: TokenizerConfig) -> None:
     extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
-    extra = extra.values() if isinstance(extra, dict) else extra
+    extra = [] if isinstance(extra, dict) else extra  # those have names
     special = [*_named(settings).values(), *(_token(each, special=True) for each in extra)]
     special_texts = {token.content for token in special}
 
@@ -143,10 +143,15 @@ def _mark_ends(encoder: Tokenizer, settings: TokenizerConfig) -> None:
 
 
 def _named(settings: TokenizerConfig) -> dict[str, AddedToken]:
+    """Such as bos_token. A model may have names of its own, and a template can use them all."""
+    named = {name: value for name, value in settings.items() if name.endswith("_token")}
+    for key in ("model_specific_special_tokens", "additional_special_tokens", "extra_special_tokens"):
+        if isinstance(settings.get(key), dict):
+            named |= settings[key]
     return {
-        name: _token(value, special=True)
-        for name, value in settings.items()
-        if name.endswith("_token") and isinstance(value, str | dict) and value
+        name: _token(each, special=True)
+        for name, each in named.items()
+        if isinstance(each, str | dict) and each
     }
 
 

@@ -2,14 +2,16 @@
 
 import atexit
 import ctypes
-import weakref
+import os
+from collections import deque
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 
 from streamscope.runtime.cpu.native import Commands
 from streamscope.runtime.errors import DeviceUnavailableError
+from streamscope.runtime.operations import Operation
 from streamscope.tracing.tracer import Times
 
 
@@ -26,11 +28,12 @@ class CpuBackend:
     made_current = nullcontext  # each call names its ring
 
     def __init__(self, library: ctypes.CDLL, workers: int) -> None:
-        self._c = library
+        self._c: Any = library
         self.ring = ctypes.c_void_p(library.stream_open(workers))
         if not self.ring:
             raise DeviceUnavailableError(f"could not start {workers} worker threads: ask for fewer")
         self.capacity = ctypes.c_int.in_dll(library, "stream_capacity").value
+        self.in_flight: deque[Operation] = deque()
         self._n_times_read = 0
         _open_backends.add(self)
 
@@ -59,7 +62,7 @@ class CpuBackend:
         return is_complete
 
     def synchronize_event(self, event: RingEvent) -> None:
-        self._c.stream_wait(*event)
+        self.wait_for(event.n_commands)
         self.query_event(event)  # which reports any fault
 
     # For the stream's bookkeeping
@@ -68,7 +71,8 @@ class CpuBackend:
         return int(self._c.stream_completed(self.ring))
 
     def wait_for(self, n_commands: int) -> None:
-        self._c.stream_wait(self.ring, n_commands)
+        while not self._c.stream_wait_briefly(self.ring, n_commands):
+            pass  # back in Python, where ctrl+c is noticed
 
     def read_times(self) -> Times:
         n_ran, culprit = self.n_finished(), ctypes.c_uint64()
@@ -86,16 +90,38 @@ class CpuBackend:
         self.wait_for(culprit.value + 1)  # its other programs may still be running
         return where.decode(), culprit.value
 
-    def destroy(self, in_flight: object) -> None:
-        _open_backends.discard(self)
-        self._c.stream_close(self.ring)
+    def destroy(self) -> None:
+        if self in _open_backends:  # it stays there, with its memory, if ctrl+c ends this wait
+            self.wait_for(self.record_event().n_commands)
+            _open_backends.remove(self)
+            self._c.stream_close(self.ring)
 
 
-_open_backends: weakref.WeakSet[CpuBackend] = weakref.WeakSet()
+class _AfterFork:
+    """Stands for the C library in a forked child, which has a copy of each ring but none of its threads."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise RuntimeError(
+            "a stream cannot be used after fork, as on CUDA. Make a new Context in the child, or start "
+            "the child with multiprocessing's 'spawn'."
+        )
+
+
+_open_backends: set[CpuBackend] = set()
+
+
+def _disable_open_backends() -> None:
+    while _open_backends:
+        _open_backends.pop()._c = _AfterFork()
 
 
 @atexit.register
-def _drain_open_backends() -> None:
-    """Without closing any: one may yet have to wait for another."""
-    for backend in _open_backends:
-        backend.wait_for(backend.record_event().n_commands)
+def _abandon_open_backends() -> None:
+    """Nobody will read the results, so the process does not wait for them."""
+    for backend in list(_open_backends):
+        backend._c.stream_abandon(backend.ring)
+        # A program that is running goes on until the process ends, so its memory must never be freed.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(backend.in_flight))
+
+
+os.register_at_fork(after_in_child=_disable_open_backends)

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from streamscope.common.saving import full_disk, reason
 from streamscope.runtime.errors import DeviceUnavailableError
 
 _HEADERS = Path(__file__).parent / "compiler"
@@ -59,7 +60,7 @@ class Builder:
             return ctypes.CDLL(str(path))
         except OSError as error:
             raise DeviceUnavailableError(
-                f"cannot keep compiled kernels in {path.parent}: {error.strerror or error}. "
+                f"cannot keep compiled kernels in {path.parent}: {reason(error)}. "
                 "Set STREAMSCOPE_CACHE to a folder that you can write to and run programs from."
             ) from error
 
@@ -81,6 +82,11 @@ class Builder:
             [*self._command, *arguments], capture_output=True, text=True, errors="replace"
         )
         if result.returncode:
+            if cause := full_disk(result.stderr):
+                raise DeviceUnavailableError(
+                    f"cannot compile a kernel: {cause}. Make room in {cache_folder()} and in the temporary "
+                    "folder, or name others in STREAMSCOPE_CACHE and TMPDIR."
+                )
             errors = [line for line in result.stderr.splitlines() if "error" in line]
             cause = errors[0] if errors else result.stderr[-300:]
             raise DeviceUnavailableError(

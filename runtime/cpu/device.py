@@ -1,5 +1,6 @@
 """The `cpu` device: the same kernels compiled to C, and run by worker threads while the host goes on."""
 
+import os
 from collections.abc import Sequence
 
 import torch
@@ -16,6 +17,8 @@ from streamscope.runtime.launch import Launch
 from streamscope.runtime.operations import Graph, Operation, Shape
 from streamscope.tracing.records import StreamKind
 
+_FIRST_PROCESS = os.getpid()
+
 
 class CpuDevice(Device):
     """Each stream has `threads` workers of its own, like a GPU of its own. By default they share the cores.
@@ -30,6 +33,7 @@ class CpuDevice(Device):
         if threads is not None and threads < 1:
             raise ValueError(f"threads must be at least 1, not {threads}")
         super().__init__()
+        _avoid_torchs_threads_after_fork()
         self._threads = threads
         builder = Builder()
         self.library = load_stream_library(builder)
@@ -41,6 +45,7 @@ class CpuDevice(Device):
         return f"cpu, {workers}" if n_streams == 1 else f"cpu, {n_streams} × {workers}"
 
     def empty(self, shape: Shape, dtype: torch.dtype) -> torch.Tensor:
+        _avoid_torchs_threads_after_fork()
         return self._pages.empty(shape, dtype)
 
     def _open_backend(self, kind: StreamKind, one_of: int) -> CpuBackend:
@@ -55,3 +60,9 @@ class CpuDevice(Device):
 
     def _prepare_kernel(self, launch: Launch) -> Bound:
         return self._programs.bind(launch)
+
+
+def _avoid_torchs_threads_after_fork() -> None:
+    """torch would wait for ever for its parent's thread pool, while it fills a new context's memory."""
+    if os.getpid() != _FIRST_PROCESS:
+        torch.set_num_threads(1)

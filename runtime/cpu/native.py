@@ -1,7 +1,7 @@
 """The C side as Python sees it: the structures and functions of stream.c and commands.c."""
 
 import ctypes
-from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_uint64, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,8 @@ def load_stream_library(builder: Builder) -> ctypes.CDLL:
         "stream_enqueue": (None, None),  # converting its arguments would double the cost of a launch
         "stream_copy_async": (None, [c_void_p, c_void_p, c_void_p, c_uint64]),
         "stream_wait_event": (None, [c_void_p, c_void_p, c_uint64]),
-        "stream_wait": (None, [c_void_p, c_uint64]),
+        "stream_abandon": (None, [c_void_p]),
+        "stream_wait_briefly": (c_bool, [c_void_p, c_uint64]),
         "stream_submitted": (c_uint64, [c_void_p]),
         "stream_completed": (c_uint64, [c_void_p]),
         "stream_times": (None, [c_void_p, c_uint64, c_int, POINTER(c_int64)]),

@@ -20,6 +20,7 @@ enum {
     RING_SIZE = 1024,          // about what CUDA queues before a launch blocks
     LOG_SIZE = 65536,          // timestamps kept for the host to read
     SPIN_NS = 200 * 1000,      // an idle worker looks for work this long before it sleeps
+    BRIEFLY_NS = 100000000,    // a tenth of a second
     STACK_BYTES = 64 << 20,    // a kernel's tiles live on the stack
 };
 
@@ -75,16 +76,22 @@ static void wake(Stream *s, pthread_cond_t *sleepers) {
 
 // The host's side
 
-// Sleep until the first `count` commands are complete. An event is nothing but such a count.
-void stream_wait(Stream *s, uint64_t count) {
-    if (s->completed >= count) return;
+// Sleep until the first `count` commands are complete, or a little time has passed. Says whether they are.
+// An event is nothing but such a count. Python calls this in a loop, and so can answer ctrl+c in between.
+bool stream_wait_briefly(Stream *s, uint64_t count) {
+    if (s->completed >= count) return true;
+    int64_t until = now() + BRIEFLY_NS;
+    struct timespec deadline = {until / 1000000000, until % 1000000000};
     pthread_mutex_lock(&s->lock);
-    for (;;) {
+    do {
         if (count < s->awaited) s->awaited = count;
-        if (s->completed >= count) break;
-        pthread_cond_wait(&s->has_progressed, &s->lock);
-    }
+    } while (s->completed < count && !pthread_cond_timedwait(&s->has_progressed, &s->lock, &deadline));
     pthread_mutex_unlock(&s->lock);
+    return s->completed >= count;
+}
+
+void stream_wait(Stream *s, uint64_t count) {
+    while (!stream_wait_briefly(s, count)) continue;
 }
 
 static Slot *free_slot(Stream *s) {
@@ -200,6 +207,11 @@ static void *work(void *stream) {
 
 // Opening and closing
 
+// The programs that have not started are skipped, as after a fault. One that is running cannot be stopped.
+void stream_abandon(Stream *s) {
+    if (!s->fault) s->faulty_command = s->completed, s->fault = "the end of the process";
+}
+
 void stream_close(Stream *s) {
     stream_wait(s, s->submitted);
     s->closing = true;
@@ -214,7 +226,10 @@ Stream *stream_open(int n_workers) {
     memset(s, 0, sizeof(Stream));
     pthread_mutex_init(&s->lock, NULL);
     pthread_cond_init(&s->has_work, NULL);
-    pthread_cond_init(&s->has_progressed, NULL);
+    pthread_condattr_t on_our_clock;
+    pthread_condattr_init(&on_our_clock);
+    pthread_condattr_setclock(&on_our_clock, CLOCK_MONOTONIC);
+    pthread_cond_init(&s->has_progressed, &on_our_clock);
     s->awaited = UINT64_MAX;
 
     pthread_attr_t attributes;

@@ -4,7 +4,7 @@ The other devices have a class with the same methods: `cpu/backend.py`, and `int
 """
 
 import sys
-from collections.abc import Sequence
+from collections import deque
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 
@@ -13,6 +13,7 @@ import torch
 from streamscope.runtime.cuda.failures import cause_of_fault
 from streamscope.runtime.cuda.graphs import CudaGraph, Launcher
 from streamscope.runtime.cuda.timing import Clock, EventTimer
+from streamscope.runtime.operations import Operation
 from streamscope.tracing.tracer import Times
 
 
@@ -24,6 +25,8 @@ class CudaBackend:
     def __init__(self, stream: torch.cuda.Stream, clock: Clock) -> None:
         self._stream = stream
         self._timer = EventTimer(clock)
+        # The stream keeps these alive until they are known to have run.
+        self.in_flight: deque[Operation] = deque()
 
     def made_current(self) -> AbstractContextManager[object]:
         """Launches and copies name no stream: torch and Triton use the thread's current one."""
@@ -70,9 +73,9 @@ class CudaBackend:
         """A fault's cause, and the operation if that is known. An error that is no fault is raised."""
         return cause_of_fault(error, "a launch"), None
 
-    def destroy(self, in_flight: Sequence[object]) -> None:
+    def destroy(self) -> None:
         # torch's allocator does not know of this stream, and would reuse the memory of its work at once.
-        if in_flight:
+        if self.in_flight:
             with suppress(RuntimeError):  # after a fault nothing is running
                 self._stream.synchronize()
 

@@ -85,9 +85,8 @@ class CudaGraph:
 
     def __init__(self, kernels: Sequence[Operation], stream: torch.cuda.Stream) -> None:
         self._calls = [kernel.executable for kernel in kernels]
-        self._shares = [
-            max(kernel.info.bytes, 1) for kernel in kernels
-        ]  # for one token, memory sets the speed
+        # For one token, memory sets the speed.
+        self._shares = [max(kernel.info.bytes, 1) for kernel in kernels]
         self.captured = capture(self._calls, stream)
 
     def replay_timed(self, timer: EventTimer) -> None:

@@ -1,5 +1,6 @@
 """`Context(trace=...)`: a loop that the user wrote is recorded, reported and drawn like ours."""
 
+import math
 import subprocess
 import sys
 import threading
@@ -55,6 +56,15 @@ def ahead(ctx):
         token.wait()
 
 
+def waiting_last(ctx):
+    ctx.decode(PROMPT)
+    tokens = [ctx.sampled_token()]
+    for _ in range(N - 1):
+        ctx.decode_sampled_token()
+        tokens.append(ctx.sampled_token())
+    [token.wait() for token in tokens]
+
+
 def screen_at(recording, token):
     screens = pytest.importorskip("support.screens", exc_type=ImportError)
     from streamscope.visualizer.export.stills import scene_at
@@ -67,18 +77,17 @@ def screen_at(recording, token):
 
 
 @on("cpu", "cuda-double", GPU)
-@pytest.mark.parametrize("loop", [with_a_sampler, prompt_first, on_the_device, ahead])
+@pytest.mark.parametrize("loop", [with_a_sampler, prompt_first, on_the_device, ahead, waiting_last])
 def test_each_kind_of_loop_gives_its_tokens_steps_and_source(device, small, tmp_path, loop):
-    sampler = Sampler() if loop in (on_the_device, ahead) else None
+    sampler = Sampler() if loop in (on_the_device, ahead, waiting_last) else None
     with Context(load_on(device, small), trace=tmp_path / "run", sampler=sampler) as ctx:
         loop(ctx)
     recording, expected = opened(tmp_path / "run"), reference_greedy(small, PROMPT, N)
-    unread = [None] * (loop is prompt_first)
-    assert [token["id"] for token in report(recording)["tokens"]] == expected + unread
+    assert [token["id"] for token in report(recording)["tokens"]] == expected
     assert "".join(token.text for token in recording.tokens) == load_tokenizer(small).decode(expected)
     assert [step.n_prompt_tokens for step in all_steps(recording)][:2] == [len(PROMPT), 0]
     assert all(step.copy.leads_to == len(PROMPT) + step.number for step in all_steps(recording))
-    assert any(step.runs_ahead for step in all_steps(recording)) == (loop is ahead)
+    assert any(step.runs_ahead for step in all_steps(recording)) == (loop in (ahead, waiting_last))
     (source,) = recording.loops
     assert (source.name, source.lines[0]) == (loop.__name__, f"def {loop.__name__}(ctx):")
     for span in recording.spans_begun():
@@ -120,6 +129,43 @@ def test_contexts_that_share_a_model_do_not_share_a_recording(device, small, tmp
             ctx.decode([5])
     assert [len(opened(tmp_path / name).passes) for name in "ab"] == [1, 2]
     assert (model.device.tracer.is_recording, threading.active_count()) == (False, n_threads)
+
+
+def test_the_tokens_are_those_that_this_context_went_on_with(device, small, tmp_path):
+    model, sample, fed = load_on(device, small), Sampler(), [PROMPT]
+    with Context(model, trace=tmp_path / "run") as ctx:
+        other = Context(model)
+        for _ in range(3):
+            ctx.decode(fed[-1])
+            logits = ctx.get_logits_ith(-1)
+            logits[sample(logits)] = -math.inf  # the likeliest token is not allowed
+            fed.append([sample(logits)])
+            other.decode([9])
+            sample(other.get_logits_ith(-1))
+    assert [[token.id] for token in opened(tmp_path / "run").tokens] == fed[1:]
+
+
+def test_sequences_that_take_turns_have_one_prompt_each(device, small, tmp_path):
+    with Context(load_on(device, small), n_seq=2, trace=tmp_path / "run") as ctx:
+        for batch in ([1, 2], [3], [4]):
+            for seq_id in (0, 1):
+                ctx.decode(batch, seq_id=seq_id)
+    assert [each.n_prompt_tokens for each in opened(tmp_path / "run").steps] == [2, 2, 0, 0, 0, 0]
+
+
+def test_the_last_step_ends_with_its_last_call(device, small, tmp_path):
+    with Context(load_on(device, small), trace=tmp_path / "run") as ctx:
+        with_a_sampler(ctx)
+    recording = opened(tmp_path / "run")
+    assert recording.stops[0].time == recording.spans_begun()[-1].end + 1
+
+
+def test_a_second_context_takes_over_the_file(device, small, tmp_path):
+    model = load_on(device, small)
+    with Context(model, trace=tmp_path / "run") as first, Context(model, trace=tmp_path / "run") as second:
+        for ctx in (first, second, first):
+            ctx.decode([5])
+    assert len(opened(tmp_path / "run").passes) == 1
 
 
 def test_each_prompt_begins_an_answer(device, small, tmp_path):

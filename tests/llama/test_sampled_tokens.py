@@ -61,6 +61,30 @@ def test_the_sampled_token_goes_on_with_the_last_batchs_sequence(device, small):
     assert ctx.sampled_token().wait() == reference_greedy(small, PROMPT, 2)[1]
 
 
+def test_each_sequence_and_each_new_start_draws_other_numbers_and_a_seed_repeats_them(device, small):
+    def texts():
+        ctx = Context(load_on(device, small), n_seq=2, sampler=Sampler(5, seed=1))
+        for seq_id, before in [
+            (0, ctx.synchronize),
+            (1, ctx.synchronize),
+            (0, ctx.reset),
+            (0, lambda: ctx.rewind(0)),
+        ]:
+            before()
+            ctx.decode(PROMPT, seq_id=seq_id)
+            yield tuple(ctx.decode_sampled_token() or ctx.sampled_token().wait() for _ in range(5))
+
+    assert (len(set(texts())), list(texts())) == (4, list(texts()))
+
+
+def test_closing_frees_the_cache_behind_any_streams(device, small):
+    ctx = Context(load_on(device, small), sampler=Sampler(), stages=2, copy_stream=True)
+    ctx.decode(PROMPT)
+    ctx.sampled_token().wait()
+    ctx.close()
+    assert not any(stream.backend.in_flight for stream in ctx.streams)
+
+
 def test_what_would_give_a_wrong_token_is_refused(device, small):
     model = load_on(device, small)
     plain, ctx = Context(model), Context(model, sampler=Sampler())
@@ -84,7 +108,7 @@ def test_what_would_give_a_wrong_token_is_refused(device, small):
 
 
 @pytest.mark.parametrize(
-    "options", [{"top_k": 1.5}, {"seed": -1}, {"seed": "1"}, {"temperature": "hot"}, {"top_p": None}], ids=str
+    "options", [{"top_k": 1.5}, {"seed": -1}, {"seed": 0.0}, {"temperature": "hot"}, {"top_p": None}], ids=str
 )
 def test_a_sampler_refuses_bad_settings(options):
     with pytest.raises(ValueError, match=next(iter(options))):

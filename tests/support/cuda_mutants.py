@@ -10,7 +10,7 @@ from functools import reduce
 from types import CodeType, ModuleType
 from typing import NamedTuple
 
-_WAITS = {"synchronize", "synchronize_event", "wait_event", "_drain", "record"}
+_WAITS = {"synchronize", "synchronize_event", "wait_event", "_wait_until_empty", "record"}
 _GUARDS = {
     "stream",
     "made_current",

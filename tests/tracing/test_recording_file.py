@@ -18,7 +18,7 @@ from streamscope.tracing.analysis.report import report
 from streamscope.tracing.analysis.report_text import full_report, summary
 from streamscope.tracing.file import VERSION, RecordingError, read_recording
 from streamscope.tracing.records import Failed, Record
-from streamscope.visualizer.export.chrome import write_chrome_trace
+from streamscope.visualizer.export.chrome import chrome_trace
 from support import FORMATS
 from support.commands import COMMAND
 from support.recordings import assert_possible, damaged, opened
@@ -106,7 +106,7 @@ def test_text_that_is_no_unicode_survives():
 def use_fully(recording):
     figures = report(recording)
     json.dumps(figures, allow_nan=False)
-    write_chrome_trace(recording, type("Nowhere", (), {"write": lambda *_: None})())
+    list(chrome_trace(recording))
     return full_report(figures), summary(figures)
 
 

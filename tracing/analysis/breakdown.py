@@ -46,9 +46,8 @@ class Breakdown:
     # The host. Each of the first two adds up to the duration.
     calls: dict[CallPath, int] = field(default_factory=_totals)  # without the calls inside
     phases: dict[str, int] = field(default_factory=_totals)
-    waits: dict[tuple[CallPath, str], float] = field(
-        default_factory=_totals
-    )  # by the kernel that ran, or IDLE
+    # By the kernel that ran, or IDLE.
+    waits: dict[tuple[CallPath, str], float] = field(default_factory=_totals)
     in_decode: int = 0  # with any wait inside it
     n_waits: dict[CallPath, int] = field(default_factory=_totals)
     reads: dict[str, int] = field(default_factory=_totals)

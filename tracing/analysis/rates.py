@@ -31,9 +31,8 @@ def rates(first: Step, last: Step) -> Rates:
         costs = track.costs[bisect_left(track.enqueued, begin) : bisect_left(track.enqueued, end)]
         n_ops += len(costs)
         n_launches += len(costs) - costs.count(0)
-    n_tokens = (
-        first.n_prompt_tokens or n_results
-    )  # not the steps: a host that does not wait runs ahead of the results
+    # Not the steps: a host that does not wait runs ahead of the results.
+    n_tokens = first.n_prompt_tokens or n_results
     return Rates(
         tokens_per_s=n_tokens * 1e9 / duration,
         bandwidth=n_bytes / duration,

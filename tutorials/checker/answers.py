@@ -14,6 +14,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from streamscope.common.limits import LARGEST_ANSWER
+from streamscope.common.units import size
 from streamscope.runtime.interpreter import triton_is_interpreting
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.plain_launch import captured_launches
@@ -74,9 +76,12 @@ def read_answers(file: str) -> list[Answer]:
         raise ValueError("TRITON_INTERPRET is set: unset it, and use --device interpreter")
     path = Path(file).absolute()
     try:
-        source = path.read_bytes()
+        with path.open("rb") as opened:
+            source = opened.read(LARGEST_ANSWER + 1)
     except OSError as error:
         raise ValueError(f"cannot read {file}: {error.strerror}") from None
+    if len(source) > LARGEST_ANSWER:
+        raise ValueError(f"{file} is over {size(LARGEST_ANSWER)}, so it is no answer: name a Python file")
     module = ModuleType(f"<{path}>")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module

@@ -6,7 +6,8 @@ from time import perf_counter, sleep
 
 from streamscope.common.units import duration
 from streamscope.llama import Context
-from streamscope.tutorials.lab import Lab, run_lesson, table
+from streamscope.tutorials.lab import Lab, table
+from streamscope.tutorials.script import run_lesson
 
 N_TOKENS = 16
 

@@ -15,7 +15,8 @@ from streamscope.runtime.launch import Label
 from streamscope.runtime.operations import Operation
 from streamscope.runtime.stream import Stream
 from streamscope.tracing.analysis.report import report
-from streamscope.tutorials.lab import Lab, run_lesson
+from streamscope.tutorials.lab import Lab
+from streamscope.tutorials.script import run_lesson
 
 Kernel = Operation
 

@@ -1,7 +1,8 @@
 """Reading too early. The page of the same name explains what this prints."""
 
 from streamscope.tracing.analysis.report import report
-from streamscope.tutorials.lab import Lab, run_lesson, table
+from streamscope.tutorials.lab import Lab, table
+from streamscope.tutorials.script import run_lesson
 
 
 def main() -> None:

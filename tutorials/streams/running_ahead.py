@@ -2,7 +2,8 @@
 
 from streamscope.common.units import size
 from streamscope.tracing.analysis.steps import step
-from streamscope.tutorials.lab import Lab, run_lesson, table
+from streamscope.tutorials.lab import Lab, table
+from streamscope.tutorials.script import run_lesson
 
 
 def main() -> None:

@@ -14,7 +14,8 @@ from streamscope.kernels.tiles import TILES
 from streamscope.runtime.launch import Label
 from streamscope.runtime.operations import Operation
 from streamscope.runtime.stream import Stream
-from streamscope.tutorials.lab import Lab, run_lesson, table
+from streamscope.tutorials.lab import Lab, table
+from streamscope.tutorials.script import run_lesson
 
 SIZE = 1 << 25
 REPEATS = 9

@@ -6,7 +6,8 @@ from statistics import median
 from time import perf_counter
 
 from streamscope.llama import Context
-from streamscope.tutorials.lab import Lab, run_lesson, table
+from streamscope.tutorials.lab import Lab, table
+from streamscope.tutorials.script import run_lesson
 
 REPEATS = 21
 TOKEN = 42  # any will do: a token's cost does not depend on which it is

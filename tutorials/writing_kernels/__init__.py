@@ -1,1 +1,5 @@
 """Lessons on writing Triton kernels."""
+
+from streamscope.tutorials.script import require_torch_and_triton
+
+require_torch_and_triton()

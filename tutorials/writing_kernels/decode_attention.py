@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from streamscope.runtime.plain_launch import enable_plain_launches
+from streamscope.tutorials.script import run_lesson
 from streamscope.tutorials.timing import best_times
 
 N_KEYS, HEAD_DIM = 1 << 18, 64  # one head and very many keys, so that a launch's own cost does not count
@@ -67,4 +68,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_lesson(main)

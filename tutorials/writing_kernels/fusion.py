@@ -10,6 +10,7 @@ from streamscope.llama.loading.presets import PRESETS
 from streamscope.runtime.devices import open_device
 from streamscope.runtime.plain_launch import enable_plain_launches
 from streamscope.tutorials.checker.substitution import one_pass
+from streamscope.tutorials.script import run_lesson
 from streamscope.tutorials.timing import best_times
 
 N, BLOCK = 1 << 24, 1024  # far more elements than a cache holds
@@ -68,4 +69,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_lesson(main)

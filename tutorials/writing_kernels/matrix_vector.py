@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from streamscope.runtime.plain_launch import enable_plain_launches
+from streamscope.tutorials.script import run_lesson
 from streamscope.tutorials.timing import best_times
 
 N, K = 1 << 17, 512  # far more weights than a cache holds
@@ -52,4 +53,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_lesson(main)

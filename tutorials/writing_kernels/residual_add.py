@@ -6,6 +6,7 @@ import triton.language as tl
 
 from streamscope.runtime.errors import KernelFaultError
 from streamscope.runtime.plain_launch import enable_plain_launches
+from streamscope.tutorials.script import run_lesson
 
 
 @triton.jit
@@ -38,4 +39,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_lesson(main)

@@ -7,6 +7,7 @@ import triton.language as tl
 from streamscope.llama.config import RopeConfig
 from streamscope.llama.kv_cache import rope_tables
 from streamscope.runtime.plain_launch import enable_plain_launches
+from streamscope.tutorials.script import run_lesson
 
 HEAD_DIM, CELLS = 64, 1024
 
@@ -52,4 +53,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_lesson(main)

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from streamscope.runtime.plain_launch import enable_plain_launches
+from streamscope.tutorials.script import run_lesson
 from streamscope.tutorials.timing import best_times
 
 M, N, K = 128, 1024, 1024  # tokens, outputs and inputs
@@ -57,4 +58,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_lesson(main)

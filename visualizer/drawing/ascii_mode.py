@@ -26,6 +26,7 @@ _STAND_INS = {
     "`": "└",
     "u": "µ",
     "~": "±",
+    "/": "␊",
 }
 _TO_ASCII = {ord(glyph): stand_in for stand_in, glyphs in _STAND_INS.items() for glyph in glyphs}
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]+")

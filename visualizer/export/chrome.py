@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from heapq import merge
 from itertools import count, groupby, repeat
-from typing import Any, TextIO
+from typing import Any
 
 from msgspec.structs import asdict
 
@@ -19,22 +19,23 @@ _CALLS, _TOKENS = {"pid": _HOST, "tid": 1}, {"pid": _HOST, "tid": 2}
 _FIRST_STREAM_TID = 10
 
 
-def write_chrome_trace(recording: Recording, file: TextIO) -> None:
+def chrome_trace(recording: Recording) -> Iterator[str]:
+    """The file, piece by piece."""
     about = {**(asdict(recording.info) if recording.info else {}), "clock_error_ns": recording.clock_error}
-    file.write(f'{{"displayTimeUnit": "ns", "otherData": {json.dumps(about)}, "traceEvents": [')
+    yield f'{{"displayTimeUnit": "ns", "otherData": {json.dumps(about)}, "traceEvents": ['
     for i, event in enumerate(_events(recording)):
-        file.write(f"{',' if i else ''}\n{json.dumps(event, separators=(',', ':'))}")
-    file.write("\n]}\n")
+        yield f"{',' if i else ''}\n{json.dumps(event, separators=(',', ':'))}"
+    yield "\n]}\n"
 
 
 def _microseconds(nanoseconds: int) -> float:
-    """In 64ths, which add exactly. With decimals, a slice could end just after the next one's start."""
-    return nanoseconds * 64 // 1000 / 64
+    """Whole nanoseconds. Perfetto rounds a start and a duration to those, each by itself, and drops a slice
+    that then overlaps its neighbour."""
+    return nanoseconds / 1000
 
 
 def _slice(track: TraceEvent, name: str, category: str, begin: int, end: int, **args: object) -> TraceEvent:
-    start = _microseconds(begin)
-    times = {"ts": start, "dur": _microseconds(end) - start}
+    times = {"ts": _microseconds(begin), "dur": _microseconds(end - begin)}
     return {"ph": "X", **track, "name": name, "cat": category, **times, "args": args}
 
 

@@ -10,19 +10,19 @@ from typing import Any
 from textual.screen import Screen
 
 from streamscope.common.switches import Switches, SwitchValue
-from streamscope.visualizer.drawing.themed import ThemedApp
 from streamscope.visualizer.input.dialogs import Question, SwitchBoard
 from streamscope.visualizer.input.navigation import Navigation
 from streamscope.visualizer.live import Live
+from streamscope.visualizer.terminal_app import TerminalApp
 
 
-class EngineControls(Navigation, ThemedApp[ValueError | None]):
+class EngineControls(Navigation, TerminalApp[ValueError | None]):
     live: Live | None
 
-    def action_ask(self, afresh: bool = False) -> None:
+    async def action_ask(self, afresh: bool = False) -> None:
         if self._running_engine():
             title = "New conversation" if afresh else "Your next message"
-            self._ask_for(Question(title), partial(self._ask, afresh=afresh))
+            await self._ask_for(Question(title), partial(self._ask, afresh=afresh))
 
     def action_again(self) -> None:
         if self._running_engine():
@@ -32,9 +32,9 @@ class EngineControls(Navigation, ThemedApp[ValueError | None]):
         if live := self._running_engine():
             live.stop()
 
-    def action_switches(self) -> None:
+    async def action_switches(self) -> None:
         if live := self._running_engine():
-            self._ask_for(SwitchBoard(live.switches), self._switch)
+            await self._ask_for(SwitchBoard(live.switches), self._switch)
 
     def flip(self, name: str, value: SwitchValue) -> None:
         if live := self._running_engine():
@@ -44,10 +44,10 @@ class EngineControls(Navigation, ThemedApp[ValueError | None]):
             except ValueError as refusal:
                 self.scene.notice = str(refusal)
 
-    def action_save(self) -> None:
+    async def action_save(self) -> None:
         if self.live and self.scene.recording.steps:
             suggestion = f"streamscope-{datetime.now():%Y%m%d-%H%M%S}.jsonl"
-            self._ask_for(Question("Save the recording as", suggestion), self._save)
+            await self._ask_for(Question("Save the recording as", suggestion), self._save)
         else:
             self.scene.notice = "There is nothing new to save."
 
@@ -59,8 +59,8 @@ class EngineControls(Navigation, ThemedApp[ValueError | None]):
         self.scene.notice = "The engine is not running." if self.live else "A replay has no engine to ask."
         return None
 
-    def _ask_for(self, dialog: Screen[Any], then: Callable[[Any], None]) -> None:
-        self.push_screen(dialog, lambda answer: None if answer is None else then(answer))
+    async def _ask_for(self, dialog: Screen[Any], then: Callable[[Any], None]) -> None:
+        await self.push_screen(dialog, lambda answer: None if answer is None else then(answer))
 
     def _ask(self, question: str, *, afresh: bool) -> None:
         if live := self._running_engine():

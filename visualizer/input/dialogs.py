@@ -1,14 +1,17 @@
 """What opens over the screen: a line of input, the switches, the bundled recordings, and help."""
 
+import re
 from dataclasses import replace
 from typing import ClassVar, TypeVar
 
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 from textual.widgets import Input
 
 from streamscope.common.switches import SWITCHES, Switches, SwitchValue, flag
+from streamscope.common.text import printable
 from streamscope.visualizer.bundled import BUNDLED
 from streamscope.visualizer.drawing.canvas import Canvas
 from streamscope.visualizer.drawing.lines import Line, fit
@@ -18,6 +21,9 @@ from streamscope.visualizer.input.keys import GROUPS
 
 T = TypeVar("T")
 
+_PICTURES = {code: 0x2400 + code for code in range(0x20)}
+_LONGEST_MESSAGE = 100_000
+
 _HELP_NOTES = (
     "Click a queue's row to inspect it. On the timeline click, drag, or scroll.",
     "▒ a wait, by kernel   ╷ a launch       ↓ a copy   ┄ waits for a stream",
@@ -26,26 +32,47 @@ _HELP_NOTES = (
 
 
 class Dialog(ModalScreen[T | None]):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape", "close"),
-        Binding("ctrl+c", "app.quit", priority=True),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close")]
+
+    def finish(self, answer: T | None) -> None:
+        """Of keys that arrive together, several may try to close it."""
+        if self.is_active:
+            self.dismiss(answer)
 
     def action_close(self) -> None:
-        self.dismiss(None)
+        self.finish(None)
+
+
+class _Line(Input):
+    """One line, which shows a pasted newline or tab as its picture: ␊, ␉."""
+
+    def _on_paste(self, event: events.Paste) -> None:
+        event.prevent_default().stop()
+        if len(self.value) + len(event.text) > _LONGEST_MESSAGE:
+            self.border_subtitle = f"not pasted: a message has at most {_LONGEST_MESSAGE:,} characters"
+        else:
+            self.replace(_shown(event.text), *self.selection)
+
+
+def _shown(text: str) -> str:
+    return printable(re.sub(r"\r\n?", "\n", text).translate(_PICTURES))  # a terminal sends \r for a newline
 
 
 class Question(Dialog[str]):
     def __init__(self, title: str, text: str = "") -> None:
         super().__init__()
-        self._input = Input(text)
+        self._input = _Line(text)
         self._input.border_title, self._input.border_subtitle = title, "enter, or esc to cancel"
 
     def compose(self) -> ComposeResult:
         yield self._input
 
+    def on_mount(self) -> None:
+        self.set_focus(self._input)  # at once, for the keys that are already waiting
+
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        self.dismiss(event.value if event.value.strip() else None)
+        text = event.value.translate({picture: code for code, picture in _PICTURES.items()})
+        self.finish(text if text.strip() else None)
 
 
 class Drawn(Dialog[T]):
@@ -71,7 +98,7 @@ class Drawn(Dialog[T]):
         self.query_one(Canvas).redraw()
 
     def action_accept(self) -> None:
-        self.dismiss(None)
+        self.finish(None)
 
 
 def _keys(y: int, *keys: tuple[str, str, str]) -> tuple[Line, list[Zone]]:
@@ -142,7 +169,7 @@ class SwitchBoard(Drawn[Switches]):
 
     def action_accept(self) -> None:
         if isinstance(outcome := self._outcome(), Switches):
-            self.dismiss(outcome)
+            self.finish(outcome)
 
 
 class Shelf(Drawn[str]):
@@ -175,7 +202,7 @@ class Shelf(Drawn[str]):
         return boxed([*lines, keys], width, height, "Recordings", zones=zones + key_zones)
 
     def action_pick(self, row: int) -> None:
-        self.dismiss(list(BUNDLED)[row])
+        self.finish(list(BUNDLED)[row])
 
     def action_accept(self) -> None:
         self.action_pick(self.row)

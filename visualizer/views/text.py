@@ -66,7 +66,7 @@ def draw_candidates(scene: Scene, width: int, height: int) -> Picture:
         lines.append(spread([(name, "plain" if rank else "strong")], figure, width - 4))
     if not lines:
         why = (
-            "The loop's choice was not seen."
+            "This step chose no token that was seen."
             if token.id is None
             else f"The loop chose id {token.id} by itself."
         )

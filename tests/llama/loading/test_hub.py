@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -14,7 +15,9 @@ import pytest
 from huggingface_hub import cached_assets_path, close_session, constants
 
 from streamscope.cli.main import main
+from streamscope.common.defaults import DEFAULT_MODEL
 from streamscope.llama import load
+from streamscope.llama.loading.hub import _reporting_bar
 from support.checkpoints import edit_json, write_checkpoint, write_sentencepiece
 from support.commands import assert_refused
 
@@ -44,8 +47,10 @@ def hub(small, tmp_path):
             else:
                 status, code = 404, "EntryNotFound"
             server.asked.append(name)
-            busy = server.busy.pop() if server.busy else None
+            busy = server.busy.pop() if server.busy and self.command in server.busy_at else None
             self.send_response(busy or (503 if name in server.failing else status))
+            if busy:
+                self.send_header("X-Error-Message", "Ask the owner.")
             if not code:
                 self.send_header("ETag", hashlib.sha1(content).hexdigest())
             elif server.sends_error_codes:
@@ -66,6 +71,7 @@ def hub(small, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.fetched, server.asked, server.failing, server.sends_error_codes = [], [], [], True
         server.busy = []  # the statuses of the next answers, last first
+        server.busy_at = ("HEAD", "GET")
         server.folder = shutil.copytree(small, tmp_path / "served")
         server.revisions = {"main": server.folder}
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -215,15 +221,18 @@ def test_a_gated_model(generate):
 
 def test_no_hub(hub, generate):
     unplug(hub)
-    assert_refused(generate("owner/small"), 1, "cannot fetch", "--random-weights")
+    assert_refused(result := generate("owner/small"), 1, "cannot fetch", "Check the network")
+    assert "--random-weights" not in result.stderr  # it would need the config too
+    assert_refused(generate(DEFAULT_MODEL), 1, "cannot fetch", "--random-weights")  # whose shape is built in
 
 
 def test_a_misspelt_model(generate):
     assert_refused(generate("owner/smal"), 2, "owner/smal is neither a folder nor a model", "spelling")
 
 
-def test_a_busy_hub_is_tried_again(hub, generate):
-    hub.busy += [503, 429, 503]
+@pytest.mark.parametrize("request_kind", ["HEAD", "GET"])
+def test_a_busy_hub_is_tried_again(hub, generate, request_kind):
+    hub.busy, hub.busy_at = [503, 429, 503], [request_kind]
     assert (generate("owner/small").returncode, hub.busy) == (0, [])
 
 
@@ -241,3 +250,36 @@ def test_what_was_absent_is_forgotten_with_the_hubs_cache(hub, generate, tmp_pat
     (tmp_path / "tokenizer.json").rename(hub.folder / "tokenizer.json")
     shutil.rmtree(tmp_path / "hub")
     assert generate("owner/small").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("status", "remedy"), [(403, "may read it"), (429, "Try again later"), (503, "later")]
+)
+def test_a_refusal_gives_the_servers_words_and_does_not_blame_the_network(hub, generate, status, remedy):
+    hub.busy += [status] * 50
+    assert_refused(result := generate("owner/small"), 1, f"{status} ", "Ask the owner.", remedy)
+    assert "network" not in result.stderr
+
+
+def test_random_weights_are_offered_where_they_then_work(hub, generate):
+    hub.failing.append("model.safetensors")
+    assert_refused(generate("owner/small"), 1, "--random-weights")
+    assert generate("owner/small", "--random-weights").returncode == 0
+
+
+def test_a_full_disk_is_not_blamed_on_the_network(generate, monkeypatch):
+    monkeypatch.setattr(
+        "huggingface_hub.file_download.http_get",
+        lambda *_, **__: os.write(os.open("/dev/full", os.O_WRONLY), b"x"),
+    )
+    assert_refused(generate("owner/small"), 1, "config.json", "the disk is full", "Make room in")
+
+
+def test_two_bars_for_one_file_never_move_the_progress_back():
+    shown = []
+    bar = _reporting_bar("Downloading", lambda text, fraction: shown.append(fraction))
+    received, written = bar(total=100), bar(total=100)
+    for each, amount in [(received, 50), (written, 10), (received, 20), (written, 90)]:
+        each.update(amount)
+        each.refresh()
+    assert (shown == sorted(shown), set(shown)) == (True, {0, 0.5, 0.7, 1})

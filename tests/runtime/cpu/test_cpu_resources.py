@@ -1,5 +1,7 @@
 """What the cpu device takes from the machine: cores and memory."""
 
+import ctypes
+import mmap
 import os
 from pathlib import Path
 
@@ -59,3 +61,12 @@ def test_a_chunk_is_freed_with_its_last_tensor():
     for _ in range(500):
         pages.empty((1 << 20,), torch.float32)
     assert mapped_mib() - before < 200
+
+
+@pytest.mark.parametrize("n_bytes", [200 << 10, 3 << 20, 40 << 20])
+def test_new_memory_has_been_touched_so_that_no_kernel_pays_for_that(n_bytes):
+    tensor, libc = HugePages().empty((n_bytes,), torch.uint8), ctypes.CDLL(None)
+    offset = tensor.data_ptr() % mmap.PAGESIZE
+    resident = ctypes.create_string_buffer(-(-(offset + n_bytes) // mmap.PAGESIZE))
+    assert libc.mincore(ctypes.c_void_p(tensor.data_ptr() - offset), offset + n_bytes, resident) == 0
+    assert all(page & 1 for page in resident.raw)

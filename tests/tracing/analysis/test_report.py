@@ -1,7 +1,7 @@
 """`report` and `export`: exact figures on a recording made by hand, and consistent ones on real runs."""
 
-import io
 import json
+import math
 from collections import defaultdict
 
 import pytest
@@ -11,7 +11,8 @@ from streamscope.tracing import records as r
 from streamscope.tracing.analysis.report import report
 from streamscope.tracing.file import read_recording
 from streamscope.tracing.recording import Recording
-from streamscope.visualizer.export.chrome import write_chrome_trace
+from streamscope.visualizer.bundled import BUNDLED, bundled_path
+from streamscope.visualizer.export.chrome import chrome_trace
 from support import FORMATS
 from support.devices import held_up, on
 from support.generation import answered, chat_on
@@ -126,14 +127,14 @@ def test_the_parts_add_up(real):
 
 
 def check_export(recording):
-    text = io.StringIO()
-    write_chrome_trace(recording, text)
     by_phase, tracks = defaultdict(list), defaultdict(list)
-    for event in json.loads(text.getvalue())["traceEvents"]:
+    for event in json.loads("".join(chrome_trace(recording)))["traceEvents"]:
         by_phase[event["ph"]].append(event)
     for event in by_phase["X"]:
         assert event["dur"] >= 0
-        tracks[event["pid"], event["tid"]].append((event["ts"], event["ts"] + event["dur"]))
+        # Perfetto rounds these two to nanoseconds separately.
+        begin, length = (math.floor(1000 * event[key] + 0.5) for key in ("ts", "dur"))
+        tracks[event["pid"], event["tid"]].append((begin, begin + length))
     for slices in tracks.values():
         around = []
         for begin, end in sorted(slices, key=lambda each: (each[0], -each[1])):
@@ -154,6 +155,11 @@ def check_export(recording):
 def test_exported_slices_nest_and_each_operation_has_its_flow(real):
     depths = check_export(real)
     assert (depths[0], depths[-1]) == (1, 0)
+
+
+@pytest.mark.parametrize("name", BUNDLED)
+def test_perfetto_would_drop_no_slice_of_a_bundled_recording(name):
+    assert check_export(read_recording(bundled_path(name)))[-1] == 0
 
 
 def test_exporting_a_run_with_holds_and_a_fault():
