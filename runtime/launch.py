@@ -1,6 +1,8 @@
 """The description of one kernel launch: what to run, not yet where or when."""
 
 import inspect
+import math
+import sys
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,7 +10,9 @@ import torch
 
 from streamscope.tracing.records import KernelFamily, OpInfo
 
-Argument = torch.Tensor | int | float | None
+Argument = torch.Tensor | int | float | None | tuple["Argument", ...]
+
+_LARGEST_GRID_SIZE = 2**31 - 1  # a program's id is an int32
 
 
 class Label(NamedTuple):
@@ -35,7 +39,7 @@ class Launch:
     bytes_per_position: int = 0
     flops_per_position: int = 0
 
-    # For the screen: its colour, and whose it is.
+    # For the screen: its colour, and whose it is. On `cpu`, a learner's checked launch has a time limit.
     family: KernelFamily = "small"
     is_learners: bool = False
 
@@ -51,6 +55,10 @@ class Launch:
     def __post_init__(self) -> None:
         if not 1 <= len(self.grid) <= 3 or min(self.grid) < 1:
             raise ValueError(f"{self.label.name}: a grid is one to three positive sizes, not {self.grid}")
+        if max(self.grid) > _LARGEST_GRID_SIZE or math.prod(self.grid) > sys.maxsize:
+            raise ValueError(
+                f"{self.label.name}: a grid of {self.grid} has more programs than can be numbered"
+            )
 
     @property
     def grid_xyz(self) -> tuple[int, int, int]:

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
+from inspect import Parameter
 from typing import Any
 
 import torch
@@ -15,6 +16,8 @@ import triton
 from triton.backends.nvidia.compiler import CUDAOptions
 from triton.runtime.autotuner import Autotuner
 
+from streamscope.runtime.compile_errors import readable_compile_errors
+from streamscope.runtime.cpu.compiler.frontend import type_of
 from streamscope.runtime.cpu.device import CpuDevice
 from streamscope.runtime.errors import KernelFaultError
 from streamscope.runtime.interpreter import triton_is_interpreting
@@ -55,7 +58,8 @@ class _CpuLauncher:
 
     def __call__(self, launch: Launch) -> None:
         # On a GPU, torch's own work queues up behind the kernel. Here it does not, so the launch waits.
-        self._stream.enqueue(self._device.bind(launch))
+        with readable_compile_errors(launch.kernel):
+            self._stream.enqueue(self._device.bind(launch))
         try:
             self._stream.synchronize()
         except KernelFaultError:
@@ -83,31 +87,31 @@ def _describe(kernel: Any, grid: Any, args: tuple[Any, ...], keywords: dict[str,
     bound.apply_defaults()
     values = dict(bound.arguments)
 
-    n_positional = 0
-    for i, parameter in enumerate(kernel.params):
-        if not parameter.is_constexpr:
-            _check_argument(name, parameter.name, values[parameter.name])
-            n_positional = i + 1
+    for parameter in kernel.params:
+        type_of(
+            kernel, parameter, values[parameter.name]
+        )  # so that a bad one is refused at the caller's line
     sizes = _grid_sizes(name, grid(values) if callable(grid) else grid)
     if 0 in sizes:
         return None
+    constants: dict[str, Any] = {}  # those at the end go by name, and so does a parameter after a `*`
+    for parameter in reversed(kernel.params):
+        if (
+            parameter.is_constexpr
+            or kernel.signature.parameters[parameter.name].kind is Parameter.KEYWORD_ONLY
+        ):
+            constants = {parameter.name: bound.arguments.pop(parameter.name), **constants}
+        else:
+            break
     return Launch(
         Label(name),
         kernel,
         sizes,
-        args=tuple(values.values())[:n_positional],
-        constants=dict(list(values.items())[n_positional:]),
+        args=bound.args,
+        constants=constants,
         num_warps=options.get("num_warps") or CUDAOptions.num_warps,
         num_stages=options.get("num_stages") or CUDAOptions.num_stages,
     )
-
-
-def _check_argument(kernel: str, name: str, value: object) -> None:
-    if not isinstance(value, torch.Tensor | int | float | None):
-        raise ValueError(
-            f"{kernel}: {name} is of type {type(value).__name__}. "
-            "Pass a tensor, a number or None, or declare the parameter as tl.constexpr."
-        )
 
 
 def _grid_sizes(kernel: str, grid: Any) -> tuple[int, ...]:

@@ -3,6 +3,8 @@
 import ctypes
 import hashlib
 import inspect
+import operator
+import sys
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ import triton
 
 from streamscope.runtime.compile_errors import readable_compile_errors
 from streamscope.runtime.cpu.build import Builder
-from streamscope.runtime.cpu.compiler.frontend import Specialization, triton_ir
+from streamscope.runtime.cpu.compiler.frontend import Passed, Specialization, specialize, triton_ir
 from streamscope.runtime.cpu.compiler.lowering import lower
 from streamscope.runtime.cpu.native import Argument, Command
 from streamscope.runtime.device import Bound
@@ -22,18 +24,10 @@ from streamscope.runtime.listings import without_locations
 # Each C file ends with the IR that it was made from.
 _IR_BEGINS, _IR_ENDS = "\n/* Triton IR\n\n", "\n*/\n"
 
-_POINTER_TYPES = {
-    torch.bool: "*i1",
-    torch.int8: "*i8",
-    torch.uint8: "*u8",
-    torch.int16: "*i16",
-    torch.int32: "*i32",
-    torch.int64: "*i64",
-    torch.float16: "*fp16",
-    torch.bfloat16: "*bf16",
-    torch.float32: "*fp32",
-    torch.float64: "*fp64",
-}
+# A learner's launch may take this long, and also the time of its arithmetic at a very low speed.
+_PATIENCE_S = 10
+_SLOWEST_FLOPS_PER_S = 10**8
+_LONG_CONTEXT = 4096  # attention's work grows with the position, which the host does not know
 
 
 class Programs:
@@ -45,36 +39,29 @@ class Programs:
         self._compiled: dict[tuple[Specialization, bool], ctypes.CDLL] = {}
 
     def bind(self, launch: Launch) -> Bound:
-        specialization, values = specialize(launch)
+        specialization, passed = specialize(launch.kernel, launch.arguments)
         checked = self._checked or launch.checked
-        if (specialization, checked) not in self._compiled:
-            self._compiled[specialization, checked] = self._compile(specialization, checked)
-        if checked:
-            values.append(0 if launch.watched is None else launch.watched)
-        args = (Argument * len(values))()
-        for argument, value in zip(args, values, strict=True):
-            if isinstance(value, torch.Tensor):
-                argument.pointer, argument.bytes = value.data_ptr(), _extent(value)
-            elif isinstance(value, float):
-                argument.real = value
-            else:
-                argument.integer = value
-        library = self._compiled[specialization, checked]
+        args = _pack(launch, passed + _for_checks(launch) if checked else passed)
+        if (library := self._compiled.get((specialization, checked))) is None:
+            library = self._compile(specialization, [each.name for each in passed], checked)
+            self._compiled[specialization, checked] = library
         command = Command.of(library.program, args, launch.grid_xyz)
         return Bound(command, library._name[-11:-3], lambda: _listings(Path(library._name)))
 
-    def _compile(self, specialization: Specialization, checked: bool) -> ctypes.CDLL:
+    def _compile(self, specialization: Specialization, names: list[str], checked: bool) -> ctypes.CDLL:
         kernel = specialization.kernel
         identity = (
             (specialization.source_hash, inspect.getfile(kernel.fn)),
-            (specialization.types, specialization.constants, checked),
+            (specialization.text, checked),
             (triton.__version__, _compiler_hash()),
         )
 
         def source() -> str:
             with readable_compile_errors(kernel):
                 ir = triton_ir(specialization, with_asserts=checked)
-            return f"{lower(ir, checked=checked)}{_IR_BEGINS}{without_locations(ir)}{_IR_ENDS}"
+            # A string must not end the C comment. In the IR, \2F is another way to write a slash.
+            comment = without_locations(ir).replace("*/", r"*\2F")
+            return f"{lower(ir, checked=checked, names=names)}{_IR_BEGINS}{comment}{_IR_ENDS}"
 
         return self._builder.library(kernel.__name__, identity, source)
 
@@ -87,28 +74,44 @@ def _listings(library: Path) -> dict[str, str]:
     return {"IR": ir.removesuffix(_IR_ENDS), "C": c}
 
 
-def specialize(launch: Launch) -> tuple[Specialization, list[Any]]:
-    """Split a launch's arguments into what the compiler needs to know, and what is passed when it runs."""
-    types, constants, values = [], [], []
-    for parameter, value in zip(launch.kernel.params, launch.arguments.values(), strict=True):
-        # Like Triton, take a 1 for a constant. That is how a stride argument gives contiguous rows.
-        is_one = type(value) is int and value == 1 and not parameter.do_not_specialize
-        if parameter.is_constexpr or value is None or is_one:
-            constants.append((parameter.name, value))
-        else:
-            types.append((parameter.name, _type_name(value)))
-            values.append(value)
-    return Specialization(launch.kernel, tuple(types), tuple(constants)), values
+def _for_checks(launch: Launch) -> list[Passed]:
+    """What a checked kernel gets after its own arguments: see compiler/checks.h."""
+    flops = launch.flops + launch.flops_per_position * _LONG_CONTEXT
+    limit_s = _PATIENCE_S + flops // _SLOWEST_FLOPS_PER_S if launch.is_learners else 0
+    return [
+        Passed("watched", "*i8", launch.watched),
+        Passed("limit_s", "i64", limit_s),
+        Passed("stopwatch", "i64", 0),
+    ]
 
 
-def _type_name(value: torch.Tensor | int | float) -> str:
+def _pack(launch: Launch, passed: list[Passed]) -> "ctypes.Array[Argument]":
+    """The type decides how a value is passed: for `scale: tl.float32`, a 2 is 2.0."""
+    args = (Argument * len(passed))()
+    for argument, (name, type_, value) in zip(args, passed, strict=True):
+        try:
+            if type_[0] == "*":
+                argument.pointer, argument.bytes = _memory(value)
+            elif type_[0] in "iu":
+                argument.integer = value
+            else:
+                argument.real = value
+        except TypeError:
+            raise ValueError(
+                f"{launch.kernel.__name__}: {name} is of type {type(value).__name__}, "
+                f"which the cpu device cannot pass as {type_}"
+            ) from None
+    return args
+
+
+def _memory(value: Any) -> tuple[int, int]:
+    """Where a pointer argument points, and how many bytes it may reach."""
     if isinstance(value, torch.Tensor):
-        if value.dtype not in _POINTER_TYPES:
-            raise ValueError(f"the cpu device does not support tensors of {value.dtype}")
-        return _POINTER_TYPES[value.dtype]
-    if isinstance(value, float):
-        return "fp32"
-    return "i1" if isinstance(value, bool) else "i32" if -(2**31) <= value < 2**31 else "i64"
+        return value.data_ptr(), _extent(value)
+    if isinstance(value, triton.TensorWrapper):  # from `triton.reinterpret`
+        return _memory(value.base)
+    # A parameter that is annotated as a pointer also takes None, or an address with no known end.
+    return (0, 0) if value is None else (operator.index(value), sys.maxsize)
 
 
 def _extent(tensor: torch.Tensor) -> int:

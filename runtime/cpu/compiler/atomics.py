@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 
-from streamscope.runtime.cpu.compiler.ir import Op, Type, UnsupportedKernelError
-from streamscope.runtime.cpu.compiler.memory import check_access
+from streamscope.runtime.cpu.compiler.checks import check_access
+from streamscope.runtime.cpu.compiler.ir import Op, Type
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
 from streamscope.runtime.cpu.compiler.values import HALF_FLOATS, Index, Value, c_type
 
@@ -26,15 +26,21 @@ def _update(scope: Scope, op: Op, mask: Value | None, new_value: Callable[[str, 
     """Replace each element by a function of itself, and give the old ones."""
     pointer = scope.operands(op)[0]
     element = pointer.type.element[1:]
-    if element in HALF_FLOATS:
-        raise UnsupportedKernelError("an atomic operation on 16-bit floats", op.location)
     old = scope.c.declare("old", Type(element, pointer.type.shape))
     with scope.c.loops(pointer.type.shape) as index:
         scope.c.line(f"{old.at(index)} = 0;")
         with scope.c.block(f"if ({mask.at(index)})") if mask else nullcontext():
             check_access(scope, op, pointer, pointer.at(index))
-            new = new_value(old.at(index), index)
-            scope.c.line(f"UPDATE_ATOMICALLY({pointer.at(index)}, {old.at(index)}, {new});")
+            if element in HALF_FLOATS:  # memory holds the bits, so those are what is exchanged
+                bits = scope.c.name("bits")
+                new = new_value(f"{element}_from_bits({bits})", index)
+                new_bits = f"{element}_to_bits(round_to_{element}({new}))"
+                scope.c.line(f"{element} {bits} = 0;")
+                scope.c.line(f"UPDATE_ATOMICALLY({pointer.at(index)}, {bits}, {new_bits});")
+                scope.c.line(f"{old.at(index)} = {element}_from_bits({bits});")
+            else:
+                new = new_value(old.at(index), index)
+                scope.c.line(f"UPDATE_ATOMICALLY({pointer.at(index)}, {old.at(index)}, {new});")
     return [old]
 
 
@@ -48,7 +54,10 @@ def _read_modify_write(scope: Scope, op: Op) -> list[Value]:
 
 def _compare_and_swap(scope: Scope, op: Op) -> list[Value]:
     _, expected, x = scope.operands(op)
-    return _update(scope, op, None, lambda old, i: f"{old} == {expected.at(i)} ? {x.at(i)} : {old}")
+    bits = f"{x.type.element}_to_bits" if x.type.is_float else ""  # to a GPU, 0.0 is not -0.0 here
+    return _update(
+        scope, op, None, lambda old, i: f"{bits}({old}) == {bits}({expected.at(i)}) ? {x.at(i)} : {old}"
+    )
 
 
 RULES: dict[str, Rule] = {"tt.atomic_cas": _compare_and_swap, "tt.atomic_rmw": _read_modify_write}

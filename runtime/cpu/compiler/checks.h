@@ -1,4 +1,5 @@
-// What a checked kernel does before each access to a run of elements.
+// What a checked kernel does before each access to a run of elements, and in each step of a loop.
+// It has three more arguments after its own: the watched element, a time limit, and a stopwatch.
 
 #include <stdlib.h>
 
@@ -19,6 +20,8 @@ INLINE int holds(Run run, const void *address) {
 }
 
 INLINE int is_inside(const Argument *tensors, int n_tensors, Run run) {
+    // With no tensors to compare with, only the first page is sure to be wrong: a null pointer leads there.
+    if (!tensors && (uintptr_t)run.start >= 4096) return 1;
     for (int i = 0; i < n_tensors; i++) {
         uintptr_t offset = (uintptr_t)run.start - (uintptr_t)tensors[i].pointer;
         if (offset < tensors[i].bytes && run.count * run.element_bytes <= tensors[i].bytes - offset) return 1;
@@ -41,5 +44,36 @@ static __attribute__((cold, noinline, unused)) const char *fault(
         long stray = first < 0 || first > size ? first : size;
         snprintf(text + n, room - n, ": offset %ld, and it has %ld elements", stray, size);
     }
+    return text;
+}
+
+// All programs of a launch share its stopwatch, and the first one resets it. It counts only the seconds
+// in which some program looked at it, so a process that was suspended is not late.
+typedef struct {
+    int64_t limit_s, unused;  // 0 for no limit
+    int64_t last_look, seconds;
+} Stopwatch;
+
+#define START_STOPWATCH(arguments)                                                \
+    if (!(program_id[0] | program_id[1] | program_id[2]))                         \
+        __atomic_store_n(&((Stopwatch *)(arguments))->seconds, 0, __ATOMIC_RELAXED)
+
+#define CHECK_TIME(place, arguments) \
+    if (is_late((Stopwatch *)(arguments))) return too_slow(place, (arguments)->integer, program_id, grid)
+
+INLINE int is_late(Stopwatch *watch) {
+    if (LIKELY(!watch->limit_s)) return 0;
+    int64_t now = time(NULL), last = __atomic_load_n(&watch->last_look, __ATOMIC_RELAXED);
+    if (now <= last || !__sync_bool_compare_and_swap(&watch->last_look, last, now)) return 0;
+    return __sync_fetch_and_add(&watch->seconds, 1) > watch->limit_s;
+}
+
+static __attribute__((cold, noinline, unused)) const char *too_slow(
+    const char *place, long limit_s, const int *id, const int *grid) {
+    size_t room = strlen(place) + 200;
+    char *text = malloc(room);
+    if (!text) return place;
+    snprintf(text, room, "%s: the kernel is still running after %ld s, in program (%d, %d, %d) of (%d, %d, %d)",
+             place, limit_s, id[0], id[1], id[2], grid[0], grid[1], grid[2]);
     return text;
 }

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from streamscope.runtime.cpu.compiler.checks import check_counter, check_time
 from streamscope.runtime.cpu.compiler.ir import Block, Op, Type
 from streamscope.runtime.cpu.compiler.scope import Loop, Rule, Scope
 from streamscope.runtime.cpu.compiler.values import Value, c_string, c_type, scalar, variable
@@ -45,6 +46,7 @@ def _loop(scope: Scope, op: Op, opening: str, step: str) -> Iterator[None]:
     outer = scope.loop
     scope.loop = Loop(step, only_reads=not any(each.name in _MAY_WRITE for each in op.walk()), op=op)
     with scope.c.block(opening):
+        check_time(scope, op)
         yield
     scope.loop = outer
 
@@ -91,6 +93,7 @@ def _for(scope: Scope, op: Op) -> list[Value]:
     opening = f"for ({counter_type} {i} = {start.scalar}; {i} < {end.scalar}; {i} += {step.scalar})"
     with _loop(scope, op, opening, f"divide({i} - {start.scalar}, {step.scalar})"):
         scope.values[op.operands[0]] = variable(i, start.type)
+        check_counter(scope, op, variable(i, start.type), step)
         enter(scope, names, carried)
         scope.bind(names, seen([scope.values[name] for name in names]))
         yielded = zip(advances, carried, scope.lower_block(body), strict=True)

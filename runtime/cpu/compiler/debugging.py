@@ -1,8 +1,10 @@
 """`tl.device_print` and `tl.device_assert`, and the hints that mean nothing to a CPU."""
 
-from streamscope.runtime.cpu.compiler.ir import Op
+import re
+
+from streamscope.runtime.cpu.compiler.ir import Op, Type
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
-from streamscope.runtime.cpu.compiler.values import Value, c_string
+from streamscope.runtime.cpu.compiler.values import Value, c_string, c_type
 
 
 def _print(scope: Scope, op: Op) -> list[Value]:
@@ -11,14 +13,26 @@ def _print(scope: Scope, op: Op) -> list[Value]:
     prefix = c_string(op.strings[0])
     if not op.operands:
         scope.c.line(f'printf("pid (%d, %d, %d) %s\\n", {program}, {prefix});')
-    for value in scope.operands(op):
-        form, cast = ("%f", "double") if value.type.is_float else ("%lld", "long long")
+    signs = re.findall(r"\d+", "".join(re.findall(r"isSigned = array<i32:(.*?)>", op.text)))
+    for value, sign in zip(scope.operands(op), signs, strict=True):
+        form, cast = _conversion(value.type, is_signed=sign == "1")
         with scope.c.loops(value.type.shape) as index:
             place = f" idx ({', '.join(['%d'] * len(index))})" if index else ""
-            arguments = ", ".join([program, *index, prefix, f"({cast}){value.at(index)}"])
+            arguments = ", ".join([program, *index, prefix, f"{cast}{value.at(index)}"])
             scope.c.line(f'printf("pid (%d, %d, %d){place}%s{form}\\n", {arguments});')
     scope.c.line("fflush(stdout);")
     return []
+
+
+def _conversion(type_: Type, *, is_signed: bool) -> tuple[str, str]:
+    """printf's format for an element, and the cast that goes with it."""
+    if type_.is_float:
+        return "%f", "(double)"
+    if type_.is_pointer:
+        return "%p", "(void *)"
+    if is_signed or type_.element == "i1":
+        return "%lld", "(long long)"
+    return "%llu", f"(unsigned long long)(u{c_type(type_.element)})"
 
 
 def _assert(scope: Scope, op: Op) -> list[Value]:

@@ -1,10 +1,12 @@
 """Walks a kernel's IR and writes one C function, which runs one program of the grid."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from streamscope.runtime.cpu.compiler import (
     atomics,
+    checks,
     control,
     debugging,
     elementwise,
@@ -16,7 +18,7 @@ from streamscope.runtime.cpu.compiler import (
 from streamscope.runtime.cpu.compiler.ir import Block, Op, UnsupportedKernelError
 from streamscope.runtime.cpu.compiler.parser import parse
 from streamscope.runtime.cpu.compiler.scope import Scope
-from streamscope.runtime.cpu.compiler.values import C_TYPES, Value, c_type, scalar
+from streamscope.runtime.cpu.compiler.values import C_TYPES, Value, c_string, c_type, scalar
 
 _RULES = {
     name: rule
@@ -25,6 +27,9 @@ _RULES = {
 }
 _YIELDS = ("scf.yield", "scf.condition", "tt.reduce.return", "tt.scan.return")
 
+# How Triton's launcher makes a number fit its parameter. It does not round a bf16, but cuts it short.
+_NARROWED = {"i1": "{} & 1", "f16": "round_to_f16({})", "bf16": "bf16_from_bits(bf16_to_bits({}))"}
+
 # gcc vectorises these only in a loop of their own.
 _ALWAYS_TILED = ("math.exp", "arith.select")
 _REPEATING = ("tt.broadcast", "tt.expand_dims")
@@ -32,9 +37,12 @@ _LONGEST_EXPRESSION = 400
 _MAX_STACK_BYTES = 48 << 20  # stream.c gives each worker 64 MiB
 
 
-def lower(ir_text: str, *, checked: bool = False) -> str:
-    """C source for a kernel. A checked one returns a message in place of a stray access."""
-    return _Lowering(*parse(ir_text), checked).source()
+def lower(ir_text: str, *, checked: bool = False, names: Sequence[str] = ()) -> str:
+    """C source for a kernel. A checked one returns a message in place of a stray access.
+
+    `names` is what those messages call the arguments, if the IR's own names will not do.
+    """
+    return _Lowering(*parse(ir_text), checked).source(names)
 
 
 class _Lowering(Scope):
@@ -47,33 +55,34 @@ class _Lowering(Scope):
             for name in op.operands:
                 self._users[name].append(op)
 
-    def source(self) -> str:
+    def source(self, names: Sequence[str]) -> str:
         self.c.line('#include "prelude.h"\n')
         with self.c.block(
             "const char *program(const Argument *args, const int *program_id, const int *grid)"
         ):
-            self._read_arguments(self._kernel.regions[0][0])
+            self._read_arguments(self._kernel.regions[0][0], names)
+            checks.check_start(self, self._kernel)
             control.lower_function(self, self._kernel)
         if self.c.stack_bytes > _MAX_STACK_BYTES:
             raise UnsupportedKernelError(f"{self.c.stack_bytes >> 20} MiB of tiles", self._kernel.location)
         return "\n".join(self.c.lines) + "\n"
 
-    def _read_arguments(self, entry: Block) -> None:
+    def _read_arguments(self, entry: Block, names: Sequence[str]) -> None:
         self._check_types(self._kernel)
         for i, (name, type_) in enumerate(entry.arguments):
             member = "pointer" if type_.is_pointer else "real" if type_.is_float else "integer"
             text = f"({c_type(type_.element)})args[{i}].{member}"
-            argument = self.c.evaluate(name, scalar(text, type_))
+            argument = self.c.evaluate(name, scalar(_NARROWED.get(type_.element, "{}").format(text), type_))
             self.values[name] = replace(argument, origin=i if type_.is_pointer else None)
-            self.parameters.append(name.lstrip("%"))
+            self.parameters.append(names[i] if names else name.lstrip("%"))
 
     def lower_block(self, block: Block) -> list[Value]:
         for op in block.ops:
             if op.name in _YIELDS:
                 return self.operands(op)
+            self._check_types(op)
             if op.name not in _RULES:
                 raise UnsupportedKernelError(f"the operation {op.name}", op.location)
-            self._check_types(op)
             first_line = len(self.c.lines)
             results = zip(op.results, _RULES[op.name](self, op), strict=True)
             self.bind(op.results, [self._settle(op, name, value) for name, value in results])
@@ -96,10 +105,11 @@ class _Lowering(Scope):
         """Mark the C that an operation produced with the kernel's line that it came from."""
         if first_line < len(self.c.lines) and op.location not in (self._last_location, "?"):
             self._last_location = op.location
-            self.c.lines[first_line] += f"  // {op.location}"
+            self.c.lines[first_line] += f"  // {c_string(op.location)[1:-1]}"
 
     @staticmethod
     def _check_types(op: Op) -> None:
         for type_ in op.types:
-            if type_.element.lstrip("*") not in C_TYPES:
-                raise UnsupportedKernelError(f"the type {type_.element}", op.location)
+            if (element := type_.element.lstrip("*")) not in C_TYPES:
+                what = "8-bit floats" if element.startswith("f8") else f"the type {element}"
+                raise UnsupportedKernelError(what, op.location)

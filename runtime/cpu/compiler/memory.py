@@ -7,6 +7,7 @@ but the last tile of a tensor cut off nothing. Those rows get plain loops; any o
 from collections.abc import Callable
 from contextlib import nullcontext
 
+from streamscope.runtime.cpu.compiler.checks import check_access
 from streamscope.runtime.cpu.compiler.ir import Op, Type
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
 from streamscope.runtime.cpu.compiler.values import (
@@ -14,7 +15,6 @@ from streamscope.runtime.cpu.compiler.values import (
     Index,
     Rows,
     Value,
-    c_string,
     c_type,
     element_bytes,
 )
@@ -162,20 +162,6 @@ def _each_element(
                 write_access(outer + inner)
             if mask and masked_off:
                 c.line(f"else {masked_off(outer + inner)}")
-
-
-def check_access(scope: Scope, op: Op, pointer: Value, address: str, count: str = "1") -> None:
-    """In a checked build, end the program with a message if this run of elements leaves its tensor."""
-    if not scope.checked:
-        return
-    # A pointer that went through an `if` or a `where` may be in any argument.
-    known, n_parameters = pointer.origin, len(scope.parameters)
-    first, n_tensors = (0, n_parameters) if known is None else (known, 1)
-    name = "every argument" if known is None else scope.parameters[known]
-    access = {"tt.load": "a load", "tt.store": "a store"}.get(op.name, "an atomic operation")
-    watched = "NULL" if op.name == "tt.load" else f"args[{n_parameters}].pointer"  # after the kernel's own
-    texts = f"{c_string(f'{op.location}: {access}')}, {c_string(name)}"
-    scope.c.line(f"CHECK({texts}, args + {first}, {n_tensors}, {watched}, {address}, {count});")
 
 
 RULES: dict[str, Rule] = {"tt.load": _load, "tt.store": _store}

@@ -14,8 +14,10 @@ from streamscope.runtime.listings import LOCATION
 _OPERATION = re.compile(r'(?:(%[^=]+?) = )?"?([\w.]+)"?(.*)')
 _VALUE = re.compile(r"%[\w.$\\-]+(?:#\d+)?")
 _STRING = re.compile(r'"([^"]*)"')
-_ELEMENT = r"!tt\.ptr<\w+>|\b(?:i\d+|b?f\d+\w*)\b"
-_TYPE = re.compile(rf"tensor<((?:\d+x)*)(!tt\.ptr<\w+>|\w+)>|({_ELEMENT})")
+_STRING_OR_LOCATION = re.compile(rf'("[^"]*")|({LOCATION.pattern})')
+_SYMBOL = re.compile(r"@[\w.$]+")
+_POINTER = re.compile(r"!tt\.ptr<(\**\w+)>")
+_TYPE = re.compile(r"tensor<((?:\d+x)*)(\**\w+)>|(\*+\w+|\b(?:i\d+|b?f\d+\w*)\b)")
 _ALIAS = re.compile(r"^(#loc\d*) = (.*)$", re.MULTILINE)
 _FILE_OR_ALIAS = re.compile(r'"([^"]*)":(\d+)|(#loc\d*)')
 
@@ -34,7 +36,7 @@ class _Parser:
         self._aliases = location_aliases
 
     def operation(self, line: str) -> Op:
-        match = _OPERATION.fullmatch(LOCATION.sub("", line))
+        match = _OPERATION.fullmatch(_without_locations(line))
         assert match, f"not an operation: {line}"
         results, name, text = match.groups()
         strings, text = [_unescaped(each) for each in _STRING.findall(text)], _STRING.sub('""', text)
@@ -44,7 +46,7 @@ class _Parser:
             op.regions.append(region)
         if name == "tt.func":
             op.regions[0][0].arguments = _arguments(text)
-        op.location = self._source_line(line) or "?"
+        op.location = self._source_line(_locations(line)) or "?"
         return op
 
     def _region(self) -> tuple[list[Block], str]:
@@ -52,7 +54,7 @@ class _Parser:
         blocks: list[Block] = []
         while not (line := next(self._lines)).startswith("}"):
             if line.startswith("^"):
-                blocks.append(Block(re.split(r"[(:]", line[1:])[0], _arguments(LOCATION.sub("", line))))
+                blocks.append(Block(re.split(r"[(:]", line[1:])[0], _arguments(_without_locations(line))))
                 continue
             if not blocks:
                 blocks.append(Block())
@@ -67,6 +69,15 @@ class _Parser:
             if path and "/triton/language/" not in path:
                 return f"{PurePath(_unescaped(path)).name}:{line}"
         return None
+
+
+def _without_locations(line: str) -> str:
+    """A string is kept whole, even if some of it looks like a location."""
+    return _STRING_OR_LOCATION.sub(r"\1", line)
+
+
+def _locations(line: str) -> str:
+    return "".join(location for _, location in _STRING_OR_LOCATION.findall(line))
 
 
 def _unescaped(string: str) -> str:
@@ -87,13 +98,13 @@ def _result_names(text: str) -> list[str]:
 
 
 def _types(text: str) -> list[Type]:
-    without_names = _VALUE.sub("", re.sub(r"\{[^{}]*\}", "", text))
+    # Names go first: a kernel or a variable may be called `f32`.
+    text = _SYMBOL.sub("", _VALUE.sub("", re.sub(r"\{[^{}]*\}", "", text)))
+    while _POINTER.search(text):  # a pointer may point at a pointer
+        text = _POINTER.sub(r"*\1", text)
     return [
-        Type(
-            re.sub(r"!tt\.ptr<(\w+)>", r"*\1", element or scalar),
-            tuple(int(size) for size in shape.split("x")[:-1]),
-        )
-        for shape, element, scalar in _TYPE.findall(without_names)
+        Type(element or scalar, tuple(int(size) for size in shape.split("x")[:-1]))
+        for shape, element, scalar in _TYPE.findall(text)
     ]
 
 

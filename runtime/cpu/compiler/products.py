@@ -1,6 +1,6 @@
 """`dot`: chooses a micro-kernel of dot.h, and gets the operands into the form that it wants."""
 
-from streamscope.runtime.cpu.compiler.ir import Op, UnsupportedKernelError
+from streamscope.runtime.cpu.compiler.ir import Op
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
 from streamscope.runtime.cpu.compiler.values import Value
 
@@ -9,9 +9,17 @@ _FEW_ROWS = 8
 
 
 def _dot(scope: Scope, op: Op) -> list[Value]:
+    acc = scope.operands(op)[2]
+    if acc.type.element not in ("f32", "f16"):
+        return [_dot_by_loops(scope, op)]
+    result = _dot_of_matrices(scope, op) if len(acc.type.shape) == 2 else _dot_of_batches(scope, op)
+    if acc.type.element == "f16":  # the micro-kernels add in fp32
+        scope.c.assign(result, Value(acc.type, lambda index: f"round_to_f16({result.at(index)})"))
+    return [result]
+
+
+def _dot_of_matrices(scope: Scope, op: Op) -> Value:
     (a, b, acc), (a_name, b_name, _) = scope.operands(op), op.operands
-    if len(a.type.shape) != 2 or acc.type.element != "f32":
-        raise UnsupportedKernelError("a `dot` that is batched or does not accumulate in fp32", op.location)
     (m, k), (_, n) = a.type.shape, b.type.shape
     a = _float_tile(scope, a_name, a)
     if m > _FEW_ROWS:
@@ -26,7 +34,32 @@ def _dot(scope: Scope, op: Op) -> list[Value]:
         scope.c.assign(result, acc)
         acc = result
     scope.c.line(f"{function}({m}, {n}, {k}, *{result.tile}, *{a.tile}, {matrix}, *{acc.tile});")
-    return [result]
+    return result
+
+
+def _dot_of_batches(scope: Scope, op: Op) -> Value:
+    a, b, result = _as_tiles(scope, op)
+    (*batch, m, k), n = a.type.shape, b.type.shape[-1]
+    with scope.c.loops(tuple(batch)) as index:
+        out, left, right = (f"&{tile.at((*index, '0', '0'))}" for tile in (result, a, b))
+        scope.c.line(f"dot({m}, {n}, {k}, {out}, {left}, (Matrix){{{right}, {n}, F32}}, {out});")
+    return result
+
+
+def _dot_by_loops(scope: Scope, op: Op) -> Value:
+    """For int8 and fp64, which have no micro-kernel. The innermost loop is along rows, so it vectorises."""
+    a, b, result = _as_tiles(scope, op)
+    with scope.c.loops((*a.type.shape, b.type.shape[-1])) as (*batch, i, p, j):
+        scope.c.line(f"{result.at((*batch, i, j))} += {a.at((*batch, i, p))} * {b.at((*batch, p, j))};")
+    return result
+
+
+def _as_tiles(scope: Scope, op: Op) -> tuple[Value, Value, Value]:
+    """The two factors, and a copy of the accumulator to add to."""
+    (a, b, acc), (a_name, b_name, _) = scope.operands(op), op.operands
+    result = scope.c.declare(op.results[0], acc.type)
+    scope.c.assign(result, acc)
+    return scope.c.as_tile(a_name, a), scope.c.as_tile(b_name, b), result
 
 
 def _is_running_total(scope: Scope, dot: Op) -> bool:

@@ -15,6 +15,11 @@ class Loop(NamedTuple):
     op: Op
 
 
+def _makes_pointer(op: Op) -> bool:
+    """From a number or from memory, and not from another pointer."""
+    return op.name == "tt.int_to_ptr" or (op.name == "tt.load" and op.types[0].element.startswith("**"))
+
+
 class Scope(ABC):
     def __init__(self, functions: dict[str, Op], checked: bool) -> None:
         self.functions = functions
@@ -25,6 +30,7 @@ class Scope(ABC):
         self.block_arguments: dict[str, list[Value]] = {}  # by block label
         self.results: list[Value] | None = None  # inside a helper: where `return` puts its values
         self.loop: Loop | None = None  # the innermost one
+        self.makes_pointers = any(_makes_pointer(op) for each in functions.values() for op in each.walk())
 
     def operands(self, op: Op) -> list[Value]:
         return [self.values[name] for name in op.operands]

@@ -5,7 +5,7 @@ whatever finally uses it. Only reductions, `dot`, loop-carried values, costly va
 get a tile, an array on the stack. What is left is plain loops, which the C compiler vectorises.
 """
 
-import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -103,12 +103,13 @@ def c_type(element: str) -> str:
     """The C type of one element in an expression or a tile."""
     if element.startswith("*"):
         pointee = element[1:]
-        return f"{pointee if pointee in HALF_FLOATS else C_TYPES[pointee]} *"
+        return f"{pointee if pointee in HALF_FLOATS else c_type(pointee)} *"
     return C_TYPES[element]
 
 
 def c_string(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+    """A C literal. A quote, a backslash or a control character is given by its number."""
+    return '"' + re.sub(r'["\\\x00-\x1f]', lambda match: f"\\{ord(match[0]):03o}", text) + '"'
 
 
 def element_bytes(element: str) -> int:

@@ -41,6 +41,7 @@ class Writer:
     def name(self, hint: str) -> str:
         """A new C name that keeps the kernel's own. The number sets it apart from any keyword."""
         stem = re.sub(r"^[^A-Za-z]+|(_\d+)*(#\d+)?$|\W", "", hint, flags=re.ASCII) or "t"
+        stem = stem.lower() if stem.isupper() else stem  # capitals are for macros, such as M_PI_2
         self._name_counts[stem] += 1
         return f"{stem}_{self._name_counts[stem]}"
 
