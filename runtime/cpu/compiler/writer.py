@@ -1,5 +1,6 @@
 """Writes C: lines, blocks, loops over a shape, and variables."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -8,6 +9,9 @@ from dataclasses import replace
 
 from streamscope.runtime.cpu.compiler.ir import Type
 from streamscope.runtime.cpu.compiler.values import Index, Value, c_type, element_bytes, variable
+
+# `tl.sort` and `tl.flip` reshape to (2, 2, 2, ...). A C compiler takes minutes to unroll such nests.
+_DEEPEST_NEST = 4
 
 
 class Writer:
@@ -31,12 +35,27 @@ class Writer:
     @contextmanager
     def loops(self, shape: tuple[int, ...], first_axis: int = 0) -> Iterator[Index]:
         """Visit every index of a shape, the last axis innermost."""
+        index = tuple(f"i{axis}" if size > 1 else "0" for axis, size in enumerate(shape, first_axis))
+        counters = [(i, size) for i, size in zip(index, shape, strict=True) if size > 1]
         with ExitStack() as stack:
-            index = tuple(f"i{axis}" if size > 1 else "0" for axis, size in enumerate(shape, first_axis))
-            for i, size in zip(index, shape, strict=True):
-                if size > 1:
+            if len(counters) > _DEEPEST_NEST and math.prod(shape).bit_count() == 1:
+                stack.enter_context(self._flat_loop(counters))
+            else:
+                for i, size in counters:
                     stack.enter_context(self.block(f"for (int {i} = 0; {i} < {size}; {i}++)"))
             yield index
+
+    @contextmanager
+    def _flat_loop(self, counters: list[tuple[str, int]]) -> Iterator[None]:
+        """One loop in place of many. Each size is a power of two, so each index is some bits of its counter."""
+        flat, inside = self.name("flat"), math.prod(size for _, size in counters)
+        with self.block(f"for (int {flat} = 0; {flat} < {inside}; {flat}++)"):
+            indices = []
+            for i, size in counters:
+                inside //= size
+                indices.append(f"{i} = {flat} >> {inside.bit_length() - 1} & {size - 1}")
+            self.line(f"int {', '.join(indices)};")
+            yield
 
     def name(self, hint: str) -> str:
         """A new C name that keeps the kernel's own. The number sets it apart from any keyword."""
