@@ -68,6 +68,9 @@ class Launch:
     @property
     def arguments(self) -> dict[str, Any]:
         """The value of each of the kernel's parameters, in their order."""
+        names, values = self.kernel.arg_names, (*self.args, *self.constants.values())
+        if len(names) == len(values) and names[len(self.args) :] == list(self.constants):
+            return dict(zip(names, values, strict=True))  # the usual case, and much quicker than `bind`
         bound = self.kernel.signature.bind(*self.args, **self.constants)
         bound.apply_defaults()
         return dict(bound.arguments)

@@ -43,7 +43,7 @@ class Programs:
         checked = self._checked or launch.checked
         args = _pack(launch, passed + _for_checks(launch) if checked else passed)
         if (library := self._compiled.get((specialization, checked))) is None:
-            library = self._compile(specialization, [each.name for each in passed], checked)
+            library = self._compile(specialization, [name for name, _, _ in passed], checked)
             self._compiled[specialization, checked] = library
         command = Command.of(library.program, args, launch.grid_xyz)
         return Bound(command, library._name[-11:-3], lambda: _listings(Path(library._name)))
@@ -78,11 +78,7 @@ def _for_checks(launch: Launch) -> list[Passed]:
     """What a checked kernel gets after its own arguments: see compiler/checks.h."""
     flops = launch.flops + launch.flops_per_position * _LONG_CONTEXT
     limit_s = _PATIENCE_S + flops // _SLOWEST_FLOPS_PER_S if launch.is_learners else 0
-    return [
-        Passed("watched", "*i8", launch.watched),
-        Passed("limit_s", "i64", limit_s),
-        Passed("stopwatch", "i64", 0),
-    ]
+    return [("watched", "*i8", launch.watched), ("limit_s", "i64", limit_s), ("stopwatch", "i64", 0)]
 
 
 def _pack(launch: Launch, passed: list[Passed]) -> "ctypes.Array[Argument]":

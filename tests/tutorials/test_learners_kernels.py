@@ -118,6 +118,12 @@ def test_a_file_may_have_any_name_in_any_folder(tmp_path, monkeypatch):
             "tl.store(delta_ptr + offs, x, mask=mask); tl.store(x_ptr",
             r"delta\[0, 0\].*\nmine.py:LINE: ",
         ),
+        (
+            "residual_add",
+            "tl.store(x_ptr",
+            "for _ in range(0, n_elements, tl.program_id(0)):\n        tl.store(x_ptr",
+            r"mine.py:LINE: a for loop .* its step is 0\n +for _ in",
+        ),
         ("rms_norm", "tl.sum(x * x) / width", "tl.sum(x * x) / BLOCK", r"out\[0, 0\] is"),
         ("rms_norm", "mean_square + eps", "mean_square", r"out\[0, 0\] is"),
         (

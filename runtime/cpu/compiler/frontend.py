@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
@@ -23,14 +23,9 @@ TypeName = (
     str | tuple["TypeName", ...]
 )  # such as "*bf16", "u32" or "constexpr"; a tuple has one for each item
 Position = tuple[int, ...]  # the number of a parameter, and then of an item in each tuple
-
-
-class Passed(NamedTuple):
-    """A tensor or a number that the kernel gets when it runs. A tuple is passed item by item."""
-
-    name: str
-    type: str
-    value: Any
+Passed = tuple[
+    str, str, Any
+]  # the name, type and value of a tensor or number that the kernel gets when it runs
 
 
 @dataclass(frozen=True)
@@ -67,9 +62,9 @@ def specialize(kernel: Any, arguments: dict[str, Any]) -> tuple[Specialization, 
         if type_ == "constexpr":  # also None, and a 1. That is how a stride argument gives contiguous rows.
             constants.append((position, value))
         elif isinstance(type_, str):
-            passed.append(Passed(name, type_, value))
+            passed.append((name, type_, value))
         else:
-            for i, item in enumerate(value):
+            for i, item in enumerate(value):  # a tuple is passed item by item
                 add((*position, i), f"{name}[{i}]", type_[i], item)
 
     types = []

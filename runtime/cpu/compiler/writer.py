@@ -47,7 +47,7 @@ class Writer:
 
     @contextmanager
     def _flat_loop(self, counters: list[tuple[str, int]]) -> Iterator[None]:
-        """One loop in place of many. Each size is a power of two, so each index is some bits of its counter."""
+        """One loop in place of many. Sizes are powers of two, so each index is some bits of its counter."""
         flat, inside = self.name("flat"), math.prod(size for _, size in counters)
         with self.block(f"for (int {flat} = 0; {flat} < {inside}; {flat}++)"):
             indices = []

@@ -9,6 +9,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 from streamscope.runtime.compile_errors import KernelCompileError
+from streamscope.runtime.cpu import programs
 from streamscope.runtime.cpu.compiler.ir import UnsupportedKernelError
 from streamscope.runtime.errors import KernelFaultError
 from streamscope.runtime.launch import Label, Launch
@@ -35,6 +36,32 @@ def test_prints_and_asserts(checked_cpu, capfd):
     assert capfd.readouterr().out.splitlines() == [
         f'pid (0, 0, 0) idx ({i}) 100% "sure": {7 + i}' for i in (0, 1)
     ]
+
+
+@triton.jit
+def f32_helper(x, n, LABEL: tl.constexpr):
+    if n > 9:  # an early return keeps the call in the IR
+        return x
+    tl.device_print(LABEL, x)
+    return x + 1
+
+
+@triton.jit
+def bf16_named_like_c(i32, größe, params):
+    M_PI = tl.load(größe).to(tl.uint32) - 1
+    for _ in range(params - 6):
+        M_PI = f32_helper(M_PI, params, '*/ loc(x) #loc999 "a":1 f16 %s\\ \t {')
+    double = M_PI + 2
+    tl.store(i32, double)
+
+
+def test_names_and_strings_are_not_taken_for_types_or_for_c(checked_cpu, capfd):
+    out = torch.zeros(1)
+    run(checked_cpu, Launch(Label("test"), bf16_named_like_c, (1,), (out, torch.zeros(1), 7)))
+    assert out.item() == 2
+    assert capfd.readouterr().out == 'pid (0, 0, 0) */ loc(x) #loc999 "a":1 f16 %s\\ \t {: 4294967295\n'
+    with pytest.raises(KernelFaultError, match="a load outside größe"):
+        run(checked_cpu, Launch(Label("test"), bf16_named_like_c, (1,), (out, torch.zeros(0), 7)))
 
 
 @triton.jit
@@ -80,6 +107,50 @@ def test_a_checked_kernel_gives_up_on_an_endless_loop(checked_cpu):
 
 
 @triton.jit
+def count_steps(out_ptr, start, end, step):
+    for _ in range(start, end, step):
+        tl.store(out_ptr, tl.load(out_ptr) + 1)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "cause"),
+    [
+        ((0, 5, 0), "step is 0"),
+        ((0, 5, -2), "step is negative"),
+        ((0, 2**31 - 1, 2**30), "counter overflows"),
+    ],
+)
+def test_a_for_loop_that_cannot_end_is_a_fault(checked_cpu, bounds, cause):
+    with pytest.raises(KernelFaultError, match=f"{line_of(count_steps, 1)}: a for loop .*{cause}"):
+        run(checked_cpu, Launch(Label("test"), count_steps, (1,), (torch.zeros(1), *bounds)))
+
+
+@pytest.mark.parametrize(("bounds", "count"), [((5, 5, 0), 0), ((2**31 - 5, 2**31 - 1, 2), 2)])
+def test_a_for_loop_that_only_just_ends_is_no_fault(checked_cpu, bounds, count):
+    out = torch.zeros(1)
+    run(checked_cpu, Launch(Label("test"), count_steps, (1,), (out, *bounds)))
+    assert out.item() == count
+
+
+@triton.jit
+def nested_loops(out_ptr, n):
+    for i in range(n):
+        for j in range(n):
+            tl.atomic_add(out_ptr, i + j)
+
+
+@pytest.mark.parametrize(
+    ("grid", "n", "nth_lines"), [((1,), 2**20, (1, 2)), ((2**31 - 1, 65535), 0, (0,))], ids=["loops", "grid"]
+)
+def test_a_learners_launch_has_a_time_limit(device, monkeypatch, grid, n, nth_lines):
+    monkeypatch.setattr(programs, "_PATIENCE_S", 1)
+    launch = Launch(Label("test"), nested_loops, grid, (torch.zeros(1), n), is_learners=True, checked=True)
+    lines = "|".join(line_of(nested_loops, nth) for nth in nth_lines)
+    with pytest.raises(KernelFaultError, match=f"({lines}): the kernel is still running after 1 s"):
+        run(device, launch)
+
+
+@triton.jit
 def assembly(out_ptr, x_ptr, n):
     y = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [tl.load(x_ptr)], tl.float32, True, 1)
     tl.store(out_ptr, y)
@@ -88,16 +159,6 @@ def assembly(out_ptr, x_ptr, n):
 @triton.jit
 def bessel(out_ptr, x_ptr, n):
     tl.store(out_ptr, libdevice.j0(tl.load(x_ptr)))
-
-
-@triton.jit
-def cube(n):
-    return tl.full((2, 16, 16), n, tl.float32)
-
-
-@triton.jit
-def batched_dot(out_ptr, x_ptr, n):
-    tl.store(out_ptr, tl.sum(tl.dot(cube(n), cube(n))))
 
 
 @triton.jit
@@ -110,8 +171,7 @@ def eight_bit_floats(out_ptr, x_ptr, n):
     [
         (assembly, "inline_asm"),
         (bessel, "__nv_j0f"),
-        (batched_dot, "batched"),
-        (eight_bit_floats, "fp_to_fp"),
+        (eight_bit_floats, "8-bit floats"),
     ],
 )
 def test_what_is_outside_the_subset_is_refused_with_its_line(device, kernel, what):

@@ -50,6 +50,18 @@ def test_autotune_takes_the_first_config_and_heuristics_apply():
     assert x.tolist() == [3] * 10
 
 
+@triton.jit
+def fill(x_ptr, shape_and_value, n: tl.int64):
+    shape, value = shape_and_value
+    tl.store(x_ptr + shape[0] * shape[1] - 1, value * (n << 32))
+
+
+def test_tuples_and_annotations():
+    x = torch.zeros(6)
+    fill[(1,)](x, ((2, 3), 0.5), n=4)
+    assert x.tolist() == [0, 0, 0, 0, 0, 2**33]
+
+
 def test_a_fault_names_its_place_and_later_launches_still_run():
     with pytest.raises(
         KernelFaultError, match=r"^scale faulted at .*py:\d+: a load outside x_ptr.*offset 10"
@@ -66,6 +78,8 @@ def test_a_fault_names_its_place_and_later_launches_still_run():
         (3, {"n": 10}, "a grid is a tuple of whole numbers"),
         ((10 / 4,), {"n": 10}, "a grid is a tuple of whole numbers"),
         ((1, 1, 1, 1), {"n": 10}, "one to three"),
+        ((2**32,), {"n": 10}, "more programs than can be numbered"),
+        ((2**30, 2**30, 2**30), {"n": 10}, "more programs than can be numbered"),
         ((3,), {}, "missing a required argument: 'n'"),
         ((3,), {"n": 10, "warps": 4}, "unexpected keyword argument 'warps'"),
         ((3,), {"n": "10"}, "n is of type str"),
