@@ -50,19 +50,22 @@ static __attribute__((cold, noinline, unused)) const char *fault(
 // All programs of a launch share its stopwatch, and the first one resets it. It counts only the seconds
 // in which some program looked at it, so a process that was suspended is not late.
 typedef struct {
-    int64_t limit_s, unused;  // 0 for no limit
+    int64_t limit_s, unused;  // a limit of 0 is none. Each line of this struct is one `Argument`.
     int64_t last_look, seconds;
 } Stopwatch;
 
 #define START_STOPWATCH(arguments)                                                \
+    unsigned steps = program_id[0] + program_id[1] + program_id[2];               \
     if (!(program_id[0] | program_id[1] | program_id[2]))                         \
         __atomic_store_n(&((Stopwatch *)(arguments))->seconds, 0, __ATOMIC_RELAXED)
 
-#define CHECK_TIME(place, arguments) \
-    if (is_late((Stopwatch *)(arguments))) return too_slow(place, (arguments)->integer, program_id, grid)
+// A look at the clock can cost as much as a step of a loop, so only one step in 64 takes one.
+#define CHECK_TIME(place, arguments)                                              \
+    if (!LIKELY(++steps % 64 != 0) && is_late((Stopwatch *)(arguments)))          \
+        return too_slow(place, (arguments)->integer, program_id, grid)
 
 INLINE int is_late(Stopwatch *watch) {
-    if (LIKELY(!watch->limit_s)) return 0;
+    if (!watch->limit_s) return 0;
     int64_t now = time(NULL), last = __atomic_load_n(&watch->last_look, __ATOMIC_RELAXED);
     if (now <= last || !__sync_bool_compare_and_swap(&watch->last_look, last, now)) return 0;
     return __sync_fetch_and_add(&watch->seconds, 1) > watch->limit_s;

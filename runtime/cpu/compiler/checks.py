@@ -23,7 +23,7 @@ def check_access(scope: Scope, op: Op, pointer: Value, address: str, count: str 
 
 
 def check_start(scope: Scope, kernel: Op) -> None:
-    """Every program looks at the time, since a huge grid takes too long even with no loop."""
+    """A program's start counts as a step, since a huge grid takes too long even with no loop."""
     if scope.checked:
         scope.c.line(f"START_STOPWATCH(args + {len(scope.parameters) + 1});")
         check_time(scope, kernel)

@@ -16,7 +16,7 @@ _VALUE = re.compile(r"%[\w.$\\-]+(?:#\d+)?")
 _STRING = re.compile(r'"([^"]*)"')
 _STRING_OR_LOCATION = re.compile(rf'("[^"]*")|({LOCATION.pattern})')
 _SYMBOL = re.compile(r"@[\w.$]+")
-_POINTER = re.compile(r"!tt\.ptr<(\**\w+)>")
+_POINTER = re.compile(r"!tt\.ptr<(\**\w+)(?:, [^<>]*)?>")  # an address space means nothing to a CPU
 _TYPE = re.compile(r"tensor<((?:\d+x)*)(\**\w+)>|(\*+\w+|\b(?:i\d+|b?f\d+\w*)\b)")
 _ALIAS = re.compile(r"^(#loc\d*) = (.*)$", re.MULTILINE)
 _FILE_OR_ALIAS = re.compile(r'"([^"]*)":(\d+)|(#loc\d*)')

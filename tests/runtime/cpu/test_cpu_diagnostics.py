@@ -150,6 +150,17 @@ def test_a_learners_launch_has_a_time_limit(device, monkeypatch, grid, n, nth_li
         run(device, launch)
 
 
+def test_each_replay_of_a_launch_gets_the_whole_time_limit(device):
+    out, stream = torch.zeros(1), device.stream()
+    launch = Launch(Label("test"), count_steps, (1,), (out, 0, 400, 2), is_learners=True, checked=True)
+    operation = device.bind(launch)
+    _, (*_, stopwatch) = operation.executable._keep_alive
+    stopwatch.bytes = 1000  # the seconds that earlier replays took
+    stream.enqueue(operation)
+    stream.synchronize()
+    assert out.item() == 200
+
+
 @triton.jit
 def assembly(out_ptr, x_ptr, n):
     y = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [tl.load(x_ptr)], tl.float32, True, 1)
