@@ -87,10 +87,8 @@ def _describe(kernel: Any, grid: Any, args: tuple[Any, ...], keywords: dict[str,
     bound.apply_defaults()
     values = dict(bound.arguments)
 
-    for parameter in kernel.params:
-        type_of(
-            kernel, parameter, values[parameter.name]
-        )  # so that a bad one is refused at the caller's line
+    for parameter in kernel.params:  # now, so that a bad argument is refused at the caller's line
+        type_of(kernel, parameter, values[parameter.name])
     sizes = _grid_sizes(name, grid(values) if callable(grid) else grid)
     if 0 in sizes:
         return None

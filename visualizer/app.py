@@ -16,7 +16,7 @@ from streamscope.visualizer.bundled import bundled_path
 from streamscope.visualizer.drawing.canvas import Canvas
 from streamscope.visualizer.drawing.highlighting import load_lexers
 from streamscope.visualizer.input.controls import EngineControls
-from streamscope.visualizer.input.dialogs import Help, Shelf
+from streamscope.visualizer.input.dialogs import Help, Palette, Shelf
 from streamscope.visualizer.input.keys import KEYS
 from streamscope.visualizer.live import Live
 from streamscope.visualizer.pages import screen
@@ -138,7 +138,12 @@ class StreamscopeApp(EngineControls):
     async def run_action(self, *args: Any, **kwargs: Any) -> bool:
         """Every key and click is answered at once, whatever the clock is doing."""
         self.scene.notice = ""
-        is_handled = await super().run_action(*args, **kwargs)
+        try:
+            is_handled = await super().run_action(*args, **kwargs)
+        except Exception as error:  # a bug, but ending here would lose the conversation too
+            if not self.live:
+                raise
+            self.scene.notice, is_handled = f"That key failed, with {error!r}. The run goes on.", True
         self.canvas.redraw()
         if self._is_idle:  # it may have something to play now
             self._clock.stop()
@@ -146,9 +151,12 @@ class StreamscopeApp(EngineControls):
             self._clock = self.set_timer(_FRAME_S, self._tick)
         return is_handled
 
+    def action_command_palette(self) -> None:
+        self.push_screen(Palette(id="--command-palette"))
+
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for key in KEYS:
-            if self.live or not key.needs_engine:
+            if key.action != "quit" and (self.live or not key.needs_engine):  # a slip there must lose nothing
                 press = partial(self.run_action, key.action)
                 yield SystemCommand(key.does.capitalize(), f"Key: {key.shown}", press)
         if self.live:

@@ -162,6 +162,11 @@ def test_a_subtle_mistake_is_found(check, changed, lesson, old, new, message):
             "(x, delta.view(-1, 2).t().contiguous(), n_elements, BLOCK",
             "delta_ptr is another",
         ),
+        (
+            "(x, delta, n_elements, BLOCK",
+            "(x, (delta.view(-1, 2).t().contiguous(),), n_elements, BLOCK",
+            "delta_ptr is another",
+        ),
         ("triton.cdiv(n_elements, 512)", "0", "must launch one kernel.*launched 0"),
         ("def residual_add(", "def my_add(", "answers no exercise.*residual_add, rms_norm"),
         ("delta: torch.Tensor", "delta, block", r"must be a plain function of \(x, delta\)"),

@@ -52,7 +52,7 @@ class Answer:
         (theirs,) = launches
         given = {_memory(value) for value in arguments.values() if isinstance(value, torch.Tensor)}
         for parameter, value in theirs.arguments.items():
-            if isinstance(value, torch.Tensor) and _memory(value) not in given:
+            if any(_memory(tensor) not in given for tensor in _tensors_in(value)):
                 raise ValueError(
                     f"{name} must use only the tensors that it is given, and {parameter} is another"
                 )
@@ -145,6 +145,14 @@ class _NoTorchWork(TorchFunctionMode):
             f"torch's `{name}` cannot be used here. This function is called before the tensors hold their "
             "values, so it may only look at shapes and take views: do the rest in the kernel."
         )
+
+
+def _tensors_in(argument: object) -> Iterator[torch.Tensor]:
+    if isinstance(argument, torch.Tensor):
+        yield argument
+    elif isinstance(argument, tuple):
+        for item in argument:
+            yield from _tensors_in(item)
 
 
 def _memory(tensor: torch.Tensor) -> int:

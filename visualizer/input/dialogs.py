@@ -1,12 +1,15 @@
 """What opens over the screen: a line of input, the switches, the bundled recordings, and help."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import ClassVar, TypeVar
 
 from textual import events
 from textual.app import ComposeResult
+from textual.await_complete import AwaitComplete
 from textual.binding import Binding, BindingType
+from textual.command import CommandPalette
 from textual.screen import ModalScreen
 from textual.widgets import Input
 
@@ -31,16 +34,25 @@ _HELP_NOTES = (
 )
 
 
-class Dialog(ModalScreen[T | None]):
+class _ClosesOnce(ModalScreen[T]):
+    def dismiss(self, result: T | None = None) -> AwaitComplete:
+        """Several keys that arrive together may try. The second would close the screen behind this one."""
+        return super().dismiss(result) if self.app.screen is self else AwaitComplete.nothing()
+
+
+class Palette(CommandPalette, _ClosesOnce[None]):
+    """Textual's search of all commands."""
+
+    def _action_command_list(self, action: str) -> None:
+        with suppress(LookupError):  # page up and page down fail in a list that has not been drawn yet
+            super()._action_command_list(action)
+
+
+class Dialog(_ClosesOnce[T | None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "close")]
 
-    def finish(self, answer: T | None) -> None:
-        """Of keys that arrive together, several may try to close it."""
-        if self.is_active:
-            self.dismiss(answer)
-
     def action_close(self) -> None:
-        self.finish(None)
+        self.dismiss(None)
 
 
 class _Line(Input):
@@ -72,7 +84,7 @@ class Question(Dialog[str]):
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         text = event.value.translate({picture: code for code, picture in _PICTURES.items()})
-        self.finish(text if text.strip() else None)
+        self.dismiss(text if text.strip() else None)
 
 
 class Drawn(Dialog[T]):
@@ -98,7 +110,7 @@ class Drawn(Dialog[T]):
         self.query_one(Canvas).redraw()
 
     def action_accept(self) -> None:
-        self.finish(None)
+        self.dismiss(None)
 
 
 def _keys(y: int, *keys: tuple[str, str, str]) -> tuple[Line, list[Zone]]:
@@ -169,7 +181,7 @@ class SwitchBoard(Drawn[Switches]):
 
     def action_accept(self) -> None:
         if isinstance(outcome := self._outcome(), Switches):
-            self.finish(outcome)
+            self.dismiss(outcome)
 
 
 class Shelf(Drawn[str]):
@@ -202,7 +214,7 @@ class Shelf(Drawn[str]):
         return boxed([*lines, keys], width, height, "Recordings", zones=zones + key_zones)
 
     def action_pick(self, row: int) -> None:
-        self.finish(list(BUNDLED)[row])
+        self.dismiss(list(BUNDLED)[row])
 
     def action_accept(self) -> None:
         self.action_pick(self.row)

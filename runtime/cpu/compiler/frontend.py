@@ -19,13 +19,10 @@ from triton.runtime.jit import JITCallable, create_function_from_signature
 _CAPABILITY = 80
 _TARGET = GPUTarget("cuda", _CAPABILITY, 32)
 
-TypeName = (
-    str | tuple["TypeName", ...]
-)  # such as "*bf16", "u32" or "constexpr"; a tuple has one for each item
+# Such as "*bf16", "u32" or "constexpr". A tuple has one for each item.
+TypeName = str | tuple["TypeName", ...]
 Position = tuple[int, ...]  # the number of a parameter, and then of an item in each tuple
-Passed = tuple[
-    str, str, Any
-]  # the name, type and value of a tensor or number that the kernel gets when it runs
+Passed = tuple[str, str, Any]  # the name, type and value of what the kernel gets when it runs
 
 
 @dataclass(frozen=True)

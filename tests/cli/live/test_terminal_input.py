@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import termios
 import time
@@ -44,10 +45,14 @@ def live(small, *options):
     )
 
 
+def last_words(t):
+    return re.sub(r"\x1b\[[\d;]*m", "", t.output.rpartition(b"\x1b[?1049l")[2].decode(errors="replace"))
+
+
 def pause(t, seconds):
     until = time.monotonic() + seconds
     t.wait(lambda: time.monotonic() > until)
-    assert t.process.poll() is None, t.output[-3000:].decode(errors="replace")
+    assert t.process.poll() is None, last_words(t)
 
 
 @pytest.mark.parametrize("seed", [0, *map(full, range(1, 12))])
@@ -64,8 +69,9 @@ def test_bursts_of_keys_and_bytes_end_nothing(small, tmp_path, monkeypatch, seed
             pause(t, chance.choice([0, 0.05, 0.15]))
         os.write(t.fd, b"\x1b[201~")
         pause(t, 0.5)
+        assert b"key failed" not in t.output
         os.write(t.fd, b"\x03")
-        assert (t.ends_with(), b"Traceback" in t.output) == (0, False)
+        assert (t.ends_with(), b"Traceback" in t.output) == (0, False), last_words(t)
 
 
 def test_a_paste_and_keys_typed_ahead_are_asked_whole(small, tmp_path):

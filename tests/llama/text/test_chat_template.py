@@ -80,7 +80,7 @@ def test_the_ids_are_those_of_transformers(with_template, template, settings):
 )
 def test_what_transformers_refuses_is_refused(with_template, template):
     folder = with_template(template)
-    with pytest.raises((TemplateError, TypeError), match="underscore|update|unsafe|default"):
+    with pytest.raises((TemplateError, TypeError), match=r"underscore|update|unsafe|default"):
         their_ids(folder)
     with pytest.raises(ValueError, match=r"chat template failed .*\w\W+Use --raw"):
         load_tokenizer(folder).encode_chat(CHAT)
