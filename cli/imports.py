@@ -1,7 +1,7 @@
 """Importing torch and Triton is most of the time to the first token."""
 
-import atexit
 import gc
+import importlib
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,14 +9,16 @@ from contextlib import contextmanager
 
 @contextmanager
 def large_imports() -> Iterator[None]:
-    """They make many objects that live as long as the process, so the garbage collector skips those."""
+    """They make many objects that live as long as the process, so the garbage collector skips torch's."""
     if "torch" in sys.modules:
         yield
         return
     gc.disable()
     try:
+        importlib.import_module("torch")
+        # Never Triton's: what is frozen is not freed at exit, and Triton would report each object as leaked.
+        if "triton" not in sys.modules:
+            gc.freeze()
         yield
     finally:
-        gc.freeze()
-        atexit.register(gc.unfreeze)  # or Triton would report each of its objects as leaked
         gc.enable()

@@ -32,8 +32,7 @@ class EngineProcess:
         self._socket, theirs = socket.socketpair()
         self._trace = trace
         self._spool = Spool()
-        # In memory, so that a full disk loses none of it.
-        self._log = os.fdopen(os.memfd_create("engine"), "w+b")
+        self._last_words = b""  # the end of what the engine has printed
         self._unread = b""
         self._has_ended = self._has_said_why = False
         startup = protocol.encode(protocol.Startup(options, theirs.fileno(), terminal))
@@ -43,11 +42,13 @@ class EngineProcess:
                 [sys.executable, "-P", "-m", "streamscope.cli.live.server"],
                 pass_fds=[theirs.fileno(), *([terminal.fd] if terminal else [])],
                 stdin=subprocess.PIPE,
-                stdout=self._log,
-                stderr=self._log,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
                 start_new_session=True,  # a group of its own, which ends together with any compiler in it
             )
-        assert self._process.stdin
+        assert self._process.stdin and self._process.stdout
+        self._printed = self._process.stdout
+        os.set_blocking(self._printed.fileno(), False)
         with suppress(OSError), self._process.stdin as stdin:  # if the engine has gone, `poll` says why
             stdin.write(startup)
 
@@ -62,7 +63,7 @@ class EngineProcess:
         except subprocess.TimeoutExpired:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
-        self._log.close()
+        self._printed.close()
         self._spool.close()
 
     def allow(self, n_tokens: int | None) -> None:
@@ -85,6 +86,7 @@ class EngineProcess:
         if self._has_ended:
             return []
         is_closed = self._read()
+        self._read_what_was_printed()
         if only_if_held and not is_closed and not wire.includes(self._unread, Held):
             return []
         whole, _, self._unread = self._unread.rpartition(b"\n")
@@ -123,10 +125,13 @@ class EngineProcess:
             return True
         return False
 
+    def _read_what_was_printed(self) -> None:
+        self._last_words = (self._last_words + (self._printed.read(_CHUNK) or b""))[-2000:]
+
     def _cause_of_death(self) -> str:
         code = self._process.wait()
-        self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").strip()[-2000:]
+        self._read_what_was_printed()
+        last_words = self._last_words.decode(errors="replace").strip()
         how = f"was killed ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
         hint = " The machine may have run out of memory." if code == -signal.SIGKILL else ""
         return f"the engine {how}.{hint}\n{last_words}".strip()

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from streamscope.llama.errors import CheckpointError
@@ -39,14 +40,7 @@ class ChatTemplate:
         request = json.dumps(
             [self._default(), plain, named_tokens], default=lambda x: f"<{type(x).__name__}>"
         )
-        result = subprocess.run(
-            [sys.executable, "-P", "-S", template_sandbox.__file__],
-            input=request,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        )
+        result = _run_sandbox(request)
         if result.returncode == -signal.SIGKILL:
             raise self._failure(f"it was still running after {template_sandbox.LIMIT_S} seconds")
         if result.returncode:
@@ -68,6 +62,15 @@ class ChatTemplate:
 
     def _failure(self, cause: str) -> CheckpointError:
         return CheckpointError(f"the chat template failed ({self.origin}): {cause}. Use --raw to go without.")
+
+
+@lru_cache(maxsize=1)  # a command checks its prompt before it loads the weights, and then needs it again
+def _run_sandbox(request: str) -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, "-P", "-S", template_sandbox.__file__]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    return subprocess.run(
+        command, input=request, capture_output=True, text=True, errors="replace", env=environment
+    )
 
 
 def _with_reasoning(message: Mapping[str, Any]) -> dict[str, Any]:
