@@ -28,9 +28,9 @@ BUNDLED = {
 }
 # For the lab in tutorials/instructors.md. These do not say which switches they were made with.
 UNLABELLED = {
-    "mystery-1": Bundled("", "--max-tokens 6 --host-work 60"),
-    "mystery-2": Bundled("", "--max-tokens 6 --sync every-op"),
-    "mystery-3": Bundled("", "--max-tokens 6 --launch-cost 200"),
+    "mystery-1": Bundled("", "--max-tokens 8 --host-work 60"),
+    "mystery-2": Bundled("", "--max-tokens 8 --sync every-op"),
+    "mystery-3": Bundled("", "--max-tokens 8 --launch-cost 200"),
 }
 
 
