@@ -37,7 +37,7 @@ _HELP_NOTES = (
 class _ClosesOnce(ModalScreen[T]):
     def dismiss(self, result: T | None = None) -> AwaitComplete:
         """Several keys that arrive together may try. The second would close the screen behind this one."""
-        return super().dismiss(result) if self.app.screen is self else AwaitComplete.nothing()
+        return super().dismiss(result) if self.app.screen is self else AwaitComplete()
 
 
 class Palette(CommandPalette, _ClosesOnce[None]):
