@@ -87,7 +87,7 @@ def applied(mutant):
     """Swaps the code inside the function, so that it changes for everything that has imported it."""
     names = mutant.function.split(".")
     function = inspect.unwrap(reduce(getattr, names, mutant.module))
-    for inside in ("__func__", "func"):  # of a class method, or a cached property
+    for inside in ("__func__", "func", "fget"):  # of a class method, a cached property, a property
         function = getattr(function, inside, function)
     code = compile(mutant.tree, mutant.module.__file__, "exec")
     for name in names:

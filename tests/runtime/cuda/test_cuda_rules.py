@@ -3,13 +3,16 @@
 import gc
 import threading
 import warnings
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 import torch
 
-from streamscope.llama import Context
+from streamscope.llama import Context, Sampler
 from streamscope.runtime.devices import open_device
 from streamscope.tracing.analysis.steps import step
+from streamscope.tracing.file import read_recording
 from streamscope.tracing.records import OpInfo
 from streamscope.tracing.track import NEVER
 from support import cuda_double as double
@@ -203,6 +206,41 @@ def test_a_token_that_is_fed_back_across_stages_is_the_one_that_was_sampled(devi
     ctx.decode_sampled_token()
     streams[0].synchronize()  # the first stage goes as far as its waits allow
     assert [first.wait(), ctx.sampled_token().wait()] == reference_greedy(small, prompt, 2)
+
+
+@on("cpu", *BOTH)
+def test_the_tokens_of_an_interrupted_batch_are_not_overwritten_before_their_copy(device, small):
+    ctx, stream = Context(load_on(device, small)), device.stream()
+    uploaded = device.empty((1,), torch.int32)
+    with pytest.raises(KeyboardInterrupt), ctx.slots.borrow(stream, stream.synchronize) as slot:
+        stream.copy("tokens", uploaded, slot.write([7]))
+        raise KeyboardInterrupt
+    for _ in range(8):
+        with ctx.slots.borrow(stream, stream.synchronize) as later:
+            later.write([9])
+    stream.synchronize()
+    assert download(device, uploaded).tolist() == [7]
+
+
+@on("cpu", *BOTH)
+def test_a_drained_context_has_nothing_in_flight(device, small):
+    ctx = Context(load_on(device, small), sampler=Sampler())
+    ctx.decode(some_tokens(3))
+    ctx.drain()
+    assert not ctx.slots.is_busy and ctx.sampled_token()._arrived.query()
+
+
+@on("cpu", *BOTH)
+def test_a_recording_has_the_tokens_that_the_loop_did_not_wait_for(device, small):
+    prompt = some_tokens(3)
+    with TemporaryDirectory() as folder:  # not a fixture, so that the mutants can run this test
+        with Context(load_on(device, small), sampler=Sampler(), trace=Path(folder, "run")) as ctx:
+            ctx.decode(prompt)
+            for _ in range(5):
+                ctx.decode_sampled_token()
+            ctx.sampled_token().wait()  # a last pass that nobody reads gives no token
+        tokens = [token.id for token in read_recording(Path(folder, "run")).tokens]
+    assert tokens == reference_greedy(small, prompt, 6)
 
 
 @on(*BOTH)
