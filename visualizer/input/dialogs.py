@@ -58,6 +58,16 @@ class Dialog(_ClosesOnce[T | None]):
 class _Line(Input):
     """One line, which shows a pasted newline or tab as its picture: ␊, ␉."""
 
+    _n_enters = 0
+
+    def on_key(self, event: events.Key) -> None:
+        """Some terminals send a paste as keys. Those after an enter get here before the line is submitted."""
+        if event.key == "enter":
+            self._n_enters += 1
+        elif event.is_printable and self._n_enters:
+            self.insert_text_at_cursor(_shown("\n" * self._n_enters))
+            self._n_enters = 0
+
     def _on_paste(self, event: events.Paste) -> None:
         event.prevent_default().stop()
         if len(self.value) + len(event.text) > _LONGEST_MESSAGE:

@@ -3,14 +3,17 @@
 import codecs
 import os
 import select
+import time
 from contextlib import suppress
 from typing import Any
 
 from textual import events
-from textual._xterm_parser import XTermParser
+from textual._xterm_parser import BRACKETED_PASTE_END, XTermParser
 from textual.drivers.linux_driver import LinuxDriver
 
 _MOST_CELLS = 2000  # across or down; a larger report of the window's size is noise
+_PASTE_PATIENCE_S = 2.0
+_CTRL_C = "\x03"
 
 
 class SturdyDriver(LinuxDriver):
@@ -21,13 +24,16 @@ class SturdyDriver(LinuxDriver):
     def run_input_thread(self) -> None:
         """Textual's own ends the app at a byte that is not UTF-8, and spins if the terminal has gone."""
         parser, decode = XTermParser(), codecs.getincrementaldecoder("utf-8")("replace").decode
+        last_input = time.monotonic()
         while not self.exit_event.is_set():
             text = ""
             if select.select([self.fileno], [], [], 0.1)[0]:
                 if not (data := _read(self.fileno)):
                     self._hang_up()
                     return
-                text = decode(data)
+                text, last_input = decode(data), time.monotonic()
+            if text == _CTRL_C or time.monotonic() - last_input > _PASTE_PATIENCE_S:
+                text = BRACKETED_PASTE_END + text  # a paste that lost its end would swallow every later key
             try:
                 messages = [*(parser.feed(text) if text else ()), *parser.tick()]
             except (ValueError, ArithmeticError, LookupError):  # an escape sequence with impossible numbers

@@ -89,6 +89,26 @@ def test_a_paste_and_keys_typed_ahead_are_asked_whole(small, tmp_path):
     assert opened(tmp_path / "run").questions[-1].text == "quick: Fix this:\n\tx = 1\nprint(y)"
 
 
+def test_a_paste_that_comes_as_keys_keeps_its_words_apart(small, tmp_path):
+    with live(small, "--trace", tmp_path / "run") as t:
+        t.see("ctx.decode")
+        os.write(t.fd, b"\r")
+        t.see("esc to cancel")
+        os.write(t.fd, b"Translate this\rone\r\rtwo\r")
+        t.wait(lambda: b"Translate this" in (tmp_path / "run").read_bytes())
+    assert opened(tmp_path / "run").questions[-1].text == "Translate this\none\n\ntwo"
+
+
+@pytest.mark.parametrize(("silence_s", "key"), [(0.5, b"\x03"), (4, b"q")])
+def test_a_paste_that_never_ends_does_not_keep_the_keyboard(silence_s, key):
+    with terminal("replay", "default") as t:
+        t.see("ctx.decode")
+        os.write(t.fd, b"\x1b[200~abc")
+        pause(t, silence_s)
+        os.write(t.fd, key)
+        assert t.ends_with() == 0
+
+
 @pytest.mark.parametrize(
     ("words", "text"), [(["replay", "default"], "ctx.decode"), (["learn", "1"], "visualize")]
 )
