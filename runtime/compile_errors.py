@@ -62,6 +62,8 @@ def _explain(kernel: Any, error: BaseException) -> str:
             break
         error = error.__cause__
     cause = str(getattr(error, "error_message", None) or "" if isinstance(error, CompilationError) else error)
+    if isinstance(error, CompilationError) and isinstance(error.node, str):
+        cause = str(error.src)  # for a name that it refuses, Triton puts the message in place of the source
     if isinstance(error, CompileTimeAssertionFailure):
         cause = f"static_assert failed. {cause}".strip()
     cause = re.sub(r"""^\w+\((['"])(.*)\1\)$""", r"\2", cause)  # some come as the repr of an exception

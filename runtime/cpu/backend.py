@@ -102,8 +102,8 @@ class _AfterFork:
 
     def __getattr__(self, name: str) -> NoReturn:
         raise RuntimeError(
-            "a stream cannot be used after fork, as on CUDA. Make a new Context in the child, or start "
-            "the child with multiprocessing's 'spawn'."
+            "a stream cannot be used after fork, as on CUDA. Start the child with multiprocessing's "
+            "'spawn'. If the stream is a Context's, a new Context in the child works too."
         )
 
 

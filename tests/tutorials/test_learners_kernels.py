@@ -55,6 +55,19 @@ def check(capsys):
     return run
 
 
+def test_a_name_that_triton_refuses_is_given_as_the_cause(check, tmp_path):
+    source = Path(solution("residual_add")).read_text()
+    (tmp_path / "mine.py").write_text(source.replace("add_kernel", "größe"))
+    assert "invalid function identifier: größe" in check(tmp_path / "mine.py")[2]
+
+
+def test_a_loop_that_is_unrolled_without_end_is_refused(check, changed, monkeypatch):
+    monkeypatch.setattr("streamscope.tutorials.checker.trial.LONGEST_COMPILE_S", 2.0)
+    endless = "for _ in tl.static_range(10**9):\n        tl.store(x_ptr"
+    code, _, error = check(changed("residual_add", "tl.store(x_ptr", endless)[0])
+    assert (code, "use range, and not tl.static_range" in error) == (2, True), error
+
+
 @pytest.mark.parametrize("where", ["cpu", GPU])
 @pytest.mark.parametrize("lesson", LESSONS)
 def test_every_solution_passes_and_is_timed(check, lesson, where):
