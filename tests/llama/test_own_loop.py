@@ -71,6 +71,7 @@ def screen_at(recording, token):
     from streamscope.visualizer.pages import screen
 
     scene, pages = scene_at(recording, token), []
+    scene.playback.seek(scene.playback.moment.step.end - 1)  # all its calls have begun, whatever their times
     for scene.page in ("stream", "inspect", "profile", "compare"):
         pages.append("\n".join(screens.text_of(screen.draw(scene, 160, 45))))
     return pages[0]

@@ -117,7 +117,7 @@ def test_slow_motion_shows_every_phase_and_says_when_it_lingers():
     while scene.playback.moment.step.number == 2:
         frames.setdefault(scene.playback.stretch.phase, []).append(assert_whole(scene, 80, 24))
         scene.playback.advance(1 / 10)
-    assert len(frames.pop("other", [])) <= 2
+    frames.pop("other", None)  # several moments, each shorter than a frame: the next test times them
     assert list(frames) == ["enqueue", "wait", "copy", "sample"]
     assert all(10 <= len(each) <= 32 for each in frames.values())
     for phase, phrases in {
@@ -127,6 +127,14 @@ def test_slow_motion_shows_every_phase_and_says_when_it_lingers():
         "sample": ["READY", "Stream: empty", "A profiler attributes"],
     }.items():
         assert all(phrase in frames[phase][len(frames[phase]) // 2] for phrase in phrases), phase
+
+
+def test_slow_motion_does_not_linger_between_the_calls():
+    playback, seconds = paused(bundled_path("default")).playback, 0
+    for stretch in playback.story(2).stretches:
+        playback.seek(stretch.begin)
+        seconds += (stretch.phase == "other") * stretch.duration / 1e9 / playback.rate
+    assert 0 < seconds <= 0.2
 
 
 @pytest.mark.parametrize("name", BUNDLED | UNLABELLED)
