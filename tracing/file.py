@@ -127,9 +127,8 @@ class RecordingWriter:
             while lines:
                 lines = lines[self._file.write(lines) :]
         except (OSError, ValueError) as error:
-            self.problem = (
-                f"the recording ends early: {full_disk(error) or error}" if self._file else str(error)
-            )
+            outcome = "the recording ends early" if self._file else "nothing was recorded"
+            self.problem = f"{outcome}: {full_disk(error) or error}"
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """`streamscope export`."""
 
 import argparse
+from collections.abc import Iterable
 from pathlib import Path
 
 from streamscope.cli.options import RECORDING_HELP
@@ -31,10 +32,11 @@ def run(arguments: argparse.Namespace) -> None:
     if is_recording(out):
         raise ValueError(f"{out} is a recording, so it is left alone. Choose another name.")
     recording = read_recording(find_recording(arguments.file))
-    with saved_whole(out) as file:
-        if is_picture:
-            from streamscope.visualizer.export.stills import screen_still
+    if is_picture:
+        from streamscope.visualizer.export.stills import screen_still
 
-            file.write(screen_still(recording, arguments.token, arguments.theme).encode())
-        else:
-            file.writelines(text.encode() for text in chrome_trace(recording))
+        parts: Iterable[str] = [screen_still(recording, arguments.token, arguments.theme)]
+    else:
+        parts = chrome_trace(recording)
+    with saved_whole(out) as file:
+        file.writelines(text.encode() for text in parts)

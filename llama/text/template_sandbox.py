@@ -76,7 +76,7 @@ def _render(source: str, conversations: list[Any], tokens: dict[str, str]) -> li
     environment.filters["tojson"] = _to_json
     environment.globals.update(
         raise_exception=_refuse,
-        strftime_now=lambda pattern: datetime.now().strftime(pattern),
+        strftime_now=lambda format: datetime.now().strftime(format),  # a template may pass it by this name
         namespace=_namespace,
         dict=_Dict(fromkeys=dict.fromkeys),
     )

@@ -60,6 +60,7 @@ def their_ids(folder):
             {},
         ),
         ("{{ tools is none }}{{ documents is none }}{{ add_generation_prompt }}{{ strftime_now('%Y') }}", {}),
+        ("{{ strftime_now(format='%Y') }}", {}),
     ],
 )
 def test_the_ids_are_those_of_transformers(with_template, template, settings):
