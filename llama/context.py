@@ -231,10 +231,12 @@ class Context:
         self._is_closed, self._last = True, None
         try:
             if after is not KeyboardInterrupt:
-                with suppress(*[RuntimeError] if after else []):  # a fault stays, and has been raised once
-                    self.drain()
-                    for stream in self.streams:
-                        stream.close()
+                self.drain()
+                for stream in self.streams:
+                    stream.close()
+        except RuntimeError:
+            if after is None:  # else the caller has an error already, and a fault would only repeat it
+                raise
         finally:
             del self._stage, self._kv_cache
             if self._trace:
