@@ -23,6 +23,12 @@ def reason(error: OSError) -> str:
     return full_disk(error) or error.strerror or str(error)
 
 
+def write_all(file: BinaryIO, content: bytes) -> None:
+    """For a file with no buffer, whose `write` may take only a part."""
+    while content:
+        content = content[file.write(content) :]
+
+
 @contextmanager
 def saved_whole(path: Path) -> Iterator[BinaryIO]:
     """Writes beside the file, then renames. A bad place is a ValueError, and a failed write an OSError."""

@@ -8,7 +8,7 @@ from typing import BinaryIO, Self
 
 from msgspec import DecodeError
 
-from streamscope.common.saving import full_disk, saved_whole
+from streamscope.common.saving import full_disk, saved_whole, write_all
 from streamscope.common.units import size
 from streamscope.tracing import version_1, wire
 from streamscope.tracing.recording import Recording
@@ -124,8 +124,7 @@ class RecordingWriter:
                 self.problem = f"the recording ends at its limit of {size(LARGEST_FILE)}"
                 lines = wire.encode([Failed(self.problem, 0)])
             self._n_bytes += len(lines)
-            while lines:
-                lines = lines[self._file.write(lines) :]
+            write_all(self._file, lines)
         except (OSError, ValueError) as error:
             outcome = "the recording ends early" if self._file else "nothing was recorded"
             self.problem = f"{outcome}: {full_disk(error) or error}"

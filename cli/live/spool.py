@@ -5,7 +5,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from streamscope.common.saving import reason, saved_whole
+from streamscope.common.saving import reason, saved_whole, write_all
 from streamscope.common.units import size
 from streamscope.tracing.file import HEADER, LARGEST_FILE
 
@@ -30,9 +30,7 @@ class Spool(ExitStack):
         if self.problem:
             return
         try:
-            rest = lines
-            while rest:
-                rest = rest[self._file.write(rest) :]
+            write_all(self._file, lines)
             self._n_bytes += len(lines)
         except OSError as error:
             self.problem = f"the recording ends early: in {tempfile.gettempdir()}, {reason(error)}"
