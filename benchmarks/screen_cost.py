@@ -24,7 +24,10 @@ async def frames(path: Path) -> None:
     async with app.run_test(size=(WIDTH, HEIGHT)) as pilot:
         gc.freeze()  # as the app does when it has read a file
         await pilot.press("space")
-        for name, zoom_out, n_frames in [("one token", False, 400), ("the whole run", True, 100)]:
+        for name, zoom_out, n_frames in [
+            (f"one {scene.recording.step_word}", False, 400),
+            ("the whole run", True, 100),
+        ]:
             if zoom_out:
                 scene.viewport.fit_all()
             else:

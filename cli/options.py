@@ -14,7 +14,7 @@ from streamscope.common.defaults import DEFAULT_CONTEXT, DEFAULT_MODEL, DEFAULT_
 from streamscope.common.limits import check_prompt_size, largest_prompt
 from streamscope.common.switches import SWITCHES, Switches, flag
 
-RECORDING_HELP = "a recording, or the name of a bundled one"
+RECORDING_HELP = "a recording or a bundled one's name, a torch.profiler trace, or an Nsight Systems export"
 _LARGEST_CONTEXT = 1 << 24  # past this, fp32 cannot tell one position from the next
 
 Number = TypeVar("Number", int, float)

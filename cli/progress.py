@@ -1,11 +1,27 @@
 """Shows what is being prepared, on standard error."""
 
 import sys
+from pathlib import Path
+from time import monotonic
 from typing import Self
 
 from streamscope.common.text import printable
+from streamscope.tracing.file import read_gradually
+from streamscope.tracing.recording import Recording
 
 _BAR = "{l_bar}{bar:24}|"
+_QUICK_S, _REFRESH_S = 0.7, 0.1
+
+
+def read_with_progress(path: Path) -> Recording:
+    """A bar appears only if the file takes a while."""
+    recording, next_at = Recording(), monotonic() + _QUICK_S
+    with ProgressLine() as show:
+        for share in read_gradually(path, recording):
+            if monotonic() > next_at:
+                show(f"Reading {path.name}", share)
+                next_at = monotonic() + _REFRESH_S
+    return recording
 
 
 class ProgressLine:

@@ -17,5 +17,5 @@ def size(n_bytes: int) -> str:
 
 
 def counted(n: int, noun: str) -> str:
-    plural = "es" if noun.endswith(("ch", "ss")) else "s"
-    return f"{n:,} {noun}{'' if n == 1 else plural}"
+    plural = noun + ("es" if noun.endswith(("ch", "ss")) else "s")
+    return f"{n:,} {noun if n == 1 else plural.replace('copys', 'copies')}"

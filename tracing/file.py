@@ -1,4 +1,7 @@
-"""A recording on disk: a header line, and then the records as they came. See docs/recordings.md."""
+"""A recording on disk: a header line, and then the records as they came. See docs/recordings.md.
+
+A file without that header is handed to `profiles/`.
+"""
 
 import json
 from collections.abc import Iterator
@@ -11,6 +14,8 @@ from msgspec import DecodeError
 from streamscope.common.saving import full_disk, saved_whole, write_all
 from streamscope.common.units import size
 from streamscope.tracing import version_1, wire
+from streamscope.tracing.profiles.events import ProfileError
+from streamscope.tracing.profiles.reading import looks_like_a_profile, read_profile
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Failed, Record, RunInfo
 
@@ -32,35 +37,51 @@ def read_recording(path: Path) -> Recording:
 
 
 def read_gradually(path: Path, recording: Recording) -> Iterator[float]:
-    """Yields the share that is done. A last line cut short is left out; any other damage is refused."""
+    """Yields the share that is done."""
     with _opened(path) as file:
         if (version := _version(file)) is None:
-            raise RecordingError(f"{path} is not a streamscope recording. Make one with --trace FILE.")
-        if version > VERSION:
-            raise RecordingError(
-                f"{path} is in format version {version}, and this streamscope reads up to {VERSION}. "
-                "Upgrade it."
-            )
-        if (n_bytes := path.stat().st_size) > LARGEST_FILE:
-            raise RecordingError(
-                f"{path} is {size(n_bytes)}, and a recording is at most {size(LARGEST_FILE)}. "
-                f"To open its first part: head -c {LARGEST_FILE} FILE > PART"
-            )
-        n_read = 0
-        for number, line in enumerate(file, 2):
-            try:
-                if not line.isspace():
-                    record = wire.decode(line)
-                    recording.add(version_1.upgraded(record) if version == 1 else record)
-            except (ValueError, DecodeError, OverflowError, RecursionError) as error:
-                if line.endswith(b"\n"):
-                    raise RecordingError(
-                        f"{path} is damaged at line {number}: {error!s:.120}. "
-                        f"To open what comes before: head -n {number - 1} FILE > PART"
-                    ) from None
-            n_read += len(line)
-            yield n_read / n_bytes
+            yield from _read_profile(path, file, recording)
+        else:
+            yield from _read_lines(path, file, version, recording)
     recording.complete()
+
+
+def _read_profile(path: Path, file: BinaryIO, recording: Recording) -> Iterator[float]:
+    try:
+        for each in read_profile(path, file):
+            if isinstance(each, float):
+                yield each
+            else:
+                recording.add(each)
+    except ProfileError as error:
+        raise RecordingError(f"{path} {error}") from None
+
+
+def _read_lines(path: Path, file: BinaryIO, version: int, recording: Recording) -> Iterator[float]:
+    """A last line cut short is left out; any other damage is refused."""
+    if version > VERSION:
+        raise RecordingError(
+            f"{path} is in format version {version}, and this streamscope reads up to {VERSION}. Upgrade it."
+        )
+    if (n_bytes := path.stat().st_size) > LARGEST_FILE:
+        raise RecordingError(
+            f"{path} is {size(n_bytes)}, and a recording is at most {size(LARGEST_FILE)}. "
+            f"To open its first part: head -c {LARGEST_FILE} FILE > PART"
+        )
+    n_read = 0
+    for number, line in enumerate(file, 2):
+        try:
+            if not line.isspace():
+                record = wire.decode(line)
+                recording.add(version_1.upgraded(record) if version == 1 else record)
+        except (ValueError, DecodeError, OverflowError, RecursionError) as error:
+            if line.endswith(b"\n"):
+                raise RecordingError(
+                    f"{path} is damaged at line {number}: {error!s:.120}. "
+                    f"To open what comes before: head -n {number - 1} FILE > PART"
+                ) from None
+        n_read += len(line)
+        yield n_read / n_bytes
 
 
 def is_recording(path: Path) -> bool:
@@ -68,6 +89,13 @@ def is_recording(path: Path) -> bool:
         return False
     with _opened(path) as file:
         return _version(file) is not None
+
+
+def is_profile(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with _opened(path) as file:
+        return looks_like_a_profile(file.read(1 << 16))
 
 
 def check_writable(path: Path) -> None:

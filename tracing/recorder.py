@@ -11,6 +11,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import sub
+from pathlib import Path
 from time import monotonic_ns
 from typing import Self, TypeVar
 
@@ -138,8 +139,8 @@ class Recorder(Tracer):
 
     def _show(self, loop: Source) -> None:
         if loop != self._host_loop:
-            self._host_loop = loop
-            self.emit(records.HostLoop(self.now(), loop.lines, loop.name))
+            self._host_loop, file = loop, Path(loop.filename).name
+            self.emit(records.HostLoop(self.now(), loop.lines, loop.name, file, loop.first_line))
 
     def _current_line(self) -> int | None:
         frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]

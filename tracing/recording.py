@@ -1,19 +1,17 @@
 """A run as far as it is known: its records, checked against each other and indexed by time."""
 
-from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, count, repeat
 from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
 from streamscope.tracing import records
+from streamscope.tracing.host_thread import HostThread, Span
 from streamscope.tracing.records import OpInfo, Place, Record
-from streamscope.tracing.track import NEVER, Op, Track, follow
+from streamscope.tracing.track import NEVER, Op, Track
 
-_DEEPEST_CALL = 64
 _TIME = attrgetter("time")
 _NO_PASS = records.Pass(0, 0, 0)
 _new_op = partial(tuple.__new__, Op)  # as Op._make, with no call of a Python function
@@ -49,24 +47,6 @@ class Series(list[T]):
         return self[i] if i < len(self) and self[i].time < end else None
 
 
-@dataclass(slots=True, eq=False)
-class Span:
-    """A call on the host."""
-
-    name: str
-    line: int | None
-    awaited: tuple[Place, ...]  # a call that blocks waits for these
-    kind: records.CallKind
-    parent: "Span | None"
-    begin: int
-    end: int = NEVER
-
-    @property
-    def stack(self) -> list["Span"]:
-        """This call and those around it, outermost first."""
-        return [*self.parent.stack, self] if self.parent else [self]
-
-
 class Recording:
     """All that the screen and the report know of a run. A file and a live engine fill it in the same way."""
 
@@ -84,9 +64,8 @@ class Recording:
         self.tracks: list[Track] = []
         self.dependencies: dict[Place, Place] = {}
 
-        # Each time that the host entered or left a call, and the innermost call that it was in after that.
-        self.host_times = array("q")
-        self.host_spans: list[Span | None] = []
+        self.threads = [HostThread("")]
+        self.notes: list[str] = []
 
         self.first_step = 0  # the number of `steps[0]`, which is 0 until some are forgotten
         self.steps = Series[records.StepBegan]()
@@ -99,6 +78,7 @@ class Recording:
         self.discards = Series[records.Discarded]()
         self.stops = Series[records.Stopped]()
         self.holds = Series[records.Held]()
+        self.unexplained = Series[records.Unexplained]()
         self._series: dict[type, Series[Any]] = {
             records.StepBegan: self.steps,
             records.Switched: self.switches,
@@ -110,6 +90,7 @@ class Recording:
             records.Discarded: self.discards,
             records.Stopped: self.stops,
             records.Held: self.holds,
+            records.Unexplained: self.unexplained,
         }
         self.extend(initial)
 
@@ -131,7 +112,9 @@ class Recording:
                 self._track(record.stream).add_finished(record)
                 self.clock_error = max(self.clock_error, record.clock_error)
             case records.Calls():
-                self._add_calls(record)
+                if record.thread >= len(self.threads):
+                    raise ValueError(f"thread {record.thread} was never opened")
+                self.threads[record.thread].add(record)
             case records.Horizon():
                 self.horizon = max(self.horizon, record.time)
             case records.Dependency():
@@ -141,7 +124,15 @@ class Recording:
             case records.Resumed():
                 self.is_held = False
             case records.StreamOpened():
-                self.tracks.append(Track(record.name, record.kind))
+                self.tracks.append(Track(record))
+            case records.ThreadOpened() if self.host.name:
+                self.threads.append(HostThread(record.name))
+            case records.ThreadOpened():
+                self.host.name = record.name
+            case records.LaunchTimes():
+                self._track(record.stream).launch_times.update(record.launches)
+            case records.Note():
+                self.notes.append(record.text)
             case records.KernelCode():
                 self.code[record.variant] = record
             case records.Status():
@@ -158,25 +149,9 @@ class Recording:
             raise ValueError(f"stream {stream} was never opened")
         return self.tracks[stream]
 
-    def _add_calls(self, record: records.Calls) -> None:
-        if not follow(self.host_times, record.times):
-            raise ValueError("a call is out of order")
-        current = self.host_spans[-1] if self.host_spans else None
-        for time, call in zip(record.times, record.calls, strict=True):
-            if call:
-                current = Span(*call, current, time)
-                if current.parent and len(current.stack) > _DEEPEST_CALL:
-                    raise ValueError("calls nest too deeply")
-            elif current:
-                current.end, current = time, current.parent
-            else:
-                raise ValueError("a call ends that never began")
-            self.host_times.append(time)
-            self.host_spans.append(current)
-
     def complete(self) -> None:
         """No more will come, so the horizon is the last time in any record."""
-        times = [self.horizon, *self.host_times[-1:]]
+        times = [self.horizon, *(thread.times[-1] for thread in self.threads if thread.times)]
         times += [series[-1].time for series in self._series.values() if series]
         for track in self.tracks:
             times += [*track.enqueued[-1:], *track.ends[-1:]]
@@ -185,7 +160,8 @@ class Recording:
     @property
     def size(self) -> int:
         """Its memory, in units of what one operation takes."""
-        return sum(len(t.ops) for t in self.tracks) + 4 * len(self.host_spans) + 64 * len(self.steps)
+        n_calls = sum(len(thread.spans) for thread in self.threads)
+        return sum(len(track.ops) for track in self.tracks) + 4 * n_calls + 64 * len(self.steps)
 
     def forget(self, n_steps: int) -> None:
         """Drop the oldest steps, so that an endless run takes bounded memory."""
@@ -198,16 +174,35 @@ class Recording:
             del series[: max(0, series.count_at(time - 1) - kept.get(kind, 0))]
         for track in self.tracks:
             track.forget_before(time)
-        n_calls = bisect_left(self.host_times, time)
-        del self.host_times[:n_calls], self.host_spans[:n_calls]
+        for thread in self.threads:
+            thread.forget_before(time)
         self.dependencies = {waiter: on for waiter, on in self.dependencies.items() if self.op_before(waiter)}
 
     # Looking things up
 
+    @property
+    def has_tokens(self) -> bool:
+        return self.info is None or self.info.kind == "model"
+
+    @property
+    def step_word(self) -> str:
+        return "token" if self.has_tokens else "step"
+
+    @property
+    def host(self) -> HostThread:
+        """The main thread: in a profile, the one that marks the steps, or else launches most."""
+        return self.threads[0]
+
+    @property
+    def launching_threads(self) -> list[HostThread]:
+        """The main thread, and those that do a real part of the launching, as autograd's does."""
+        most = max(len(thread.launches) for thread in self.threads)
+        return [self.host, *(thread for thread in self.threads[1:] if 10 * len(thread.launches) > most)]
+
     def op(self, stream: int, i: int) -> Op:
         """By its index in the stream's track."""
         track = self.tracks[stream]
-        times = (track.starts[i], track.ends[i]) if i < len(track.ends) else (NEVER, NEVER)
+        times = (track.starts[i], track.own_ends[i]) if i < len(track.ends) else (NEVER, NEVER)
         its_pass = self.passes.latest(track.enqueued[i]) or _NO_PASS
         launch = track.first + i, track.enqueued[i], track.costs[i]
         return Op(self.table[track.ops[i]], stream, *launch, *times, its_pass.position, its_pass.n_tokens)
@@ -222,10 +217,14 @@ class Recording:
             part = slice(begin, stop)
             infos = map(self.table.__getitem__, track.ops[part])
             launches = count(track.first + begin), track.enqueued[part], track.costs[part]
-            times = (chain(each[part], repeat(NEVER)) for each in (track.starts, track.ends))
+            times = (chain(each[part], repeat(NEVER)) for each in (track.starts, track.own_ends))
             batch = repeat(its_pass.position), repeat(its_pass.n_tokens)
             yield from map(_new_op, zip(infos, repeat(stream), *launches, *times, *batch))
             begin = stop
+
+    def launch_time(self, op: Op) -> int | None:
+        """When its launch began. None if a profile has the operation, but not its launch."""
+        return self.tracks[op.stream].launch_times.get(op.number, op.enqueued)
 
     def op_before(self, place: Place) -> Op | None:
         if place.stream < len(self.tracks):
@@ -251,13 +250,15 @@ class Recording:
         ]
 
     def spans_begun(self, begin: int = 0, end: int = NEVER) -> list[Span]:
-        first, last = bisect_left(self.host_times, begin), bisect_left(self.host_times, end)
-        entered = (span for span in self.host_spans[first:last] if span and span.begin >= begin)
-        return list(dict.fromkeys(entered))
+        return self.host.spans_begun(begin, end)
 
     def span_at(self, time: int) -> Span | None:
-        """The innermost call that the host is in."""
-        return self.host_spans[n - 1] if (n := bisect_right(self.host_times, time)) else None
+        return self.host.span_at(time)
+
+    def unexplained_in(self, begin: int, end: int) -> list[tuple[int, int]]:
+        first = max(0, self.unexplained.count_at(begin) - 1)
+        gaps = self.unexplained[first : self.unexplained.count_at(end - 1)]
+        return [(max(begin, gap.time), min(end, gap.end)) for gap in gaps if gap.end > begin]
 
     def depth_at(self, time: int) -> int:
         return sum(track.depth_at(time) for track in self.tracks)

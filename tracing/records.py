@@ -3,6 +3,7 @@
 They are also the file format (docs/recordings.md): any change here needs a new version in `file.py`.
 
 Times are nanoseconds on the run's clock: the host's monotonic clock, stopped while the engine is held.
+In another tool's profile, they count from its first event.
 Operations are numbered per stream from 0, in the order of their enqueue, which is also the order in
 which they run.
 """
@@ -18,13 +19,20 @@ Nanoseconds = Annotated[int, Meta(ge=0, lt=LARGEST_NUMBER)]
 Amount = Annotated[float, Meta(ge=0, lt=LARGEST_NUMBER)]
 Instants = list[int]  # a file holds their differences: see `wire.py`
 
-OpKind = Literal["kernel", "upload", "download", "copy", "wait"]
-KernelFamily = Literal["product", "attention", "small"]
+# Where the records come from. Only a model's run has tokens.
+RunKind = Literal["model", "profile"]
+OpKind = Literal["kernel", "upload", "download", "copy", "memset", "graph", "wait"]  # a graph timed as one
+KernelFamily = Literal["product", "attention", "collective", "small"]
+HostMemory = Literal["pageable", "pinned", ""]  # of an upload or a download, if it is known
 StreamKind = Literal["compute", "stage", "copy"]  # a stage computes too, but is one of several
-# What the host does in a call. The last four block it; a drain is the wait before a hold, or at the end.
 CallKind = Literal[
-    "enqueue", "sample", "work", "drain", "other", "wait", "queue full", "pageable copy", "blocking copy"
-]
+    # In our own loop. A drain is the wait before a hold, or at the end.
+    "enqueue", "sample", "work", "drain", "other",
+    # In anyone's program, from the outside in. "library" is Python code that is not the program's own.
+    "step", "annotation", "function", "library", "operator", "api", "launch",
+    # These block the host.
+    "wait", "queue full", "pageable copy", "blocking copy", "implicit wait", "blocking launch",
+]  # fmt: skip
 StopReason = Literal["eos", "length", "context", "stopped"]
 Freshness = Literal["fresh", "stale", "torn", "empty"]
 
@@ -48,6 +56,9 @@ class OpInfo(NamedTuple):
     variant: str = ""  # which KernelCode it runs
     family: KernelFamily = "small"
     is_learners: bool = False  # a learner's kernel, in the place of one of ours
+    memory: HostMemory = ""
+    operator: str = ""  # torch's, which launched it
+    full_name: str = ""  # as a profile gives it, if `name` is shorter
 
     @property
     def kernel_name(self) -> str:
@@ -56,6 +67,12 @@ class OpInfo(NamedTuple):
     @property
     def title(self) -> str:
         match self.kind:
+            case "upload" | "download" if self.memory:
+                return f"copy {'from' if self.kind == 'upload' else 'to'} {self.memory} host memory"
+            case "download" if not self.name:
+                return "copy to host"
+            case "upload" if not self.name:
+                return "copy to device"
             case "download":
                 return f"copy {self.name} to host"
             case "upload":
@@ -79,6 +96,8 @@ class Call(NamedTuple):
     line: Count | None = None  # in the host loop, for an outermost call
     awaited: tuple[Place, ...] = ()
     kind: CallKind = "other"
+    source: str = ""  # of Python code, as file:line
+    is_inferred: bool = False  # the profile does not say what it waited for
 
 
 # The setting
@@ -104,6 +123,13 @@ class RunInfo(_Record):
     bandwidth: Amount | None  # the device's, measured before the run, in GB/s
     timing: str  # how the device's times were taken, if that limits what they mean
     modelled: list[str]  # calls that block here only because they would on a GPU
+    kind: RunKind = "model"
+
+
+class Note(_Record):
+    """Something that the records do not show, or that makes them less exact."""
+
+    text: str
 
 
 class Switched(_Record):
@@ -120,6 +146,8 @@ class HostLoop(_Record):
     time: Nanoseconds
     lines: list[str]
     name: str = ""  # of the function, if it is one
+    file: str = ""
+    first_line: Count = 0  # the number of `lines[0]` in the file
 
 
 class KernelCode(_Record):
@@ -138,6 +166,8 @@ class StreamOpened(_Record):
 
     name: str
     kind: StreamKind = "compute"
+    device: str = ""  # if there are several
+    may_overlap: bool = False  # a GPU can start a kernel just before the last one ends
 
 
 class OpTable(_Record):
@@ -155,6 +185,16 @@ class Enqueued(_Record):
     costs: list[Nanoseconds]  # how long each launch took the host; a graph's first kernel has the cost of all
 
 
+class LaunchTimes(_Record):
+    """Operations whose time in `Enqueued` is only the latest at which they can have joined the queue.
+
+    Each has its number, and when its launch really began, or None if that was not recorded.
+    """
+
+    stream: Count
+    launches: list[tuple[Count, Nanoseconds | None]]
+
+
 class Finished(_Record):
     """The next operations that a stream completed."""
 
@@ -164,10 +204,17 @@ class Finished(_Record):
 
 
 class Dependency(_Record):
-    """The operation that ends at `waiter` is a wait for `awaited`."""
+    """The operation that ends at `waiter` is a wait for `awaited`, or cannot start before it."""
 
     waiter: Place
     awaited: Place
+
+
+class Unexplained(_Record):
+    """There was work to finish, but a profile shows none running. It probably lacks that work."""
+
+    time: Nanoseconds
+    end: Nanoseconds
 
 
 class Fault(_Record):
@@ -182,11 +229,18 @@ class Fault(_Record):
 # The host
 
 
+class ThreadOpened(_Record):
+    """The next thread of the host. They are numbered from 0, and a run that opens none has only thread 0."""
+
+    name: str
+
+
 class Calls(_Record):
     """The host entered each call, or for None, left the innermost open one."""
 
     times: Instants
     calls: list[Call | None]
+    thread: Count = 0
 
 
 class Asked(_Record):
@@ -202,6 +256,8 @@ class StepBegan(_Record):
     time: Nanoseconds
     position: Count
     n_prompt_tokens: Count = 0
+    name: str = ""  # in a run with no tokens
+    is_partial: bool = False  # it is only what comes before the first step, or after the last
 
 
 class Pass(_Record):
@@ -279,8 +335,8 @@ class Failed(_Record):
 
 
 Record = (
-    Status | RunInfo | Switched | HostLoop | KernelCode
-    | StreamOpened | OpTable | Enqueued | Finished | Dependency | Fault
-    | Calls | Asked | StepBegan | Pass | Read | Token | Discarded | Stopped
+    Status | RunInfo | Note | Switched | HostLoop | KernelCode
+    | StreamOpened | OpTable | Enqueued | LaunchTimes | Finished | Dependency | Unexplained | Fault
+    | ThreadOpened | Calls | Asked | StepBegan | Pass | Read | Token | Discarded | Stopped
     | Held | Resumed | Horizon | Refused | Failed
 )  # fmt: skip

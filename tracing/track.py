@@ -8,7 +8,7 @@ from operator import le, sub
 from struct import Struct
 from typing import NamedTuple
 
-from streamscope.tracing.records import LARGEST_NUMBER, Enqueued, Finished, OpInfo, StreamKind
+from streamscope.tracing.records import LARGEST_NUMBER, Enqueued, Finished, OpInfo, StreamOpened
 
 NEVER = 2**63 - 1  # the time of what has not happened yet
 
@@ -47,13 +47,21 @@ class Op(NamedTuple):
 class Track:
     """`starts` and `ends` lag behind by what is still queued. Index 0 is operation number `first`."""
 
-    def __init__(self, name: str, kind: StreamKind) -> None:
-        self.name, self.kind = name, kind
+    def __init__(self, opened: StreamOpened) -> None:
+        self.name, self.kind, self.device = opened.name, opened.kind, opened.device
         self.first = 0
         self.ops, self.enqueued, self.costs = array("i"), array("q"), array("q")
+        self.launch_times: dict[int, int | None] = {}  # by number, where `enqueued` is not that time
         self.starts, self.ends = array("q"), array("q")
+        # `ends` must be in order, to be searched. So where one operation can end inside another, it
+        # holds the time by which all so far had ended.
+        self.own_ends = array("q") if opened.may_overlap else self.ends
         self._busy = array("q", [0])  # the time worked before each operation; a wait is no work
         self._seen, self._waits = set[int](), set[int]()  # indices into the table
+
+    @property
+    def title(self) -> str:
+        return f"{self.device} {self.name}".lstrip()
 
     def add_enqueued(self, record: Enqueued, table: list[OpInfo]) -> None:
         if not len(record.ops) == len(record.times) == len(record.costs):
@@ -71,6 +79,9 @@ class Track:
         starts, ends = record.times[::2], record.times[1::2]
         if len(starts) != len(ends) or len(self.ends) + len(ends) > len(self.ops):
             raise ValueError("an operation has no end, or was never enqueued")
+        if self.own_ends is not self.ends:
+            self._add_overlapping(starts, ends)
+            return
         if not follow(self.ends, record.times):  # a device's own clock may be off, but only by so much
             times = [*self.ends[-1:], *record.times]
             overlap = -min(map(sub, times[1:], times))
@@ -88,6 +99,16 @@ class Track:
         _append(self.starts, starts)
         _append(self.ends, ends)
 
+    def _add_overlapping(self, starts: list[int], ends: list[int]) -> None:
+        if not (follow(self.starts, starts) and follow([], sorted(ends)) and all(map(le, starts, ends))):
+            raise ValueError("an operation ends before it starts, or is out of order")
+        ended = list(accumulate(ends, max, initial=self.ends[-1] if self.ends else 0))
+        work = map(sub, ended[1:], map(max, starts, ended))
+        _append(self._busy, list(accumulate(work, initial=self._busy.pop())))
+        _append(self.starts, starts)
+        _append(self.ends, ended[1:])
+        _append(self.own_ends, ends)
+
     def depth_at(self, time: int) -> int:
         """Operations enqueued and not finished."""
         return max(0, bisect_right(self.enqueued, time) - bisect_right(self.ends, time))
@@ -100,10 +121,12 @@ class Track:
         i = bisect_right(self.ends, time)
         if i == len(self.ends):
             return self._busy[i]
-        return min(self._busy[i] + max(0, time - self.starts[i]), self._busy[i + 1])
+        return max(self._busy[i], self._busy[i + 1] - (self.ends[i] - time))
 
     def forget_before(self, time: int) -> None:
         n = bisect_right(self.ends, time)
+        if self.own_ends is not self.ends:
+            del self.own_ends[:n]
         for values in (self.ops, self.enqueued, self.costs, self.starts, self.ends, self._busy):
             del values[:n]
         self.first += n

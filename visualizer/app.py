@@ -111,6 +111,8 @@ class StreamscopeApp(EngineControls):
                     break
             else:
                 self.scene.loading = None
+                for scene in filter(None, [self.scene, self.scene.other]):
+                    scene.skip_start_up()
                 gc.freeze()  # a collection that walked the whole recording would drop frames
         except ValueError as refusal:
             self.exit(refusal)

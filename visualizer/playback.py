@@ -13,6 +13,7 @@ from typing import NamedTuple
 from streamscope.tracing.analysis.moment import Moment
 from streamscope.tracing.analysis.phases import Stretch, stretches, time_in_phases
 from streamscope.tracing.analysis.steps import Step, step, step_number_at, step_numbers
+from streamscope.tracing.host_thread import Span
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import Op
 
@@ -44,6 +45,7 @@ class Playback:
         self.recording = recording
         self.is_paused = False
         self.pace = 1.0
+        self.chosen_wait: Span | None = None
         self._time = 0
         self._slow_pace = self.pace
         self._seconds_on_this_op = 0.0
@@ -95,8 +97,9 @@ class Playback:
 
     @property
     def moment(self) -> Moment | None:
-        time = self.time
-        return Moment(self.step(step_number_at(self.recording, time)), time) if self.recording.steps else None
+        if not self.recording.steps:
+            return None
+        return Moment(self.step(step_number_at(self.recording, time := self.time)), time, self.chosen_wait)
 
     @property
     def stretch(self) -> Stretch:

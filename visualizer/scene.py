@@ -2,14 +2,20 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, TypeVar
 
+from streamscope.tracing.analysis.opening import opening_time
+from streamscope.tracing.analysis.program_verdict import program_verdict
+from streamscope.tracing.analysis.runs import main_run
+from streamscope.tracing.analysis.waits import longest_first
+from streamscope.tracing.host_thread import Span
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer.playback import Playback
 from streamscope.visualizer.viewport import Viewport
 
 T = TypeVar("T")
-PAGES = ("stream", "inspect", "profile", "compare")
+PAGES = ("stream", "inspect", "profile", "compare", "waits")
 _STEPS_TO_START = 16
 
 
@@ -27,6 +33,7 @@ class Scene:
     page: str = PAGES[0]
     listing: int = 0  # which form of the inspected kernel
     scroll: int = 0
+    lanes_page: int = 0  # from 1, the timeline fills the screen with that page of its lanes
     compared_step: int | None = None
     compared_zoom: float = 1.0
     notice: str = ""  # until the next key, or for a few seconds
@@ -37,6 +44,12 @@ class Scene:
     def __post_init__(self) -> None:
         self.playback = Playback(self.recording)
         self.viewport = Viewport(self.playback)
+        self.skip_start_up()
+
+    def skip_start_up(self) -> None:
+        """A profile can begin with half a minute in which the device does nothing."""
+        if self.recording.steps and not self.recording.has_tokens:
+            self.playback.seek(opening_time(self.recording))
 
     @property
     def is_done(self) -> bool:
@@ -48,8 +61,25 @@ class Scene:
 
     @property
     def can_play(self) -> bool:
-        """A long file plays from its start while the rest is read. Two files must both be whole."""
-        return not self.loading or (not self.other and len(self.recording.steps) > _STEPS_TO_START)
+        """A long file plays from its start while the rest is read. Two files, or a profile, must be whole."""
+        is_in_order = self.recording.has_tokens and not self.other
+        return not self.loading or (is_in_order and len(self.recording.steps) > _STEPS_TO_START)
+
+    @property
+    def waits(self) -> dict[Span, int]:
+        """Every wait with its rank, longest first."""
+        recording = self.recording
+        return self.remember("waits", recording.version, lambda: dict(zip(longest_first(recording), count())))
+
+    @property
+    def verdict(self) -> str:
+        """On a whole run with no tokens."""
+
+        def judge() -> str:
+            run = main_run(self.recording)
+            return program_verdict(run.breakdown(with_calls=False), run)
+
+        return self.remember("verdict", self.recording.version, judge)
 
     def remember(self, name: str, key: Hashable, compute: Callable[[], T]) -> T:
         """Most of a frame is the same as the last one."""

@@ -7,6 +7,7 @@ from streamscope.tracing.analysis.moment import Moment
 from streamscope.tracing.analysis.steps import Step, token_number
 from streamscope.visualizer.drawing.lines import Line
 from streamscope.visualizer.playback import Story
+from streamscope.visualizer.program_sentences import explain_program
 from streamscope.visualizer.scene import Scene
 
 _STARVED_DEPTH = 3
@@ -25,7 +26,11 @@ def sentence(scene: Scene, moment: Moment) -> Line:
     if scene.is_done:
         offers = _LIVE_OFFERS if scene.is_live else _REPLAY_OFFERS
         advice = f"Press {offers}, or 3 for the profile."
+        if not recording.has_tokens:
+            advice = "Press 5 to see what each wait was for, 3 for the profile, or home to play it again."
         return [("Done. ", "good bold"), (_discard(moment) + advice, "plain")]
+    if not recording.has_tokens:
+        return [(explain_program(moment, scene.playback.stretch), "plain")]
     if not recording.passes:
         return [(_without_a_model(moment), "plain")]
     return [(_explain(scene, moment), "plain")]

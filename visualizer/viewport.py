@@ -4,6 +4,7 @@ from streamscope.visualizer.playback import REAL_TIME, Playback
 
 _NARROWEST_NS = 1000
 _STEPS_AT_REAL_TIME = 12
+_SMALLEST_PART = 25
 
 
 class Viewport:
@@ -40,6 +41,14 @@ class Viewport:
 
     def fit_all(self) -> None:
         self._width = float("inf")
+
+    def show(self, begin: int, end: int) -> None:
+        """The playhead's token; or a closer look, if this stretch of it would be too small to see."""
+        self.fit_token()
+        first, last = self.window()
+        if (end - begin) * _SMALLEST_PART < last - first:
+            self._width = max(_NARROWEST_NS, 5 * (end - begin))
+            self._begin = (begin + end - int(self._width)) // 2
 
     def zoom(self, factor: float) -> None:
         """The playhead stays where it is on the screen, or at least away from the edges."""

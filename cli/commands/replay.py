@@ -2,19 +2,21 @@
 
 import argparse
 from itertools import chain, islice
+from time import monotonic
 
 from streamscope.cli.options import RECORDING_HELP
+from streamscope.cli.progress import read_with_progress
 from streamscope.cli.screen import add_look_options, show_screen
 from streamscope.cli.terminal import claim_terminal
 from streamscope.tracing.analysis.report import report
 from streamscope.tracing.analysis.report_text import summary
-from streamscope.tracing.file import read_gradually, read_recording
+from streamscope.tracing.file import read_gradually
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Failed
 from streamscope.visualizer.bundled import BUNDLED, find_recording
 
-SUMMARY = "play a recording, compare two, or choose among the bundled ones"
-_RECORDS_BEFORE_THE_SCREEN = 500
+SUMMARY = "play a recording or a profile, compare two, or choose among the bundled ones"
+_RECORDS_BEFORE_THE_SCREEN, _SECONDS_BEFORE_THE_SCREEN = 500, 0.2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +34,7 @@ def replay(names: list[str], look: argparse.Namespace) -> Failed | None:
     paths = [find_recording(name) for name in names]
     if not claim_terminal():
         shelf = [f"{name:<14}{bundled.shows}" for name, bundled in BUNDLED.items()]
-        summaries = [summary(report(read_recording(path), with_tokens=False)) for path in paths]
+        summaries = [summary(report(read_with_progress(path), with_tokens=False)) for path in paths]
         print("\n\n".join(summaries) or "\n".join(shelf))
         return None
     from streamscope.visualizer.scene import Scene
@@ -41,8 +43,10 @@ def replay(names: list[str], look: argparse.Namespace) -> Failed | None:
     readers = [read_gradually(path, each.recording) for path, each in zip(paths, scenes, strict=True)]
     scene = scenes[0] if scenes else Scene(Recording(), name="")
     scene.loading = chain(*readers)
+    until = monotonic() + _SECONDS_BEFORE_THE_SCREEN
     for _ in islice(scene.loading, _RECORDS_BEFORE_THE_SCREEN):  # a wrong file is refused without one
-        pass
+        if monotonic() > until:
+            break
     if len(scenes) == 2:
         scene.other, scene.page = scenes[1], "compare"
         scene.playback.is_paused = True

@@ -4,9 +4,9 @@ import argparse
 import json
 
 from streamscope.cli.options import RECORDING_HELP
+from streamscope.cli.progress import read_with_progress
 from streamscope.tracing.analysis.report import report
 from streamscope.tracing.analysis.report_text import full_report
-from streamscope.tracing.file import read_recording
 from streamscope.visualizer.bundled import find_recording
 
 SUMMARY = "say where a recording's time went"
@@ -15,10 +15,12 @@ SUMMARY = "say where a recording's time went"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help=RECORDING_HELP)
     form = parser.add_mutually_exclusive_group()
-    form.add_argument("--token", type=int, metavar="N", help="one token in detail, in place of the means")
+    form.add_argument(
+        "--token", "--step", type=int, metavar="N", help="one token or step in detail, in place of the means"
+    )
     form.add_argument("--json", action="store_true", help="print every figure as one object")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    figures = report(read_recording(find_recording(arguments.file)))
+    figures = report(read_with_progress(find_recording(arguments.file)))
     print(json.dumps(figures) if arguments.json else full_report(figures, arguments.token))

@@ -4,26 +4,30 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any, Self
 
+from streamscope.tracing.analysis.callers import CallPath, path_of
 from streamscope.tracing.analysis.phases import Stretch, stretches, time_in_phases
 from streamscope.tracing.analysis.steps import Step
-from streamscope.tracing.recording import Recording, Span
+from streamscope.tracing.host_thread import Span, during
+from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import OpInfo
 from streamscope.tracing.track import NEVER
 
-CallPath = tuple[str, ...]  # a call and those around it, outermost first; empty for the loop's own code
 KernelUse = tuple[str, str]  # a kernel, and what the model uses it for
 
-IDLE = "idle"
+IDLE, NOT_IN_FILE = "idle", "not in the file"
 
 # Why no stream was working
 BETWEEN_OPERATIONS = "between queued operations"
 BETWEEN_STREAMS = "passing from one stream to another"
+UNEXPLAINED = "probably on work that is not in the file"
 _CAUSES = {
     "enqueue": "the host was still launching",
     "wait": "the host was waking from a wait",
+    "copy": "the host was waking from a wait",
     "sample": "the host was sampling",
     "work": "the host was doing other work",
     "other": "the host was between calls",
@@ -43,7 +47,7 @@ class Breakdown:
     n_tokens: int = 0  # that the model took in
     duration: int = 0
 
-    # The host. Each of the first two adds up to the duration.
+    # The host. Each of the first two adds up to the duration, but `calls` is summed over the threads.
     calls: dict[CallPath, int] = field(default_factory=_totals)  # without the calls inside
     phases: dict[str, int] = field(default_factory=_totals)
     # By the kernel that ran, or IDLE.
@@ -55,6 +59,8 @@ class Breakdown:
     # The device. `busy` and `idle` add up to the duration.
     busy: int = 0
     idle: dict[str, int] = field(default_factory=_totals)
+    # Of the idle time during other work, by the host's call, and whether that was a call of CUDA.
+    idle_in: dict[tuple[str, bool], int] = field(default_factory=_totals)
     streams: dict[str, int] = field(default_factory=_totals)
     stages: dict[str, int] = field(default_factory=_totals)  # those of the streams that are stages
     runs: dict[KernelUse, int] = field(default_factory=_totals)
@@ -105,20 +111,26 @@ def by_kernel(values: dict[KernelUse, int]) -> Counter[str]:
 
 @lru_cache(maxsize=4096)
 def _use_of(info: OpInfo) -> KernelUse:
-    return (info.kernel_name, info.name) if info.kernel else ("copy", info.title)
+    if info.kernel:
+        return info.kernel_name, info.operator or info.name
+    return "memset" if info.kind == "memset" else "copy", info.title
 
 
-def path_of(span: Span | None) -> CallPath:
-    return tuple(each.name for each in span.stack) if span else ()
-
-
-def breakdown(step: Step) -> Breakdown:
+def breakdown(step: Step, *, with_calls: bool = True) -> Breakdown:
+    """`calls` takes the longest to work out, in a profile by far."""
     recording, enqueued = step.recording, step.ops
     result = Breakdown(n_steps=1, n_tokens=step.n_prompt_tokens or 1, duration=step.end - step.begin)
     phases = stretches(step)
     result.phases.update(time_in_phases(phases))
-    for state, time in _states(result, step, phases).items():
-        _add_state(result, recording, state, time)
+    waits = [span for thread in recording.threads for span in during(thread.waits, step.begin - 1, step.end)]
+    paths = {span: path_of(span) for span in waits}
+    for state, time in _states(result, step, phases, waits).items():
+        _add_state(result, recording, state, time, paths)
+    for span in waits:
+        if span.begin >= step.begin:
+            result.n_waits[paths[span]] += 1
+    if with_calls:
+        _add_calls(result, step)
 
     for op in step.running:
         if op.start >= step.begin and op.info.kind != "wait":
@@ -127,92 +139,145 @@ def breakdown(step: Step) -> Breakdown:
             result.times[use] += op.end - op.start
             result.bytes[use] += op.bytes
             result.flops[use] += op.flops
-    delays = [op.start - op.enqueued for op in enqueued if op.start != NEVER]
+    launched = zip(enqueued, map(recording.launch_time, enqueued), strict=True)
+    delays = [op.start - time for op, time in launched if op.start != NEVER and time is not None]
     result.n_ops, result.n_started = len(enqueued), len(delays)
     result.delay, result.max_delay = sum(delays), max(delays, default=0)
     result.n_launches = sum(op.cost > 0 for op in enqueued)
     result.launch_time = sum(op.cost for op in enqueued)
-    for span in step.spans:
-        if span.awaited:
-            result.n_waits[path_of(span)] += 1
-        if span.kind == "enqueue" and span.end <= step.end:
-            result.depth_at_return = recording.depth_at(span.end)
     if read := step.read:
         result.reads[read.freshness] += 1
     return result
 
 
-_HOST, _PHASE, _ENQUEUE, _START, _END = range(5)
+def _add_calls(result: Breakdown, step: Step) -> None:
+    recording = step.recording
+    for thread in recording.threads:
+        first, last = bisect_right(thread.times, step.begin), bisect_left(thread.times, step.end)
+        spans = [thread.span_at(step.begin), *thread.spans[first:last]]
+        times: dict[Span | None, int] = defaultdict(int)
+        for span, (begin, end) in zip(
+            spans, pairwise([step.begin, *thread.times[first:last], step.end]), strict=True
+        ):
+            times[span] += end - begin
+        for span, time in times.items():
+            path = path_of(span)
+            if time and (path or thread is recording.host):
+                result.calls[path] += time
+            if span and recording.has_tokens and span.stack[0].kind == "enqueue":
+                result.in_decode += time
+                if span.kind == "enqueue" and span.begin >= step.begin and span.end <= step.end:
+                    result.depth_at_return = recording.depth_at(span.end)
 
-# The host's call and phase; each working stream and its kernel; whether one waits; whether work is queued.
-_State = tuple[Span | None, str, tuple[tuple[int, str], ...], bool, bool]
+
+_BLOCK, _WAKE, _PHASE, _ENQUEUE, _START, _END, _LAUNCHING, _UNEXPLAINED = range(8)
+
+# The host's waits and its phase; each working stream and its kernel; and if none works, why not.
+_State = tuple[tuple[Span, ...], Stretch, tuple[tuple[int, str], ...], str]
 
 
-def _states(result: Breakdown, step: Step, phases: list[Stretch]) -> dict[_State, int]:
+def _changes(step: Step, phases: list[Stretch], waits: list[Span]) -> list[tuple[int, int, Any]]:
+    """Each as its time, its kind, and what it concerns."""
+    changes: list[tuple[int, int, Any]] = [(op.enqueued, _ENQUEUE, op) for op in step.ops]
+    changes += [(each.begin, _PHASE, each) for each in phases]
+    for span in waits:
+        changes += (span.begin, _BLOCK, span), (span.end, _WAKE, span)
+    for op in step.running:
+        changes += (op.start, _START, op), (op.end, _END, op)
+    if not step.recording.has_tokens:
+        # A launch on a GPU takes longer than many kernels. Until it returns, the host is the one to wait for.
+        for op in step.ops:
+            if op.cost and op.start > op.enqueued:
+                changes += (
+                    (op.enqueued, _LAUNCHING, 1),
+                    (min(op.start, op.enqueued + op.cost), _LAUNCHING, -1),
+                )
+    for begin, end in step.recording.unexplained_in(step.begin, step.end):
+        changes += (begin, _UNEXPLAINED, True), (end, _UNEXPLAINED, False)
+    changes.sort(key=itemgetter(0))
+    changes[bisect_left(changes, step.end, key=itemgetter(0)) :] = [(step.end, _UNEXPLAINED, False)]
+    return changes
+
+
+def _states(result: Breakdown, step: Step, phases: list[Stretch], waits: list[Span]) -> dict[_State, int]:
     """Walk from each change on the host or a stream to the next, and total the time in each state.
 
     The queue's depth would make every state different, so it goes straight into `result`.
     """
-    recording, begin, end = step.recording, step.begin, step.end
-    first, last = bisect_right(recording.host_times, begin), bisect_left(recording.host_times, end)
-    changes: list[tuple[int, int, Any]] = [(op.enqueued, _ENQUEUE, op) for op in step.ops]
-    changes += [(recording.host_times[i], _HOST, recording.host_spans[i]) for i in range(first, last)]
-    changes += [(each.begin, _PHASE, each.phase) for each in phases]
-    for op in step.running:
-        changes += (op.start, _START, op), (op.end, _END, op)
-    changes.sort(key=itemgetter(0))
-    changes[bisect_left(changes, end, key=itemgetter(0)) :] = [(end, _HOST, None)]
-
     totals: dict[_State, int] = defaultdict(int)
     working: dict[tuple[int, int], tuple[int, str]] = {}
-    now, span, phase = begin, recording.span_at(begin), phases[0].phase
-    n_waiting, depth = 0, recording.depth_at(begin - 1)
-    for time, change, what in changes:
+    blocked: tuple[Span, ...] = ()
+    now, stretch, is_unexplained = step.begin, phases[0], False
+    n_waiting, n_launching, depth = 0, 0, step.recording.depth_at(step.begin - 1)
+    for time, change, what in _changes(step, phases, waits):
         if time > now:
-            totals[span, phase, tuple(working.values()), n_waiting > 0, depth > 0] += time - now
+            if working:
+                why_idle = ""
+            elif is_unexplained:
+                why_idle = UNEXPLAINED
+            elif n_waiting:
+                why_idle = BETWEEN_STREAMS
+            else:
+                is_queued = depth > (0 if blocked else n_launching)
+                why_idle = BETWEEN_OPERATIONS if is_queued else _CAUSES[stretch.phase]
+            totals[blocked, stretch, tuple(working.values()), why_idle] += time - now
             result.depth_time += depth * (time - now)
             if depth > result.max_depth:
                 result.max_depth = depth
             now = time
-        if change == _HOST:
-            span = what
-        elif change == _PHASE:
-            phase = what
-        elif change == _ENQUEUE:
+        if change == _ENQUEUE:
             depth += 1
         elif change == _START:
             if what.info.kind == "wait":
                 n_waiting += 1
             else:
-                working[what.stream, what.number] = what.stream, what.info.kernel_name
-        else:
+                working[what.stream, what.number] = what.stream, _use_of(what.info)[0]
+        elif change == _END:
             depth -= 1
             if what.info.kind == "wait":
                 n_waiting -= 1
             else:
                 del working[what.stream, what.number]
+        elif change == _LAUNCHING:
+            n_launching += what
+        elif change == _PHASE:
+            stretch = what
+        elif change == _UNEXPLAINED:
+            is_unexplained = what
+        else:
+            blocked = (
+                (*blocked, what) if change == _BLOCK else tuple(each for each in blocked if each is not what)
+            )
     return totals
 
 
-def _add_state(result: Breakdown, recording: Recording, state: _State, time: int) -> None:
-    span, phase, working, is_waiting, is_queued = state
-    path = path_of(span)
-    for track in (recording.tracks[stream] for stream, _ in working):
-        result.streams[track.name] += time
+def _add_state(
+    result: Breakdown, recording: Recording, state: _State, time: int, paths: dict[Span, CallPath]
+) -> None:
+    blocked, stretch, working, why_idle = state
+    for track in (recording.tracks[stream] for stream in dict(working)):
+        result.streams[track.title] += time
         if track.kind == "stage":
             result.stages[track.name] += time
     if working:
         result.busy += time
-    elif is_waiting:
-        result.idle[BETWEEN_STREAMS] += time
-    elif is_queued:
-        result.idle[BETWEEN_OPERATIONS] += time
     else:
-        result.idle[_CAUSES[phase]] += time
-    if span and span.awaited:
-        kernels = [kernel or "copy" for _, kernel in working] or [IDLE]
+        result.idle[why_idle] += time
+    if why_idle == WORKING and not recording.has_tokens:
+        result.idle_in[main_call(recording, stretch)] += time
+    kernels = [kernel for _, kernel in working] or [NOT_IN_FILE if why_idle == UNEXPLAINED else IDLE]
+    for span in blocked:
         for kernel in kernels:
-            result.waits[path, kernel] += time / len(kernels)
-    result.calls[path] += time
-    if span and span.stack[0].kind == "enqueue":
-        result.in_decode += time
+            result.waits[paths[span], kernel] += time / len(kernels)
+
+
+def main_call(recording: Recording, stretch: Stretch) -> tuple[str, bool]:
+    """The innermost call that takes up most of the stretch, and whether it is a call of CUDA."""
+    for thread in reversed(recording.launching_threads):  # the main thread waits while autograd's works
+        span = thread.span_at((stretch.begin + stretch.end) // 2)
+        for each in reversed(span.stack) if span else []:
+            is_cuda = each.kind in ("api", "launch")
+            overlap = min(each.end, stretch.end) - max(each.begin, stretch.begin)
+            if each.kind not in ("step", "library") and overlap * (4 if is_cuda else 2) > stretch.duration:
+                return each.name, is_cuda
+    return "", False

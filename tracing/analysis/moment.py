@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from streamscope.tracing.analysis.steps import Step, token_number
-from streamscope.tracing.recording import Recording, Span
+from streamscope.tracing.host_thread import HostThread, Span, during
+from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import StreamKind
 from streamscope.tracing.track import NEVER, Op
 
@@ -42,15 +43,26 @@ class Moment:
 
     step: Step
     time: int
+    followed: Span | None = None  # while this call lasts, its thread is the one that is shown
 
     @property
     def recording(self) -> Recording:
         return self.step.recording
 
     @cached_property
+    def thread(self) -> HostThread:
+        """The one that matters to the device now: it waits, or else it was the last to launch."""
+        threads, time = self.recording.launching_threads, self.time
+        if self.followed and self.followed.begin <= time < self.followed.end:
+            return self.recording.threads[self.followed.thread]
+        if waiting := next((each for each in threads if during(each.waits, time, time + 1)), None):
+            return waiting
+        return max(threads, key=lambda thread: thread.last_launch_before(time))
+
+    @cached_property
     def calls(self) -> list[Span]:
         """The calls that the host is inside, outermost first."""
-        span = self.recording.span_at(self.time)
+        span = self.thread.span_at(self.time)
         return span.stack if span else []
 
     @property
@@ -67,7 +79,7 @@ class Moment:
             head = min(tail, bisect_right(track.ends, self.time))
             first = self.recording.op(stream, head) if head < tail else None
             running = first if first and self._has_started(first) else None
-            queues.append(Queue(stream, track.name, track.kind, head, tail, running))
+            queues.append(Queue(stream, track.title, track.kind, head, tail, running))
         return queues
 
     def _has_started(self, first_in_queue: Op) -> bool:
@@ -127,6 +139,9 @@ class Moment:
 
 def streams_between(recording: Recording, begin: int, end: int) -> list[int]:
     """Those that were in use. New switches come with new streams, and the old ones stay in the recording."""
+    if not recording.has_tokens:  # a program's streams last, but many are used only now and then
+        tracks = enumerate(recording.tracks)
+        return [i for i, track in tracks if bisect_left(track.ends, begin) < bisect_left(track.enqueued, end)]
     return [
         stream
         for stream, track in enumerate(recording.tracks)

@@ -2,19 +2,20 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from msgspec.structs import asdict
 
-from streamscope.tracing.analysis.breakdown import Breakdown, CallPath, breakdown, by_kernel, path_of
+from streamscope.tracing.analysis.breakdown import Breakdown, breakdown, by_kernel
+from streamscope.tracing.analysis.callers import CallPath, path_of
+from streamscope.tracing.analysis.overall import Figures, overall
 from streamscope.tracing.analysis.phases import PHASES
+from streamscope.tracing.analysis.program_verdict import program_verdict
+from streamscope.tracing.analysis.runs import main_run
 from streamscope.tracing.analysis.steps import Step, all_steps, token_number
 from streamscope.tracing.analysis.verdict import verdict
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import RunInfo
 from streamscope.tracing.track import NEVER
-
-Figures = dict[str, Any]
 
 _COUNTS = ("n_steps", "n_tokens", "reads", "depth_at_return", "n_ops", "n_launches", "launch_time")
 
@@ -42,8 +43,8 @@ class _Totals:
 
         prompt, decode = judged(self.prompt), judged(self.decode)
         longer = prompt if self.prompt.duration > self.decode.duration else decode
-        overall = longer["verdict"] if longer else "No token was completed."
-        return {"prompt": prompt, "decode": decode, "verdict": overall}
+        sentence = longer["verdict"] if longer else "No token was completed."
+        return {"prompt": prompt, "decode": decode, "verdict": sentence}
 
 
 def report(recording: Recording, *, with_tokens: bool = True) -> Figures:
@@ -70,13 +71,16 @@ def report(recording: Recording, *, with_tokens: bool = True) -> Figures:
         for n, switched in enumerate(recording.switches, 1)
         if n in by_switches or len(recording.switches) == 1
     ]
-    overall = whole.figures(recording.info)
+    totals_of_all = whole.figures(recording.info)
     if len(sets) > 1:  # a verdict on a mixture would mean nothing
-        overall["verdict"] = sets[-1]["verdict"]
+        totals_of_all["verdict"] = sets[-1]["verdict"]
+    if not recording.has_tokens and recording.steps:
+        totals_of_all |= _of_steps(recording, with_each=with_tokens)
     return {
         "run": asdict(recording.info) if recording.info else None,
         "clock_error_ns": recording.clock_error,
-        **overall,
+        "overall": overall(recording),
+        **totals_of_all,
         "switches": sets,
         "stop": recording.stops[-1].reason if recording.stops else None,
         "failure": recording.failure.message if recording.failure else None,
@@ -84,6 +88,31 @@ def report(recording: Recording, *, with_tokens: bool = True) -> Figures:
         "discarded_steps": len(recording.discards),
         "tokens": tokens,
     }
+
+
+def _of_steps(recording: Recording, *, with_each: bool) -> Figures:
+    """What a run with no tokens has in their place."""
+    run, total, steps = main_run(recording), Breakdown(), []
+    for step in all_steps(recording):
+        part = breakdown(step, with_calls=with_each)
+        if step.number in run.numbers:
+            total += part
+        if with_each:
+            about = {"number": step.number + 1, "name": step.name, "at_ns": step.begin}
+            steps.append(about | _without_tokens(figures(part)))
+    return {"verdict": program_verdict(total, run), "total": _without_tokens(figures(total)), "steps": steps}
+
+
+def _without_tokens(of_steps: Figures) -> Figures:
+    del of_steps["tok_s"], of_steps["host"]["reads"], of_steps["queue"]["depth_when_decode_returned"]
+    calls = of_steps["host"]["calls_ns"]
+    of_steps["host"]["calls_ns"] = {
+        "(no recorded call)" if name == _named(()) else name: calls[name] for name in calls
+    }
+    for rates in (of_steps["device"], *of_steps["device"]["kernels"]):  # a profile has no kernel's bytes
+        rates.pop("gb_s")
+        rates.pop("gflop_s", None)
+    return of_steps
 
 
 def figures(b: Breakdown) -> Figures:

@@ -1,19 +1,23 @@
 """A report as text: in full, and as the few lines that end a run."""
 
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from streamscope.common.switches import flags
 from streamscope.common.text import one_line, printable
 from streamscope.common.units import counted, duration
+from streamscope.tracing.analysis.details_text import details, table_heading, table_row
+from streamscope.tracing.analysis.overall import Figures
 from streamscope.tracing.analysis.phases import PHASES
-from streamscope.tracing.analysis.report import Figures
+from streamscope.tracing.analysis.program_text import program_report, program_summary
 
 _WIDTH = 80
 
 
 def summary(report: Figures) -> str:
     """With the last switches: over the tokens after the prompt, or over the prompt if there were none."""
+    if "steps" in report:
+        return _joined(*program_summary(report))
     last = (report["switches"] or [report])[-1]
     if not (figures := last["decode"] or last["prompt"]):
         return str(report["verdict"])
@@ -44,6 +48,8 @@ def summary(report: Figures) -> str:
 
 def full_report(report: Figures, token: int | None = None) -> str:
     """With a token's number, that token in as much detail as the whole run otherwise gets."""
+    if "steps" in report:
+        return _joined(*program_report(report, token))
     lines = [*_model(report), *map(_switches, report["switches"])]
     if run := report["run"]:
         lines.append(f"{run['machine']}; {run['software']}; {run['date']}")
@@ -57,14 +63,14 @@ def full_report(report: Figures, token: int | None = None) -> str:
     if token is not None:
         if not (chosen := [each for each in report["tokens"] if each["number"] == token]):
             raise ValueError(f"there is no token {token}: the recording has {len(report['tokens'])}")
-        return _joined(*lines, "", *_token_table(chosen), *_details(f"Token {token}", chosen[0]))
+        return _joined(*lines, "", *_token_table(chosen), *details(f"Token {token}", chosen[0]))
     lines += ["", *_token_table(report["tokens"])]
     for each in report["switches"] or [report]:
         if len(report["switches"]) > 1:
             lines += ["", "", _switches(each)]
         for title, key in [("The prompt", "prompt"), ("A token after the prompt", "decode")]:
             if part := each[key]:
-                lines += [*_details(title, part), "", *textwrap.wrap(part["verdict"], _WIDTH)]
+                lines += [*details(title, part), "", *textwrap.wrap(part["verdict"], _WIDTH)]
     return _joined(*lines, *_conclusion(report, ""))
 
 
@@ -102,50 +108,7 @@ def _conclusion(report: Figures, verdict: str) -> Iterator[str]:
 
 
 def _token_table(tokens: list[Figures]) -> Iterator[str]:
-    yield (
-        f"{'token':>6}{'time':>10}{'enqueue':>10}{'wait':>10}{'busy':>6}{'launches':>10}{'depth':>7}  "
-        f"{'read':<16}text"
-    )
+    yield f"{table_heading('token')}{'read':<16}text"
     for token in tokens:
-        phases, queue, total = token["host"]["phases_ns"], token["queue"], token["duration_ns"]
-        times = (total, phases["enqueue"], phases["wait"] + phases["copy"])
         source = f" ({token['read_from_token']}'s)" if token["read"] in ("stale", "torn") else ""
-        yield (
-            f"{token['number']:>6}{''.join(f'{duration(time):>10}' for time in times)}"
-            f"{token['device']['busy_ns'] / max(1, total):>6.0%}{queue['launches']:>10}"
-            f"{queue['max_depth']:>7}  "
-            f"{(token['read'] or '') + source:<16}{one_line(token['text'])}"
-        )
-
-
-def _details(title: str, figures: Figures) -> Iterator[str]:
-    n, total = figures["steps"], max(1, figures["duration_ns"])
-    host, device, queue = figures["host"], figures["device"], figures["queue"]
-
-    def row(name: str, time: float) -> str:
-        return f"  {name:<44}{duration(time / n):>10}{time / total:>8.1%}"
-
-    def table(heading: str, times: Iterable[tuple[str, float]]) -> list[str]:
-        return ["", heading, *(row(name, time) for name, time in times)]
-
-    mean = f" (mean of {n:,})" if n > 1 else ""
-    yield from ["", "", f"== {title}{mean}: {duration(total / n)}, {figures['tok_s']:,.1f} tokens/s"]
-    yield from table("Host time by call", host["calls_ns"].items())
-    for wait in host["waits"]:
-        times = f" ({wait['count'] / n:,.0f} times)" if wait["count"] >= 2 * n else ""
-        yield from table(f"What ran during {wait['call']}{times}", wait["during_ns"].items())
-    has_streams = len(device["streams_busy_ns"]) > 1
-    heading = "Device time by kernel" + (", summed over the streams" if has_streams else "")
-    yield from ["", f"{heading:<64}{'runs':>7}{'GB/s':>9}{'GFLOP/s':>10}"]
-    for k in device["kernels"]:
-        yield f"{row(k['name'], k['time_ns'])}{k['runs'] / n:>7.0f}{k['gb_s']:>9,.1f}{k['gflop_s']:>10,.1f}"
-    if has_streams:
-        yield from table("Busy time by stream", device["streams_busy_ns"].items())
-    yield from table("Device idle time by cause", device["idle_ns"].items())
-    launches = f"{queue['launches'] / n:,.0f} for {queue['operations'] / n:,.0f} operations"
-    mean_delay, max_delay = duration(queue["mean_delay_ns"]), duration(queue["max_delay_ns"])
-    depth = f"{queue['mean_depth']:,.0f} on average, at most {queue['max_depth']:,}"
-    yield ""
-    yield f"Launches     {launches}, at {duration(queue['mean_launch_ns'])} each"
-    yield f"Queue delay  {mean_delay} on average, and at most {max_delay}"
-    yield f"Queue depth  {depth}, and {queue['depth_when_decode_returned']:,.0f} when decode() returned"
+        yield f"{table_row(token)}{(token['read'] or '') + source:<16}{one_line(token['text'])}"

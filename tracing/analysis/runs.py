@@ -1,4 +1,7 @@
-"""A run is the part of one answer that was made with one set of switches. It is what gets compared."""
+"""A run is the part of one answer that was made with one set of switches. It is what gets compared.
+
+In a profile, it is all the steps but for what comes before the first and after the last.
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -49,18 +52,28 @@ class Run:
             return self.around(chosen.number, 1)
         return self.after_prompt.around(chosen.number, n_steps)
 
-    def breakdown(self) -> Breakdown:
+    def breakdown(self, *, with_calls: bool = True) -> Breakdown:
         total = Breakdown()
         for number in self.numbers:
-            total += breakdown(step(self.recording, number))
+            total += breakdown(step(self.recording, number), with_calls=with_calls)
         return total
 
 
 def runs(recording: Recording) -> list[Run]:
     times = [each.time for each in recording.questions] + [each.time for each in recording.switches]
-    edges = sorted({0, len(recording.steps), *(recording.steps.count_at(time - 1) for time in times)})
-    numbers = step_numbers(recording)
-    return [Run(recording, numbers[first:last]) for first, last in pairwise(edges)]
+    numbers, edges = step_numbers(recording), {recording.steps.count_at(time - 1) for time in times}
+    if numbers and recording.steps[0].is_partial:
+        edges.add(1)
+    if numbers and recording.steps[-1].is_partial:
+        edges.add(len(numbers) - 1)
+    return [
+        Run(recording, numbers[first:last]) for first, last in pairwise(sorted({0, len(numbers), *edges}))
+    ]
+
+
+def main_run(recording: Recording) -> Run:
+    """Of a profile."""
+    return min(runs(recording), key=lambda run: run[0].is_partial)
 
 
 def run_of(member: Step) -> Run:

@@ -1,11 +1,15 @@
-"""A step is one turn of the host loop, and gives one token. The first of an answer takes in the prompt."""
+"""A step is one turn of the host loop, and gives one token. The first of an answer takes in the prompt.
+
+A profile has no tokens. Its steps are those that it marks, or the stretches between its waits.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from streamscope.common.switches import SwitchValue
-from streamscope.tracing.recording import Recording, Span
+from streamscope.tracing.host_thread import Span
+from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Read, Token
 from streamscope.tracing.track import Op
 
@@ -21,6 +25,8 @@ class Step:
     is_over: bool
     position: int
     n_prompt_tokens: int
+    name: str
+    is_partial: bool
 
     @cached_property
     def spans(self) -> list[Span]:
@@ -44,6 +50,8 @@ class Step:
     @cached_property
     def copy(self) -> Op | None:
         """The copy that brings this step's result to the host."""
+        if not self.recording.has_tokens:
+            return None
         ops = self.ops
         if self.samples_on_device and not self.n_prompt_tokens:  # the step before may have run ahead
             ops = step(self.recording, max(self.recording.first_step, self.number - 1)).ops + ops
@@ -83,7 +91,17 @@ def step(recording: Recording, number: int) -> Step:
         end, is_over = stop.time, True
     else:
         end, is_over = max(began.time, recording.horizon), False
-    return Step(recording, number, began.time, end, is_over, began.position, began.n_prompt_tokens)
+    return Step(
+        recording,
+        number,
+        began.time,
+        end,
+        is_over,
+        began.position,
+        began.n_prompt_tokens,
+        began.name,
+        began.is_partial,
+    )
 
 
 def step_numbers(recording: Recording) -> range:

@@ -5,7 +5,7 @@ from streamscope.tracing.analysis import breakdown as causes
 from streamscope.tracing.analysis.breakdown import Breakdown, by_kernel
 from streamscope.tracing.records import RunInfo
 
-_BUSY_ENOUGH = 0.75
+BUSY_ENOUGH = 0.75
 _OVERLAP_WORTH_NAMING = 1.15
 
 
@@ -15,7 +15,7 @@ def verdict(b: Breakdown, info: RunInfo) -> str:
         return f"The interpreter limits this run: {reason}."
     if not b.times:
         return "No operation finished, so nothing can be said."
-    sentence = _device_bound(b, info) if b.share(b.busy) >= _BUSY_ENOUGH else _host_bound(b)
+    sentence = _device_bound(b, info) if b.share(b.busy) >= BUSY_ENOUGH else _host_bound(b)
     if n_wrong := sum(b.reads.values()) - b.reads.get("fresh", 0):
         sentence += f"; without the wait, {n_wrong} of {counted(sum(b.reads.values()), 'read')} went wrong"
     return sentence.replace("this run", "the prompt" if b.n_tokens > b.n_steps else "this run") + "."

@@ -27,6 +27,7 @@ _DARK_AND_LIGHT = {
     # The families of kernels
     "product": ("#539bf5", "#1f66cc"),
     "attention": ("#b392f0", "#7a48d6"),
+    "collective": ("#c9d16b", "#6b7400"),
     "small": ("#56d4dd", "#0b7a85"),
 }
 PALETTES = {
@@ -37,9 +38,13 @@ _ALIASES = {"strong": "plain bold", "other": "dim"}
 
 
 def op_style(info: OpInfo) -> Style:
-    if info.kind == "kernel":
+    if info.kind in ("kernel", "graph", "memset"):
         return info.family
     return "wait" if info.kind == "wait" else "copy"
+
+
+def kernel_styles(table: list[OpInfo]) -> dict[str, Style]:
+    return {info.kernel_name: op_style(info) for info in table}
 
 
 @cache

@@ -8,7 +8,9 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from streamscope.tracing.analysis.callers import launch_of
 from streamscope.tracing.analysis.steps import all_steps
+from streamscope.tracing.analysis.waits import Wait
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import NEVER, Op
 
@@ -17,6 +19,7 @@ TraceEvent = dict[str, Any]
 _HOST, _DEVICE = 1, 2
 _CALLS, _TOKENS = {"pid": _HOST, "tid": 1}, {"pid": _HOST, "tid": 2}
 _FIRST_STREAM_TID = 10
+_FIRST_THREAD_TID, _FIRST_OVERLAP_TID = 1_000_000, 2_000_000
 
 
 def chrome_trace(recording: Recording) -> Iterator[str]:
@@ -47,17 +50,27 @@ def _named(kind: str, track: TraceEvent, name: str) -> TraceEvent:
     return {"ph": "M", "name": f"{kind}_name", **track, "args": {"name": name}}
 
 
+def _thread(number: int) -> TraceEvent:
+    return {"pid": _HOST, "tid": _FIRST_THREAD_TID + number} if number else _CALLS
+
+
 def _events(recording: Recording) -> Iterator[TraceEvent]:
     yield _named("process", _CALLS, "host")
-    yield _named("thread", _CALLS, "calls")
-    yield _named("thread", _TOKENS, "tokens")
+    yield _named("thread", _TOKENS, f"{recording.step_word}s")
     yield _named("process", {"pid": _DEVICE}, recording.info.device if recording.info else "device")
     for step in all_steps(recording):
-        text = step.token.text if step.token else None
-        read = step.read.freshness if step.read else None
-        yield _slice(_TOKENS, f"token {step.number + 1}", "token", step.begin, step.end, text=text, read=read)
-    for span in recording.spans_begun():
-        yield _slice(_CALLS, span.name, "call", span.begin, min(span.end, recording.horizon))
+        text = step.token.text if step.token else step.name or None
+        read, word = step.read.freshness if step.read else None, recording.step_word
+        yield _slice(_TOKENS, f"{word} {step.number + 1}", word, step.begin, step.end, text=text, read=read)
+    for number, thread in enumerate(recording.threads):
+        yield _named("thread", _thread(number), thread.name or "calls")
+        for span in thread.spans_begun():
+            about = {"source": span.source} if span.source else {}
+            if span.awaited and not recording.has_tokens:
+                about["waited_for"] = Wait(recording, span).target() + " (inferred)" * span.is_inferred
+            yield _slice(
+                _thread(number), span.name, "call", span.begin, min(span.end, recording.horizon), **about
+            )
     for hold in recording.holds:
         yield _mark("held", hold.time)
     if recording.fault:
@@ -67,8 +80,11 @@ def _events(recording: Recording) -> Iterator[TraceEvent]:
     for stream, track in enumerate(recording.tracks):
         lane = {"pid": _DEVICE, "tid": _FIRST_STREAM_TID + stream}
         ops = list(recording.ops(stream, 0, len(track.ops)))
-        yield _named("thread", lane, track.name)
-        yield from _operations(ops, lane, flow_ids, recording.horizon)
+        yield _named("thread", lane, track.title)
+        if recording.has_tokens:
+            yield from _operations(ops, lane, flow_ids, recording.horizon)
+        else:
+            yield from _operations_of_a_program(recording, ops, lane, flow_ids)
     yield from _queue_depth(recording)
 
 
@@ -88,9 +104,35 @@ def _operations(
         details = {"kernel": op.info.kernel, "grid": op.info.grid, "bytes": op.bytes, "flops": op.flops}
         details["queued_ns"] = op.start - op.enqueued
         yield _slice(lane, op.info.title, op.info.kind, start, free_from, **details)
-        flow = {"name": "launch", "cat": "flow", "id": next(flow_ids)}
-        yield {"ph": "s", **_CALLS, **flow, "ts": _microseconds(op.enqueued)}
-        yield {"ph": "f", "bp": "e", **lane, **flow, "ts": _microseconds(start)}
+        yield from _flow(next(flow_ids), _CALLS, op.enqueued, lane, start)
+
+
+def _operations_of_a_program(
+    recording: Recording, ops: list[Op], lane: TraceEvent, flow_ids: Iterator[int]
+) -> Iterator[TraceEvent]:
+    """Its launches are among its calls. An operation that overlaps the last goes on a further track."""
+    tracks: list[TraceEvent] = [lane]
+    free_from = [0]
+    for op in ops:
+        i = next((i for i, time in enumerate(free_from) if time <= op.start), len(tracks))
+        if i == len(tracks):
+            tracks.append({"pid": _DEVICE, "tid": _FIRST_OVERLAP_TID + next(flow_ids)})
+            free_from.append(0)
+            yield _named("thread", tracks[i], f"{recording.tracks[op.stream].title}, overlapping")
+        free_from[i], launch = op.end, launch_of(recording, op)
+        details = {"kernel": op.info.full_name, "grid": op.info.grid, "bytes": op.bytes or None}
+        details["queued_ns"] = op.start - launch.begin if launch else None
+        yield _slice(tracks[i], op.info.title, op.info.kind, op.start, op.end, **details)
+        if launch:
+            yield from _flow(next(flow_ids), _thread(launch.thread), launch.begin, tracks[i], op.start)
+
+
+def _flow(number: int, host: TraceEvent, launched: int, stream: TraceEvent, start: int) -> list[TraceEvent]:
+    flow = {"name": "launch", "cat": "flow", "id": number}
+    return [
+        {"ph": "s", **host, **flow, "ts": _microseconds(launched)},
+        {"ph": "f", "bp": "e", **stream, **flow, "ts": _microseconds(start)},
+    ]
 
 
 def _queue_depth(recording: Recording) -> Iterator[TraceEvent]:

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
+from itertools import zip_longest
 from typing import ClassVar, TypeVar
 
 from textual import events
@@ -30,7 +31,7 @@ _LONGEST_MESSAGE = 100_000
 _HELP_NOTES = (
     "Click a queue's row to inspect it. On the timeline click, drag, or scroll.",
     "▒ a wait, by kernel   ╷ a launch       ↓ a copy   ┄ waits for a stream",
-    "‖ the engine held     ✗ a wrong read   ! a fault",
+    "‖ the engine held     ✗ a wrong read   ! a fault  ? not in the file",
 )
 
 
@@ -241,7 +242,7 @@ class Help(Drawn[None]):
             columns[i // 2] += [
                 [(f"{key.shown:>6} ", "brand bold"), (fit(key.does, half - 7), "plain")] for key in keys
             ]
-        lines = [left + right for left, right in zip(*columns, strict=True)]
-        lines += [[], *([(text, "dim")] for text in _HELP_NOTES)]
+        lines = [left + right for left, right in zip_longest(*columns, fillvalue=[])]
+        lines += [[(text, "dim")] for text in _HELP_NOTES]
         note = "ctrl+p lists every command · esc closes"
         return boxed(lines, width, height, "Help", note, zones=[Zone(0, 0, width, height, "close")])

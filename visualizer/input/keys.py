@@ -17,10 +17,11 @@ GROUPS = {
         Key("plus,equals_sign", "+", "pace(1)", "faster"),
         Key("minus", "-", "pace(-1)", "slower, to single operations"),
         Key("r", "r", "real_time", "real time, or back"),
-        Key("right", "→", "token(1)", "next token"),
-        Key("left", "←", "token(-1)", "previous token"),
+        Key("right", "→", "token(1)", "next token, or step"),
+        Key("left", "←", "token(-1)", "previous token, or step"),
         Key("full_stop", ".", "operation(1)", "next operation"),
         Key("comma", ",", "operation(-1)", "previous operation"),
+        Key("j", "j k", "wait(1)", "next wait, longest first"),
         Key("home", "home", "jump(0)", "to the start"),
         Key("end", "end", "jump(1)", "to the end"),
     ],
@@ -29,7 +30,7 @@ GROUPS = {
         Key("down", "↓", "vertical(-1)", "zoom out; scroll down"),
         Key("left_square_bracket,shift+left", "[", "pan(-0.25)", "pan left"),
         Key("right_square_bracket,shift+right", "]", "pan(0.25)", "pan right"),
-        Key("f", "f", "fit_token", "fit the token"),
+        Key("f", "f", "fit_token", "fit the token, or step"),
         Key("a", "a", "fit_all", "fit the whole run"),
     ],
     "Engine": [
@@ -45,6 +46,8 @@ GROUPS = {
         Key("2,i", "2", "page('inspect')", "inspect an operation"),
         Key("3,p", "3", "page('profile')", "profile: host and device"),
         Key("4,c", "4", "page('compare')", "compare two runs"),
+        Key("5", "5", "page('waits')", "what each wait was for"),
+        Key("l", "l", "lanes", "the timeline with all its lanes"),
         Key("tab", "tab", "listing()", "source, IR, or C or PTX"),
         Key("b", "b", "swap", "swap two recordings"),
         Key("o", "o", "open", "open a bundled recording"),
@@ -53,4 +56,5 @@ GROUPS = {
         Key("q,ctrl+c", "q", "quit", "quit"),
     ],
 }
-KEYS = [key for group in GROUPS.values() for key in group]
+# The help screen has room for one of this pair.
+KEYS = [*(key for group in GROUPS.values() for key in group), Key("k", "k", "wait(-1)", "previous wait")]

@@ -1,5 +1,8 @@
 """The actions that only move the viewer about in a recording. `keys.py` binds them."""
 
+from itertools import islice
+
+from streamscope.tracing.analysis.waits import Wait
 from streamscope.tracing.records import Place
 from streamscope.tracing.track import NEVER
 from streamscope.visualizer.pages import compare
@@ -25,7 +28,7 @@ class Navigation:
 
     def action_token(self, by: int) -> None:
         scene = self.scene
-        if scene.page == "compare" and (both := compare.pair(scene)):
+        if scene.page == "compare" and not compare.is_of_two_steps(scene) and (both := compare.pair(scene)):
             scene.compared_step = compare.compared_step(scene, both) + by
         else:
             scene.playback.skip_token(by)
@@ -36,6 +39,27 @@ class Navigation:
 
     def action_operation_back(self, by: int) -> None:
         self.action_operation(-by)
+
+    def action_wait(self, by: int) -> None:
+        """Down or up the list of waits, and round at its ends."""
+        ranks = self.scene.waits
+        if not ranks:
+            self.scene.notice = "The host never waits for the device here."
+        elif (chosen := self.scene.playback.chosen_wait) and chosen in ranks:
+            self.action_wait_ranked((ranks[chosen] + by) % len(ranks))
+        else:
+            self.action_wait_ranked(int(self.scene.page == "waits" and by > 0) % len(ranks))
+
+    def action_wait_ranked(self, rank: int) -> None:
+        if span := next(islice(self.scene.waits, rank, None), None):
+            wait = Wait(self.scene.recording, span)
+            self.scene.playback.chosen_wait = span
+            self.action_seek((span.begin + wait.end) // 2)
+            self.scene.viewport.show(span.begin, wait.end)
+            self._resumes = False
+
+    def action_wait_back(self, by: int) -> None:
+        self.action_wait(-by)
 
     def action_jump(self, to_end: int) -> None:
         self.scene.playback.seek(self.scene.playback.bounds[to_end])
@@ -50,6 +74,8 @@ class Navigation:
         scene = self.scene
         if scene.page == "inspect":
             scene.scroll -= 3 * by
+        elif scene.page == "waits":
+            self.action_wait(-1 if by > 0 else 1)
         elif scene.page == "compare":
             scene.compared_zoom = max(1 / 64, min(1 << 14, scene.compared_zoom * 2.0**by))
         else:
@@ -72,6 +98,11 @@ class Navigation:
     def action_fit_all(self) -> None:
         self.scene.viewport.fit_all()
 
+    def action_lanes(self) -> None:
+        following = self.scene.lanes_page + 1  # drawing finds out whether there is such a page
+        self.action_page("stream")
+        self.scene.lanes_page = following
+
     # The pages
 
     def action_page(self, page: str) -> None:
@@ -81,7 +112,7 @@ class Navigation:
             playback.is_paused = self._resumes = True
         elif page == "stream" and self._resumes:
             self.action_pause()
-        self.scene.page = page
+        self.scene.page, self.scene.lanes_page = page, 0
 
     def action_inspect(self, stream: int, number: int) -> None:
         op = self.scene.recording.op_before(Place(stream, number + 1))

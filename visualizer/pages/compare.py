@@ -6,7 +6,9 @@ from streamscope.common.switches import flag
 from streamscope.common.units import counted, duration
 from streamscope.tracing.analysis.breakdown import Breakdown
 from streamscope.tracing.analysis.moment import Moment
+from streamscope.tracing.analysis.program_verdict import program_verdict
 from streamscope.tracing.analysis.runs import Run, run_of, runs
+from streamscope.tracing.analysis.steps import step_numbers
 from streamscope.tracing.analysis.verdict import verdict
 from streamscope.visualizer.drawing.lines import Line, Style, fit, meter
 from streamscope.visualizer.drawing.picture import Picture, Zone, beside, boxed, stacked
@@ -32,8 +34,21 @@ def pair(scene: Scene) -> tuple[Run, Run] | None:
     if scene.other:
         return (ours, run_of(theirs.step)) if (theirs := scene.other.playback.moment) else None
     every = runs(scene.recording)
+    if is_of_two_steps(scene):
+        numbers = step_numbers(scene.recording)
+        second = max(1, moment.step.number)
+        return (_only(scene, second - 1), _only(scene, second)) if len(numbers) > 1 else None
     i = max(1, every.index(ours))
     return (every[i - 1], every[i]) if len(every) > 1 else None
+
+
+def is_of_two_steps(scene: Scene) -> bool:
+    """A profile is one run, so by itself it compares the step at the playhead with the one before."""
+    return not (scene.other or scene.recording.has_tokens)
+
+
+def _only(scene: Scene, number: int) -> Run:
+    return Run(scene.recording, range(number, number + 1))
 
 
 def compared_step(scene: Scene, both: tuple[Run, Run]) -> int:
@@ -61,8 +76,11 @@ def _extent(both: tuple[Run, Run]) -> Hashable:
 
 
 def _draw(scene: Scene, both: tuple[Run, Run], offset: int, width: int, height: int) -> Picture:
+    averaged = [run.peers_of(run[offset], _TOKENS_AVERAGED) for run in both]
+    has_tokens = all(run.recording.has_tokens for run in both)
+
     def averages() -> list[Breakdown]:
-        return [run.peers_of(run[offset], _TOKENS_AVERAGED).breakdown() for run in both]
+        return [run.breakdown(with_calls=run.recording.has_tokens) for run in averaged]
 
     breakdowns = scene.remember("compared", (offset, _extent(both)), averages)
     deepest = max(b.max_depth for b in breakdowns)
@@ -76,9 +94,16 @@ def _draw(scene: Scene, both: tuple[Run, Run], offset: int, width: int, height: 
     timelines, texts = [], []
     for i, letter in enumerate("AB"):
         run, other = both[i], both[1 - i]
-        timelines.append(_timeline(_title(letter, run, other), run, offset, span, deepest, width, lanes))
-        texts.append(_text(letter, run, other, breakdowns[i], width - half, (rest + i) // 2))
-    return stacked(*timelines, beside(_figures(breakdowns, half, rest, is_prompt), stacked(*texts)))
+        timelines.append(_timeline(_title(letter, run, other), both, i, offset, span, deepest, width, lanes))
+        if run.recording.has_tokens:
+            texts.append(_text(letter, run, other, breakdowns[i], width - half, (rest + i) // 2))
+        else:
+            verdict_lines = wrapped(
+                [(program_verdict(breakdowns[i], averaged[i]), "plain")], width - half - 4
+            )
+            texts.append(boxed(verdict_lines, width - half, (rest + i) // 2, f"What limits {letter}"))
+    figures = _figures(breakdowns, half, rest, is_prompt=is_prompt, has_tokens=has_tokens)
+    return stacked(*timelines, beside(figures, stacked(*texts)))
 
 
 def _setting(run: Run) -> list[str]:
@@ -90,7 +115,9 @@ def _setting(run: Run) -> list[str]:
     if any(info.is_learners for info in recording.table):
         setting.append("your kernel")
     if info := recording.info:
-        setting += [info.model, info.dtype, info.machine]
+        setting += filter(None, [info.model, info.dtype, info.machine])
+    if not recording.has_tokens and len(run.numbers) == 1 < len(recording.steps):
+        setting.append(run[0].name or f"step {run[0].number + 1}")
     return setting
 
 
@@ -103,18 +130,24 @@ def _title(letter: str, run: Run, other: Run) -> Line:
 
 
 def _timeline(
-    title: Line, run: Run, offset: int, span: int, deepest: int, width: int, height: int
+    title: Line, both: tuple[Run, Run], i: int, offset: int, span: int, deepest: int, width: int, height: int
 ) -> Picture:
+    run, labels = both[i], timeline.label_width(*(each.recording for each in both))
     begin = run[offset].begin
-    axis = Axis(begin, begin + span, width - 4 - timeline.LABEL_WIDTH)
+    axis = Axis(begin, begin + span, width - 4 - labels)
     n_own = axis.column(run[-1].end) + 1  # what follows belongs to another run
     *rows, (_, ticks) = timeline.rows_of(run.recording, axis, height - 2, deepest)
-    lines = [*(timeline.lane(label, cells[:n_own]) for label, cells in rows), timeline.lane("", ticks)]
+    lines = [
+        *(timeline.lane(label, labels, cells[:n_own]) for label, cells in rows),
+        timeline.lane("", labels, ticks),
+    ]
     zone = Zone(0, 0, width - 4, height - 2, wheel="app.vertical({by})")
-    return boxed(lines, width, height, title, f"from token {run[offset].number + 1}", zones=[zone])
+    return boxed(
+        lines, width, height, title, f"from {run.recording.step_word} {run[offset].number + 1}", zones=[zone]
+    )
 
 
-def _figures(both: list[Breakdown], width: int, height: int, is_prompt: bool) -> Picture:
+def _figures(both: list[Breakdown], width: int, height: int, *, is_prompt: bool, has_tokens: bool) -> Picture:
     name_width, bar_width = min(22, width - 29), (width - 55) // 2
 
     def row(name: str, values: list[float], form: str = "") -> Line:
@@ -130,27 +163,31 @@ def _figures(both: list[Breakdown], width: int, height: int, is_prompt: bool) ->
         return [sum(b.phases.get(name, 0) for name in names) / b.n_steps for b in both]
 
     bad_reads = [1 - b.reads.get("fresh", 0) / sum(b.reads.values()) if b.reads else 0 for b in both]
+    durations = [b.duration / b.n_steps for b in both]
     heading = f"{'A':>9}{'B':>9}{'B/A':>7}" + (f"  {'A':<{bar_width}}  B" if bar_width > 4 else "")
     lines = [
         [(" " * name_width, "dim"), (heading, "brand bold")],
-        row("tokens/s", [b.tokens_per_s for b in both], ",.1f"),
-        row("in decode", [b.in_decode / b.n_steps for b in both]),
+        row("tokens/s", [b.tokens_per_s for b in both], ",.1f") if has_tokens else row("a step", durations),
+        row("in decode", [b.in_decode / b.n_steps for b in both])
+        if has_tokens
+        else row("enqueue", phase("enqueue")),
         row("blocked", phase("wait", "copy")),
         row("busy", [b.share(b.busy) for b in both], ".0%"),
         row("launches", [b.n_launches / b.n_steps for b in both], ",.0f"),
         row("max queue", [b.max_depth for b in both], ",.0f"),
-        row("bad reads", bad_reads, ".0%"),
-        row("GB/s", [b.bandwidth for b in both], ",.1f"),
+        *[row("bad reads", bad_reads, ".0%"), row("GB/s", [b.bandwidth for b in both], ",.1f")] * has_tokens,
         row("idle", [(b.duration - b.busy) / b.n_steps for b in both]),
         row("queue delay", [max(0, b.delay) / max(1, b.n_started) for b in both]),
-        row("sampling", phase("sample")),
+        row("sampling", phase("sample"))
+        if has_tokens
+        else row("other work", phase("work", "sample", "other")),
     ]
-    note = "the prompt" if is_prompt else f"mean of {counted(min(b.n_steps for b in both), 'token')}"
-    return boxed(lines, width, height, "Figures", note)
+    mean = f"mean of {counted(min(b.n_steps for b in both), 'token' if has_tokens else 'step')}"
+    return boxed(lines, width, height, "Figures", "the prompt" if is_prompt else mean)
 
 
 def _text(letter: str, run: Run, other: Run, b: Breakdown, width: int, height: int) -> Picture:
-    tokens, is_comparable = run.tokens, run[0].position == other[0].position
+    tokens, is_comparable = run.tokens, other.recording.has_tokens and run[0].position == other[0].position
     pairs = enumerate(zip(tokens, other.tokens, strict=False))
     fork = next((i for i, (ours, theirs) in pairs if ours.id != theirs.id), None) if is_comparable else None
     note = "the same" if fork is None else f"differs from token {fork + 1}"

@@ -3,7 +3,9 @@
 import math
 
 from streamscope.common.units import counted, duration, size
+from streamscope.tracing.analysis.callers import launch_of
 from streamscope.tracing.analysis.moment import Moment
+from streamscope.tracing.records import Place
 from streamscope.tracing.track import Op
 from streamscope.visualizer.drawing.highlighting import highlighted
 from streamscope.visualizer.drawing.lines import Line, Style, meter, spread, width_of
@@ -11,7 +13,7 @@ from streamscope.visualizer.drawing.palette import op_style
 from streamscope.visualizer.drawing.picture import Button, Picture, Zone, beside, boxed, buttons, stacked
 from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.scene import Scene
-from streamscope.visualizer.views import timeline
+from streamscope.visualizer.views import call_stack, timeline
 
 _NO_KERNEL = "A copy runs no kernel: it is a memcpy that waits for its turn in the queue."
 
@@ -31,7 +33,8 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
 
 
 def _times(scene: Scene, op: Op, width: int, height: int) -> Picture:
-    delay = op.start - op.enqueued
+    launched = scene.recording.launch_time(op)
+    delay = 0 if launched is None else op.start - launched
     parts: list[tuple[str, int, Style]] = [
         ("launch cost", op.cost, "enqueue"),
         ("queue delay", delay, "wait"),
@@ -48,8 +51,12 @@ def _times(scene: Scene, op: Op, width: int, height: int) -> Picture:
     ]
     if not op.cost:
         lines[0] = [("launch cost ", "dim"), ("none: part of a graph", "plain")]
+    if launched is None:
+        lines[:2] = [[(f"{name:<12}", "dim"), ("not in the file", "plain")] for name, *_ in parts[:2]]
+    elif delay < 0 and not scene.recording.has_tokens:
+        lines[1] = [("queue delay ", "dim"), ("unknown: the clocks disagree", "plain")]
     is_interval = scene.recording.info and scene.recording.info.timing
-    lines.append([(f"on {scene.recording.tracks[op.stream].name}, operation {op.number + 1:,}", "dim")])
+    lines.append([(f"on {scene.recording.tracks[op.stream].title}, operation {op.number + 1:,}", "dim")])
     return boxed(lines, width, height, op.info.title, "between events" if is_interval else "")
 
 
@@ -68,6 +75,15 @@ def _traffic(scene: Scene, op: Op, width: int, height: int) -> Picture:
         row("bytes", size(op.bytes), f"{op.flops / time:,.1f} GFLOP/s" if op.flops else ""),
         row("memory", f"{op.bytes / time:,.1f} GB/s", f"of a measured {ceiling:,.0f}" if ceiling else ""),
     ]
+    if not recording.has_tokens:
+        lines[0] = row("grid", grid, "blocks") if min(axes) and op.info.kernel else []
+        if not op.bytes:
+            lines[1:] = [row("bytes", "not in the file", "")]
+        elif not op.duration:
+            del lines[2]
+        if awaited := recording.dependencies.get(Place(op.stream, op.number + 1)):
+            lines.append(row("after", recording.tracks[awaited.stream].title, f"operation {awaited.n_ops:,}"))
+        return boxed([line for line in lines if line], width, height, op.info.kind)
     if code := recording.code.get(op.info.variant):
         constants = "  ".join(f"{name}={value}" for name, value in code.constants.items())
         lines += wrapped([(constants, "small")], width - 4)
@@ -89,8 +105,26 @@ def _neighbours(scene: Scene, op: Op, width: int, height: int) -> Picture:
     return boxed(lines, width, height, "Before and after", zones=zones)
 
 
+def _origin(scene: Scene, op: Op, width: int, height: int) -> Picture:
+    """A profile has no code, but it has the calls that led to the launch, and the kernel's whole name."""
+    lines: list[Line] = [[("Its launch is not in the file, so its caller is unknown.", "dim")]]
+    if launch := launch_of(scene.recording, op):
+        lines = call_stack.stack_lines(launch.stack, width - 4, len(launch.stack))
+    if op.info.full_name:
+        name = scene.remember(
+            "name", (op.info.full_name, width), lambda: wrapped([(op.info.full_name, "plain")], width - 4)
+        )
+        lines += [[], [("The kernel's whole name", "strong")], *name]
+    scene.scroll = max(0, min(scene.scroll, len(lines) - (height - 2)))
+    zone = Zone(0, 0, width - 4, height - 2, wheel="app.vertical({by})")
+    thread = scene.recording.threads[launch.thread].name if launch else ""
+    return boxed(lines[scene.scroll :], width, height, "Launched from", thread, zones=[zone])
+
+
 def _code(scene: Scene, op: Op, width: int, height: int) -> Picture:
     code, rows = scene.recording.code.get(op.info.variant), height - 2
+    if not (code or scene.recording.has_tokens):
+        return _origin(scene, op, width, height)
     if not (code and code.listings):
         why = "The recording has no code for this kernel." if op.info.kernel else _NO_KERNEL
         return boxed(wrapped([(why, "dim")], width - 4), width, height, "Code")

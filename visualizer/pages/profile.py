@@ -1,42 +1,58 @@
 """What a host profiler would show, beside where the device really spent that time."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
 from itertools import accumulate, groupby
+from operator import itemgetter
 
 from streamscope.common.units import duration
-from streamscope.tracing.analysis.breakdown import IDLE, Breakdown, CallPath, by_kernel, path_of
+from streamscope.tracing.analysis.breakdown import IDLE, NOT_IN_FILE, UNEXPLAINED, Breakdown, by_kernel
+from streamscope.tracing.analysis.callers import CallPath, path_of
 from streamscope.tracing.analysis.moment import Moment
 from streamscope.tracing.analysis.phases import phase_of
 from streamscope.tracing.analysis.runs import Run, run_of
 from streamscope.tracing.analysis.verdict import verdict
+from streamscope.tracing.host_thread import during
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer.drawing.lines import Line, Style, fit, meter
-from streamscope.visualizer.drawing.palette import op_style
+from streamscope.visualizer.drawing.palette import kernel_styles
 from streamscope.visualizer.drawing.picture import Picture, beside, boxed, picture, stacked
 from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import timeline
 
 _TOKENS_PROFILED = 10
+_LONG_NAME = 27  # such a name is cut, not left out
+_MOST_CALLS = 40_000  # more would delay the page
 
 
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     step = moment.step
-    run = run_of(step).peers_of(step, _TOKENS_PROFILED)
+    recording = scene.recording
+    n_calls = sum(
+        bisect_left(each.times, step.end) - bisect_left(each.times, step.begin) for each in recording.threads
+    )
+    n_steps = (
+        _TOKENS_PROFILED
+        if recording.has_tokens
+        else max(1, min(_TOKENS_PROFILED, _MOST_CALLS // (n_calls + 1)))
+    )
+    run = run_of(step).peers_of(step, n_steps)
     key = (run.numbers, run[-1].end)
     b = scene.remember("profile", key, run.breakdown)
-    subject = f"mean of tokens {run.numbers.start + 1} to {run.numbers.stop}"
+    subject = f"mean of {recording.step_word}s {run.numbers.start + 1} to {run.numbers.stop}"
     if step.n_prompt_tokens:
         subject = "the prompt"
-    loop, info = scene.recording.loops.latest(moment.time), scene.recording.info
-    root = loop.name if loop and loop.name else "host"
-    conclusion: list[Line] = [
-        [(" ", "plain"), *row] for row in wrapped([(verdict(b, info) if info else "", "strong")], width - 2)
-    ]
+    elif len(run.numbers) == 1 and not recording.has_tokens:
+        subject = f"step {step.number + 1}"
+    loop, info = recording.loops.latest(moment.time), recording.info
+    root = (loop.name if loop and loop.name else "host") if recording.has_tokens else None
+    sentence = (verdict(b, info) if info else "") if recording.has_tokens else scene.verdict
+    conclusion: list[Line] = [[(" ", "plain"), *row] for row in wrapped([(sentence, "strong")], width - 2)]
     lanes = min(timeline.full_height(scene), height - 33) if height >= 40 else 0
-    rows, half = height - lanes - min(3, len(conclusion)), width // 2
-    calls, kernels = scene.remember("profile styles", key, lambda: _styles(scene.recording, run))
+    rows, half = height - lanes - min(3 if recording.has_tokens else 5, len(conclusion)), width // 2
+    calls, kernels = scene.remember("profile styles", key, lambda: _styles(recording, run, b))
     host = _host(b, root, calls, kernels, half - 4, rows - 2)
     device = _device(b, kernels, width - half - 4, rows - 2)
     return stacked(
@@ -49,11 +65,16 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     )
 
 
-def _styles(recording: Recording, run: Run) -> tuple[dict[CallPath, Style], dict[str, Style]]:
+def _styles(recording: Recording, run: Run, b: Breakdown) -> tuple[dict[CallPath, Style], dict[str, Style]]:
     """The colour of each call, and of each kernel. A breakdown lists "copy" and "idle" among the kernels."""
-    calls = {path_of(span): phase_of(span) for span in recording.spans_begun(run[0].begin, run[-1].end)}
-    kernels = {info.kernel_name: op_style(info) for info in recording.table}
-    return calls, kernels | {"copy": "copy", IDLE: "dim"}
+    begin, end = run[0].begin, run[-1].end
+    if recording.has_tokens:
+        calls = {path_of(span): phase_of(span) for span in recording.spans_begun(begin, end)}
+    else:
+        launches = (span for thread in recording.threads for span in during(thread.launches, begin, end))
+        calls = dict.fromkeys(map(path_of, launches), "enqueue") | {path: "wait" for path, _ in b.waits}
+    others = {"copy": "copy", "memset": "small", IDLE: "dim", NOT_IN_FILE: "dim"}
+    return calls, kernel_styles(recording.table) | others
 
 
 def _flames(
@@ -77,9 +98,10 @@ def _flames(
             if i % 2 and depth == 3 and style != "wait":
                 style += " alternate"
             share = sum(time for each, time in stacks.items() if each[:depth] == path) / max(1, total)
-            text = next(
-                (each for each in (f"▏{path[-1]} {share:.0%}", f"▏{path[-1]}") if len(each) <= n), "▏"
-            )
+            names = [f"▏{path[-1]} {share:.0%}", f"▏{path[-1]}"]
+            if len(path[-1]) > _LONG_NAME and n > _LONG_NAME // 3:
+                names.append(fit(names[1], n))
+            text = next((each for each in names if len(each) <= n), "▏")
             tops.append(("▆" * n, style))
             labels.append((fit(text, n), f"{style} bar bold"))
         rows += [tops, labels] if height >= 28 else [labels]
@@ -106,18 +128,31 @@ def _table(
 
 
 def _host(
-    b: Breakdown, root: str, phases: dict[CallPath, str], colours: dict[str, Style], width: int, height: int
+    b: Breakdown,
+    root: str | None,
+    phases: dict[CallPath, str],
+    colours: dict[str, Style],
+    width: int,
+    height: int,
 ) -> list[Line]:
     def style(path: CallPath) -> Style:
         phase = phases.get(path, "other")
         return "dim" if not path else "work" if phase == "other" else phase
 
     order = sorted(b.calls, key=lambda path: (not path, style(path[:1]) != "enqueue", path))
-    stacks: dict[CallPath, float] = {(root, *path): b.calls[path] for path in order}
-    styles = {stack[:n]: style(stack[1:n]) for stack in stacks for n in range(1, len(stack) + 1)}
-    longest_first = Counter(b.calls).most_common()
-    calls = ((path[-1] if path else root, time, style(path), "") for path, time in longest_first)
-    lines = _flames(stacks, styles, b.duration, width, height)
+    base = (root,) if root else ()  # a program's paths are three calls high already
+    stacks: dict[CallPath, float] = {(*base, *path): b.calls[path] for path in order}
+    styles = {stack[:n]: style(stack[len(base) : n]) for stack in stacks for n in range(1, len(stack) + 1)}
+    own_times = Counter[str]()
+    own_styles: dict[str, Style] = {}
+    for path, time in sorted(b.calls.items(), key=itemgetter(1)):
+        name = path[-1] if path else root or "no recorded call"
+        own_times[name] += time
+        own_styles[name] = style(path)
+    calls = [(name, time, own_styles[name], "") for name, time in own_times.most_common()]
+    lines = _flames(stacks, styles, max(b.duration, sum(b.calls.values())), width, height)
+    if not root:  # it has hundreds, and what ran during the wait must not be pushed out of sight
+        del calls[max(2, (height - len(lines) - 4) // 2 if b.n_waits else height) :]
     lines += _table("Time in each call itself", calls, b, width)
     if b.n_waits:
         wait = max(b.n_waits, key=lambda path: b.calls.get(path, 0))
@@ -131,17 +166,21 @@ def _device(b: Breakdown, colours: dict[str, Style], width: int, height: int) ->
     kernels, n_bytes = by_kernel(b.times), by_kernel(b.bytes)
     scale = b.busy / max(1, kernels.total())  # streams that overlap share the time
     stacks: dict[CallPath, float] = {}
-    styles: dict[CallPath, Style] = {("busy",): "dim", (IDLE,): "faint"}
+    styles: dict[CallPath, Style] = {("busy",): "dim", (NOT_IN_FILE,): "depth", (IDLE,): "faint"}
     for kernel, use in sorted(b.times, key=lambda use: (-kernels[use[0]], use[0], -b.times[use])):
         stacks["busy", kernel, use] = b.times[kernel, use] * scale
         styles["busy", kernel] = styles["busy", kernel, use] = colours[kernel]
-    stacks[(IDLE,)] = b.duration - b.busy
+    stacks[(NOT_IN_FILE,)] = b.idle.get(UNEXPLAINED, 0)
+    stacks[(IDLE,)] = b.duration - b.busy - stacks[(NOT_IN_FILE,)]
     rows = [
-        (name, time, colours[name], f"{n_bytes[name] / max(1, time):,.1f} GB/s")
+        (name, time, colours[name], f"{n_bytes[name] / max(1, time):,.1f} GB/s" if n_bytes[name] else "")
         for name, time in kernels.most_common()
     ]
     needless = "the " if width >= 46 else "the host was "  # what tells two causes apart comes last
-    idle = [(cause.removeprefix(needless), time, "dim", "") for cause, time in Counter(b.idle).most_common()]
+    idle = [
+        (cause.removeprefix(needless).replace(UNEXPLAINED, "probably work not in the file"), time, "dim", "")
+        for cause, time in Counter(b.idle).most_common()
+    ]
     flames = _flames(stacks, styles, b.duration, width, height)
     n_kernels = max(3, height - len(flames) - 4 - min(len(idle), 3))
     heading = "Time in each kernel" + (", on all streams" if scale < 0.99 else "")

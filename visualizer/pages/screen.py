@@ -2,11 +2,17 @@
 
 from streamscope.visualizer.drawing.picture import Picture, picture, stacked
 from streamscope.visualizer.drawing.wrapping import wrapped
-from streamscope.visualizer.pages import compare, inspect, profile, stream, welcome
+from streamscope.visualizer.pages import compare, inspect, profile, stream, waits, welcome
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import footer, header
 
-_PAGES = {"stream": stream.draw, "inspect": inspect.draw, "profile": profile.draw, "compare": compare.draw}
+_PAGES = {
+    "stream": stream.draw,
+    "inspect": inspect.draw,
+    "profile": profile.draw,
+    "compare": compare.draw,
+    "waits": waits.draw,
+}
 _FEWEST_COLUMNS, _FEWEST_ROWS = 60, 18
 
 
@@ -19,6 +25,6 @@ def draw(scene: Scene, width: int, height: int, *, with_footer: bool = True) -> 
     page = _PAGES[scene.page](scene, moment, width, room) if moment else welcome.draw(scene, width, room)
     parts = [header.draw(scene, width), page]
     if with_footer:
-        key = (scene.page, scene.playback.is_paused, moment is None, width)
+        key = (scene.page, scene.playback.is_paused, moment is None, scene.recording.has_tokens, width)
         parts.append(scene.remember("footer", key, lambda: footer.draw(scene, width)))
     return stacked(*parts)

@@ -1,9 +1,19 @@
-"""The main page: the text, the host beside the stream, and the timeline."""
+"""The main page: the text or the waits, the host beside the stream, and the timeline."""
 
 from streamscope.tracing.analysis.moment import Moment
 from streamscope.visualizer.drawing.picture import Picture, beside, stacked
 from streamscope.visualizer.scene import Scene
-from streamscope.visualizer.views import host, meters, queue, story, text, timeline
+from streamscope.visualizer.views import (
+    call_stack,
+    findings,
+    host,
+    meters,
+    queue,
+    story,
+    text,
+    timeline,
+    wait_list,
+)
 
 _STORY_HEIGHT = 3
 _NARROWEST_HOST = 47  # which holds the line that waits, and its time
@@ -11,6 +21,13 @@ _NARROWEST_HOST = 47  # which holds the line that waits, and its time
 
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     room = height - _STORY_HEIGHT
+    if scene.lanes_page > timeline.n_pages(scene, room):  # only here is the last one known
+        scene.lanes_page = 0
+    if scene.lanes_page:
+        lanes = timeline.draw(scene, width, room, page=scene.lanes_page)
+        return stacked(lanes, story.draw(scene, moment, width, _STORY_HEIGHT))
+    if not scene.recording.has_tokens:
+        return stacked(_program(scene, moment, width, room), story.draw(scene, moment, width, _STORY_HEIGHT))
     top = max(4, min(9, room // 5 + 1))
     bottom = min(timeline.full_height(scene) + 1, max(min(timeline.n_streams(scene), 3) + 5, room // 3))
     return stacked(
@@ -19,6 +36,26 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
         timeline.draw(scene, width, bottom),
         story.draw(scene, moment, width, _STORY_HEIGHT),
     )
+
+
+def _program(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
+    """With no text to show, the waits and the call stack get the room."""
+    top = max(4, min(10, height // 4 + 1 + (height >= 30)))
+    bottom = min(timeline.full_height(scene), max(6, height * 3 // 8))
+    if not scene.waits:
+        above = findings.draw(scene, width, top)
+    elif width < 120:
+        above = wait_list.draw(scene, moment, width, top)
+    else:
+        right = max(54, width * 2 // 5)
+        above = beside(wait_list.draw(scene, moment, width - right, top), findings.draw(scene, right, top))
+    rows, left = height - top - bottom, min(80, max(38, width * 2 // 5))
+    times = 6 if rows >= 17 else 0
+    stack = [call_stack.draw(moment, left, rows - times)]
+    if times:
+        stack.append(story.draw_times(scene, moment, left, times))
+    sides = beside(stacked(*stack), queue.draw(moment, width - left, rows))
+    return stacked(above, sides, timeline.draw(scene, width, bottom))
 
 
 def _output(scene: Scene, width: int, height: int) -> Picture:

@@ -8,6 +8,7 @@ from streamscope.tracing.recording import Recording
 from streamscope.visualizer.drawing.lines import Style
 
 Cells = list[tuple[str, Style]]  # a row of a timeline: one character for each column
+Rows = list[tuple[str, Cells]]  # each with its label
 
 _COLUMNS_BETWEEN_TICKS = 12
 

@@ -18,7 +18,7 @@ def _hint(keys: str, does: str, *actions: str) -> Hint:
 
 
 _BACK = _hint("esc", "back", "page('stream')")
-_TOKEN = _hint("← →", "token", "token(-1)", "token(1)")
+_WAIT = _hint("k j", "wait", "wait(-1)", "wait(1)")
 _OPERATION = _hint(", .", "op", "operation(-1)", "operation(1)")
 _ZOOM = _hint("↓ ↑", "zoom", "vertical(-1)", "vertical(1)")
 _SCROLL = _hint("↓ ↑", "scroll", "vertical(-1)", "vertical(1)")
@@ -44,24 +44,30 @@ def _wanted(scene: Scene, width: int) -> list[Hint]:
     if not scene.recording.steps:
         return []
     engine = _ENGINE if scene.is_live else []
+    token = _hint("← →", scene.recording.step_word, "token(-1)", "token(1)")
     match scene.page:
+        case "waits":
+            return [_BACK, _WAIT]
         case "inspect":
-            return [_BACK, _OPERATION, _hint("tab", "language", "listing()"), _SCROLL, _TOKEN]
+            language = [_hint("tab", "language", "listing()")] * bool(scene.recording.code)
+            return [_BACK, _OPERATION, *language, _SCROLL, token]
         case "profile":
-            return [_BACK, _TOKEN]
+            return [_BACK, token]
         case "compare":
-            return [_BACK, _TOKEN, _ZOOM, *([_hint("b", "swap", "swap")] if scene.other else engine)]
+            return [_BACK, token, _ZOOM, *([_hint("b", "swap", "swap")] if scene.other else engine)]
     hints = [
         _hint("space", "play" if scene.playback.is_paused else "pause", "pause"),
         _hint("- +", "speed", "pace(-1)", "pace(1)"),
         *engine,
-        _TOKEN,
+        *([] if scene.recording.has_tokens else [_WAIT, _hint("5", "why", "page('waits')")]),
+        token,
         _hint("r", "real time", "real_time"),
         _OPERATION,
         _ZOOM,
     ]
     if width < WIDTH_FOR_TABS:
-        hints += [_hint(str(i), page, f"page('{page}')") for i, page in enumerate(PAGES[1:], 2)]
+        pages = enumerate(PAGES[1 : None if scene.recording.has_tokens else -1], 2)
+        hints += [_hint(str(i), page, f"page('{page}')") for i, page in pages]
     if scene.is_live:
         hints += [_hint("g", "again", "again"), _hint("x", "stop", "stop"), _hint("w", "save", "save")]
     else:

@@ -30,6 +30,11 @@ def _tabs(scene: Scene) -> list[Button]:
 def _setting(scene: Scene, width: int) -> Line:
     brand: Line = [(" streamscope", "brand bold raised")]
     info, switched = scene.recording.info, scene.recording.switches.latest(scene.playback.time)
+    if info and not scene.recording.has_tokens:
+        name: Line = [(f"  {info.model}", "strong raised")]
+        gpu: Line = [(f"  {info.machine}", "plain raised")]
+        tool: Line = [(f"  recorded by {info.software}", "dim raised")]
+        return first_that_fits(width, brand + name + gpu + tool, brand + name + gpu, brand + name, name)
     if not (info and switched):
         return brand
     model: Line = [("  " + info.model.rstrip("/").rpartition("/")[2], "strong raised")]

@@ -3,7 +3,7 @@
 from streamscope.common.units import duration, size
 from streamscope.tracing.analysis.moment import BufferState, Moment
 from streamscope.tracing.analysis.phases import phase_of
-from streamscope.tracing.recording import Span
+from streamscope.tracing.host_thread import Span
 from streamscope.visualizer.drawing.lines import Line, first_that_fits, spread
 from streamscope.visualizer.drawing.picture import Picture, boxed
 from streamscope.visualizer.scene import Scene

@@ -5,14 +5,21 @@ from itertools import groupby, pairwise
 
 from streamscope.common.units import duration
 from streamscope.tracing.analysis.phases import phase_of
-from streamscope.tracing.recording import Recording, Span
+from streamscope.tracing.host_thread import Span
+from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import Op
 from streamscope.visualizer.drawing.lines import Style, first_label_that_fits
 from streamscope.visualizer.drawing.palette import op_style
 from streamscope.visualizer.views.axis import Axis, Cells
-from streamscope.visualizer.views.stream_lanes import EXACT_UP_TO, MARKS
+from streamscope.visualizer.views.stream_lanes import EXACT_UP_TO, MARKS, Column
 
-_BLANK, _LAUNCH, _IDLE = (" ", "faint"), ("╷", "enqueue"), ("░", "faint")
+BLANK, LAUNCH, IDLE = (" ", "faint"), ("╷", "enqueue"), ("░", "faint")
+
+
+def busiest_operations(of_streams: list[list[Column]], axis: Axis) -> list[Op | None]:
+    """For each column, what the device mostly ran, on any stream."""
+    busiest = [max(column, key=lambda each: each.busy) for column in zip(*of_streams, strict=True)]
+    return [each.op if each.busy >= 0.5 else None for each in busiest] or [None] * axis.columns
 
 
 def calls_and_waits(recording: Recording, running: list[Op | None], axis: Axis) -> tuple[Cells, Cells]:
@@ -25,7 +32,7 @@ def calls_and_waits(recording: Recording, running: list[Op | None], axis: Axis) 
             c = axis.column(span.begin)
             if span.kind in ("enqueue", "sample") and span not in outer[max(0, c - 1) : c + 2]:
                 outer[c] = inner[c] = span
-    waits = _waits(recording, inner, running)
+    waits = shaded_waits(recording, inner, running)
     _mark_launches(recording, waits, axis)
     return _calls(recording, outer), waits
 
@@ -34,7 +41,7 @@ def as_one(calls: Cells, waits: Cells) -> Cells:
     """Where there is no room for two: a wait is the upper half of a cell, and what ran the lower."""
     cells = []
     for call, (letter, style) in zip(calls, waits, strict=True):
-        if (letter, style) in (_BLANK, _LAUNCH):
+        if (letter, style) in (BLANK, LAUNCH):
             cells.append(call)
         elif "bar" in style:
             cells.append((letter, style))
@@ -44,7 +51,7 @@ def as_one(calls: Cells, waits: Cells) -> Cells:
 
 
 def _main_span(recording: Recording, begin: int, end: int) -> Span | None:
-    times = recording.host_times
+    times = recording.host.times
     first, last = bisect_right(times, begin), bisect_left(times, end)
     if first == last or last - first > EXACT_UP_TO:
         return recording.span_at((begin + end) // 2)
@@ -71,17 +78,18 @@ def _calls(recording: Recording, outer: list[Span | None]) -> Cells:
     return cells
 
 
-def _waits(recording: Recording, inner: list[Span | None], running: list[Op | None]) -> Cells:
+def shaded_waits(recording: Recording, inner: list[Span | None], running: list[Op | None]) -> Cells:
     cells: Cells = []
     for name, columns in groupby(span.name if span and span.awaited else None for span in inner):
         width = len(list(columns))
         if not name:
-            cells += [_BLANK] * width
+            cells += [BLANK] * width
             continue
         labels = [f" {name} "]
         if recording.info and name in recording.info.modelled:
             labels.insert(0, f" {name} (modelled) ")
-        label, end = first_label_that_fits(width * 2 // 3, *labels), len(cells) + width
+        room = width * 2 // 3 if recording.has_tokens else width - 2  # CUDA's names are long
+        label, end = first_label_that_fits(room, *labels), len(cells) + width
         cells += [(letter, "wait bar") for letter in label]
         cells += map(_shade, running[len(cells) : end])
     return cells
@@ -89,7 +97,7 @@ def _waits(recording: Recording, inner: list[Span | None], running: list[Op | No
 
 def _shade(op: Op | None) -> tuple[str, Style]:
     if op is None:
-        return _IDLE
+        return IDLE
     style, is_odd_layer = op_style(op.info), (op.info.layer or 0) % 2
     return MARKS.get(style, "▒"), f"{style} alternate" if is_odd_layer else style
 
@@ -99,6 +107,6 @@ def _mark_launches(recording: Recording, waits: Cells, axis: Axis) -> None:
         i = bisect_left(track.enqueued, axis.begin)
         while i < len(track.enqueued) and track.enqueued[i] < axis.end:
             c = axis.column(track.enqueued[i])
-            if waits[c] == _BLANK:
-                waits[c] = _LAUNCH
+            if waits[c] == BLANK:
+                waits[c] = LAUNCH
             i = bisect_left(track.enqueued, axis.intervals[c][1], i + 1)  # the first in a later column

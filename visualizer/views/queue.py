@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right
 
 from streamscope.common.units import duration, size
 from streamscope.tracing.analysis.moment import Moment, Queue
+from streamscope.tracing.analysis.waits import Wait
 from streamscope.tracing.records import OpInfo, Place
 from streamscope.tracing.track import NEVER, Op
 from streamscope.visualizer.drawing.lines import Line, Style, fit, merged, meter, spread
@@ -12,7 +13,7 @@ from streamscope.visualizer.drawing.palette import op_style
 from streamscope.visualizer.drawing.picture import Picture, Zone, boxed
 
 _WIDTH_FOR_DETAILS = 64
-_QUEUED_MARKS = {"product": "■", "attention": "◆", "small": "•", "copy": "↑", "wait": "‖"}
+_QUEUED_MARKS = {"product": "■", "attention": "◆", "collective": "↔", "small": "•", "copy": "↑", "wait": "‖"}
 _LEGEND: Line = [
     (" ■", "product"),
     (" matrix ", "dim"),
@@ -27,22 +28,56 @@ Row = tuple[Line, Op | None]
 
 def draw(moment: Moment, width: int, height: int) -> Picture:
     inside, room, queues = width - 4, height - 3, moment.queues  # the last row is the copy's
-    if len(queues) > room:
-        working_first = sorted(queues, key=lambda queue: not (queue.running and queue.running.info.kernel))
-        queues = sorted(working_first[: max(1, room)])
-    n_large = max(1, sum(queue.kind != "copy" for queue in queues))
+    if not moment.recording.has_tokens:
+        queues, large = _of_a_program(moment, room)
+    else:
+        if len(queues) > room:
+            working_first = sorted(
+                queues, key=lambda queue: not (queue.running and queue.running.info.kernel)
+            )
+            queues = sorted(working_first[: max(1, room)])
+        large = [queue for queue in queues if queue.kind != "copy"]
     rows: list[Row] = []
+    is_named = len(moment.queues) > 1 or not moment.recording.has_tokens
     for queue in queues:
-        share = 1 if queue.kind == "copy" else (room - len(queues) + n_large) // n_large
-        rows += _section(moment, queue, inside, share, is_named=len(moment.queues) > 1)
-    rows += [([], None)] * (room - len(rows)) + [_copy_row(moment, inside)]
+        share = (room - len(queues) + len(large)) // len(large) if queue in large else 1
+        rows += _section(moment, queue, inside, share, is_named=is_named)
+    last = _copy_row(moment, inside) if moment.recording.has_tokens else _awaited_row(moment, inside)
+    rows += [([], None)] * (room - len(rows)) + [last]
     zones = [
         Zone(0, y, inside, 1, f"app.inspect({op.stream}, {op.number})")
         for y, (_, op) in enumerate(rows)
         if op
     ]
     title = f"{'Streams' if len(moment.queues) > 1 else 'Stream'}: {_depth(moment.depth)}"
-    return boxed([line for line, _ in rows], width, height, title, _LEGEND if room >= 10 else "", zones=zones)
+    note: Line = _LEGEND if room >= 10 else []
+    if not moment.recording.has_tokens:
+        n_hidden = len(moment.queues) - len(queues)
+        note = (
+            [(f"{n_hidden} more not shown", "dim")] if n_hidden else note and [*note[:-1], (" other", "dim")]
+        )
+    return boxed([line for line, _ in rows], width, height, title, note, zones=zones)
+
+
+def _of_a_program(moment: Moment, room: int) -> tuple[list[Queue], list[Queue]]:
+    """The queues that fit, and those of them that get more than a row: what the host waits for, and the
+    busiest of the step. Going by the present depth would make the rows jump with every launch."""
+    step, tracks = moment.step, moment.recording.tracks
+    awaited = [place.stream for place in moment.wait.awaited] if moment.wait else []
+    n_ops = {each: len(tracks[each.stream].started_between(step.begin, step.end)) for each in moment.queues}
+    ranked = sorted(n_ops, key=lambda queue: (awaited != [queue.stream], -n_ops[queue]))
+    shown = ranked[: max(1, room if room < 6 else room * 2 // 3)]
+    n_large = max(1, min(2, (room - len(shown)) // 3))
+    large = [queue for queue in shown[:n_large] if queue is shown[0] or 4 * n_ops[queue] > n_ops[shown[0]]]
+    return sorted(shown), large
+
+
+def _awaited_row(moment: Moment, width: int) -> Row:
+    if not (moment.wait and (op := Wait(moment.recording, moment.wait).last)):
+        return [], None
+    return spread(
+        _name(moment, op), [("the host waits for this" if width > 56 else "awaited", "wait")], width
+    ), op
 
 
 def _depth(n_ops: int) -> str:
@@ -83,7 +118,8 @@ def _map(moment: Moment, queue: Queue, width: int, height: int) -> list[Line]:
 def _queued_cell(infos: list[OpInfo]) -> tuple[str, Style]:
     if any(info.kind == "download" for info in infos):
         return "↓", "copy bar bold"
-    style = op_style(max(infos, key=lambda info: info.bytes))
+    # A profile gives the bytes of copies alone, so there the family decides.
+    style = op_style(max(infos, key=lambda info: (bool(info.full_name), info.bytes, info.family != "small")))
     return _QUEUED_MARKS[style], style
 
 
@@ -121,7 +157,8 @@ def _name(moment: Moment, op: Op) -> Line:
     title, recording = op.info.title, moment.recording
     awaited = recording.dependencies.get(Place(op.stream, op.number + 1))
     if awaited and awaited.stream < len(recording.tracks):
-        title = f"wait for {recording.tracks[awaited.stream].name}"
+        other = recording.tracks[awaited.stream].name
+        title = f"wait for {other}" if op.info.kind == "wait" else f"after {other}: {title}"
     is_download = op.info.kind == "download"
     if op == moment.faulty_op and moment.has_faulted:
         return [("✗ ", "error bold"), (title, "error bold")]
@@ -141,7 +178,12 @@ def _op_line(moment: Moment, op: Op, width: int) -> Line:
         right = [(duration(op.duration), "dim")]
     elif mark[0] == "▶ ":
         right = [("inferred", "dim")] if op.end == NEVER else [(duration(so_far), f"{style} bold")]
-    if width >= _WIDTH_FOR_DETAILS:
+    if width >= _WIDTH_FOR_DETAILS and not moment.recording.has_tokens:
+        detail = size(op.bytes) if op.bytes else op.info.operator
+        if moment.recording.launch_time(op) is None:
+            detail = "no launch in the file"
+        left = [mark, (fit(title, min(50, width - 35)), title_style), (" " + fit(detail, 22), "dim")]
+    elif width >= _WIDTH_FOR_DETAILS:
         title_width = min(34 if moment.step.switches.get("fuse") else 26, width - 38)
         left = [mark, (fit(title, title_width), title_style), (fit(op.info.kernel_name, 16), style)]
         left.append((f"{size(op.bytes) if op.bytes else '':>10}", "dim"))

@@ -31,7 +31,7 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
 
     time, is_slowed = story.totals[now], now in story.shown and playback.pace not in (BY_OPERATION, REAL_TIME)
     if (share := time / max(1, story.totals.total())) < _WORTH_LINGERING and is_slowed and not scene.is_done:
-        long = f"lingering: this took only {duration(time)}, {share:.1%} of the token "
+        long = f"lingering: this took only {duration(time)}, {share:.1%} of the {scene.recording.step_word} "
         short = f"lingering on {duration(time)} "
         line = spread(line, [(long if len(long) < width - width_of(line) else short, "dim")], width)
     notice = scene.notice or (scene.awaited and f"{scene.awaited}...")
@@ -52,4 +52,4 @@ def draw_times(scene: Scene, moment: Moment, width: int, height: int) -> Picture
             [(name, "plain" if time else "dim"), *meter(time / whole, width - 31, phase), (figures, phase)]
         )
         zones.append(Zone(0, y, width - 4, 1, _seek(story, phase)))
-    return boxed(lines, width, height, "Where this token's time goes", zones=zones)
+    return boxed(lines, width, height, f"Where this {scene.recording.step_word}'s time goes", zones=zones)

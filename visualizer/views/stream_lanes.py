@@ -11,6 +11,7 @@ from typing import NamedTuple
 from streamscope.common.units import duration
 from streamscope.tracing.analysis.steps import token_number
 from streamscope.tracing.recording import Recording
+from streamscope.tracing.records import Place
 from streamscope.tracing.track import Op, Track
 from streamscope.visualizer.drawing.lines import LEVELS, Style, first_label_that_fits
 from streamscope.visualizer.drawing.palette import op_style
@@ -20,7 +21,9 @@ EXACT_UP_TO = 16  # a column with more operations or calls than this is sampled
 # In operations to a column: where bars become layers, where passes, and where copies lose their mark.
 _LAYERS_FROM, _PASSES_FROM, _NO_COPIES_FROM = 0.8, 6, 64
 _SOLID = 0.88  # a stream that is busier than this gets a bar; any other a block as high as its share
-MARKS = {"attention": "◆", "small": "•", "copy": "↑"}
+MARKS = {"attention": "◆", "collective": "↔", "small": "•", "copy": "↑"}
+NOT_IN_FILE = ("?", "faint")
+_SHORTEST_NAME = 9
 
 
 class Column(NamedTuple):
@@ -71,6 +74,8 @@ def stream_lane(recording: Recording, streams: list[int], columns: list[Column],
             return None
         if density < _LAYERS_FROM:
             return op.number
+        if not recording.has_tokens:
+            return op.info.title if density < _PASSES_FROM else op_style(op.info)
         if density < _PASSES_FROM:
             return op.position, op.n_tokens, op.info.name if op.info.layer is None else op.info.layer
         return op.position
@@ -84,7 +89,8 @@ def stream_lane(recording: Recording, streams: list[int], columns: list[Column],
             cells += map(_partly_busy, members)
             continue
         style = mode(op_style(each.op.info) for each in members if each.op)
-        labels = [f"▏{name}" for name in _bar_names(recording, op, density)]
+        names = _bar_names(recording, op, density) if recording.has_tokens else _kernel_names(members)
+        labels = [f"▏{name}" for name in names]
         room = min([width, *(c - len(cells) for c in copies if c > len(cells))])  # up to a copy's mark
         label = first_label_that_fits(room, *labels) or MARKS.get(style, "▏" if width > 1 else " ")
         look = "bar alternate" if i % 2 else "bar"
@@ -104,8 +110,32 @@ def _bar_names(recording: Recording, op: Op, density: float) -> list[str]:
     return [f"{op.info.title}, {duration(op.duration)}", op.info.title, op.info.name]
 
 
+def _kernel_names(bar: list[Column]) -> list[str]:
+    """In a program's stream a bar has a name only if all of it is one kernel. A long name is cut."""
+    ops = {column.op for column in bar if column.op}
+    title, *others = {op.info.title for op in ops}
+    timed = [f"{title}, {duration(op.duration)}" for op in ops if len(ops) == 1]
+    return [] if others else [*timed, title, *[title[: len(bar) - 2] + "…"] * (len(bar) > _SHORTEST_NAME)]
+
+
+def mark_standstills(recording: Recording, stream: int, cells: Cells, axis: Axis) -> None:
+    """Where a stream has work but runs none: it waits for another stream, or the file cannot say."""
+    track = recording.tracks[stream]
+    for c, (begin, end) in enumerate(axis.intervals):
+        if cells[c][0] == " " and "bar" not in cells[c][1] and track.depth_at(time := (begin + end) // 2):
+            awaited = recording.dependencies.get(
+                Place(stream, track.first + bisect_right(track.ends, time) + 1)
+            )
+            if awaited and (op := recording.op_before(awaited)) and op.end > time:
+                cells[c] = ("┄", "wait")
+            elif recording.unexplained_in(time, time + 1):
+                cells[c] = NOT_IN_FILE
+
+
 def _partly_busy(column: Column) -> tuple[str, Style]:
     level, style = min(7, round(column.busy * 8)), op_style(column.op.info) if column.op else "faint"
+    if column.op and not column.op.n_tokens:  # a program's only kernel may be a thousandth of a column
+        level = max(1, level)
     if style == "wait":
         return ("┄", style) if level < 3 else (LEVELS[level], "dim")
     return LEVELS[level], style

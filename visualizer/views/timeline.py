@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from functools import partial
 
-from streamscope.common.units import duration
+from streamscope.common.units import counted, duration
 from streamscope.tracing.analysis.moment import streams_between
 from streamscope.tracing.analysis.steps import step_number_at, step_numbers
 from streamscope.tracing.recording import Recording
@@ -12,14 +12,13 @@ from streamscope.visualizer.drawing.lines import Line, first_label_that_fits, fi
 from streamscope.visualizer.drawing.picture import Picture, Zone, boxed
 from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene
-from streamscope.visualizer.views import host_lanes, stream_lanes
-from streamscope.visualizer.views.axis import Axis, Cells, ticks
+from streamscope.visualizer.views import host_lanes, program_lanes, stream_lanes
+from streamscope.visualizer.views.axis import Axis, Cells, Rows, ticks
 
-LABEL_WIDTH = 11
+_LABEL_WIDTH, _WIDEST_LABEL = 11, 24
+_ROWS_BELOW_THE_LANES = 2  # the queue's depth, and the axis
 _FAMILY_NAMES = {"product": " matrix", "attention": " attention", "small": " small"}
 _DEEPEST_GRAPH = 8
-
-Rows = list[tuple[str, Cells]]
 
 
 def n_streams(scene: Scene) -> int:
@@ -28,13 +27,48 @@ def n_streams(scene: Scene) -> int:
 
 
 def full_height(scene: Scene) -> int:
+    if not scene.recording.has_tokens:
+        return min(30, len(program_lanes.all_lanes(scene.recording)) + 9)
     return n_streams(scene) + 13
 
 
-def rows_of(recording: Recording, axis: Axis, height: int, deepest: int | None = None) -> Rows:
+def label_width(*recordings: Recording) -> int:
+    programs = [each for each in recordings if not each.has_tokens]
+    labels = [thread.name for each in programs for thread in each.threads if thread.launches]
+    labels += [track.title for each in programs for track in each.tracks]
+    return max(_LABEL_WIDTH, min(_WIDEST_LABEL, max(map(len, labels), default=0) + 2))
+
+
+def n_pages(scene: Scene, height: int) -> int:
+    """Of lanes, when the timeline fills the screen."""
+    if scene.recording.has_tokens:
+        return 1
+    return program_lanes.n_pages(scene.recording, height - 2 - _ROWS_BELOW_THE_LANES)
+
+
+def rows_of(recording: Recording, axis: Axis, height: int, deepest: int | None = None, page: int = 0) -> Rows:
     """The more height, the more detail. The last row is the axis. The same `deepest` gives the same scale."""
-    by_name: dict[str, list[int]] = defaultdict(list)
     streams = streams_between(recording, axis.begin, axis.end)
+    if recording.has_tokens:
+        lanes = _lanes_of_our_loop(recording, streams, axis, height, with_families=deepest is None)
+    else:
+        shown = _lanes_shown(recording, axis, height, page)
+        lanes = program_lanes.rows_of(recording, shown, axis, height - _ROWS_BELOW_THE_LANES - len(shown))
+    depth = _depth_rows(recording, streams, axis, max(1, height - len(lanes) - 1), deepest or 0)
+    return [*(lanes + depth)[: height - 1], ("", ticks(recording, axis))]
+
+
+def _lanes_shown(recording: Recording, axis: Axis, height: int, page: int) -> list[program_lanes.Lane]:
+    n_rows = height - _ROWS_BELOW_THE_LANES
+    if page:
+        return program_lanes.page_of_lanes(recording, page, n_rows)
+    return program_lanes.main_lanes(recording, axis, n_rows - (n_rows > 4))
+
+
+def _lanes_of_our_loop(
+    recording: Recording, streams: list[int], axis: Axis, height: int, *, with_families: bool
+) -> Rows:
+    by_name: dict[str, list[int]] = defaultdict(list)
     for stream in streams:
         by_name[recording.tracks[stream].name].append(stream)
     columns = {name: stream_lanes.columns_of(recording, each, axis) for name, each in by_name.items()}
@@ -42,41 +76,42 @@ def rows_of(recording: Recording, axis: Axis, height: int, deepest: int | None =
     for name, each in by_name.items():
         device.append((name, stream_lanes.stream_lane(recording, each, columns[name], axis)))
 
-    busiest = [max(column, key=lambda each: each.busy) for column in zip(*columns.values(), strict=True)]
-    running = [each.op if each.busy >= 0.5 else None for each in busiest] or [None] * axis.columns
+    running = host_lanes.busiest_operations(list(columns.values()), axis)
     calls, waits = host_lanes.calls_and_waits(recording, running, axis)
     spare = height - len(device) - 3
     host: Rows = [("host", calls), ("", waits)] if spare >= 2 else [("host", host_lanes.as_one(calls, waits))]
     if spare >= 8:
         host.append(("", []))
-    if spare >= 6 and deepest is None and (families := stream_lanes.family_lanes(recording, streams, axis)):
+    if spare >= 6 and with_families and (families := stream_lanes.family_lanes(recording, streams, axis)):
         device += [(_FAMILY_NAMES[family], cells) for family, cells in families.items()]
-
-    depth = _depth_rows(recording, streams, axis, max(1, height - len(host) - len(device) - 1), deepest or 0)
-    return [*(host + device + depth)[: height - 1], ("", ticks(recording, axis))]
+    return host + device
 
 
 def _depth_rows(recording: Recording, streams: list[int], axis: Axis, height: int, least_top: int) -> Rows:
     graph, top = stream_lanes.depth_lanes(recording, streams, axis, min(height, _DEEPEST_GRAPH), least_top)
-    label = first_label_that_fits(LABEL_WIDTH - 1, f"queue ≤{top}", f"queue {top}", "queue")
+    label = first_label_that_fits(label_width(recording) - 1, f"queue ≤{top}", f"queue {top}", "queue")
     gap: Rows = [("", [])] * (height - len(graph))
     return [*gap, (label, graph[0]), *(("", row) for row in graph[1:])]
 
 
-def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True) -> Picture:
-    recording, time = scene.recording, scene.playback.time
-    axis = Axis(*scene.viewport.window(), max(1, width - 4 - LABEL_WIDTH))
-    rows = _remembered_rows(scene, axis, height - 2)
-    scene.when_idle = partial(_prepare_next_token, scene, axis.columns, height - 2)
+def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True, page: int = 0) -> Picture:
+    recording, time, labels = scene.recording, scene.playback.time, label_width(scene.recording)
+    axis = Axis(*scene.viewport.window(), max(1, width - 4 - labels))
+    rows = _remembered_rows(scene, axis, height - 2, page)
+    scene.when_idle = partial(_prepare_next_token, scene, axis.columns, height - 2, page)
     *lanes, (_, scale) = rows
     playhead = axis.column(time) if with_playhead else None
-    lines = [lane(label, cells, playhead) for label, cells in lanes]
-    lines.append(lane("", scale if playhead is None else _with_playhead(scale, playhead)))
+    lines = [lane(label, labels, cells, playhead) for label, cells in lanes]
+    lines.append(lane("", labels, scale if playhead is None else _with_playhead(scale, playhead)))
 
     first, last = (step_number_at(recording, each) + 1 for each in (axis.begin, axis.end - 1))
-    subject = f"token {first}" if first == last else f"tokens {first} to {last}"
-    if first == last and scene.playback.step(first - 1).n_prompt_tokens:
+    subject = (
+        f"{recording.step_word} {first}" if first == last else f"{recording.step_word}s {first} to {last}"
+    )
+    if first == last and (step := scene.playback.step(first - 1)).n_prompt_tokens:
         subject += ", from the prompt"
+    elif first == last and step.name:
+        subject += f" of {len(recording.steps):,}, {fit(step.name, width // 3).rstrip()}"
     notes = [f"{duration(axis.end - axis.begin)} across"]
     if recording.clock_error:
         notes.append(f"device clock ±{duration(recording.clock_error)}")
@@ -84,9 +119,15 @@ def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True) -
         notes.append(recording.info.timing)
     if scene.is_live and recording.is_held and not scene.is_done and width >= 110:
         notes.append("generation pauses until the playback catches up")
+    footer: Line = []
+    if not recording.has_tokens:
+        n_hidden = len(program_lanes.all_lanes(recording)) - len(
+            _lanes_shown(recording, axis, height - 2, page)
+        )
+        footer = [(f"l: {counted(n_hidden, 'more lane')}", "dim")] if n_hidden else []
     actions = {"click": "app.point({x})", "wheel": "app.zoom_at({by}, {x})", "drag": "app.pan({by})"}
-    zone = Zone(LABEL_WIDTH, 0, axis.columns, height - 2, **actions)
-    return boxed(lines, width, height, f"Timeline: {subject}", " · ".join(notes), zones=[zone])
+    zone = Zone(labels, 0, axis.columns, height - 2, **actions)
+    return boxed(lines, width, height, f"Timeline: {subject}", " · ".join(notes), footer, zones=[zone])
 
 
 def _with_playhead(scale: Cells, column: int) -> Cells:
@@ -98,27 +139,28 @@ def _with_playhead(scale: Cells, column: int) -> Cells:
     return cells
 
 
-def _remembered_rows(scene: Scene, axis: Axis, height: int) -> Rows:
+def _remembered_rows(scene: Scene, axis: Axis, height: int, page: int) -> Rows:
     """Odd and even tokens are cached separately, so that preparing the next does not evict this one."""
     recording = scene.recording
     name = f"timeline {step_number_at(recording, axis.begin) % 2}"
-    return scene.remember(name, (axis, height, recording.version), lambda: rows_of(recording, axis, height))
+    key = (axis, height, page, recording.version)
+    return scene.remember(name, key, lambda: rows_of(recording, axis, height, page=page))
 
 
-def _prepare_next_token(scene: Scene, columns: int, height: int) -> None:
+def _prepare_next_token(scene: Scene, columns: int, height: int, page: int) -> None:
     """A new token's rows cost as much as all the rest of a frame, so they are made between two frames."""
     number = step_number_at(scene.recording, scene.playback.time) + 1
     is_turning_pages = scene.viewport.fits_token and scene.playback.pace < REAL_TIME
     if is_turning_pages and number in step_numbers(scene.recording):
         step = scene.playback.step(number)
-        _remembered_rows(scene, Axis(step.begin, max(step.end, step.begin + 1), columns), height)
+        _remembered_rows(scene, Axis(step.begin, max(step.end, step.begin + 1), columns), height, page)
 
 
-def lane(label: str, cells: Cells, playhead: int | None = None) -> Line:
+def lane(label: str, width: int, cells: Cells, playhead: int | None = None) -> Line:
     if playhead is not None:
         future = [(text, _ghost(style)) for text, style in merged(cells[playhead + 1 :])]
         cells = [*cells[: playhead + 1], *future]
-    return [(fit(label, LABEL_WIDTH), "dim"), *merged(cells)]
+    return [(fit(label, width - 1) + " ", "dim"), *merged(cells)]
 
 
 def _ghost(style: str) -> str:

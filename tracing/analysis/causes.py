@@ -1,0 +1,64 @@
+"""Why a call blocked, in plain words, and what would free the host."""
+
+from typing import NamedTuple
+
+from streamscope.tracing.host_thread import Span
+from streamscope.tracing.records import OpInfo
+
+
+class Cause(NamedTuple):
+    reason: str
+    remedy: str
+
+
+_NUMBER = Cause(
+    "the host needs a number from the device", "keep that number on the device, or read it less often"
+)
+_SIZE = Cause(
+    "the result's size depends on the data", "use an operation with a fixed size, such as torch.where"
+)
+_PIN = "use pinned memory and non_blocking=True"
+_PAGEABLE_DOWNLOAD = Cause("a copy to pageable memory blocks until it has run", _PIN)
+_PAGEABLE_UPLOAD = Cause("a copy from pageable memory blocks until CUDA has taken the bytes", _PIN)
+_BLOCKING_COPY = Cause("a copy without non_blocking=True blocks until it has run", _PIN)
+_PROFILER = Cause("the profiler waits for the device as it stops", "")
+_PROBABLY_PROFILER = Cause("it is the last call, so probably the profiler's own, as it stops", "")
+ASKED = Cause("the program asked to wait", "wait later, and only for the event that is needed")
+
+_BY_OPERATOR = {
+    **dict.fromkeys(["nonzero", "masked_select", "bincount", "repeat_interleave"], _SIZE),
+    **dict.fromkeys(["_unique", "_unique2", "unique_dim", "unique_consecutive"], _SIZE),
+    **dict.fromkeys(["item", "_local_scalar_dense", "is_nonzero", "equal", "allclose"], _NUMBER),
+}
+_BY_KIND = {
+    "queue full": Cause("the queue is full, so a launch blocks until there is room", ""),
+    "implicit wait": Cause(
+        "CUDA lets the device finish before it changes memory or loads code",
+        "reuse memory, and do not call torch.cuda.empty_cache() in the loop",
+    ),
+    "blocking launch": Cause("every launch waits for its kernel", "unset CUDA_LAUNCH_BLOCKING"),
+    "drain": Cause("the engine lets the queue empty before it pauses or ends", ""),
+}
+
+
+def cause_of(wait: Span, copy: OpInfo | None, *, ends_a_torch_profile: bool) -> Cause:
+    """`copy` is the last operation that it waited for, if that is a copy to or from the host."""
+    stack = wait.stack
+    if cause := _BY_KIND.get(wait.kind) or _BY_KIND.get(stack[0].kind):
+        return cause
+    operators = [each.name.removeprefix("aten::") for each in stack if each.kind == "operator"]
+    if cause := next(filter(None, map(_BY_OPERATOR.get, operators)), None):
+        return cause
+    if wait.kind == "pageable copy":
+        return _PAGEABLE_UPLOAD if copy and copy.kind == "upload" else _PAGEABLE_DOWNLOAD
+    if "copy_" in operators:
+        return _BLOCKING_COPY
+    if wait.kind == "blocking copy":
+        return Cause("this copy is not asynchronous", "queue it as an asynchronous copy, with pinned memory")
+    if any(each.kind == "library" and "torch/autograd/profiler" in each.source for each in stack):
+        return _PROFILER
+    if operators:
+        return Cause(f"{operators[0]} needs a result from the device", "call it less often")
+    if ends_a_torch_profile and "DeviceSynchronize" in wait.name and not any(each.source for each in stack):
+        return _PROBABLY_PROFILER
+    return ASKED

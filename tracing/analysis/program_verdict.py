@@ -1,0 +1,106 @@
+"""One sentence on what limits someone's own program, and what would help."""
+
+from streamscope.common.units import counted, duration, size
+from streamscope.tracing.analysis import breakdown as causes
+from streamscope.tracing.analysis.breakdown import Breakdown, by_kernel
+from streamscope.tracing.analysis.callers import short_path
+from streamscope.tracing.analysis.causes import ASKED
+from streamscope.tracing.analysis.runs import Run
+from streamscope.tracing.analysis.verdict import BUSY_ENOUGH
+from streamscope.tracing.analysis.waits import Wait, by_place, total_time
+from streamscope.tracing.host_thread import during
+
+_WORTH_NAMING = 0.15  # of the time
+
+
+def program_verdict(b: Breakdown, run: Run) -> str:
+    """`b` is the breakdown of `run`."""
+    if not b.times:
+        return "No operation ran, so nothing can be said."
+    unexplained = b.idle.get(causes.UNEXPLAINED, 0)
+    if b.share(b.busy + unexplained) >= BUSY_ENOUGH:
+        return f"The device limits this run: {_device_bound(b, unexplained, _worst_waits(b, run))}."
+    return f"{_host_bound(b, _worst_waits(b, run), b.share(b.duration - b.busy - unexplained))}."
+
+
+def _worst_waits(b: Breakdown, run: Run) -> tuple[Wait, str] | None:
+    """The longest wait of the place that waits most, and a few words on all of that place's waits."""
+    recording, threads = run.recording, run.recording.launching_threads
+    spans = [span for thread in threads for span in during(thread.waits, run[0].begin, run[-1].end)]
+    # A full queue is only a sign that the host is far ahead.
+    if not (groups := by_place(recording, [span for span in spans if span.kind != "queue full"])):
+        return None
+    time = total_time(recording, groups[0])
+    if b.share(time) < _WORTH_NAMING and groups[0][0].kind != "blocking launch":
+        return None
+    longest = max((Wait(recording, span) for span in groups[0]), key=lambda wait: wait.duration)
+    words, details = f"{duration(time)} in {longest.span.name}", []
+    if len(groups[0]) > 1:
+        what = "pageable copy" if longest.span.kind == "pageable copy" else "wait"
+        words = f"{duration(time)} in {counted(len(groups[0]), what)}"
+        details.append(f"the longest {duration(longest.duration)}")
+    if longest.copy and longest.copy.bytes:
+        details.append(f"for {size(longest.copy.bytes)}")
+    if longest.where:
+        details.append(f"in {short_path(longest.where)}")
+    return longest, words + f" ({' '.join(details)})" * bool(details)
+
+
+def _device_bound(b: Breakdown, unexplained: int, worst: tuple[Wait, str] | None) -> str:
+    kernels = by_kernel(b.times)
+    ((kernel, time),) = kernels.most_common(1)
+    busy = f"it is busy {b.share(b.busy):.0%} of the time"
+    if b.share(unexplained) >= _WORTH_NAMING:
+        busy += f", and probably {b.share(unexplained):.0%} more on work not in the file"
+    else:
+        name = "copies" if kernel == "copy" else kernel if len(kernel) <= 32 else kernel[:31] + "…"
+        busy += f", {time / max(1, kernels.total()):.0%} of that in {name}"
+    only = "only less work on the device would shorten the run"
+    if not worst:
+        return f"{busy}; the host keeps ahead of it, so {only}"
+    wait, words = worst
+    if wait.cause.remedy and wait.cause is not ASKED:
+        return f"{busy}; the host waits {words}; to free it, {wait.cause.remedy}, but {only}"
+    return f"{busy}; the host waits {words}, but {only}"
+
+
+def _host_bound(b: Breakdown, worst: tuple[Wait, str] | None, idle_share: float) -> str:
+    idle = f"the device is idle {idle_share:.0%} of the time"
+    if worst and worst[0].cause.remedy:
+        wait, words = worst
+        return (
+            f"Waiting limits this run: the host spends {words}, because {wait.cause.reason}, and cannot "
+            f"queue work meanwhile, so {idle}; {wait.cause.remedy}"
+        )
+    working, between = b.idle.get(causes.WORKING, 0), b.idle.get(causes.BETWEEN_OPERATIONS, 0)
+    launching = b.idle.get(causes.LAUNCHING, 0) + b.idle.get(causes.WAKING, 0)
+    if working > max(launching, between):
+        return _other_work(b, idle)
+    if between > launching:
+        return (
+            f"Starting operations limits this run: {idle}, mostly between operations that were already "
+            "queued; fewer and larger kernels would help, as torch.compile makes"
+        )
+    cost, run = b.phases["enqueue"] / max(1, b.n_launches), b.busy / max(1, b.n_launches)
+    return (
+        f"Launching limits this run: the host spends {duration(cost)} on a launch that gives the device "
+        f"{duration(run)} of work, so {idle}; a CUDA graph, torch.compile or a larger batch would help"
+    )
+
+
+def _other_work(b: Breakdown, idle: str) -> str:
+    name, is_cuda = max(b.idle_in, key=b.idle_in.__getitem__)
+    if is_cuda:
+        return (
+            f"Slow calls limit this run: {idle}, most of all during {name}, which waits for nothing; that is "
+            "usual at the start, so run a few steps before you record"
+        )
+    remedy = "do that work ahead of time, or while the device has work queued"
+    if not name:
+        name, remedy = (
+            "code that the file does not name",
+            "record with_stack=True or NVTX ranges to see which",
+        )
+    elif "DataLoader" in name:
+        name, remedy = "the DataLoader", "give it more num_workers, and pin_memory=True"
+    return f"The host's other work limits this run: {idle}, most of all during {name}; {remedy}"

@@ -1,0 +1,170 @@
+"""Finds the calls that blocked, and the work that each waited for.
+
+A call that synchronizes is always a wait. Any other is one only if CUDA's rules and the device's times agree
+that it blocked: a call can also be slow because it loads a library, and then it waited for nothing.
+"""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+
+from streamscope.tracing.profiles.events import DeviceEvent, HostEvent, Profile
+from streamscope.tracing.profiles.streams import ApiCalls, Stream
+from streamscope.tracing.records import Call, CallKind, Dependency, Place
+
+_SYNCHRONIZE = re.compile(r"(Device|Ctx|Thread|Stream|Event)Synchronize")
+# These wait for the whole device before they change its memory or its code.
+_MAY_SYNCHRONIZE = re.compile(r"(?!.*Async).*(Free|Malloc|Alloc|Host(Unr|R)egister|Load|Unload)")
+_MAY_FILL_THE_QUEUE = re.compile(r"Launch|Memcpy|Memset|EventRecord|WaitEvent")
+_SLOW_NS = 100_000  # an ordinary call takes a tenth of this
+_CLOCK_SLACK_NS = 5_000
+_STAGED_AT_ONCE = 64 << 10  # CUDA takes a pageable source up to this size with the call, and returns
+_NEARLY_FULL = 768  # launches. CUDA's queue holds about a thousand, less the events among them
+_FEWEST_BLOCKING_LAUNCHES = 8
+
+
+class WaitFinder:
+    def __init__(self, profile: Profile, streams: list[Stream], calls: ApiCalls) -> None:
+        self._profile, self._streams, self._calls = profile, streams, calls
+        self._by_number: dict[tuple[int, int | None], Stream] = {
+            (each.id.process, each.id.number): each for each in streams
+        }
+        self._full_queues = sorted(profile.full_queues)
+        # Each launch's last operation, with its stream and the place after it.
+        self.launched: dict[HostEvent, tuple[DeviceEvent, Stream, int]] = {}
+        for stream in streams:
+            for n, (op, call) in enumerate(zip(stream.work, stream.launches, strict=True), 1):
+                if call and (call not in self.launched or self.launched[call][0].end <= op.end):
+                    self.launched[call] = op, stream, n
+        # As under CUDA_LAUNCH_BLOCKING=1. By chance, only some launches would outlast their kernels.
+        kernels = [(call, op) for call, (op, *_) in self.launched.items() if op.kind == "kernel"]
+        self._launches_block = len(kernels) >= _FEWEST_BLOCKING_LAUNCHES and all(
+            call.begin <= op.start and op.end <= call.end for call, op in kernels
+        )
+
+    def as_wait(self, call: HostEvent) -> Call | None:
+        if "Synchronize" in call.name and (what := _SYNCHRONIZE.search(call.name)):
+            return self._synchronize(call, what[1])
+        if "Memcpy" in call.name and (wait := self._copy(call)):
+            return wait
+        if self._launches_block and call in self.launched and self.launched[call][0].kind == "kernel":
+            return self._for_its_own_work(call, "blocking launch")
+        if call.end - call.begin < _SLOW_NS:
+            return None
+        if _MAY_FILL_THE_QUEUE.search(call.name):
+            return self._queue_full(call)
+        return self._implicit(call) if _MAY_SYNCHRONIZE.match(call.name) else None
+
+    def dependencies(self) -> Iterator[Dependency]:
+        """Where one stream waited for another. Only some files say so."""
+        awaited: dict[Place, list[Place]] = defaultdict(list)
+        for correlation, target in self._profile.targets.items():
+            call = self._calls.get(correlation)
+            if call and "WaitEvent" in call.name and (event := self._event_place(call)):
+                waiter = self._stream_named(call, target.stream)
+                if waiter and waiter.index != event.stream and event.n_ops:
+                    awaited[Place(waiter.index, waiter.n_queued_before(call) + 1)].append(event)
+        for place, events in awaited.items():
+            if place.n_ops <= len(self._streams[place.stream].work):
+                yield Dependency(place, max(events, key=self.end_of))
+
+    def end_of(self, place: Place) -> int:
+        return self._streams[place.stream].ended[place.n_ops - 1] if place.n_ops else 0
+
+    # Each kind of wait
+
+    def _synchronize(self, call: HostEvent, what: str) -> Call:
+        target = self._profile.targets.get(call.correlation) if call.correlation else None
+        named: Place | None = None
+        if what == "Event":
+            named = self._event_place(call)
+        elif what == "Stream" and target and (stream := self._stream_named(call, target.stream)):
+            named = Place(stream.index, stream.n_queued_before(call))
+        if named:
+            return Call(call.name, None, (named,), "wait")
+        last = self._last_to_finish(call, must_be_empty=what != "Event")
+        if what in ("Event", "Stream"):
+            return Call(call.name, None, (last,), "wait", is_inferred=True)
+        devices = {stream.id.device for stream in self._streams_of_process(call)}
+        is_named = target is not None and target.device in devices
+        places = self._whole_device(call, target.device if target and is_named else self._device_of(last))
+        return Call(call.name, None, places, "wait", is_inferred=len(devices) > 1 and not is_named)
+
+    def _copy(self, call: HostEvent) -> Call | None:
+        is_async = "Async" in call.name
+        if call not in self.launched:
+            is_sure_to_block = not is_async and re.search("DtoH|WithStream", call.name)
+            last = self._last_to_finish(call, must_be_empty=True)
+            if is_sure_to_block or (not is_async and self.end_of(last) > call.begin):
+                return Call(call.name, None, (last,), "blocking copy", is_inferred=True)
+            return None
+        op, stream, n = self.launched[call]
+        has_run = op.end <= call.end + _CLOCK_SLACK_NS
+        if op.kind == "download" and op.memory == "pageable":
+            return self._for_its_own_work(call, "pageable copy")
+        if not is_async and (has_run or op.kind in ("upload", "download")):
+            return self._for_its_own_work(call, "blocking copy")
+        if op.kind not in ("upload", "download") or op.memory == "pinned" or op.start > call.end:
+            return None
+        if op.memory == "pageable" and op.bytes > _STAGED_AT_ONCE:
+            return self._for_its_own_work(call, "pageable copy")
+        # ROCm does not say what the host's memory is, so the times must tell.
+        busy_until = max(stream.ended[n - 2] if n > 1 else 0, call.begin) + op.end - op.start
+        if call.end - call.begin >= _SLOW_NS and (call.begin + call.end) // 2 < busy_until and has_run:
+            return self._for_its_own_work(call, "pageable copy")._replace(is_inferred=not op.memory)
+        return None
+
+    def _for_its_own_work(self, call: HostEvent, kind: CallKind) -> Call:
+        _, stream, n = self.launched[call]
+        return Call(call.name, None, (Place(stream.index, n),), kind)
+
+    def _queue_full(self, call: HostEvent) -> Call | None:
+        first, last = (bisect_left(self._full_queues, (time,)) for time in (call.begin, call.end))
+        reported = sum(end - begin for begin, end in self._full_queues[first:last] if end <= call.end)
+        is_reported = 2 * reported > call.end - call.begin
+        stream = self.launched[call][1] if call in self.launched else None
+        if not is_reported and not (stream and stream.n_launches_pending(call) >= _NEARLY_FULL):
+            return None
+        last_done = Place(stream.index, stream.n_ended_by(call.end)) if stream else self._last_to_finish(call)
+        return Call(call.name, None, (last_done,), "queue full", is_inferred=not is_reported)
+
+    def _implicit(self, call: HostEvent) -> Call | None:
+        """It waited if the device was still at work for most of the call, and done by its end."""
+        places = self._whole_device(call, self._device_of(self._last_to_finish(call, must_be_empty=True)))
+        if (call.begin + call.end) // 2 < max(map(self.end_of, places)) <= call.end + _CLOCK_SLACK_NS:
+            return Call(call.name, None, places, "implicit wait", is_inferred=True)
+        return None
+
+    # What was waited for
+
+    def _streams_of_process(self, call: HostEvent) -> list[Stream]:
+        own = [each for each in self._streams if call.correlation and each.id.process == call.correlation[0]]
+        return own or self._streams
+
+    def _device_of(self, place: Place) -> int:
+        return self._streams[place.stream].id.device
+
+    def _whole_device(self, call: HostEvent, device: int) -> tuple[Place, ...]:
+        streams = (each for each in self._streams_of_process(call) if each.id.device == device)
+        return tuple(Place(each.index, each.n_queued_before(call)) for each in streams)
+
+    def _stream_named(self, call: HostEvent, number: int | None) -> Stream | None:
+        """Not by its device: Nsight numbers that differently in different tables."""
+        return self._by_number.get((call.correlation[0], number)) if call.correlation else None
+
+    def _event_place(self, call: HostEvent) -> Place | None:
+        """An event stands for all that was on its stream when it was recorded."""
+        if not (target := call.correlation and self._profile.targets.get(call.correlation)):
+            return None
+        stream, record = self._stream_named(call, target.event_stream), self._calls.get(target.event_record)
+        return Place(stream.index, stream.n_queued_before(record)) if stream and record else None
+
+    def _last_to_finish(self, call: HostEvent, *, must_be_empty: bool = False) -> Place:
+        """Of the work that was queued before this call, what ended last before it returned."""
+        candidates = []
+        for stream in self._streams_of_process(call):
+            n_queued, n_ended = stream.n_queued_before(call), stream.n_ended_by(call.end + _CLOCK_SLACK_NS)
+            place = Place(stream.index, min(n_queued, n_ended))
+            candidates.append((n_ended >= n_queued or not must_be_empty, self.end_of(place), place))
+        return max(candidates)[2]

@@ -1,0 +1,86 @@
+"""The list of waits, and one of them in full: why it blocked, who called it, and what ran meanwhile."""
+
+from streamscope.common.units import duration
+from streamscope.tracing.analysis.moment import Moment
+from streamscope.tracing.analysis.waits import Wait
+from streamscope.tracing.host_thread import Span
+from streamscope.visualizer.drawing.lines import Line, Style, fit, meter
+from streamscope.visualizer.drawing.palette import kernel_styles
+from streamscope.visualizer.drawing.picture import Picture, beside, boxed, stacked
+from streamscope.visualizer.drawing.wrapping import wrapped
+from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.views import call_stack, findings, wait_list
+
+_SHORTEST_LIST = 4
+
+
+def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
+    chosen = scene.playback.chosen_wait
+    span = chosen if chosen in scene.waits else next(iter(scene.waits), None)
+    key = (span, width, height, scene.recording.version)
+    return scene.remember("waits page", key, lambda: _draw(scene, moment, span, width, height))
+
+
+def _draw(scene: Scene, moment: Moment, span: Span | None, width: int, height: int) -> Picture:
+    notes = findings.note_lines(scene, width - 4)
+    if span is None:
+        rest = [findings.draw(scene, width, height - 3)] if not scene.recording.has_tokens else []
+        return stacked(wait_list.draw(scene, moment, width, 3 if rest else height), *rest)
+    wait = Wait(scene.recording, span)
+    about = _about(wait, width - 4)
+    room = height - len(about) - 2
+    notes_height = min(len(notes) + 2, room // 3) if notes and room >= 12 else 0
+    room -= notes_height
+    list_height = max(3, min(len(scene.waits) + 2, max(_SHORTEST_LIST, room * 2 // 5), room - 3))
+    half, rows = width // 2, room - list_height
+    thread = scene.recording.threads[span.thread].name
+    title = f"{span.name}: {duration(wait.duration)}"
+    parts = [
+        wait_list.draw(scene, moment, width, list_height, span),
+        boxed(about, width, len(about) + 2, title, f"at {duration(span.begin)}"),
+        beside(
+            boxed(call_stack.stack_lines(span.stack, half - 4, rows - 2), half, rows, "Called from", thread),
+            boxed(_meanwhile(wait, width - half - 4), width - half, rows, "What ran meanwhile"),
+        ),
+    ]
+    if notes_height:
+        more = "more in the report" if len(notes) > notes_height - 2 else ""
+        parts.append(boxed(notes, width, notes_height, "What the file does not say", more))
+    return stacked(*parts)
+
+
+def _about(wait: Wait, width: int) -> list[Line]:
+    names, styles = ("for the queue", "moving bytes", "in the call"), ("wait", "copy", "dim")
+    split: Line = []
+    for time, name, style in zip(wait.split, names, styles, strict=True):
+        if time:
+            split += [("   " * bool(split) + duration(time), f"{style} bold"), (f" {name}", style)]
+    rows: dict[str, Line] = {
+        "why": [(wait.cause.reason, "strong")],
+        "for": [(wait.target() + " (inferred from the times)" * wait.span.is_inferred, "plain")],
+        "split": split,
+        "to avoid": [(wait.cause.remedy, "plain")] if wait.cause.remedy else [],
+    }
+    return [
+        [(fit("" if i else label, 10), "dim"), *line]
+        for label, text in rows.items()
+        if text
+        for i, line in enumerate(wrapped(text, width - 10))
+    ]
+
+
+def _meanwhile(wait: Wait, width: int) -> list[Line]:
+    styles = kernel_styles(wait.recording.table)
+    rows: list[tuple[str, int, Style]] = [(name, time, styles[name]) for name, time in wait.meanwhile.items()]
+    if wait.unexplained:
+        rows.append(("? probably work not in the file", wait.unexplained, "dim"))
+    bar_width = width // 5 if width > 50 else 0
+    lines: list[Line] = [
+        [
+            (fit(name, width - bar_width - 10), style),
+            (f"{duration(time):>9} ", "plain"),
+            *meter(time / max(1, wait.duration), bar_width, style),
+        ]
+        for name, time, style in sorted(rows, key=lambda row: -row[1])
+    ]
+    return lines or [[("no kernel", "dim")]]

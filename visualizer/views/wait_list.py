@@ -1,0 +1,50 @@
+"""Every wait of the host, longest first."""
+
+from itertools import islice
+
+from streamscope.common.units import duration
+from streamscope.tracing.analysis.moment import Moment
+from streamscope.tracing.analysis.waits import Wait
+from streamscope.tracing.host_thread import Span
+from streamscope.visualizer.drawing.lines import Line, crop, fit, width_of
+from streamscope.visualizer.drawing.picture import Picture, Zone, boxed
+from streamscope.visualizer.scene import Scene
+
+_NARROWEST_CALLER, _WIDEST_CALLER = 8, 40
+
+
+def draw(scene: Scene, moment: Moment, width: int, height: int, marked: Span | None = None) -> Picture:
+    """The list follows the wait that was chosen last. The one at the playhead has a mark."""
+    ranks, chosen = scene.waits, scene.playback.chosen_wait
+    rank = ranks.get(chosen, 0) if chosen else 0
+    first = max(0, min(rank - (height - 2) // 2, len(ranks) - (height - 2)))
+    marked = marked or moment.wait
+    key = (first, marked, width, height, scene.recording.version)
+    return scene.remember("wait list", key, lambda: _draw(scene, first, marked, width, height))
+
+
+def _draw(scene: Scene, first: int, marked: Span | None, width: int, height: int) -> Picture:
+    waits = [Wait(scene.recording, span) for span in islice(scene.waits, first, first + height - 2)]
+    if not waits:
+        return boxed([[("The host never waits for the device here.", "plain")]], width, height, "Waits")
+    names = max(len(wait.span.name) for wait in waits)
+    room = width - 4 - 13 - names - min(_WIDEST_CALLER, max(len(wait.caller) for wait in waits) + 2)
+    for is_brief in (False, True):
+        targets = [wait.target(is_brief=is_brief) + " (inferred)" * wait.span.is_inferred for wait in waits]
+        if (target_width := max(map(len, targets))) <= room:
+            break
+    lines, zones = [], []
+    for y, (wait, target) in enumerate(zip(waits, targets, strict=True)):
+        mark, look = ("▶", " raised") if wait.span is marked else (" ", "")
+        line: Line = [
+            (f"{mark}{duration(wait.duration):>8}  ", f"wait bold{look}"),
+            (fit(wait.span.name, names) + "  ", f"strong{look}"),
+            (fit(target, target_width), f"{'copy' if wait.copy else 'plain'}{look}"),
+        ]
+        if width - 4 - width_of(line) > _NARROWEST_CALLER:
+            line.append((f"  {wait.caller}", f"dim{look}"))
+        lines.append(crop(line, width - 4, f"plain{look}"))
+        zones.append(Zone(0, y, width - 4, 1, f"app.wait_ranked({first + y})"))
+    zones.append(Zone(0, 0, width - 4, height - 2, wheel="app.wait_back({by})"))
+    shown = f"{first + 1} to {first + len(waits)} of {len(scene.waits):,}"
+    return boxed(lines, width, height, "Waits, longest first", shown, zones=zones)
