@@ -44,10 +44,10 @@ async def frames(path: Path) -> None:
                 if update := compositor.render_update():
                     update.render_segments(app.console)  # type: ignore[union-attr]
                 times.append(1000 * (perf_counter() - begin))
-                scene.when_idle()
+                app.between_frames()
             print(
                 f"a frame that shows {name}: median {median(times):.1f} ms, 99th percentile "
-                f"{quantiles(times, n=100)[-1]:.1f} ms"
+                f"{quantiles(times, n=100)[-1]:.1f} ms, longest {max(times):.1f} ms"
             )
 
 

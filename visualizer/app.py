@@ -27,6 +27,7 @@ _FRAME_S = 1 / 30
 _FRAME_BESIDE_THE_ENGINE_S = 1 / 8  # on two cores, each frame slows the engine
 _LONGEST_FRAME_S = 3 * _FRAME_S  # after a stall, slow motion goes on from where it was
 _IDLE_S = 1 / 5
+_FRAMES_BETWEEN_COLLECTIONS = 12
 _NOTICE_S = 8
 _BAD_INPUT = 2
 
@@ -52,6 +53,7 @@ class StreamscopeApp(EngineControls):
         self.canvas = Canvas(lambda width, height: screen.draw(self.scene, width, height))
         self._last_frame = monotonic()
         self._drawn: object = None
+        self._n_frames = 0
         self._notice, self._notice_appeared = "", 0.0
         self._has_met_failure = self._is_idle = False
 
@@ -101,7 +103,14 @@ class StreamscopeApp(EngineControls):
         if state != self._drawn:
             self._drawn = state
             self.canvas.redraw()
-            self.set_timer(_FRAME_S / 2, scene.when_idle)
+            self.set_timer(_FRAME_S / 2, self.between_frames)
+
+    def between_frames(self) -> None:
+        self.scene.when_idle()
+        self._n_frames += 1
+        # Each frame leaves garbage. Left to itself, Python would collect much of it in the middle of one.
+        if self._n_frames % _FRAMES_BETWEEN_COLLECTIONS == 0 and not (self.live or self.scene.loading):
+            gc.collect()
 
     def _load(self, loading: Iterator[float], until: float) -> None:
         try:

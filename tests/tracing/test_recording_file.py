@@ -19,7 +19,7 @@ from streamscope.tracing.analysis.report_text import full_report, summary
 from streamscope.tracing.file import VERSION, RecordingError, read_recording
 from streamscope.tracing.records import Failed, Record
 from streamscope.visualizer.export.chrome import chrome_trace
-from support import FORMATS
+from support import FORMATS, ROOT
 from support.commands import COMMAND
 from support.recordings import assert_possible, damaged, opened
 
@@ -45,6 +45,8 @@ def test_it_holds_what_a_replay_needs(trace, tmp_path):
     }
     assert lines.keys() == {"decode", "get_logits_ith", "sample"}
     assert all(f"{name}(" in line for name, line in lines.items())
+    file, line = report(recording)["overall"]["waits"][0]["where"].split(":")
+    assert "get_logits_ith(" in (ROOT / "llama" / file).read_text().splitlines()[int(line) - 1]
     for info in (op.info for op in recording.ops_enqueued() if op.info.kernel):
         listings = recording.code[info.variant].listings
         assert f"def {info.kernel}(" in listings["Triton"]
@@ -69,9 +71,18 @@ def test_a_file_of_every_version_opens_whole(version):
 
 
 def test_the_newest_file_has_every_record_and_is_still_what_we_would_write():
-    lines = (FORMATS / f"version-{VERSION}.jsonl").read_bytes().splitlines()[1:]
+    paths = FORMATS.glob(f"version-{VERSION}*.jsonl")
+    lines = [line for path in paths for line in path.read_bytes().splitlines()[1:]]
     assert {json.loads(line)["type"] for line in lines} == {each.__name__ for each in get_args(Record)}
     assert [json.loads(wire.encode([wire.decode(line)])) for line in lines] == list(map(json.loads, lines))
+
+
+def test_a_saved_run_with_no_tokens_opens_whole():
+    overall = report(read_recording(FORMATS / "version-2-program.jsonl"))["overall"]
+    assert (overall["kernels"], overall["threads"], overall["without_launch"]) == (44, 2, 1)
+    assert [(wait["where"], wait["not_in_file_ns"]) for wait in overall["waits"]] == [
+        *[("train.py:12", 0), (None, 4_000_000), ("train.py:12", 0)]
+    ]
 
 
 def test_version_1_gets_the_fields_that_it_only_had_as_names():

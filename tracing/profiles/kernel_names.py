@@ -60,14 +60,13 @@ def _demangled(signature: str) -> tuple[str, list[str]]:
 def _mangled(symbol: str) -> tuple[str, list[str]]:
     """The same for a name like _ZN2at6native4copyI..., in which each word follows its length."""
     groups: list[list[str]] = []  # of a name and the namespaces before it
-    position = 0
+    position = word_end = 0
     while match := _LENGTH.search(symbol, position):
-        if not match[1]:
-            position = match.end()
-            continue
-        if match.start() != position or not groups:
-            groups.append([])
-        position = match.end() + int(match[1])
-        groups[-1].append(symbol[match.end() : position])
+        position = match.end()
+        if match[1]:
+            if match.start() != word_end or not groups:
+                groups.append([])
+            position = word_end = match.end() + int(match[1])
+            groups[-1].append(symbol[match.end() : position])
     names = [group[-1] for group in groups] or [symbol]
     return names[0], names[1:]

@@ -18,7 +18,9 @@ FOREIGN = (
     "is not a streamscope recording, a torch.profiler trace or an Nsight Systems export. Make one with "
     "--trace FILE, with prof.export_chrome_trace(FILE), or with nsys export --type sqlite."
 )
-FOREIGN_TRACE = f"is a Chrome trace with none of torch.profiler's events. To record those:\n{_WITH_TORCH}"
+FOREIGN_TRACE = (
+    f"is not a streamscope recording, and has none of torch.profiler's events. To get those:\n{_WITH_TORCH}"
+)
 FOREIGN_DATABASE = f"is a database, but not an Nsight Systems export. To record one:\n{_WITH_NSIGHT}"
 CUT_SHORT = "is cut short. Copy it again, or record it again and let the profiler finish writing."
 NO_DEVICE_EVENTS_IN_TRACE = (

@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from dataclasses import replace
-from itertools import zip_longest
 from typing import ClassVar, TypeVar
 
 from textual import events
@@ -239,10 +238,17 @@ class Help(Drawn[None]):
         half = (width - 4) // 2
         for i, (name, keys) in enumerate(GROUPS.items()):
             columns[i // 2] += [[(fit(name, half), "strong")]]
+            rows: list[tuple[str, str]] = []
+            for key in keys:
+                rows.append(
+                    (f"{rows.pop()[0]} {key.shown}", key.with_last)
+                    if key.with_last
+                    else (key.shown, key.does)
+                )
             columns[i // 2] += [
-                [(f"{key.shown:>6} ", "brand bold"), (fit(key.does, half - 7), "plain")] for key in keys
+                [(f"{shown:>6} ", "brand bold"), (fit(does, half - 7), "plain")] for shown, does in rows
             ]
-        lines = [left + right for left, right in zip_longest(*columns, fillvalue=[])]
+        lines = [left + right for left, right in zip(*columns, strict=True)]
         lines += [[(text, "dim")] for text in _HELP_NOTES]
         note = "ctrl+p lists every command · esc closes"
         return boxed(lines, width, height, "Help", note, zones=[Zone(0, 0, width, height, "close")])

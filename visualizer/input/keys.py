@@ -9,6 +9,7 @@ class Key(NamedTuple):
     action: str
     does: str
     needs_engine: bool = False
+    with_last: str = ""  # what it and the key before it do, if they share a row of the help
 
 
 GROUPS = {
@@ -21,7 +22,8 @@ GROUPS = {
         Key("left", "←", "token(-1)", "previous token, or step"),
         Key("full_stop", ".", "operation(1)", "next operation"),
         Key("comma", ",", "operation(-1)", "previous operation"),
-        Key("j", "j k", "wait(1)", "next wait, longest first"),
+        Key("j", "j", "wait(1)", "next wait, longest first"),
+        Key("k", "k", "wait(-1)", "previous wait", with_last="through the waits, by length"),
         Key("home", "home", "jump(0)", "to the start"),
         Key("end", "end", "jump(1)", "to the end"),
     ],
@@ -29,9 +31,12 @@ GROUPS = {
         Key("up", "↑", "vertical(1)", "zoom in; scroll up"),
         Key("down", "↓", "vertical(-1)", "zoom out; scroll down"),
         Key("left_square_bracket,shift+left", "[", "pan(-0.25)", "pan left"),
-        Key("right_square_bracket,shift+right", "]", "pan(0.25)", "pan right"),
+        Key(
+            "right_square_bracket,shift+right", "]", "pan(0.25)", "pan right", with_last="pan left, pan right"
+        ),
         Key("f", "f", "fit_token", "fit the token, or step"),
         Key("a", "a", "fit_all", "fit the whole run"),
+        Key("l", "l", "lanes", "all lanes, a page at a time"),
     ],
     "Engine": [
         Key("enter", "enter", "ask", "type a prompt, and chat on", True),
@@ -47,7 +52,6 @@ GROUPS = {
         Key("3,p", "3", "page('profile')", "profile: host and device"),
         Key("4,c", "4", "page('compare')", "compare two runs"),
         Key("5", "5", "page('waits')", "what each wait was for"),
-        Key("l", "l", "lanes", "the timeline with all its lanes"),
         Key("tab", "tab", "listing()", "source, IR, or C or PTX"),
         Key("b", "b", "swap", "swap two recordings"),
         Key("o", "o", "open", "open a bundled recording"),
@@ -56,5 +60,4 @@ GROUPS = {
         Key("q,ctrl+c", "q", "quit", "quit"),
     ],
 }
-# The help screen has room for one of this pair.
-KEYS = [*(key for group in GROUPS.values() for key in group), Key("k", "k", "wait(-1)", "previous wait")]
+KEYS = [key for group in GROUPS.values() for key in group]

@@ -66,10 +66,12 @@ def _wanted(scene: Scene, width: int) -> list[Hint]:
         _ZOOM,
     ]
     if width < WIDTH_FOR_TABS:
-        pages = enumerate(PAGES[1 : None if scene.recording.has_tokens else -1], 2)
+        pages = enumerate(PAGES[1:-1], 2)
         hints += [_hint(str(i), page, f"page('{page}')") for i, page in pages]
     if scene.is_live:
         hints += [_hint("g", "again", "again"), _hint("x", "stop", "stop"), _hint("w", "save", "save")]
     else:
         hints.append(_hint("o", "open", "open"))
+    if width < WIDTH_FOR_TABS and scene.recording.has_tokens:
+        hints.append(_hint("5", "waits", "page('waits')"))
     return [*hints, _hint("[ ]", "pan", "pan(-0.25)", "pan(0.25)")]

@@ -87,6 +87,18 @@ def test_every_figure_of_a_token_made_by_hand():
     }
 
 
+def test_the_overall_figures_of_our_own_recording():
+    overall = report(by_hand())["overall"]
+    assert [overall[name] for name in ("kernels", "copies", "busy_ns", "max_queued")] == [2, 1, 905, 2]
+    (wait,) = overall["waits"]
+    assert [wait[name] for name in ("call", "where", "count", "time_ns")] == ["synchronize", None, 1, 890]
+    assert (wait["queue_ns"], wait["moving_ns"], wait["kernels_ns"]) == (
+        854,
+        20,
+        {"matvec": 800, "rmsnorm": 50},
+    )
+
+
 @pytest.mark.parametrize(
     ("changes", "phrase"),
     [
