@@ -47,7 +47,7 @@ class Breakdown:
     n_tokens: int = 0  # that the model took in
     duration: int = 0
 
-    # The host. Each of the first two adds up to the duration, but `calls` is summed over the threads.
+    # The host. Each of the first two adds up to the duration, but `calls` is summed over threads.
     calls: dict[CallPath, int] = field(default_factory=_totals)  # without the calls inside
     phases: dict[str, int] = field(default_factory=_totals)
     # By the kernel that ran, or IDLE.
@@ -152,7 +152,7 @@ def breakdown(step: Step, *, with_calls: bool = True) -> Breakdown:
 
 def _add_calls(result: Breakdown, step: Step) -> None:
     recording = step.recording
-    for thread in recording.threads:
+    for thread in recording.launching_threads:  # others may sit in one call for the whole run
         first, last = bisect_right(thread.times, step.begin), bisect_left(thread.times, step.end)
         spans = [thread.span_at(step.begin), *thread.spans[first:last]]
         times: dict[Span | None, int] = defaultdict(int)

@@ -1,5 +1,6 @@
 """Why a call blocked, in plain words, and what would free the host."""
 
+import re
 from typing import NamedTuple
 
 from streamscope.tracing.host_thread import Span
@@ -25,6 +26,8 @@ _PROFILER = Cause("the profiler waits for the device as it stops", "")
 _PROBABLY_PROFILER = Cause("it is the last call, so probably the profiler's own, as it stops", "")
 ASKED = Cause("the program asked to wait", "wait later, and only for the event that is needed")
 
+_LOADING = Cause("CUDA lets the device finish before it loads code", "run a few steps before you record")
+
 _BY_OPERATOR = {
     **dict.fromkeys(["nonzero", "masked_select", "bincount", "repeat_interleave"], _SIZE),
     **dict.fromkeys(["_unique", "_unique2", "unique_dim", "unique_consecutive"], _SIZE),
@@ -33,7 +36,7 @@ _BY_OPERATOR = {
 _BY_KIND = {
     "queue full": Cause("the queue is full, so a launch blocks until there is room", ""),
     "implicit wait": Cause(
-        "CUDA lets the device finish before it changes memory or loads code",
+        "CUDA lets the device finish before it maps or frees memory",
         "reuse memory, and do not call torch.cuda.empty_cache() in the loop",
     ),
     "blocking launch": Cause("every launch waits for its kernel", "unset CUDA_LAUNCH_BLOCKING"),
@@ -44,6 +47,8 @@ _BY_KIND = {
 def cause_of(wait: Span, copy: OpInfo | None, *, ends_a_torch_profile: bool) -> Cause:
     """`copy` is the last operation that it waited for, if that is a copy to or from the host."""
     stack = wait.stack
+    if wait.kind == "implicit wait" and re.search("Launch|Load|Unload", wait.name):
+        return _LOADING
     if cause := _BY_KIND.get(wait.kind) or _BY_KIND.get(stack[0].kind):
         return cause
     operators = [each.name.removeprefix("aten::") for each in stack if each.kind == "operator"]

@@ -39,7 +39,10 @@ def details(title: str, figures: Figures, most_rows: int | None = None) -> Itera
     mean = f" (mean of {n:,})" if n > 1 else ""
     speed = f", {figures['tok_s']:,.1f} tokens/s" if has_tokens else ""
     yield from ["", "", f"== {title}{mean}: {duration(total / n)}{speed}"]
-    yield from table("Host time by call", host["calls_ns"].items())
+    yield from table(
+        "Host time by call" + ", summed over the threads that launch" * (not has_tokens),
+        host["calls_ns"].items(),
+    )
     for wait in host["waits"] if has_tokens else []:  # a profile's report has them at its top
         times = f" ({wait['count'] / n:,.0f} times)" if wait["count"] >= 2 * n else ""
         yield from table(f"What ran during {wait['call']}{times}", wait["during_ns"].items())
@@ -59,7 +62,12 @@ def details(title: str, figures: Figures, most_rows: int | None = None) -> Itera
     depth = f"{queue['mean_depth']:,.0f} on average, at most {queue['max_depth']:,}"
     if has_tokens:
         depth += f", and {queue['depth_when_decode_returned']:,.0f} when decode() returned"
+    else:
+        depth += ", with those that run or have no launch"
     yield ""
-    yield f"Launches     {launches}, at {duration(queue['mean_launch_ns'])} each"
+    yield (
+        f"Launches     {launches}, at {duration(queue['mean_launch_ns'])} each"
+        + ", with any wait in them" * (not has_tokens)
+    )
     yield f"Queue delay  {mean_delay} on average, and at most {max_delay}"
     yield f"Queue depth  {depth}"

@@ -11,7 +11,7 @@ from streamscope.tracing.analysis.phases import SLOW_CALL_NS
 from streamscope.tracing.analysis.waits import Wait, by_place, longest_first
 from streamscope.tracing.host_thread import Span
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.track import Track
+from streamscope.tracing.track import NEVER, Track
 
 Figures = dict[str, Any]
 
@@ -41,7 +41,10 @@ def overall(recording: Recording) -> Figures:
         "max_queued": max_queued(recording),
         "waits": [_waits(recording, group) for group in by_place(recording, longest_first(recording))],
         "stream_waits": _stream_waits(recording),
-        "slow_calls": _slow_calls(recording),
+        "slow_calls": [
+            {"call": span.name, "caller": caller(recording, span) or None, "time_ns": span.end - span.begin}
+            for span in slow_calls(recording)
+        ],
         "races": [],
         "notes": recording.notes,
     }
@@ -126,13 +129,11 @@ def _stream_waits(recording: Recording) -> list[Figures]:
 
 def is_slow_call(span: Span) -> bool:
     """A call of CUDA that took long, and yet waited for nothing."""
-    return span.kind in ("api", "launch") and span.end - span.begin >= SLOW_CALL_NS
+    return span.kind in ("api", "launch") and span.begin + SLOW_CALL_NS <= span.end < NEVER
 
 
-def _slow_calls(recording: Recording) -> list[Figures]:
+def slow_calls(recording: Recording) -> list[Span]:
+    """Longest first."""
     slow = {span for thread in recording.threads for span in thread.spans if span and is_slow_call(span)}
     outermost = [span for span in slow if not any(each.awaited or each in slow for each in span.stack[:-1])]
-    return [
-        {"call": span.name, "caller": caller(recording, span) or None, "time_ns": span.end - span.begin}
-        for span in sorted(outermost, key=lambda span: (span.begin - span.end, span.begin))
-    ]
+    return sorted(outermost, key=lambda span: (span.begin - span.end, span.begin))

@@ -77,7 +77,7 @@ def _of_a_program(step: Step) -> Iterator[tuple[str, int, int]]:
     around = step.begin - _LONGEST_PAUSE_NS, step.end + _LONGEST_PAUSE_NS
     for thread in step.recording.launching_threads:
         for wait in (Wait(step.recording, span) for span in during(thread.waits, *around)):
-            times["copy"] += wait.moving
+            times["copy"].append(wait.moving)
             times["wait"].append((wait.span.begin, wait.end))
         launches = during(thread.launches, *around)
         times["enqueue"] += [

@@ -26,7 +26,7 @@ def program_summary(report: Figures, most_places: int = _PLACES_IN_SUMMARY) -> I
         f"that were queued at once was {overall['max_queued']:,}."
     )
     yield from ["", *_wrapped(report["verdict"]), ""]
-    yield "Waits, by their total time" if overall["waits"] else "The host never waited for the device."
+    yield "Waits, by their total time" if overall["waits"] else "No wait for the device was recorded."
     for place in overall["waits"][:most_places]:
         yield from _waits(place)
     if rest := overall["waits"][most_places:]:

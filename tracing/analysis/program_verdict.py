@@ -1,10 +1,13 @@
 """One sentence on what limits someone's own program, and what would help."""
 
+from collections import Counter
+
 from streamscope.common.units import counted, duration, size
 from streamscope.tracing.analysis import breakdown as causes
 from streamscope.tracing.analysis.breakdown import Breakdown, by_kernel
 from streamscope.tracing.analysis.callers import short_path
 from streamscope.tracing.analysis.causes import ASKED
+from streamscope.tracing.analysis.overall import slow_calls
 from streamscope.tracing.analysis.runs import Run
 from streamscope.tracing.analysis.verdict import BUSY_ENOUGH
 from streamscope.tracing.analysis.waits import Wait, by_place, total_time
@@ -20,7 +23,7 @@ def program_verdict(b: Breakdown, run: Run) -> str:
     unexplained = b.idle.get(causes.UNEXPLAINED, 0)
     if b.share(b.busy + unexplained) >= BUSY_ENOUGH:
         return f"The device limits this run: {_device_bound(b, unexplained, _worst_waits(b, run))}."
-    return f"{_host_bound(b, _worst_waits(b, run), b.share(b.duration - b.busy - unexplained))}."
+    return f"{_host_bound(b, run, _worst_waits(b, run), b.share(b.duration - b.busy - unexplained))}."
 
 
 def _worst_waits(b: Breakdown, run: Run) -> tuple[Wait, str] | None:
@@ -57,39 +60,47 @@ def _device_bound(b: Breakdown, unexplained: int, worst: tuple[Wait, str] | None
         busy += f", {time / max(1, kernels.total()):.0%} of that in {name}"
     only = "only less work on the device would shorten the run"
     if not worst:
-        return f"{busy}; the host keeps ahead of it, so {only}"
+        return f"{busy}, so {only}"
     wait, words = worst
     if wait.cause.remedy and wait.cause is not ASKED:
         return f"{busy}; the host waits {words}; to free it, {wait.cause.remedy}, but {only}"
     return f"{busy}; the host waits {words}, but {only}"
 
 
-def _host_bound(b: Breakdown, worst: tuple[Wait, str] | None, idle_share: float) -> str:
+def _host_bound(b: Breakdown, run: Run, worst: tuple[Wait, str] | None, idle_share: float) -> str:
     idle = f"the device is idle {idle_share:.0%} of the time"
+    if not any(thread.launches or thread.waits for thread in run.recording.threads):
+        return f"The file has no launches, so it cannot say why {idle}; record the CPU's activity too"
+    working, between = b.idle.get(causes.WORKING, 0), b.idle.get(causes.BETWEEN_OPERATIONS, 0)
+    launching = b.idle.get(causes.LAUNCHING, 0) + b.idle.get(causes.WAKING, 0)
+    if working > max(launching, between):
+        return _other_work(b, run, idle)
     if worst and worst[0].cause.remedy:
         wait, words = worst
         return (
             f"Waiting limits this run: the host spends {words}, because {wait.cause.reason}, and cannot "
             f"queue work meanwhile, so {idle}; {wait.cause.remedy}"
         )
-    working, between = b.idle.get(causes.WORKING, 0), b.idle.get(causes.BETWEEN_OPERATIONS, 0)
-    launching = b.idle.get(causes.LAUNCHING, 0) + b.idle.get(causes.WAKING, 0)
-    if working > max(launching, between):
-        return _other_work(b, idle)
     if between > launching:
         return (
             f"Starting operations limits this run: {idle}, mostly between operations that were already "
             "queued; fewer and larger kernels would help, as torch.compile makes"
         )
-    cost, run = b.phases["enqueue"] / max(1, b.n_launches), b.busy / max(1, b.n_launches)
+    cost, work = b.phases["enqueue"] / max(1, b.n_launches), b.busy / max(1, b.n_launches)
     return (
-        f"Launching limits this run: the host spends {duration(cost)} on a launch that gives the device "
-        f"{duration(run)} of work, so {idle}; a CUDA graph, torch.compile or a larger batch would help"
+        f"Launching limits this run: the host makes a launch every {duration(cost)}, and each gives the "
+        f"device {duration(work)} of work, so {idle}; a CUDA graph or a larger batch would help"
     )
 
 
-def _other_work(b: Breakdown, idle: str) -> str:
+def _other_work(b: Breakdown, run: Run, idle: str) -> str:
     name, is_cuda = max(b.idle_in, key=b.idle_in.__getitem__)
+    slow = Counter[str]()
+    for span in slow_calls(run.recording):
+        if run[0].begin <= span.begin < run[-1].end:
+            slow[span.name] += span.end - span.begin
+    if 2 * slow.total() > b.idle[causes.WORKING]:
+        name, is_cuda = slow.most_common(1)[0][0], True
     if is_cuda:
         return (
             f"Slow calls limit this run: {idle}, most of all during {name}, which waits for nothing; that is "

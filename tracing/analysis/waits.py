@@ -72,22 +72,15 @@ class Wait:
 
     @property
     def copy(self) -> Op | None:
-        return self.last if self.last and self.last.info.kind in _TO_OR_FROM_HOST else None
+        """The copy to or from the host that it was for. Any before that one are part of the queue."""
+        is_copy = self.last and self.last.info.kind in _TO_OR_FROM_HOST and self.span.kind != "queue full"
+        return self.last if is_copy else None
 
-    @cached_property
-    def moving(self) -> list[tuple[int, int]]:
-        """When an awaited copy to or from the host ran: in order, and with no overlap."""
-        copies = []
-        for stream, ops in self.pending_at(self.span.begin).items():
-            track, table = self.recording.tracks[stream], self.recording.table
-            for i in range(ops.start, min(ops.stop, len(track.ends))):
-                if table[track.ops[i]].kind in _TO_OR_FROM_HOST:
-                    copies.append((track.starts[i], min(track.own_ends[i], self.end)))
-        times, since = [], self.span.begin
-        for start, end in sorted(copies):
-            if end > (start := max(start, since)):
-                times.append((start, since := end))
-        return times
+    @property
+    def moving(self) -> tuple[int, int]:
+        """When that copy ran during the wait. The two times are the same if it did not."""
+        start, end = (self.copy.start, self.copy.end) if self.copy else (0, 0)
+        return max(self.span.begin, min(start, self.end)), max(self.span.begin, min(end, self.end))
 
     @cached_property
     def unexplained(self) -> int:
@@ -96,7 +89,7 @@ class Wait:
 
     @cached_property
     def split(self) -> Split:
-        begin, moving = self.span.begin, sum(end - start for start, end in self.moving)
+        begin, moving = self.span.begin, self.moving[1] - self.moving[0]
         gaps = self.recording.unexplained_in(begin, self.end)
         done = max(min(self.last.end, self.end) if self.last else begin, gaps[-1][1] if gaps else begin)
         is_alone = self.copy and self.n_pending_at(begin) == 1 and not gaps
@@ -105,15 +98,17 @@ class Wait:
 
     @cached_property
     def meanwhile(self) -> Counter[str]:
-        """How long each kernel ran during the wait, on any stream of the same device."""
+        """How long each kernel ran during the wait, on any stream of the same device; and other copies."""
         tracks, table, begin, end = self.recording.tracks, self.recording.table, self.span.begin, self.end
         devices = {tracks[stream].device for stream, _ in self.span.awaited if stream < len(tracks)}
         times = Counter[str]()
-        for track in tracks:
+        own = self.copy and (self.copy.stream, self.copy.number)
+        for stream, track in enumerate(tracks):
             if track.device in devices:
                 for i in range(bisect_right(track.ends, begin), bisect_left(track.starts, end)):
-                    if (info := table[track.ops[i]]).kernel:
-                        times[info.kernel_name] += min(track.own_ends[i], end) - max(track.starts[i], begin)
+                    if (info := table[track.ops[i]]).kind != "wait" and (stream, track.first + i) != own:
+                        time = min(track.own_ends[i], end) - max(track.starts[i], begin)
+                        times[info.kernel_name or info.title] += time
         return +times
 
     def target(self, *, is_brief: bool = False) -> str:
@@ -141,6 +136,11 @@ class Wait:
         )
 
     @property
+    def place(self) -> tuple[str | None, ...]:
+        """Waits that have the same are reported together."""
+        return self.span.name, self.where, self.cause.reason
+
+    @property
     def where(self) -> str | None:
         """Which launch finds the queue full is chance, so that wait has no place in the program."""
         return None if self.span.kind == "queue full" else where(self.recording, self.span)
@@ -152,10 +152,10 @@ def longest_first(recording: Recording) -> list[Span]:
 
 
 def by_place(recording: Recording, spans: list[Span]) -> list[list[Span]]:
-    """The waits of each call at each place in the program. The groups with the most time come first."""
-    groups: dict[tuple[str, str | None], list[Span]] = defaultdict(list)
+    """The waits of each call, place and cause. The groups with the most time come first."""
+    groups: dict[object, list[Span]] = defaultdict(list)
     for span in spans:
-        groups[span.name, Wait(recording, span).where].append(span)
+        groups[Wait(recording, span).place].append(span)
     return sorted(groups.values(), key=lambda group: -total_time(recording, group))
 
 

@@ -22,6 +22,7 @@ _SECOND = 10**9
 
 def to_records(profile: Profile, name: str) -> Iterator[Record | float]:
     """The records; and between them, the share that is done."""
+    _drop_calls_without_times(profile)
     host_events = list(chain.from_iterable(profile.threads.values()))
     api_events = [event for event in host_events if event.kind == "api"]
     calls = ApiCalls(api_events)
@@ -72,8 +73,24 @@ def to_records(profile: Profile, name: str) -> Iterator[Record | float]:
     )  # so that the last step holds an event of no duration at its end
 
 
+def _drop_calls_without_times(profile: Profile) -> None:
+    """When the profiler loses an event's times, it writes 0. The next event is then much later."""
+    events = list(chain.from_iterable(profile.threads.values()))
+    times = chain((each.begin for each in events), (op.start for op in profile.work))
+    first = min((time for time in times if time > 0), default=0)
+    lost = {
+        each
+        for each in events
+        if each.begin <= 0 and first - max(0, each.end) > _SECOND * (60 if each.end else 1)
+    }
+    if lost:
+        profile.notes.append(f"Left out, since the profiler lost their times: {counted(len(lost), 'call')}.")
+        profile.threads = {
+            thread: [each for each in own if each not in lost] for thread, own in profile.threads.items()
+        }
+
+
 def _drop_work_without_times(profile: Profile, calls: ApiCalls, host_events: list[HostEvent]) -> None:
-    """When the profiler loses an operation's times, it writes 0."""
     first = min((event.begin for event in host_events), default=None)
     if first is None:
         first = min((op.start for op in profile.work if op.start > 0), default=0)
@@ -106,7 +123,7 @@ def _move_to_zero(profile: Profile, host_events: list[HostEvent]) -> int:
     profile.full_queues = [(begin - origin, end - origin) for begin, end in profile.full_queues]
     end = max(event.end for event in chain[HostEvent | DeviceEvent](profile.work, host_events))
     if end + 1 >= LARGEST_NUMBER:
-        raise ProfileError("is damaged: its times are decades apart.")
+        raise ProfileError("is damaged: its times are decades apart. Record it again.")
     return end
 
 

@@ -8,6 +8,7 @@ from operator import attrgetter, itemgetter
 from streamscope.common.units import counted, duration
 from streamscope.tracing.profiles.events import HostEvent
 from streamscope.tracing.profiles.streams import Stream
+from streamscope.tracing.profiles.waits import CLOCK_SLACK_NS
 from streamscope.tracing.records import Call, Unexplained
 
 _SHORTEST_NS = 1_000_000  # far longer than a GPU takes to start queued work, or a host to wake
@@ -53,11 +54,12 @@ def clock_error(streams: list[Stream], waits: dict[HostEvent, Call]) -> int:
             call.begin - op.start for op, call in zip(stream.work, stream.launches, strict=True) if call
         ]
     for call, wait in waits.items():
-        if wait.kind == "wait" and not wait.is_inferred:
+        if wait.kind == "wait":
             for index, n_ops in wait.awaited:
                 launch = streams[index].launches[n_ops - 1] if n_ops else None
                 if launch and launch.end <= call.begin:  # or another thread was still launching it
-                    errors.append(streams[index].ended[n_ops - 1] - call.end)
+                    late = streams[index].ended[n_ops - 1] - call.end
+                    errors.append(0 if wait.is_inferred and late <= CLOCK_SLACK_NS else late)
     return error if (error := max(errors)) > _ROUNDING_NS else 0
 
 

@@ -40,7 +40,10 @@ def _parse(path: Path, file: BinaryIO) -> Generator[float, None, Profile]:
     file.seek(0)
     if beginning.startswith(_SQLITE):
         return (yield from nsight.read_database(path))
-    if beginning.startswith(_NSIGHT_REPORT) or path.suffix in (".nsys-rep", ".qdrep"):
+    is_named_so = path.suffix in (".nsys-rep", ".qdrep") and not beginning.lstrip().startswith(
+        (b"{", b"[", _GZIP)
+    )
+    if beginning.startswith(_NSIGHT_REPORT) or is_named_so:
         command = shlex.join(
             ["nsys", "export", "--type", "sqlite", "-o", str(path.with_suffix(".sqlite")), str(path)]
         )

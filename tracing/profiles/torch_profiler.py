@@ -145,7 +145,8 @@ def _split_into_events(content: bytearray) -> _Trace:
             raise ProfileError(remedies.CUT_SHORT) from None
         at = int(position[1])
         near = " ".join(content[max(0, at - 40) : at + 20].decode(errors="replace").split())
-        raise ProfileError(f"is damaged: {error}, near {near!r}. Correct that, or record it again.") from None
+        remedy = remedies.BACKSLASHES if "escape" in str(error) else "Correct that in an editor."
+        raise ProfileError(f"is damaged: {error}, near {near!r}. {remedy}") from None
     return trace if isinstance(trace, _Trace) else _Trace(trace)
 
 

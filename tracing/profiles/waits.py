@@ -14,11 +14,11 @@ from streamscope.tracing.profiles.streams import ApiCalls, Stream
 from streamscope.tracing.records import Call, CallKind, Dependency, Place
 
 _SYNCHRONIZE = re.compile(r"(Device|Ctx|Thread|Stream|Event)Synchronize")
-# These wait for the whole device before they change its memory or its code.
+# These can wait for the whole device before they change its memory or its code. Freeing always does.
 _MAY_SYNCHRONIZE = re.compile(r"(?!.*Async).*(Free|Malloc|Alloc|Host(Unr|R)egister|Load|Unload)")
 _MAY_FILL_THE_QUEUE = re.compile(r"Launch|Memcpy|Memset|EventRecord|WaitEvent")
 _SLOW_NS = 100_000  # an ordinary call takes a tenth of this
-_CLOCK_SLACK_NS = 5_000
+CLOCK_SLACK_NS = 5_000
 _STAGED_AT_ONCE = 64 << 10  # CUDA takes a pageable source up to this size with the call, and returns
 _NEARLY_FULL = 768  # launches. CUDA's queue holds about a thousand, less the events among them
 _FEWEST_BLOCKING_LAUNCHES = 8
@@ -39,9 +39,8 @@ class WaitFinder:
                     self.launched[call] = op, stream, n
         # As under CUDA_LAUNCH_BLOCKING=1. By chance, only some launches would outlast their kernels.
         kernels = [(call, op) for call, (op, *_) in self.launched.items() if op.kind == "kernel"]
-        self._launches_block = len(kernels) >= _FEWEST_BLOCKING_LAUNCHES and all(
-            call.begin <= op.start and op.end <= call.end for call, op in kernels
-        )
+        n_inside = sum(call.begin <= op.start and op.end <= call.end for call, op in kernels)
+        self._launches_block = n_inside >= max(_FEWEST_BLOCKING_LAUNCHES, 0.98 * len(kernels))
 
     def as_wait(self, call: HostEvent) -> Call | None:
         if "Synchronize" in call.name and (what := _SYNCHRONIZE.search(call.name)):
@@ -52,9 +51,17 @@ class WaitFinder:
             return self._for_its_own_work(call, "blocking launch")
         if call.end - call.begin < _SLOW_NS:
             return None
-        if _MAY_FILL_THE_QUEUE.search(call.name):
-            return self._queue_full(call)
-        return self._implicit(call) if _MAY_SYNCHRONIZE.match(call.name) else None
+        if _MAY_FILL_THE_QUEUE.search(call.name) and (wait := self._queue_full(call)):
+            return wait
+        if _MAY_SYNCHRONIZE.match(call.name):
+            return self._implicit(call, least_share=0.1 if "Free" in call.name else 0.9)
+        # A first launch loads its kernel's code. And the profiler may have lost a copy.
+        may_block = "Launch" in call.name or ("Memcpy" in call.name and call not in self.launched)
+        return (
+            self._implicit(call, least_share=0.9)
+            if may_block and call.end - call.begin >= 10 * _SLOW_NS
+            else None
+        )
 
     def dependencies(self) -> Iterator[Dependency]:
         """Where one stream waited for another. Only some files say so."""
@@ -85,6 +92,9 @@ class WaitFinder:
             return Call(call.name, None, (named,), "wait")
         last = self._last_to_finish(call, must_be_empty=what != "Event")
         if what in ("Event", "Stream"):
+            is_explained = call.begin < self.end_of(last) and (what == "Event" or self._is_all(call, last))
+            if not is_explained and call.end - call.begin >= _SLOW_NS:
+                last = self._just_after(call, must_be_empty=what == "Stream") or last
             return Call(call.name, None, (last,), "wait", is_inferred=True)
         devices = {stream.id.device for stream in self._streams_of_process(call)}
         is_named = target is not None and target.device in devices
@@ -100,7 +110,7 @@ class WaitFinder:
                 return Call(call.name, None, (last,), "blocking copy", is_inferred=True)
             return None
         op, stream, n = self.launched[call]
-        has_run = op.end <= call.end + _CLOCK_SLACK_NS
+        has_run = op.end <= call.end + CLOCK_SLACK_NS
         if op.kind == "download" and op.memory == "pageable":
             return self._for_its_own_work(call, "pageable copy")
         if not is_async and (has_run or op.kind in ("upload", "download")):
@@ -129,11 +139,13 @@ class WaitFinder:
         last_done = Place(stream.index, stream.n_ended_by(call.end)) if stream else self._last_to_finish(call)
         return Call(call.name, None, (last_done,), "queue full", is_inferred=not is_reported)
 
-    def _implicit(self, call: HostEvent) -> Call | None:
-        """It waited if the device was still at work for most of the call, and done by its end."""
+    def _implicit(self, call: HostEvent, least_share: float) -> Call | None:
+        """It waited if the device was still at work for that share of the call, and done by its end."""
         places = self._whole_device(call, self._device_of(self._last_to_finish(call, must_be_empty=True)))
-        if (call.begin + call.end) // 2 < max(map(self.end_of, places)) <= call.end + _CLOCK_SLACK_NS:
-            return Call(call.name, None, places, "implicit wait", is_inferred=True)
+        done = max(map(self.end_of, places))
+        if done - call.begin > least_share * (call.end - call.begin) and done <= call.end + CLOCK_SLACK_NS:
+            kind: CallKind = "blocking copy" if "Memcpy" in call.name else "implicit wait"
+            return Call(call.name, None, places, kind, is_inferred=True)
         return None
 
     # What was waited for
@@ -141,6 +153,9 @@ class WaitFinder:
     def _streams_of_process(self, call: HostEvent) -> list[Stream]:
         own = [each for each in self._streams if call.correlation and each.id.process == call.correlation[0]]
         return own or self._streams
+
+    def _is_all(self, call: HostEvent, place: Place) -> bool:
+        return place.n_ops == self._streams[place.stream].n_queued_before(call)
 
     def _device_of(self, place: Place) -> int:
         return self._streams[place.stream].id.device
@@ -164,7 +179,17 @@ class WaitFinder:
         """Of the work that was queued before this call, what ended last before it returned."""
         candidates = []
         for stream in self._streams_of_process(call):
-            n_queued, n_ended = stream.n_queued_before(call), stream.n_ended_by(call.end + _CLOCK_SLACK_NS)
+            n_queued, n_ended = stream.n_queued_before(call), stream.n_ended_by(call.end + CLOCK_SLACK_NS)
             place = Place(stream.index, min(n_queued, n_ended))
             candidates.append((n_ended >= n_queued or not must_be_empty, self.end_of(place), place))
         return max(candidates)[2]
+
+    def _just_after(self, call: HostEvent, *, must_be_empty: bool) -> Place | None:
+        """A long wait that nothing else explains was for what ends soon after: the device's clock is late."""
+        places = []
+        for stream in self._streams_of_process(call):
+            n_queued = stream.n_queued_before(call)
+            n_ops = n_queued if must_be_empty else min(n_queued, stream.n_ended_by(call.end) + 1)
+            places.append(Place(stream.index, n_ops))
+        late = [place for place in places if 0 < self.end_of(place) - call.end < (call.end - call.begin) / 2]
+        return min(late, key=self.end_of, default=None)

@@ -44,7 +44,7 @@ def op_style(info: OpInfo) -> Style:
 
 
 def kernel_styles(table: list[OpInfo]) -> dict[str, Style]:
-    return {info.kernel_name: op_style(info) for info in table}
+    return {info.kernel_name or info.title: op_style(info) for info in table}
 
 
 @cache

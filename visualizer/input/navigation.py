@@ -44,7 +44,7 @@ class Navigation:
         """Down or up the list of waits, and round at its ends."""
         ranks = self.scene.waits
         if not ranks:
-            self.scene.notice = "The host never waits for the device here."
+            self.scene.notice = "No wait for the device was recorded."
         elif (chosen := self.scene.playback.chosen_wait) and chosen in ranks:
             self.action_wait_ranked((ranks[chosen] + by) % len(ranks))
         else:

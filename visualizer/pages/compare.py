@@ -64,6 +64,8 @@ def compared_step(scene: Scene, both: tuple[Run, Run]) -> int:
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     if not (both := pair(scene)):
         how = _HOW_LIVE if scene.is_live else _HOW
+        if not scene.recording.has_tokens:
+            how = _HOW.replace("one run", "one step")
         return boxed(wrapped([(how, "plain")], width - 4), width, height, "Compare")
     offset = compared_step(scene, both)
     key = (offset, scene.compared_zoom, width, height, _extent(both))

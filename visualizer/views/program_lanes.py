@@ -33,7 +33,7 @@ def n_pages(recording: Recording, n_rows: int) -> int:
 
 
 def main_lanes(recording: Recording, axis: Axis, n_rows: int) -> list[Lane]:
-    """If not all fit: the main thread, the busiest streams and the other threads that launch, in turns."""
+    """If not all fit: the main thread, the busiest stream, the one that it waits for, and so on."""
     if len(every := all_lanes(recording)) <= n_rows:
         return every
 
@@ -42,6 +42,9 @@ def main_lanes(recording: Recording, axis: Axis, n_rows: int) -> list[Lane]:
 
     streams = sorted(streams_between(recording, axis.begin, axis.end), key=busy, reverse=True)
     main, *others = recording.launching_threads
+    longest = max(during(main.waits, axis.begin, axis.end), key=_duration, default=None)
+    if longest and len(longest.awaited) == 1 and (awaited := longest.awaited[0].stream) in streams[1:]:
+        streams.insert(1, streams.pop(streams.index(awaited)))
     ranked = [lane for lane in (main, *streams[:2], *others[:1], *streams[2:], *others[1:]) if lane in every]
     return [lane for lane in every if lane in ranked[:n_rows]]
 

@@ -26,7 +26,7 @@ def draw(scene: Scene, moment: Moment, width: int, height: int, marked: Span | N
 def _draw(scene: Scene, first: int, marked: Span | None, width: int, height: int) -> Picture:
     waits = [Wait(scene.recording, span) for span in islice(scene.waits, first, first + height - 2)]
     if not waits:
-        return boxed([[("The host never waits for the device here.", "plain")]], width, height, "Waits")
+        return boxed([[("No wait for the device was recorded.", "plain")]], width, height, "Waits")
     names = max(len(wait.span.name) for wait in waits)
     room = width - 4 - 13 - names - min(_WIDEST_CALLER, max(len(wait.caller) for wait in waits) + 2)
     for is_brief in (False, True):

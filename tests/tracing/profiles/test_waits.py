@@ -149,6 +149,53 @@ def test_a_wait_finds_its_stream_or_event_and_says_if_it_had_to_infer_it(tmp_pat
     assert any("inferred" in note for note in recording.notes) != is_named
 
 
+@pytest.mark.parametrize("call", ["cudaStreamSynchronize", "cudaEventSynchronize"])
+def test_a_late_device_clock_does_not_hide_what_a_wait_was_for(tmp_path, call):
+    profile = after_a_long_kernel()
+    profile.call(call, 20, 4_980)
+    recording = profile.opened(tmp_path)
+    assert (waits_of(recording)[0].target(), recording.clock_error) == ("1 operation on stream 7", 20_000)
+
+
+@pytest.mark.parametrize(
+    ("name", "end"), [("cudaMemcpyAsync", 5_010), ("cudaLaunchKernel", 5_200), ("cudaFree", 12_000)]
+)
+def test_a_call_that_lasts_until_the_device_is_done_is_inferred_to_wait(tmp_path, name, end):
+    profile = after_a_long_kernel()
+    profile.call(name, 20, end)
+    assert [(wait.span.is_inferred, wait.split.queue) for wait in waits_of(profile.opened(tmp_path))] == [
+        (True, 4_980_000)
+    ]
+
+
+def test_copies_ahead_of_the_awaited_one_are_part_of_the_queue(tmp_path):
+    profile = Profile()
+    profile.copy((0, 5), (10, 4_000), "HtoD (Pinned -> Device)", 1 << 27)
+    profile.copy((10, 4_010), (4_000, 4_002))
+    (wait,) = waits_of(profile.opened(tmp_path))
+    assert (wait.split, wait.meanwhile) == (
+        (3_990_000, 2_000, 8_000),
+        {"copy from pinned host memory": 3_990_000},
+    )
+
+
+def test_a_call_whose_times_were_lost_is_left_out(tmp_path):
+    profile = after_a_long_kernel()
+    profile.add("cuda_runtime", "cudaLaunchKernel", 0, 0, correlation=5, lost=True)
+    recording = profile.opened(tmp_path)
+    assert (recording.horizon, recording.notes) == (
+        5_000_001,
+        ["Left out, since the profiler lost their times: 1 call."],
+    )
+
+
+def test_with_no_calls_in_the_file_the_host_is_not_blamed(tmp_path):
+    profile = Profile()
+    profile.work(1, 0, 10)
+    profile.work(2, 5_000, 5_010)
+    assert profile.report(tmp_path)["verdict"].startswith("The file has no launches")
+
+
 def test_one_stream_waits_for_another(tmp_path):
     profile = Profile()
     profile.launch(0, 10, 500, stream=20)
@@ -329,6 +376,15 @@ def loading_data():
     return profile
 
 
+def preparing_and_then_waiting():
+    profile = Profile()
+    profile.add("user_annotation", "ProfilerStep#1", 0, 100_000)
+    profile.add("python_function", "images.py(3): normalize", 0, 60_000)
+    profile.launch(60_000, 60_010, 99_000)
+    profile.copy((60_020, 99_010), (99_000, 99_002))
+    return profile
+
+
 def taking_turns():
     profile = Profile()
     for t in range(0, 10_000, 1_000):
@@ -342,8 +398,9 @@ def taking_turns():
     ("profile", "limit", "remedy"),
     [
         (training, "The device limits this run: it is busy 81%", "keep that number on the device"),
-        (launch_bound, "Launching limits this run: the host spends 99.0 µs on a launch", "a CUDA graph"),
+        (launch_bound, "Launching limits this run: the host makes a launch every 99.0 µs", "a CUDA graph"),
         (loading_data, "The host's other work limits this run: the device is idle 80%", "num_workers"),
+        (preparing_and_then_waiting, "The host's other work limits this run", "during normalize"),
         (taking_turns, "Waiting limits this run: the host spends 4.8 ms in 10 waits", "torch.where"),
     ],
 )
