@@ -17,6 +17,7 @@ from streamscope.tracing.records import Failed
 _COMMANDS = (
     "watch",
     "generate",
+    "run",
     "replay",
     "report",
     "export",
@@ -83,7 +84,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(end="", flush=True)
         except OSError:
             _discard_output()
-    if failure:
+    if failure and failure.message:
         print(f"streamscope: {printable(failure.message)}", file=sys.stderr)
     return failure.exit_code if failure else 0
 

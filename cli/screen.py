@@ -9,6 +9,7 @@ from streamscope.tracing.records import Failed
 
 if TYPE_CHECKING:
     from streamscope.visualizer.live import Live
+    from streamscope.visualizer.live_script import LiveScript
     from streamscope.visualizer.scene import Scene
 
 
@@ -22,7 +23,7 @@ def wants_ascii(look: argparse.Namespace) -> bool:
     return look.ascii or "utf" not in sys.stdout.encoding.lower()
 
 
-def show_screen(scene: "Scene", live: "Live | None", look: argparse.Namespace) -> Failed | None:
+def show_screen(scene: "Scene", live: "Live | LiveScript | None", look: argparse.Namespace) -> Failed | None:
     from streamscope.visualizer.app import StreamscopeApp
 
     app = StreamscopeApp(scene, live, theme=look.theme, is_ascii=wants_ascii(look))

@@ -26,3 +26,8 @@ def exit_soon_after_ctrl_c() -> None:
         os._exit(INTERRUPTED)
 
     threading.Thread(target=watch, name="ctrl+c", daemon=True).start()
+
+
+def take_time_after_ctrl_c() -> None:
+    """For a command that handles the signal itself."""
+    signal.set_wakeup_fd(-1)

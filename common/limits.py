@@ -4,6 +4,7 @@ from streamscope.common.units import size
 
 LARGEST_MODEL_TEXT = 256 << 20  # a config, a template or a tokenizer
 LARGEST_ANSWER = 1 << 20  # a learner's file
+LARGEST_SCRIPT = 16 << 20
 _PROMPT_BYTES, _PROMPT_BYTES_PER_TOKEN = 1 << 20, 16
 
 

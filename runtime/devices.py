@@ -8,10 +8,17 @@ from streamscope.runtime.cuda.device import CudaDevice
 from streamscope.runtime.cuda.requirements import torch_has_gpu, unusable_gpu
 from streamscope.runtime.device import Device
 from streamscope.runtime.interpreter import InterpreterDevice, triton_is_interpreting
+from streamscope.tracing.tracer import Tracer
+
+# While `torch_cuda/` stands in for a GPU, every device that is opened is a `cpu` device that reports here.
+stand_in_tracer: Tracer | None = None
 
 
 def open_device(name: str = "auto", *, threads: int | None = None) -> Device:
     """`auto` is the GPU if there is one. `threads` is the number of workers on `cpu`."""
+    if stand_in_tracer and name in ("auto", "cpu", "cuda", "cuda:0"):
+        (device := CpuDevice(threads)).trace(stand_in_tracer)
+        return device
     if name == "auto":
         name = "interpreter" if triton_is_interpreting() else _best_compiled_device()
     if name == "interpreter":

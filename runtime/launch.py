@@ -51,6 +51,7 @@ class Launch:
     # others. It also faults at a store to the watched element, which tells what line wrote that.
     checked: bool = False
     watched: torch.Tensor | None = None
+    footprints: int | None = None  # the address at which it marks the memory that it uses: see checks.h
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.grid) <= 3 or min(self.grid) < 1:

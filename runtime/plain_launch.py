@@ -1,7 +1,7 @@
 """Triton's own way to launch, `kernel[grid](...)`, on a machine with or without a GPU.
 
-Every such launch goes through `JITFunction.run`, which needs a GPU. This file is the only place that
-replaces it: to run the launch on the `cpu` device, or to keep it as a `Launch` for later.
+Every such launch goes through `JITFunction.run`, which needs a GPU. This file replaces it: to run
+the launch on the `cpu` device, or to keep it as a `Launch` for later.
 """
 
 import operator
@@ -69,14 +69,14 @@ class _CpuLauncher:
 
 def _redirect(receive: Callable[[Launch], None]) -> None:
     def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> None:
-        if not warmup and (launch := _describe(kernel, grid, args, keywords)):
+        if not warmup and (launch := describe_launch(kernel, grid, args, keywords)):
             receive(launch)
 
     triton.JITFunction.run = run
     Autotuner._bench = lambda *_, **__: [0.0]  # its timer needs a GPU; in a tie the first config wins
 
 
-def _describe(kernel: Any, grid: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Launch | None:
+def describe_launch(kernel: Any, grid: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Launch | None:
     """None for a grid with no programs, which a GPU skips too."""
     name = kernel.__name__
     options = {key: keywords.pop(key) for key in _GPU_OPTIONS.intersection(keywords) - {*kernel.arg_names}}

@@ -22,6 +22,7 @@ class Span:
     kind: CallKind
     source: str
     is_inferred: bool
+    library: str
     thread: int
     parent: "Span | None"
     begin: int

@@ -43,6 +43,7 @@ class Recorder(Tracer):
         # Filled by the host, and drained by the collector.
         self._records: deque[Record | Deferred] = deque()
         self._calls: deque[tuple[int, Call | None]] = deque()
+        self._threads = [self._calls]  # the calls of each thread that is followed
         self._new_ops: deque[OpInfo] = deque()
         self._logs: list[StreamLog] = []
 
@@ -169,14 +170,17 @@ class Recorder(Tracer):
             horizon = records.Horizon(self.now())
             self._n_unreported = 0
             # Calls and operations refer to other records. If they are taken first, those are sure to be here.
-            calls = _take_all(self._calls)
+            threads = list(map(_take_all, self._threads))
             operations = [record for log in self._logs for record in self._read(log)]
             batch = [record() if callable(record) else record for record in _take_all(self._records)]
             if new_ops := _take_all(self._new_ops):
                 batch.append(records.OpTable(new_ops))
             batch += operations
-            if calls:
-                batch.append(records.Calls([time for time, _ in calls], [call for _, call in calls]))
+            for thread, calls in enumerate(threads):
+                if calls:
+                    batch.append(
+                        records.Calls([time for time, _ in calls], [call for _, call in calls], thread)
+                    )
             is_under_way = self._depth or any(self._n_unfinished.values())
             if batch or (is_under_way and not self._held_at):
                 self._sink([*batch, horizon])

@@ -66,6 +66,8 @@ class Recording:
 
         self.threads = [HostThread("")]
         self.notes: list[str] = []
+        self.sources: dict[str, list[str]] = {}
+        self.races: list[records.Race] = []
 
         self.first_step = 0  # the number of `steps[0]`, which is 0 until some are forgotten
         self.steps = Series[records.StepBegan]()
@@ -79,6 +81,7 @@ class Recording:
         self.stops = Series[records.Stopped]()
         self.holds = Series[records.Held]()
         self.unexplained = Series[records.Unexplained]()
+        self.printed = Series[records.Printed]()
         self._series: dict[type, Series[Any]] = {
             records.StepBegan: self.steps,
             records.Switched: self.switches,
@@ -90,6 +93,7 @@ class Recording:
             records.Discarded: self.discards,
             records.Stopped: self.stops,
             records.Held: self.holds,
+            records.Printed: self.printed,
             records.Unexplained: self.unexplained,
         }
         self.extend(initial)
@@ -131,6 +135,10 @@ class Recording:
                 self.host.name = record.name
             case records.LaunchTimes():
                 self._track(record.stream).launch_times.update(record.launches)
+            case records.SourceFile():
+                self.sources[record.name] = record.lines
+            case records.Race():
+                self.races.append(record)
             case records.Note():
                 self.notes.append(record.text)
             case records.KernelCode():
@@ -161,7 +169,11 @@ class Recording:
     def size(self) -> int:
         """Its memory, in units of what one operation takes."""
         n_calls = sum(len(thread.spans) for thread in self.threads)
-        return sum(len(track.ops) for track in self.tracks) + 4 * n_calls + 64 * len(self.steps)
+        return (
+            sum(len(track.ops) for track in self.tracks)
+            + 4 * (n_calls + len(self.printed))
+            + 64 * len(self.steps)
+        )
 
     def forget(self, n_steps: int) -> None:
         """Drop the oldest steps, so that an endless run takes bounded memory."""
@@ -183,6 +195,10 @@ class Recording:
     @property
     def has_tokens(self) -> bool:
         return self.info is None or self.info.kind == "model"
+
+    @property
+    def is_script(self) -> bool:
+        return self.info is not None and self.info.kind == "script"
 
     @property
     def step_word(self) -> str:

@@ -20,7 +20,7 @@ Amount = Annotated[float, Meta(ge=0, lt=LARGEST_NUMBER)]
 Instants = list[int]  # a file holds their differences: see `wire.py`
 
 # Where the records come from. Only a model's run has tokens.
-RunKind = Literal["model", "profile"]
+RunKind = Literal["model", "profile", "script"]
 OpKind = Literal["kernel", "upload", "download", "copy", "memset", "graph", "wait"]  # a graph timed as one
 KernelFamily = Literal["product", "attention", "collective", "small"]
 HostMemory = Literal["pageable", "pinned", ""]  # of an upload or a download, if it is known
@@ -98,6 +98,7 @@ class Call(NamedTuple):
     kind: CallKind = "other"
     source: str = ""  # of Python code, as file:line
     is_inferred: bool = False  # the profile does not say what it waited for
+    library: str = ""  # in a script: the file:line of a library through which the call was made
 
 
 # The setting
@@ -148,6 +149,13 @@ class HostLoop(_Record):
     name: str = ""  # of the function, if it is one
     file: str = ""
     first_line: Count = 0  # the number of `lines[0]` in the file
+
+
+class SourceFile(_Record):
+    """A script, or a module beside it. A call's `source` names a line of it."""
+
+    name: str
+    lines: list[str]
 
 
 class KernelCode(_Record):
@@ -243,6 +251,24 @@ class Calls(_Record):
     thread: Count = 0
 
 
+class Printed(_Record):
+    """A script wrote this to its standard output or error."""
+
+    time: Nanoseconds
+    text: str
+
+
+class Race(_Record):
+    """Two lines of a script use the same memory, and nothing orders them. Each line is a file:line."""
+
+    first: str
+    second: str
+    first_time: Nanoseconds
+    time: Nanoseconds
+    message: str
+    is_warning: bool = False  # the second frees memory that the first may still be using
+
+
 class Asked(_Record):
     """An answer to this prompt begins."""
 
@@ -335,8 +361,8 @@ class Failed(_Record):
 
 
 Record = (
-    Status | RunInfo | Note | Switched | HostLoop | KernelCode
+    Status | RunInfo | Note | Switched | HostLoop | SourceFile | KernelCode
     | StreamOpened | OpTable | Enqueued | LaunchTimes | Finished | Dependency | Unexplained | Fault
-    | ThreadOpened | Calls | Asked | StepBegan | Pass | Read | Token | Discarded | Stopped
+    | ThreadOpened | Calls | Printed | Race | Asked | StepBegan | Pass | Read | Token | Discarded | Stopped
     | Held | Resumed | Horizon | Refused | Failed
 )  # fmt: skip

@@ -19,6 +19,7 @@ from streamscope.visualizer.input.controls import EngineControls
 from streamscope.visualizer.input.dialogs import Help, Palette, Shelf
 from streamscope.visualizer.input.keys import KEYS
 from streamscope.visualizer.live import Live
+from streamscope.visualizer.live_script import LiveScript
 from streamscope.visualizer.pages import screen
 from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene
@@ -46,7 +47,12 @@ class StreamscopeApp(EngineControls):
     ]
 
     def __init__(
-        self, scene: Scene, live: Live | None = None, *, theme: str = "dark", is_ascii: bool = False
+        self,
+        scene: Scene,
+        live: Live | LiveScript | None = None,
+        *,
+        theme: str = "dark",
+        is_ascii: bool = False,
     ) -> None:
         super().__init__(theme=theme, is_ascii=is_ascii)
         self.scene, self.live = scene, live
@@ -140,8 +146,8 @@ class StreamscopeApp(EngineControls):
         self._has_met_failure = True
         if scene.recording.steps:
             cause = " ".join(failure.message.split())
-            scene.notice = f"The engine has stopped, and w still saves the recording: {cause}"
-        elif failure.exit_code == _BAD_INPUT:
+            scene.notice = f"The {'script' if scene.is_live_script else 'engine'} has stopped, and w still saves the recording: {cause}"
+        elif failure.exit_code == _BAD_INPUT or scene.is_live_script:
             self.exit()
         else:
             self.push_screen(Shelf(failure.message), self._play_bundled)
@@ -167,10 +173,13 @@ class StreamscopeApp(EngineControls):
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for key in KEYS:
-            if key.action != "quit" and (self.live or not key.needs_engine):  # a slip there must lose nothing
+            is_possible = (
+                not key.needs_engine or isinstance(self.live, Live) or (self.live and key.action == "save")
+            )
+            if key.action != "quit" and is_possible:  # a slip there must lose nothing
                 press = partial(self.run_action, key.action)
                 yield SystemCommand(key.does.capitalize(), f"Key: {key.shown}", press)
-        if self.live:
+        if isinstance(self.live, Live):
             for name, switch in SWITCHES.items():
                 for value in switch.offered:
                     flip = partial(self.flip, name, value)

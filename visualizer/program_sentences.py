@@ -6,6 +6,7 @@ from streamscope.tracing.analysis.moment import Moment
 from streamscope.tracing.analysis.overall import is_slow_call
 from streamscope.tracing.analysis.phases import Stretch
 from streamscope.tracing.analysis.waits import Wait
+from streamscope.tracing.track import NEVER
 
 _STARVED_DEPTH = 3
 _NOT_IN_FILE = "probably on work that is not in the file"
@@ -14,13 +15,20 @@ _NOT_IN_FILE = "probably on work that is not in the file"
 def explain_program(moment: Moment, stretch: Stretch) -> str:
     is_unexplained = bool(moment.recording.unexplained_in(moment.time, moment.time + 1))
     queued = counted(moment.depth, "operation")
+    if race := next(
+        (each for each in moment.recording.races if stretch.begin <= each.time <= moment.time), None
+    ):
+        what = "frees memory that may be in use at" if race.is_warning else "uses memory with no wait for"
+        return f"{race.second} {what} {race.first}. It may work by luck, but nothing orders the two."
     if moment.wait:
         return _wait(Wait(moment.recording, moment.wait), moment.time, is_unexplained)
+    if moment.recording.is_script and not moment.step.number and moment.step.is_partial:
+        return "The script has not used the device yet."
     if slow := next(filter(is_slow_call, moment.calls), None):
-        return (
-            f"{slow.name} takes {duration(slow.end - slow.begin)}, but it does not wait for the device's "
-            "work. CUDA is usually starting up, or loading code."
-        )
+        why = "CUDA is usually starting up, or loading code"
+        if moment.recording.is_script:
+            why = "A kernel's first launch compiles it, and a new shape is tried out first"
+        return f"{slow.name} takes {duration(slow.end - slow.begin)}, but it does not wait for the device. {why}."
     if is_unexplained:
         return f"Nothing runs in the file, with {queued} queued. The device is {_NOT_IN_FILE}."
     if stretch.phase == "enqueue" and moment.depth > _STARVED_DEPTH:
@@ -40,7 +48,9 @@ def explain_program(moment: Moment, stretch: Stretch) -> str:
 
 def _wait(wait: Wait, time: int, is_unexplained: bool) -> str:
     opening = f"{wait.span.name} blocks for {duration(wait.duration)}"
-    if (copy := wait.copy) and copy.bytes:
+    if wait.span.end == NEVER:
+        opening = f"{wait.span.name} is still blocked"
+    if (copy := wait.copy) and copy.bytes and copy.end != NEVER:
         opening += f" to move {size(copy.bytes)} in {duration(copy.duration)}"
     n_left = wait.n_pending_at(time) - bool(copy)
     inferred = " (inferred)" if wait.span.is_inferred else ""

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from streamscope.tracing.analysis.opening import opening_time
 from streamscope.tracing.analysis.program_verdict import program_verdict
 from streamscope.tracing.analysis.runs import main_run
-from streamscope.tracing.analysis.waits import longest_first
+from streamscope.tracing.analysis.waits import WaitsByLine, longest_first
 from streamscope.tracing.host_thread import Span
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer.playback import Playback
@@ -25,6 +25,7 @@ class Scene:
 
     recording: Recording
     is_live: bool = False
+    is_live_script: bool = False  # which, unlike our engine, takes no commands
     name: str = ""  # of the file, in a replay
     other: "Scene | None" = None  # a second file, to compare with
     loading: Iterator[float] | None = None  # reads more of the files, and says what share is done
@@ -33,6 +34,7 @@ class Scene:
     page: str = PAGES[0]
     listing: int = 0  # which form of the inspected kernel
     scroll: int = 0
+    chosen_race: int | None = None
     lanes_page: int = 0  # from 1, the timeline fills the screen with that page of its lanes
     compared_step: int | None = None
     compared_zoom: float = 1.0
@@ -44,6 +46,7 @@ class Scene:
     def __post_init__(self) -> None:
         self.playback = Playback(self.recording)
         self.viewport = Viewport(self.playback)
+        self.waits_by_line = WaitsByLine(self.recording)
         self.skip_start_up()
 
     def skip_start_up(self) -> None:
@@ -67,9 +70,14 @@ class Scene:
 
     @property
     def waits(self) -> dict[Span, int]:
-        """Every wait with its rank, longest first."""
-        recording = self.recording
-        return self.remember("waits", recording.version, lambda: dict(zip(longest_first(recording), count())))
+        """Every wait with its rank, longest first. In a script, one wait stands for all those of its line."""
+
+        def ranked() -> dict[Span, int]:
+            if self.recording.is_script:
+                return {total.longest: rank for rank, total in enumerate(self.waits_by_line.update())}
+            return dict(zip(longest_first(self.recording), count()))
+
+        return self.remember("waits", self.recording.version, ranked)
 
     @property
     def verdict(self) -> str:
@@ -79,6 +87,8 @@ class Scene:
             run = main_run(self.recording)
             return program_verdict(run.breakdown(with_calls=False), run)
 
+        if self.is_live and not (self.recording.stops or self.recording.failure):
+            return "What limits it is said when the script has ended."
         return self.remember("verdict", self.recording.version, judge)
 
     def remember(self, name: str, key: Hashable, compute: Callable[[], T]) -> T:

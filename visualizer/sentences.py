@@ -28,6 +28,11 @@ def sentence(scene: Scene, moment: Moment) -> Line:
         advice = f"Press {offers}, or 3 for the profile."
         if not recording.has_tokens:
             advice = "Press 5 to see what each wait was for, 3 for the profile, or home to play it again."
+        if recording.races:
+            return [
+                ("Done, but not safely. ", "error bold"),
+                ("Press e to go to each race or warning.", "plain"),
+            ]
         return [("Done. ", "good bold"), (_discard(moment) + advice, "plain")]
     if not recording.has_tokens:
         return [(explain_program(moment, scene.playback.stretch), "plain")]

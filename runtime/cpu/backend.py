@@ -57,7 +57,7 @@ class CpuBackend:
 
     def query_event(self, event: RingEvent) -> bool:
         is_complete: bool = self._c.stream_completed(self.ring) >= event.n_commands
-        if self._c.stream_fault(self.ring, ctypes.c_uint64()):
+        if self.fault():
             raise RuntimeError("a kernel has faulted")  # like CUDA's, this error stays
         return is_complete
 
@@ -74,21 +74,29 @@ class CpuBackend:
         while not self._c.stream_wait_briefly(self.ring, n_commands):
             pass  # back in Python, where ctrl+c is noticed
 
-    def read_times(self) -> Times:
-        n_ran, culprit = self.n_finished(), ctypes.c_uint64()
-        if self._c.stream_fault(self.ring, culprit):
-            n_ran = min(n_ran, culprit.value + 1)  # the rest were skipped
-        count = n_ran - self._n_times_read
+    def fault(self) -> tuple[str, int] | None:
+        """What went wrong, and the number of the command."""
+        where = self._c.stream_fault(self.ring, culprit := ctypes.c_uint64())
+        return (where.decode(), culprit.value) if where else None
+
+    def times_of(self, first: int, count: int) -> list[int]:
+        """A start and an end for each of these commands."""
         times = (ctypes.c_int64 * (2 * count))()
-        self._c.stream_times(self.ring, self._n_times_read, count, times)
+        self._c.stream_times(self.ring, first, count, times)
+        return times[:]
+
+    def read_times(self) -> Times:
+        first, n_ran = self._n_times_read, self.n_finished()
+        if fault := self.fault():
+            n_ran = min(n_ran, fault[1] + 1)  # the rest were skipped
         self._n_times_read = n_ran
-        return Times(times[:])
+        return Times(self.times_of(first, n_ran - first))
 
     def diagnose(self, error: RuntimeError) -> tuple[str, int | None]:
-        if not (where := self._c.stream_fault(self.ring, culprit := ctypes.c_uint64())):
+        if not (fault := self.fault()):
             raise error
-        self.wait_for(culprit.value + 1)  # its other programs may still be running
-        return where.decode(), culprit.value
+        self.wait_for(fault[1] + 1)  # its other programs may still be running
+        return fault
 
     def destroy(self) -> None:
         if self in _open_backends:  # it stays there, with its memory, if ctrl+c ends this wait

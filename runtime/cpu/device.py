@@ -41,7 +41,7 @@ class CpuDevice(Device):
         self._pages = HugePages()
 
     def describe(self, n_streams: int = 1) -> str:
-        workers = counted(self._workers(n_streams), "worker")
+        workers = counted(self.n_workers(n_streams), "worker")
         return f"cpu, {workers}" if n_streams == 1 else f"cpu, {n_streams} × {workers}"
 
     def empty(self, shape: Shape, dtype: torch.dtype) -> torch.Tensor:
@@ -49,9 +49,9 @@ class CpuDevice(Device):
         return self._pages.empty(shape, dtype)
 
     def _open_backend(self, kind: StreamKind, one_of: int) -> CpuBackend:
-        return CpuBackend(self.library, 1 if kind == "copy" else self._workers(one_of))
+        return CpuBackend(self.library, 1 if kind == "copy" else self.n_workers(one_of))
 
-    def _workers(self, n_streams: int) -> int:
+    def n_workers(self, n_streams: int = 1) -> int:
         return self._threads or max(1, usable_cores() // n_streams)
 
     def capture(self, kernels: Sequence[Operation]) -> Graph:

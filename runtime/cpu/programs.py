@@ -78,7 +78,8 @@ def _for_checks(launch: Launch) -> list[Passed]:
     """What a checked kernel gets after its own arguments: see compiler/checks.h."""
     flops = launch.flops + launch.flops_per_position * _LONG_CONTEXT
     limit_s = _PATIENCE_S + flops // _SLOWEST_FLOPS_PER_S if launch.is_learners else 0
-    return [("watched", "*i8", launch.watched), ("limit_s", "i64", limit_s), ("stopwatch", "i64", 0)]
+    timing: list[Passed] = [("limit_s", "i64", limit_s), ("stopwatch", "i64", 0)]
+    return [("watched", "*i8", launch.watched), *timing, ("footprints", "*i8", launch.footprints)]
 
 
 def _pack(launch: Launch, passed: list[Passed]) -> "ctypes.Array[Argument]":

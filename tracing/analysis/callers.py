@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from operator import attrgetter
 
-from streamscope.tracing.host_thread import Span
+from streamscope.tracing.host_thread import Span, during
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import Op
 
@@ -18,6 +18,8 @@ def path_of(span: Span | None) -> CallPath:
     if span is None:
         return ()
     stack = span.stack
+    if span.source and span.kind not in ("function", "library"):  # a script's call knows its own line
+        return span.source, span.name
     if stack[0].kind not in _OF_A_PROGRAM:
         return tuple(each.name for each in stack)
     path: list[str] = []
@@ -56,7 +58,7 @@ def line_of(recording: Recording, span: Span) -> str | None:
     loop = recording.loops.latest(stack[0].begin)
     if loop and loop.file and stack[0].line is not None:
         return f"{loop.file}:{loop.first_line + stack[0].line}"
-    return next((each.source for each in reversed(stack) if each.kind == "function"), None)
+    return next((each.source for each in reversed(stack) if each.source and each.kind != "library"), None)
 
 
 def where(recording: Recording, span: Span) -> str | None:
@@ -65,6 +67,8 @@ def where(recording: Recording, span: Span) -> str | None:
 
 def caller(recording: Recording, span: Span) -> str:
     """For a reader, such as "aten::item in train.py:40". It may be empty."""
+    if recording.is_script:
+        return span.source + f", through {short_path(span.library)}" * bool(span.library)
     around = short_path(line_of(recording, span) or "") or annotation_of(span)
     return " in ".join(filter(None, [operator_of(span), around]))
 
@@ -78,6 +82,8 @@ def launch_of(recording: Recording, op: Op) -> Span | None:
     if (time := recording.launch_time(op)) is None:
         return None
     for spans in (each for thread in recording.threads for each in (thread.launches, thread.waits)):
+        if recording.is_script and (around := during(spans, time, time + 1)):
+            return around[0]
         i = bisect_left(spans, time, key=attrgetter("begin"))
         if i < len(spans) and spans[i].begin == time and spans[i].kind != "wait":
             return spans[i]

@@ -29,7 +29,12 @@ ASKED = Cause("the program asked to wait", "wait later, and only for the event t
 _LOADING = Cause("CUDA lets the device finish before it loads code", "run a few steps before you record")
 
 _BY_OPERATOR = {
-    **dict.fromkeys(["nonzero", "masked_select", "bincount", "repeat_interleave"], _SIZE),
+    # These two are a script's.
+    "read": Cause("the host needs the tensor's values", "read them later or less often"),
+    "upload": Cause(
+        "an index or a number must first be copied from the host", "keep it in a tensor on the device"
+    ),
+    **dict.fromkeys(["nonzero", "argwhere", "masked_select", "bincount", "repeat_interleave"], _SIZE),
     **dict.fromkeys(["_unique", "_unique2", "unique_dim", "unique_consecutive"], _SIZE),
     **dict.fromkeys(["item", "_local_scalar_dense", "is_nonzero", "equal", "allclose"], _NUMBER),
 }
@@ -40,7 +45,7 @@ _BY_KIND = {
         "reuse memory, and do not call torch.cuda.empty_cache() in the loop",
     ),
     "blocking launch": Cause("every launch waits for its kernel", "unset CUDA_LAUNCH_BLOCKING"),
-    "drain": Cause("the engine lets the queue empty before it pauses or ends", ""),
+    "drain": Cause("the queue is left to empty before a pause or the end", ""),
 }
 
 

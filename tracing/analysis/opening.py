@@ -8,6 +8,8 @@ from streamscope.tracing.track import NEVER, Op
 
 def opening_time(recording: Recording) -> int:
     """The first start in the first step that is about as full and as busy as any."""
+    if recording.is_script:  # its every line is of interest
+        return main_run(recording)[0].begin
     steps = [step(recording, number) for number in main_run(recording).numbers]
     fewest = max(map(_n_operations, steps)) / 4
     steps = [each for each in steps if _n_operations(each) >= fewest]

@@ -1,7 +1,8 @@
 """The figures of a whole recording, whatever it is of and however it is cut into steps."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
+from collections.abc import Sequence
 from itertools import accumulate, count, repeat
 from operator import sub
 from typing import Any
@@ -11,6 +12,7 @@ from streamscope.tracing.analysis.phases import SLOW_CALL_NS
 from streamscope.tracing.analysis.waits import Wait, by_place, longest_first
 from streamscope.tracing.host_thread import Span
 from streamscope.tracing.recording import Recording
+from streamscope.tracing.records import Race
 from streamscope.tracing.track import NEVER, Track
 
 Figures = dict[str, Any]
@@ -18,12 +20,14 @@ Figures = dict[str, Any]
 _KERNELS_LISTED = 8
 
 
-def overall(recording: Recording) -> Figures:
-    kinds = Counter[str]()
-    for track in recording.tracks:
-        for index, n_runs in Counter(track.ops).items():
+def overall(recording: Recording, until: int = NEVER) -> Figures:
+    """With `until`, the counts, the times and the waits are of what had ended by then."""
+    kinds, work = Counter[str](), {track: _work(recording, track, until) for track in recording.tracks}
+    for track, indices in work.items():
+        for index, n_runs in Counter(map(track.ops.__getitem__, indices)).items():
             kinds[recording.table[index].kind] += n_runs
-    busy, idle = busy_and_idle(recording, recording.tracks)
+    busy, idle = _busy_and_idle(work)
+    waits = [span for span in longest_first(recording) if until == NEVER or span.end < until]
     devices = dict.fromkeys(track.device for track in recording.tracks if track.device)
     return {
         "kernels": kinds["kernel"],
@@ -35,34 +39,37 @@ def overall(recording: Recording) -> Figures:
         "busy_ns": busy,
         "idle_ns": idle,
         "devices_busy_ns": {
-            device: busy_and_idle(recording, [each for each in recording.tracks if each.device == device])[0]
+            device: _busy_and_idle({track: each for track, each in work.items() if track.device == device})[0]
             for device in devices
         },
-        "max_queued": max_queued(recording),
-        "waits": [_waits(recording, group) for group in by_place(recording, longest_first(recording))],
+        "max_queued": _max_queued(work),
+        "waits": [_waits(recording, group) for group in by_place(recording, waits)],
         "stream_waits": _stream_waits(recording),
         "slow_calls": [
             {"call": span.name, "caller": caller(recording, span) or None, "time_ns": span.end - span.begin}
             for span in slow_calls(recording)
         ],
-        "races": [],
+        "races": [_race(race) for race in recording.races if not race.is_warning],
+        "warnings": [_race(race) for race in recording.races if race.is_warning],
         "notes": recording.notes,
     }
 
 
-def _work(recording: Recording, track: Track) -> list[int] | range:
+def _race(race: Race) -> Figures:
+    return {"first": race.first, "second": race.second, "message": race.message, "at_ns": race.time}
+
+
+def _work(recording: Recording, track: Track, until: int) -> Sequence[int]:
     """As indices. A stream's wait for another is no work."""
+    indices = range(len(track.ops) if until == NEVER else bisect_right(track.ends, until))
     waits = {index for index in set(track.ops) if recording.table[index].kind == "wait"}
-    return [i for i, op in enumerate(track.ops) if op not in waits] if waits else range(len(track.ops))
+    return [i for i in indices if track.ops[i] not in waits] if waits else indices
 
 
-def busy_and_idle(recording: Recording, tracks: list[Track]) -> tuple[int, int]:
+def _busy_and_idle(work: dict[Track, Sequence[int]]) -> tuple[int, int]:
     """The time in which any of these streams worked; and from the first start to the last end, the rest."""
     times = sorted(
-        (track.starts[i], track.ends[i])
-        for track in tracks
-        for i in _work(recording, track)
-        if i < len(track.ends)
+        (track.starts[i], track.ends[i]) for track, each in work.items() for i in each if i < len(track.ends)
     )
     if not times:
         return 0, 0
@@ -72,11 +79,11 @@ def busy_and_idle(recording: Recording, tracks: list[Track]) -> tuple[int, int]:
     return ended[-1] - starts[0] - idle, idle
 
 
-def max_queued(recording: Recording) -> int:
+def _max_queued(work: dict[Track, Sequence[int]]) -> int:
     """The most operations at one time whose launch had begun, and which had not started."""
     launches, starts = list[int](), list[int]()
-    for track in recording.tracks:
-        for i in _work(recording, track):
+    for track, indices in work.items():
+        for i in indices:
             launch = track.launch_times.get(track.first + i, track.enqueued[i])
             if launch is not None and (i >= len(track.starts) or launch <= track.starts[i]):
                 launches.append(launch)
@@ -93,6 +100,7 @@ def _waits(recording: Recording, spans: list[Span]) -> Figures:
     return {
         "call": longest.span.name,
         "where": longest.where,
+        "library": longest.library,
         "count": len(waits),
         "time_ns": sum(wait.duration for wait in waits),
         "queue_ns": sum(wait.split.queue for wait in waits),
@@ -135,5 +143,6 @@ def is_slow_call(span: Span) -> bool:
 def slow_calls(recording: Recording) -> list[Span]:
     """Longest first."""
     slow = {span for thread in recording.threads for span in thread.spans if span and is_slow_call(span)}
+    slow -= {parent for thread in recording.threads for wait in thread.waits for parent in wait.stack}
     outermost = [span for span in slow if not any(each.awaited or each in slow for each in span.stack[:-1])]
     return sorted(outermost, key=lambda span: (span.begin - span.end, span.begin))

@@ -25,17 +25,43 @@ def program_summary(report: Figures, most_places: int = _PLACES_IN_SUMMARY) -> I
         f"{duration(busy)} ({busy / max(1, busy + idle):.0%}) and idle for {duration(idle)}. The most "
         f"that were queued at once was {overall['max_queued']:,}."
     )
+    is_script = run["kind"] == "script"
+    for note in overall["notes"] if is_script else []:
+        yield from _wrapped(note)
     yield from ["", *_wrapped(report["verdict"]), ""]
     yield "Waits, by their total time" if overall["waits"] else "No wait for the device was recorded."
     for place in overall["waits"][:most_places]:
         yield from _waits(place)
-    if rest := overall["waits"][most_places:]:
+    rest = overall["waits"][most_places:]
+    if rest and is_script:  # every wait is listed, but the shorter ones briefly
+        yield ""
+        for place in rest:
+            yield from _wrapped(f"{_heading(place)}: {place['cause']}", f"{duration(place['time_ns']):>9}  ")
+    elif rest:
         time = duration(sum(place["time_ns"] for place in rest))
         yield from ["", f"  And {time} at {counted(len(rest), 'more place')}. See report --json."]
-    if overall["notes"]:
+    if is_script:
+        yield from _what_went_wrong(report)
+    elif overall["notes"]:
         yield from ["", "What the file does not say"]
         for note in overall["notes"]:
             yield from _wrapped(note, "  - ")
+
+
+def _what_went_wrong(report: Figures) -> Iterator[str]:
+    """Last, where a terminal leaves it in sight."""
+    races, warnings = report["overall"]["races"], report["overall"]["warnings"]
+    if report["fault"]:
+        yield from ["", *_wrapped(f"The device faulted: {report['fault']['message']}")]
+    if report["failure"]:
+        yield from ["", *_wrapped(f"The run failed: {report['failure']}")]
+    for noun, found in [("warning", warnings), ("race", races)]:
+        if found:
+            yield from ["", counted(len(found), noun)]
+            for each in found:
+                yield from _wrapped(each["message"], "  - ")
+    if not races:
+        yield from ["", "No race was found."]
 
 
 def program_report(report: Figures, step: int | None) -> Iterator[str]:
@@ -64,18 +90,27 @@ def program_report(report: Figures, step: int | None) -> Iterator[str]:
 
 
 def _wrapped(text: str, label: str = "") -> list[str]:
-    return textwrap.wrap(one_line(text), _WIDTH, initial_indent=label, subsequent_indent=" " * len(label))
+    indents = {"initial_indent": label, "subsequent_indent": " " * len(label)}
+    return textwrap.wrap(one_line(text), _WIDTH, break_long_words=False, break_on_hyphens=False, **indents)
 
 
 def _called(call: str, caller: str | None) -> str:
     return f"{call}, from {caller}" if caller else call
 
 
+def _heading(place: Figures) -> str:
+    through = f", through {place['library']}" if place["library"] else ""
+    return (
+        _called(place["call"], place["where"])
+        + through
+        + f", {place['count']:,} times" * (place["count"] > 1)
+    )
+
+
 def _waits(place: Figures) -> Iterator[str]:
     longest, total = place["longest"], place["time_ns"]
-    times = f", {place['count']:,} times" if place["count"] > 1 else ""
-    yield ""
-    yield from _wrapped(_called(place["call"], place["where"]) + times, f"{duration(total):>9}  ")
+    is_repeated = place["count"] > 1
+    yield from ["", *_wrapped(_heading(place), f"{duration(total):>9}  ")]
     split = f"{duration(place['queue_ns'])} for the queue"
     if place["not_in_file_ns"]:
         split += f" ({duration(place['not_in_file_ns'])} probably for work that is not in the file)"
@@ -88,8 +123,10 @@ def _waits(place: Figures) -> Iterator[str]:
     rows = {
         "why": place["cause"],
         "split": split if place["queue_ns"] or place["moving_ns"] else "",
-        "longest" if times else "for": f"{duration(longest['time_ns'])}, for {target}" if times else target,
-        "caller": longest["caller"] if longest["caller"] != place["where"] else "",
+        "longest" if is_repeated else "for": f"{duration(longest['time_ns'])}, for {target}"
+        if is_repeated
+        else target,
+        "caller": longest["caller"] if longest["caller"] != place["where"] and not place["library"] else "",
         "meanwhile": ", ".join(kernels[:3]),
         "to avoid": place["remedy"],
     }

@@ -101,13 +101,20 @@ def _other_work(b: Breakdown, run: Run, idle: str) -> str:
             slow[span.name] += span.end - span.begin
     if 2 * slow.total() > b.idle[causes.WORKING]:
         name, is_cuda = slow.most_common(1)[0][0], True
+    if is_cuda and run.recording.is_script:
+        return (
+            f"First launches limit this run: {idle}, most of all during {name}, which waits for nothing; a kernel "
+            "is compiled at its first launch, so time the later ones"
+        )
     if is_cuda:
         return (
             f"Slow calls limit this run: {idle}, most of all during {name}, which waits for nothing; that is "
             "usual at the start, so run a few steps before you record"
         )
     remedy = "do that work ahead of time, or while the device has work queued"
-    if not name:
+    if not name and run.recording.is_script:
+        name = "the script's own code"
+    elif not name:
         name, remedy = (
             "code that the file does not name",
             "record with_stack=True or NVTX ranges to see which",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from streamscope.common.units import counted, size
 from streamscope.tracing.analysis.callers import caller, where
 from streamscope.tracing.analysis.causes import Cause, cause_of
-from streamscope.tracing.host_thread import Span
+from streamscope.tracing.host_thread import Span, during
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import NEVER, Op
 
@@ -138,12 +138,17 @@ class Wait:
     @property
     def place(self) -> tuple[str | None, ...]:
         """Waits that have the same are reported together."""
-        return self.span.name, self.where, self.cause.reason
+        return self.span.name, self.where, self.library, self.cause.reason
+
+    @property
+    def library(self) -> str | None:
+        return self.span.library if self.span.library and self.span.kind != "queue full" else None
 
     @property
     def where(self) -> str | None:
-        """Which launch finds the queue full is chance, so that wait has no place in the program."""
-        return None if self.span.kind == "queue full" else where(self.recording, self.span)
+        """Which launch finds the queue full is chance, so in a profile that wait is given no place."""
+        is_placeless = self.span.kind == "queue full" and not self.recording.is_script
+        return None if is_placeless else where(self.recording, self.span)
 
 
 def longest_first(recording: Recording) -> list[Span]:
@@ -161,3 +166,41 @@ def by_place(recording: Recording, spans: list[Span]) -> list[list[Span]]:
 
 def total_time(recording: Recording, spans: list[Span]) -> int:
     return sum(max(0, min(span.end, recording.horizon) - span.begin) for span in spans)
+
+
+@dataclass
+class LineTotal:
+    """A script's waits at one line."""
+
+    longest: Span
+    count: int = 0
+    time: int = 0
+
+
+class WaitsByLine:
+    """Kept up to date as a script runs, at a cost that does not grow with the run."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._totals: dict[tuple[str, ...], LineTotal] = {}
+        self._counted_until: dict[int, int] = {}  # for each thread
+
+    def of(self, span: Span) -> LineTotal | None:
+        return self._totals.get(_line(span))
+
+    def update(self) -> list[LineTotal]:
+        """Those with the most time come first."""
+        oldest = self._recording.steps[0].time if self._recording.steps else 0
+        for number, thread in enumerate(self._recording.threads):
+            for span in during(thread.waits, self._counted_until.get(number, -1), NEVER):
+                if span.end != NEVER:
+                    total, time = self._totals.setdefault(_line(span), LineTotal(span)), span.end - span.begin
+                    total.count, total.time = total.count + 1, total.time + time
+                    if time > total.longest.end - total.longest.begin or total.longest.begin < oldest:
+                        total.longest = span
+                    self._counted_until[number] = span.end
+        return sorted(self._totals.values(), key=lambda total: -total.time)
+
+
+def _line(span: Span) -> tuple[str, ...]:
+    return span.source, span.library, span.name, span.kind

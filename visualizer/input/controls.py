@@ -13,11 +13,12 @@ from streamscope.common.switches import Switches, SwitchValue
 from streamscope.visualizer.input.dialogs import Question, SwitchBoard
 from streamscope.visualizer.input.navigation import Navigation
 from streamscope.visualizer.live import Live
+from streamscope.visualizer.live_script import LiveScript
 from streamscope.visualizer.terminal_app import TerminalApp
 
 
 class EngineControls(Navigation, TerminalApp[ValueError | None]):
-    live: Live | None
+    live: Live | LiveScript | None
 
     async def action_ask(self, afresh: bool = False) -> None:
         if self._running_engine():
@@ -54,6 +55,9 @@ class EngineControls(Navigation, TerminalApp[ValueError | None]):
     def _running_engine(self) -> Live | None:
         """If there is none, the screen says so."""
         recording = self.scene.recording
+        if isinstance(self.live, LiveScript):
+            self.scene.notice = "That key is for our own model. To stop the script, press q."
+            return None
         if self.live and recording.steps and not recording.failure:
             return self.live
         self.scene.notice = "The engine is not running." if self.live else "A replay has no engine to ask."

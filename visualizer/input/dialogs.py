@@ -30,7 +30,7 @@ _LONGEST_MESSAGE = 100_000
 _HELP_NOTES = (
     "Click a queue's row to inspect it. On the timeline click, drag, or scroll.",
     "▒ a wait, by kernel   ╷ a launch       ↓ a copy   ┄ waits for a stream",
-    "‖ the engine held     ✗ a wrong read   ! a fault  ? not in the file",
+    "‖ the engine held     ✗ bad read, race ! a fault  ? not in the file",
 )
 
 

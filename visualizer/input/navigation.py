@@ -61,6 +61,18 @@ class Navigation:
     def action_wait_back(self, by: int) -> None:
         self.action_wait(-by)
 
+    def action_race(self) -> None:
+        scene, races = self.scene, self.scene.recording.races
+        if not races:
+            scene.notice = (
+                "No race was found." if scene.recording.is_script else "Races are found by: streamscope run"
+            )
+            return
+        scene.chosen_race = 0 if scene.chosen_race is None else (scene.chosen_race + 1) % len(races)
+        self.action_seek(races[scene.chosen_race].time)
+        scene.viewport.fit_token()
+        self._resumes = False
+
     def action_jump(self, to_end: int) -> None:
         self.scene.playback.seek(self.scene.playback.bounds[to_end])
 

@@ -36,7 +36,7 @@ def pair(scene: Scene) -> tuple[Run, Run] | None:
     every = runs(scene.recording)
     if is_of_two_steps(scene):
         numbers = step_numbers(scene.recording)
-        second = max(1, moment.step.number)
+        second = max(numbers.start + 1, moment.step.number)
         return (_only(scene, second - 1), _only(scene, second)) if len(numbers) > 1 else None
     i = max(1, every.index(ours))
     return (every[i - 1], every[i]) if len(every) > 1 else None

@@ -76,9 +76,9 @@ def _traffic(scene: Scene, op: Op, width: int, height: int) -> Picture:
         row("memory", f"{op.bytes / time:,.1f} GB/s", f"of a measured {ceiling:,.0f}" if ceiling else ""),
     ]
     if not recording.has_tokens:
-        lines[0] = row("grid", grid, "blocks") if min(axes) and op.info.kernel else []
+        lines[0] = row("grid", grid, "blocks") if min(axes) and (op.info.full_name or op.info.variant) else []
         if not op.bytes:
-            lines[1:] = [row("bytes", "not in the file", "")]
+            lines[1:] = [row("bytes", "not recorded", "")]
         elif not op.duration:
             del lines[2]
         if awaited := recording.dependencies.get(Place(op.stream, op.number + 1)):

@@ -25,6 +25,13 @@ def draw(scene: Scene, width: int, height: int, *, with_footer: bool = True) -> 
     page = _PAGES[scene.page](scene, moment, width, room) if moment else welcome.draw(scene, width, room)
     parts = [header.draw(scene, width), page]
     if with_footer:
-        key = (scene.page, scene.playback.is_paused, moment is None, scene.recording.has_tokens, width)
+        key = (
+            scene.page,
+            scene.playback.is_paused,
+            moment is None,
+            scene.recording.has_tokens,
+            bool(scene.recording.races),
+            width,
+        )
         parts.append(scene.remember("footer", key, lambda: footer.draw(scene, width)))
     return stacked(*parts)

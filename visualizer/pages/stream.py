@@ -9,6 +9,7 @@ from streamscope.visualizer.views import (
     host,
     meters,
     queue,
+    script,
     story,
     text,
     timeline,
@@ -27,7 +28,8 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
         lanes = timeline.draw(scene, width, room, page=scene.lanes_page)
         return stacked(lanes, story.draw(scene, moment, width, _STORY_HEIGHT))
     if not scene.recording.has_tokens:
-        return stacked(_program(scene, moment, width, room), story.draw(scene, moment, width, _STORY_HEIGHT))
+        page = (_script if scene.recording.is_script else _program)(scene, moment, width, room)
+        return stacked(page, story.draw(scene, moment, width, _STORY_HEIGHT))
     top = max(4, min(9, room // 5 + 1))
     bottom = min(timeline.full_height(scene) + 1, max(min(timeline.n_streams(scene), 3) + 5, room // 3))
     return stacked(
@@ -56,6 +58,27 @@ def _program(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
         stack.append(story.draw_times(scene, moment, left, times))
     sides = beside(stacked(*stack), queue.draw(moment, width - left, rows))
     return stacked(above, sides, timeline.draw(scene, width, bottom))
+
+
+def _script(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
+    top = max(4, min(10, height // 4 + 1))
+    bottom = min(
+        timeline.full_height(scene), max(6 + (height > 18), min(timeline.n_streams(scene) + 7, height // 3))
+    )
+    rows, left = height - top - bottom, min(100, width * 11 // 20)
+    narrow = width * 2 // 5 if width >= 110 else width // 3
+    if not scene.recording.races:
+        above = [script.draw_output(scene, narrow, top), wait_list.draw(scene, moment, width - narrow, top)]
+    elif width < 110 and scene.chosen_race is not None:  # there is no room for the whole of both
+        above = [script.draw_race(scene, width, top + 1)]
+        rows -= 1
+    else:
+        above = [script.draw_output(scene, narrow, top), script.draw_race(scene, width - narrow, top)]
+    return stacked(
+        beside(*above),
+        beside(script.draw_source(scene, moment, left, rows), queue.draw(moment, width - left, rows)),
+        timeline.draw(scene, width, bottom),
+    )
 
 
 def _output(scene: Scene, width: int, height: int) -> Picture:

@@ -9,16 +9,22 @@ from streamscope.visualizer.drawing.palette import kernel_styles
 from streamscope.visualizer.drawing.picture import Picture, beside, boxed, stacked
 from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.scene import Scene
-from streamscope.visualizer.views import call_stack, findings, wait_list
+from streamscope.visualizer.views import call_stack, findings, script, wait_list
 
-_SHORTEST_LIST = 4
+_SHORTEST_LIST, _SHORTEST_PAGE = 4, 12
 
 
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     chosen = scene.playback.chosen_wait
     span = chosen if chosen in scene.waits else next(iter(scene.waits), None)
+    above = []
+    if scene.recording.races:
+        n_rows = min(len(script.race_lines(scene, width - 4)) + 2, height - _SHORTEST_PAGE)
+        above, height = [script.draw_race(scene, width, n_rows)], height - n_rows
     key = (span, width, height, scene.recording.version)
-    return scene.remember("waits page", key, lambda: _draw(scene, moment, span, width, height))
+    return stacked(
+        *above, scene.remember("waits page", key, lambda: _draw(scene, moment, span, width, height))
+    )
 
 
 def _draw(scene: Scene, moment: Moment, span: Span | None, width: int, height: int) -> Picture:
@@ -27,7 +33,7 @@ def _draw(scene: Scene, moment: Moment, span: Span | None, width: int, height: i
         rest = [findings.draw(scene, width, height - 3)] if not scene.recording.has_tokens else []
         return stacked(wait_list.draw(scene, moment, width, 3 if rest else height), *rest)
     wait = Wait(scene.recording, span)
-    about = _about(wait, width - 4)
+    about = _about(wait, width - 4)[: height - 8]
     room = height - len(about) - 2
     notes_height = min(len(notes) + 2, room // 3) if notes and room >= 12 else 0
     room -= notes_height
@@ -45,7 +51,15 @@ def _draw(scene: Scene, moment: Moment, span: Span | None, width: int, height: i
     ]
     if notes_height:
         more = "more in the report" if len(notes) > notes_height - 2 else ""
-        parts.append(boxed(notes, width, notes_height, "What the file does not say", more))
+        parts.append(
+            boxed(
+                notes,
+                width,
+                notes_height,
+                "Notes" if scene.recording.is_script else "What the file does not say",
+                more,
+            )
+        )
     return stacked(*parts)
 
 

@@ -23,7 +23,7 @@ def draw(scene: Scene, width: int, height: int) -> Picture:
         [],
         [],
     ]
-    for i, (phase, text) in enumerate(_STORY.items(), 1):
+    for i, (phase, text) in enumerate({} if scene.is_live_script else _STORY.items(), 1):
         lines.append([(f" {i} {phase:<8}", f"{phase} bar bold"), (f"  {text}", "plain")])
         if height >= 20:
             lines.append([])

@@ -1,5 +1,6 @@
 """A timeline's columns as stretches of time, and the row that labels them."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -30,7 +31,7 @@ class Axis:
 
 
 def ticks(recording: Recording, axis: Axis) -> Cells:
-    """Time since the start of the first token in view; and marks for holds, wrong reads and a fault."""
+    """Time since the start of the first token in view; and marks for holds, wrong reads, races and a fault."""
     began = recording.steps.latest(axis.begin)
     cells: Cells = [(letter, "dim") for letter in _scale(axis, began.time if began else axis.begin)]
     if len(holds := recording.holds.between(axis.begin, axis.end + 1)) < axis.columns // 12:
@@ -40,8 +41,23 @@ def ticks(recording: Recording, axis: Axis) -> Cells:
         for read in reads:
             if read.freshness != "fresh":
                 cells[axis.column(read.time)] = ("✗", "error bold")
+    for race in recording.races:
+        for time in (race.first_time, race.time):
+            if axis.begin <= time < axis.end:
+                cells = with_mark(
+                    cells, axis.column(time), ("✗", "wait bold" if race.is_warning else "error bar bold")
+                )
     if recording.fault and axis.begin <= recording.fault.time <= axis.end:
         cells[axis.column(recording.fault.time)] = ("!", "error bar bold")
+    return cells
+
+
+def with_mark(scale: Cells, column: int, mark: tuple[str, Style]) -> Cells:
+    cells = list(scale)
+    for label in re.finditer(r"╵[\d.e+]+( \w+)?", "".join(letter for letter, _ in scale)):
+        if label.start() <= column < label.end():  # half a figure would mislead
+            cells[label.start() : label.end()] = [(" ", "dim")] * len(label[0])
+    cells[column] = mark
     return cells
 
 

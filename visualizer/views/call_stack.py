@@ -39,6 +39,8 @@ def stack_lines(stack: list[Span], width: int, height: int, time: int | None = N
         )
         sources = [[*name, (f"  {each}", "dim")] for each in (span.source, short_path(span.source))]
         lines.append(spread(first_that_fits(width - 9 * bool(timer), *sources), timer, width))
+        if span.library and len(lines) < height:
+            lines.append([(f"    through {span.library}", "dim")])
     return lines
 
 

@@ -43,11 +43,12 @@ def draw(scene: Scene, width: int) -> Picture:
 def _wanted(scene: Scene, width: int) -> list[Hint]:
     if not scene.recording.steps:
         return []
-    engine = _ENGINE if scene.is_live else []
+    has_engine = scene.is_live and not scene.is_live_script
+    engine, race = _ENGINE * has_engine, [_hint("e", "race", "race")] * bool(scene.recording.races)
     token = _hint("← →", scene.recording.step_word, "token(-1)", "token(1)")
     match scene.page:
         case "waits":
-            return [_BACK, _WAIT]
+            return [_BACK, _WAIT, *race]
         case "inspect":
             language = [_hint("tab", "language", "listing()")] * bool(scene.recording.code)
             return [_BACK, _OPERATION, *language, _SCROLL, token]
@@ -59,6 +60,7 @@ def _wanted(scene: Scene, width: int) -> list[Hint]:
         _hint("space", "play" if scene.playback.is_paused else "pause", "pause"),
         _hint("- +", "speed", "pace(-1)", "pace(1)"),
         *engine,
+        *race,
         *([] if scene.recording.has_tokens else [_WAIT, _hint("5", "why", "page('waits')")]),
         token,
         _hint("r", "real time", "real_time"),
@@ -68,10 +70,8 @@ def _wanted(scene: Scene, width: int) -> list[Hint]:
     if width < WIDTH_FOR_TABS:
         pages = enumerate(PAGES[1:-1], 2)
         hints += [_hint(str(i), page, f"page('{page}')") for i, page in pages]
-    if scene.is_live:
-        hints += [_hint("g", "again", "again"), _hint("x", "stop", "stop"), _hint("w", "save", "save")]
-    else:
-        hints.append(_hint("o", "open", "open"))
+    hints += [_hint("g", "again", "again"), _hint("x", "stop", "stop")] * has_engine
+    hints.append(_hint("w", "save", "save") if scene.is_live else _hint("o", "open", "open"))
     if width < WIDTH_FOR_TABS and scene.recording.has_tokens:
         hints.append(_hint("5", "waits", "page('waits')"))
     return [*hints, _hint("[ ]", "pan", "pan(-0.25)", "pan(0.25)")]

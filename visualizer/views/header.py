@@ -32,6 +32,16 @@ def _setting(scene: Scene, width: int) -> Line:
     info, switched = scene.recording.info, scene.recording.switches.latest(scene.playback.time)
     if info and not scene.recording.has_tokens:
         name: Line = [(f"  {info.model}", "strong raised")]
+        if scene.recording.is_script:
+            short: Line = [("  CUDA modelled on this CPU", "wait raised")]
+            long: Line = [
+                *short,
+                (": the order and the waits are CUDA's, the durations are not", "dim raised"),
+            ]
+            medium: Line = [*short, (", with its own durations", "dim raised")]
+            return first_that_fits(
+                width, brand + name + long, name + long, name + medium, name + short, short
+            )
         gpu: Line = [(f"  {info.machine}", "plain raised")]
         tool: Line = [(f"  recorded by {info.software}", "dim raised")]
         return first_that_fits(width, brand + name + gpu + tool, brand + name + gpu, brand + name, name)
@@ -58,7 +68,7 @@ def _state(scene: Scene) -> str:
         return "failed" if scene.recording.failure else "starting"
     speed = _speed(scene.playback)
     if scene.is_live and scene.recording.failure:
-        return f"✗ no engine, {speed}"
+        return f"✗ {'killed' if scene.is_live_script else 'no engine'}, {speed}"
     if scene.loading:
         return f"reading {scene.loaded:.0%}, {speed}"
     if scene.is_done:

@@ -9,7 +9,7 @@ from streamscope.common.units import duration
 from streamscope.tracing.analysis.moment import streams_between
 from streamscope.tracing.host_thread import HostThread, Span, during
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.track import Op
+from streamscope.tracing.track import NEVER, Op
 from streamscope.visualizer.drawing.lines import first_label_that_fits
 from streamscope.visualizer.views import host_lanes, stream_lanes
 from streamscope.visualizer.views.axis import Axis, Cells, Rows
@@ -88,7 +88,9 @@ def _calls(thread: HostThread, axis: Axis) -> Cells:
                 has_calls = bisect_left(thread.times, begin) < bisect_left(thread.times, end)
                 cells.append(("·", "dim") if has_calls or thread.span_at(begin) else ("─", "faint"))
             continue
-        labels = [f"▏{span.name}, {duration(span.end - span.begin)}", f"▏{span.name}"]
+        labels = [f"▏{span.name}, {duration(span.end - span.begin)}"] * (span.end != NEVER) + [
+            f"▏{span.name}"
+        ]
         if width >= _COLUMNS_FOR_A_NAME:
             labels.append(f"▏{span.name[: width - 2]}…")
         style = f"{_BAR_STYLES.get(span.kind, 'sample')} bar{' alternate' * (i % 2)}"

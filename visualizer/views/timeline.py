@@ -1,6 +1,5 @@
 """The host, each stream and the queue's depth on one time axis. What lies past the playhead is grey."""
 
-import re
 from collections import defaultdict
 from functools import partial
 
@@ -13,7 +12,7 @@ from streamscope.visualizer.drawing.picture import Picture, Zone, boxed
 from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import host_lanes, program_lanes, stream_lanes
-from streamscope.visualizer.views.axis import Axis, Cells, Rows, ticks
+from streamscope.visualizer.views.axis import Axis, Cells, Rows, ticks, with_mark
 
 _LABEL_WIDTH, _WIDEST_LABEL = 11, 24
 _ROWS_BELOW_THE_LANES = 2  # the queue's depth, and the axis
@@ -102,7 +101,7 @@ def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True, p
     *lanes, (_, scale) = rows
     playhead = axis.column(time) if with_playhead else None
     lines = [lane(label, labels, cells, playhead) for label, cells in lanes]
-    lines.append(lane("", labels, scale if playhead is None else _with_playhead(scale, playhead)))
+    lines.append(lane("", labels, scale if playhead is None else with_mark(scale, playhead, ("▲", "strong"))))
 
     first, last = (step_number_at(recording, each) + 1 for each in (axis.begin, axis.end - 1))
     subject = (
@@ -111,7 +110,7 @@ def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True, p
     if first == last and (step := scene.playback.step(first - 1)).n_prompt_tokens:
         subject += ", from the prompt"
     elif first == last and step.name:
-        subject += f" of {len(recording.steps):,}, {fit(step.name, width // 3).rstrip()}"
+        subject += f" of {step_numbers(recording).stop:,}, {fit(step.name, width // 3).rstrip()}"
     notes = [f"{duration(axis.end - axis.begin)} across"]
     if recording.clock_error:
         notes.append(f"device clock ±{duration(recording.clock_error)}")
@@ -128,15 +127,6 @@ def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True, p
     actions = {"click": "app.point({x})", "wheel": "app.zoom_at({by}, {x})", "drag": "app.pan({by})"}
     zone = Zone(labels, 0, axis.columns, height - 2, **actions)
     return boxed(lines, width, height, f"Timeline: {subject}", " · ".join(notes), footer, zones=[zone])
-
-
-def _with_playhead(scale: Cells, column: int) -> Cells:
-    cells = list(scale)
-    for label in re.finditer(r"╵\S+( \S+)?", "".join(letter for letter, _ in scale)):
-        if label.start() <= column < label.end():  # half a figure would mislead
-            cells[label.start() : label.end()] = [(" ", "dim")] * len(label[0])
-    cells[column] = ("▲", "strong")
-    return cells
 
 
 def _remembered_rows(scene: Scene, axis: Axis, height: int, page: int) -> Rows:

@@ -1,5 +1,6 @@
 """Every wait of the host, longest first."""
 
+from collections.abc import Iterator
 from itertools import islice
 
 from streamscope.common.units import duration
@@ -19,6 +20,8 @@ def draw(scene: Scene, moment: Moment, width: int, height: int, marked: Span | N
     rank = ranks.get(chosen, 0) if chosen else 0
     first = max(0, min(rank - (height - 2) // 2, len(ranks) - (height - 2)))
     marked = marked or moment.wait
+    if marked and (total := scene.waits_by_line.of(marked)):
+        marked = total.longest
     key = (first, marked, width, height, scene.recording.version)
     return scene.remember("wait list", key, lambda: _draw(scene, first, marked, width, height))
 
@@ -27,24 +30,46 @@ def _draw(scene: Scene, first: int, marked: Span | None, width: int, height: int
     waits = [Wait(scene.recording, span) for span in islice(scene.waits, first, first + height - 2)]
     if not waits:
         return boxed([[("No wait for the device was recorded.", "plain")]], width, height, "Waits")
+    is_script = scene.recording.is_script
+    lines, zones = [], []
+    for y, (wait, line) in enumerate(
+        zip(waits, _by_line(scene, waits) if is_script else _each(waits, width - 5), strict=True)
+    ):
+        mark, look = ("▶", " raised") if wait.span is marked else (" ", "")
+        lines.append([(text, style + look) for text, style in crop([(mark, "wait bold"), *line], width - 4)])
+        zones.append(Zone(0, y, width - 4, 1, f"app.wait_ranked({first + y})"))
+    zones.append(Zone(0, 0, width - 4, height - 2, wheel="app.wait_back({by})"))
+    shown = f"{first + 1} to {first + len(waits)} of {len(scene.waits):,}"
+    return boxed(
+        lines, width, height, "Waits by line" if is_script else "Waits, longest first", shown, zones=zones
+    )
+
+
+def _each(waits: list[Wait], width: int) -> Iterator[Line]:
     names = max(len(wait.span.name) for wait in waits)
-    room = width - 4 - 13 - names - min(_WIDEST_CALLER, max(len(wait.caller) for wait in waits) + 2)
+    room = width - 12 - names - min(_WIDEST_CALLER, max(len(wait.caller) for wait in waits) + 2)
     for is_brief in (False, True):
         targets = [wait.target(is_brief=is_brief) + " (inferred)" * wait.span.is_inferred for wait in waits]
         if (target_width := max(map(len, targets))) <= room:
             break
-    lines, zones = [], []
-    for y, (wait, target) in enumerate(zip(waits, targets, strict=True)):
-        mark, look = ("▶", " raised") if wait.span is marked else (" ", "")
+    for wait, target in zip(waits, targets, strict=True):
         line: Line = [
-            (f"{mark}{duration(wait.duration):>8}  ", f"wait bold{look}"),
-            (fit(wait.span.name, names) + "  ", f"strong{look}"),
-            (fit(target, target_width), f"{'copy' if wait.copy else 'plain'}{look}"),
+            (f"{duration(wait.duration):>8}  ", "wait bold"),
+            (fit(wait.span.name, names) + "  ", "strong"),
+            (fit(target, target_width), "copy" if wait.copy else "plain"),
         ]
-        if width - 4 - width_of(line) > _NARROWEST_CALLER:
-            line.append((f"  {wait.caller}", f"dim{look}"))
-        lines.append(crop(line, width - 4, f"plain{look}"))
-        zones.append(Zone(0, y, width - 4, 1, f"app.wait_ranked({first + y})"))
-    zones.append(Zone(0, 0, width - 4, height - 2, wheel="app.wait_back({by})"))
-    shown = f"{first + 1} to {first + len(waits)} of {len(scene.waits):,}"
-    return boxed(lines, width, height, "Waits, longest first", shown, zones=zones)
+        yield [*line, (f"  {wait.caller}", "dim")] if width - width_of(line) > _NARROWEST_CALLER else line
+
+
+def _by_line(scene: Scene, waits: list[Wait]) -> Iterator[Line]:
+    totals = [total for wait in waits if (total := scene.waits_by_line.of(wait.span))]
+    counts = max(len(f"{total.count:,}") for total in totals)
+    sources = max(len(wait.span.source) for wait in waits)
+    for wait, total in zip(waits, totals, strict=True):
+        yield [
+            (f"{duration(total.time):>8} ", "wait bold"),
+            (f"{total.count:>{counts},}× ", "dim"),
+            (fit(wait.span.source, sources) + "  ", "strong"),
+            (wait.cause.reason, "plain"),
+            (f"  {wait.span.name}", "dim"),
+        ]

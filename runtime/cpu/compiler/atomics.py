@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from streamscope.runtime.cpu.compiler.checks import check_access
 from streamscope.runtime.cpu.compiler.ir import Op, Type
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
-from streamscope.runtime.cpu.compiler.values import HALF_FLOATS, Index, Value, c_type
+from streamscope.runtime.cpu.compiler.values import NARROW_FLOATS, Index, Value, c_type
 
 _UPDATES = {
     "add": "{old} + {x}",
@@ -31,7 +31,7 @@ def _update(scope: Scope, op: Op, mask: Value | None, new_value: Callable[[str, 
         scope.c.line(f"{old.at(index)} = 0;")
         with scope.c.block(f"if ({mask.at(index)})") if mask else nullcontext():
             check_access(scope, op, pointer, pointer.at(index))
-            if element in HALF_FLOATS:  # memory holds the bits, so those are what is exchanged
+            if element in NARROW_FLOATS:  # memory holds the bits, so those are what is exchanged
                 bits = scope.c.name("bits")
                 new = new_value(f"{element}_from_bits({bits})", index)
                 new_bits = f"{element}_to_bits(round_to_{element}({new}))"

@@ -1,5 +1,5 @@
 // What a checked kernel does before each access to a run of elements, and in each step of a loop.
-// It has three more arguments after its own: the watched element, a time limit, and a stopwatch.
+// It has four more arguments after its own: the watched element, a time limit, a stopwatch, and its footprints.
 
 #include <stdlib.h>
 
@@ -14,6 +14,29 @@ typedef struct {
     const char *start;
     long count, element_bytes;
 } Run;
+
+// Which memory a launch really used, for finding races between streams. A list of these ends with a null start.
+typedef struct {
+    const char *start;
+    uint64_t bytes, shift;  // a cell stands for 2^shift bytes
+    uint8_t *cells[3];      // for loads, stores and atomics. Before each is a byte that says whether it has any
+} Footprint;
+
+#define MARK(footprints, kind, address, count) \
+    if (footprints) mark(footprints, kind, (Run){(const char *)(address), count, sizeof *(address)})
+
+static __attribute__((noinline, unused)) void mark(const Footprint *footprint, int kind, Run run) {
+    for (; footprint->start && run.count > 0; footprint++) {
+        uintptr_t first = (uintptr_t)run.start - (uintptr_t)footprint->start;
+        uintptr_t last = first + run.count * run.element_bytes - 1;
+        if (first >= footprint->bytes || last >= footprint->bytes) continue;
+        uint8_t *cells = footprint->cells[kind];
+        if (!cells[-1]) cells[-1] = 1;
+        first >>= footprint->shift, last >>= footprint->shift;
+        memset(cells + first, 1, last - first + 1);
+        return;
+    }
+}
 
 INLINE int holds(Run run, const void *address) {
     return address && (uintptr_t)address - (uintptr_t)run.start < run.count * run.element_bytes;

@@ -20,6 +20,8 @@ def check_access(scope: Scope, op: Op, pointer: Value, address: str, count: str 
     watched = "NULL" if op.name == "tt.load" else f"args[{n_parameters}].pointer"
     texts = f"{c_string(f'{op.location}: {access}')}, {c_string(name)}"
     scope.c.line(f"CHECK({texts}, {tensors}, {watched}, {address}, {count});")
+    kind = {"tt.load": 0, "tt.store": 1}.get(op.name, 2)
+    scope.c.line(f"MARK(args[{n_parameters + 3}].pointer, {kind}, {address}, {count});")
 
 
 def check_start(scope: Scope, kernel: Op) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from streamscope.runtime.cpu.compiler.ir import Op, Type, UnsupportedKernelError
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
-from streamscope.runtime.cpu.compiler.values import HALF_FLOATS, Index, Value, c_type
+from streamscope.runtime.cpu.compiler.values import NARROW_FLOATS, Index, Value, c_type
 
 # In a template, {0} is the first operand, {u0} the same read as unsigned, {T} the result's C type,
 # {bits} the result's width and {f} the suffix of libm's single-precision functions.
@@ -107,7 +107,7 @@ def _apply(template: str, type_: Type, operands: Sequence[Value]) -> Value:
 
 def _narrowed(template: str, op: Op, element: str) -> str:
     """C computes in int or float, so a result of a smaller type has to be cut back to it."""
-    if element in HALF_FLOATS and op.name != "arith.select":
+    if element in NARROW_FLOATS and op.name != "arith.select":
         return f"round_to_{element}({template})"
     if element == "i1" and op.name not in ("arith.andi", "arith.ori", "arith.xori", "arith.select"):
         return f"({template} & 1)"
@@ -247,9 +247,18 @@ def _constant(scope: Scope, op: Op) -> list[Value]:
     return [Value(type_, lambda _: text, steps=(0,) * len(type_.shape), constant=number)]
 
 
+def _convert_float(scope: Scope, op: Op) -> list[Value]:
+    """To or from fp8."""
+    if "rtz" in op.text:
+        raise UnsupportedKernelError("rounding toward zero", op.location)
+    type_ = op.types[-1]
+    template = f"round_to_{type_.element}({{0}})" if type_.element in NARROW_FLOATS else "{0}"
+    return [_apply(template, type_, scope.operands(op))]
+
+
 def _float_literal(literal: str, element: str) -> str:
     if literal.startswith("0x"):  # the bits, which is how infinities and awkward fractions are printed
-        bits = bytes.fromhex(literal[2:] + ("0000" if element == "bf16" else ""))
+        bits = bytes.fromhex(literal[2:] + {"bf16": "0000", "f8E5M2": "00"}.get(element, ""))
         (number,) = struct.unpack({2: ">e", 4: ">f", 8: ">d"}[len(bits)], bits)
     else:
         number = float(literal)
@@ -257,7 +266,7 @@ def _float_literal(literal: str, element: str) -> str:
         return "NAN" if math.isnan(number) else "INFINITY" if number > 0 else "-INFINITY"
     text = repr(number) + ("" if element == "f64" else "f")
     # The printer gives a 16-bit float only the digits that tell it from its neighbours.
-    return f"round_to_{element}({text})" if element in HALF_FLOATS and number else text
+    return f"round_to_{element}({text})" if element in NARROW_FLOATS and number else text
 
 
 RULES: dict[str, Rule] = {
@@ -269,5 +278,6 @@ RULES: dict[str, Rule] = {
     "tt.bitcast": _bitcast,
     "tt.clampf": _clamp,
     "tt.extern_elementwise": _libdevice,
+    "tt.fp_to_fp": _convert_float,
     "ub.poison": _undefined,
 }

@@ -26,7 +26,7 @@ class Type:
 
     @property
     def is_float(self) -> bool:
-        return self.element in ("f16", "bf16", "f32", "f64")
+        return self.element in ("f8E5M2", "f16", "bf16", "f32", "f64")
 
     @property
     def size(self) -> int:

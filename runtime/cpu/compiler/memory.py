@@ -11,7 +11,7 @@ from streamscope.runtime.cpu.compiler.checks import check_access
 from streamscope.runtime.cpu.compiler.ir import Op, Type
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
 from streamscope.runtime.cpu.compiler.values import (
-    HALF_FLOATS,
+    NARROW_FLOATS,
     Index,
     Rows,
     Value,
@@ -100,7 +100,7 @@ def _prefetch(scope: Scope, pointer: Value, step: str) -> None:
 
 def _converted(element: str, direction: str, text: str) -> str:
     """A 16-bit float is bits in memory, and a float everywhere else."""
-    return f"{element}_{direction}_bits({text})" if element in HALF_FLOATS else text
+    return f"{element}_{direction}_bits({text})" if element in NARROW_FLOATS else text
 
 
 def _store(scope: Scope, op: Op) -> list[Value]:

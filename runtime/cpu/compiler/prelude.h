@@ -87,6 +87,17 @@ INLINE float round_to_f16(float x) {
     return copysignf(magnitude >= 65520.0f ? INFINITY : (magnitude + large) - large, x);
 }
 
+// This fp8 is the upper half of an fp16. A GPU converts what is too large to the largest number, not to infinity.
+typedef uint8_t f8E5M2;
+INLINE float f8E5M2_from_bits(f8E5M2 bits) { return f16_from_bits((f16)(bits << 8)); }
+INLINE f8E5M2 f8E5M2_to_bits(float rounded) { return f16_to_bits(rounded) >> 8; }
+
+INLINE float round_to_f8E5M2(float x) {
+    float magnitude = fabsf(x), power_of_two = f32_from_bits(f32_to_bits(x) & 0x7F800000);
+    float large = (power_of_two > 0x1p-14f ? power_of_two : 0x1p-14f) * 0x1p21f;
+    return copysignf(magnitude >= 57344.0f ? 57344.0f : (magnitude + large) - large, x);
+}
+
 // Arithmetic
 
 // A GPU gives an undefined number where a CPU would kill the process.

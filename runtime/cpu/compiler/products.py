@@ -73,7 +73,7 @@ def _is_running_total(scope: Scope, dot: Op) -> bool:
 
 
 def _matrix(scope: Scope, name: str, value: Value) -> str:
-    if rows := value.rows:
+    if (rows := value.rows) and rows.element != "f8E5M2":  # the micro-kernels widen only 16 bits
         return f"(Matrix){{{rows.start}, {rows.stride}, {rows.element.upper()}, {rows.ahead}}}"
     return f"(Matrix){{{scope.c.as_tile(name, value).tile}, {value.type.shape[1]}, F32}}"
 

@@ -13,19 +13,20 @@ from streamscope.runtime.cpu.compiler.ir import Type
 
 Index = tuple[str, ...]
 
-# A 16-bit float is only a storage format. In expressions and tiles it is a float, already rounded.
+# A narrow float is only a storage format. In expressions and tiles it is a float, already rounded.
 C_TYPES = {
     "i1": "uint8_t",
     "i8": "int8_t",
     "i16": "int16_t",
     "i32": "int32_t",
     "i64": "int64_t",
+    "f8E5M2": "float",
     "f16": "float",
     "bf16": "float",
     "f32": "float",
     "f64": "double",
 }
-HALF_FLOATS = ("f16", "bf16")
+NARROW_FLOATS = ("f8E5M2", "f16", "bf16")
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def c_type(element: str) -> str:
     """The C type of one element in an expression or a tile."""
     if element.startswith("*"):
         pointee = element[1:]
-        return f"{pointee if pointee in HALF_FLOATS else c_type(pointee)} *"
+        return f"{pointee if pointee in NARROW_FLOATS else c_type(pointee)} *"
     return C_TYPES[element]
 
 
@@ -114,4 +115,4 @@ def c_string(text: str) -> str:
 
 def element_bytes(element: str) -> int:
     """The size of one element in memory."""
-    return 8 if element.startswith("*") else max(1, int(element.lstrip("bfi")) // 8)
+    return 8 if element.startswith("*") else max(1, int(element.lstrip("bfi").partition("E")[0]) // 8)

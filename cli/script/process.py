@@ -1,0 +1,165 @@
+"""The script's process: sets up the GPU or its stand-in, runs the script, and sends the records down a pipe."""
+
+import atexit
+import os
+import signal
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TextIO
+
+from streamscope.cli.imports import large_imports
+from streamscope.common.interrupts import INTERRUPTED
+from streamscope.common.saving import write_all
+from streamscope.tracing import records, wire
+from streamscope.tracing.failures import describe
+from streamscope.tracing.recorder import Sink
+from streamscope.tracing.script_lines import is_ours
+
+_MODELLED = "CUDA is modelled on this CPU: the order and the waits are CUDA's, and the durations are not."
+
+
+class _Tee:
+    """Standard output or error, with each write also recorded."""
+
+    def __init__(self, stream: TextIO, record: Callable[[str], None]) -> None:
+        self._stream, self._record = stream, record
+
+    def write(self, text: str) -> int:
+        n_written = self._stream.write(text)
+        self._record(text)
+        return n_written
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def run_script(script: str, arguments: list[str]) -> int:
+    """As `python script arguments` does. Returns the exit code."""
+    sys.argv, module = [script, *arguments], ModuleType("__main__")
+    sys.path.insert(0, str(Path(script).resolve().parent))
+    module.__file__, sys.modules["__main__"] = str(Path(script).absolute()), module
+    try:
+        exec(compile(Path(script).read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
+    except (SystemExit, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        print(_own_traceback(error), end="", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _own_traceback(error: BaseException) -> str:
+    whole = traceback.TracebackException.from_exception(error)
+    parts = [whole]
+    for part in parts:
+        part.stack[:] = [frame for frame in part.stack if not is_ours(frame.filename)]
+        parts += filter(None, [part.__cause__, part.__context__, *(part.exceptions or [])])
+    return "".join(whole.format())
+
+
+def _stand_in(script: Path, send: Sink) -> Callable[[bool], None]:
+    """Returns what ends the recording, with or without letting the queues empty."""
+    from streamscope.llama.trace import describe_run
+    from streamscope.runtime.torch_cuda.gpu import gpu
+    from streamscope.runtime.torch_cuda.install import install
+    from streamscope.tracing.script_recorder import ScriptRecorder
+
+    recording = ExitStack()
+    recorder = recording.enter_context(ScriptRecorder(send, script))
+    install(recorder)
+    info = describe_run(script.name, gpu.device, None, None)
+    info.kind, info.dtype, info.modelled = "script", "", []
+    send([info, records.Note(_MODELLED)])
+    sys.stdout, sys.stderr = _Tee(sys.stdout, recorder.printed), _Tee(sys.stderr, recorder.printed)
+    os.register_at_fork(after_in_child=lambda: setattr(sys, "stdout", sys.__stdout__))
+
+    def finish(waits: bool) -> None:
+        if waits:
+            gpu.finish()
+        gpu.tidy(is_last=True)
+        recorder.emit(records.Stopped(recorder.now(), "stopped"))
+        recording.close()
+
+    return finish
+
+
+def _profiled(script: Path, send: Sink) -> Callable[[bool], None]:
+    from torch.profiler import ProfilerActivity, profile
+
+    from streamscope.tracing.profiles.events import ProfileError
+    from streamscope.tracing.profiles.reading import read_profile
+
+    send([records.Status(f"Running {script.name} under torch.profiler")])
+    profiler = profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA], with_stack=True)
+    profiler.start()
+
+    def finish(waits: bool) -> None:
+        profiler.stop()
+        send([records.Status("Reading the profile")])
+        with tempfile.TemporaryDirectory() as folder:
+            profiler.export_chrome_trace(str(path := Path(folder, script.name)))
+            try:
+                with path.open("rb") as file:
+                    for each in read_profile(path, file):
+                        send([] if isinstance(each, float) else [each])
+            except ProfileError as error:
+                send([records.Failed(f"the profile of {script.name} {str(error).partition('. ')[0]}.", 0)])
+
+    return finish
+
+
+def main() -> int:
+    descriptor, device, script, *arguments = sys.argv[1:]
+    pipe, process, sending = os.fdopen(int(descriptor), "wb", buffering=0), os.getpid(), threading.Lock()
+    os.set_inheritable(pipe.fileno(), False)
+
+    def send(batch: list[records.Record]) -> None:
+        try:
+            with sending:
+                write_all(pipe, wire.encode(batch))
+        except BrokenPipeError:  # nobody is watching any more
+            os.kill(process, signal.SIGKILL)
+
+    try:
+        send([records.Status("Importing torch and Triton")])
+        with large_imports():
+            from streamscope.runtime.cuda.requirements import torch_has_gpu
+        if device == "cuda" and not torch_has_gpu():
+            raise RuntimeError("torch finds no GPU. Leave out --device cuda, or see: streamscope doctor")
+        finish = (_profiled if device != "cpu" and torch_has_gpu() else _stand_in)(Path(script), send)
+    except Exception as error:
+        send([failure := describe(error)])
+        return failure.exit_code
+
+    def leave_at_once() -> None:
+        """A worker may be in the middle of an operation, which would crash Python's orderly end."""
+        finish(False)
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):
+                stream.flush()
+        os._exit(INTERRUPTED)
+
+    @atexit.register  # so after the script's own threads and exit handlers
+    def end() -> None:
+        try:
+            if os.getpid() == process:
+                finish(True)
+        except KeyboardInterrupt:
+            leave_at_once()
+
+    try:
+        return run_script(script, arguments)
+    except KeyboardInterrupt:
+        leave_at_once()
+        raise
+
+
+if __name__ == "__main__":
+    _this = sys.modules[__name__]  # the script takes this module's name, and it must not be freed
+    sys.exit(main())

@@ -1,0 +1,89 @@
+"""Copies between the host and the device, and which of them make the host wait."""
+
+from functools import partial
+
+import torch
+
+from streamscope.runtime.torch_cuda.gpu import gpu
+from streamscope.runtime.torch_cuda.memory import Allocation, allocation_of, for_worker, on_device, pinned
+from streamscope.runtime.torch_cuda.queues import Work
+from streamscope.tracing.records import OpInfo
+
+_MISSING_PIN = (
+    "Cannot copy between CPU and CUDA tensors during CUDA graph capture unless the CPU tensor is pinned. "
+    "Please use tensor.pin_memory() or allocate the tensor with pin_memory=True."
+)
+
+
+def call_name(otherwise: str) -> str:
+    """What the script called, such as Tensor.item."""
+    if gpu.thread.call_name or gpu.thread.call is None:
+        return gpu.thread.call_name or otherwise
+    function = gpu.thread.call[0]
+    name = getattr(function, "__name__", otherwise)
+    return f"Tensor.{name}" if getattr(function, "__qualname__", "").startswith("Tensor") else f"torch.{name}"
+
+
+def copy(
+    to: torch.Tensor, source: torch.Tensor, *, non_blocking: bool, operator: str = "aten::copy_"
+) -> None:
+    """One side is on the device, and the other on the host. torch must be unobserved."""
+    if to.shape != source.shape:
+        source.expand(to.shape)  # which raises if they do not fit
+    if not to.numel():
+        return
+    destination, origin = allocation_of(to), allocation_of(source)
+    is_upload = destination is not None and destination.is_on_device
+    host, host_allocation = (source, origin) if is_upload else (to, destination)
+    # The device copies whole blocks. If the host's side is not one, torch goes through pageable memory.
+    is_one_block = host.shape == to.shape and (host.is_contiguous() or to.stride() == source.stride())
+    is_direct = host_allocation is not None and is_one_block
+    blocks = not non_blocking or not (is_direct or is_upload)
+    name, queue = call_name(operator), gpu.current
+    if queue in gpu.captures and not is_direct and operator == "aten::copy_":
+        raise RuntimeError(_MISSING_PIN)
+    if blocks:
+        gpu.allow_wait(queue, is_flagged=not non_blocking)
+
+    def prepare() -> list[Work]:
+        values, accesses = (
+            for_worker(source, origin),
+            [destination.access(to, "writes")] if destination else [],
+        )
+        if is_upload and not is_direct:  # it is read by the time that the call returns
+            used_by_host(name, source, origin)
+            values = values if blocks else values.clone()
+        elif origin:
+            accesses.append(origin.access(source, "reads"))
+        info = OpInfo(
+            "upload" if is_upload else "download",
+            "",
+            bytes=to.nbytes,
+            memory="pinned" if is_direct else "pageable",
+        )
+        return [Work(info, accesses, partial(for_worker(to, destination).copy_, values))]
+
+    gpu.launch(name, prepare)
+    if blocks:
+        gpu.wait(name, [queue.mark()], "wait" if is_direct or is_upload else "pageable copy", operator)
+
+
+def moved(
+    source: torch.Tensor,
+    *,
+    to_device: bool,
+    dtype: torch.dtype | None = None,
+    non_blocking: bool = False,
+    memory_format: torch.memory_format | None = None,
+    operator: str = "aten::copy_",
+) -> torch.Tensor:
+    """A new tensor on the other side. One on the host is pinned if the copy is not to block, as in torch."""
+    result = torch.empty_like(source, dtype=dtype, memory_format=memory_format or torch.preserve_format)
+    result = on_device(result) if to_device else pinned(result) if non_blocking else result
+    copy(result, source, non_blocking=non_blocking, operator=operator)
+    return result
+
+
+def used_by_host(name: str, tensor: torch.Tensor, allocation: Allocation | None) -> None:
+    if allocation:
+        gpu.used_by_host(name, [allocation.access(tensor, "reads")])

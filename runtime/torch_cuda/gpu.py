@@ -1,0 +1,295 @@
+"""The device as a whole: launches, waits, graphs and faults, and the clocks that they pass on."""
+
+import os
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from time import monotonic_ns
+from typing import Any
+
+import torch
+
+from streamscope.runtime.cpu.backend import CpuBackend, RingEvent
+from streamscope.runtime.cpu.device import CpuDevice
+from streamscope.runtime.host_limits import usable_cores
+from streamscope.runtime.torch_cuda.queues import Mark, Order, Queue, Work
+from streamscope.runtime.torch_cuda.races import DEFAULT_STREAM, Access, Clock, RaceChecker, Turn, joined
+from streamscope.tracing.records import Call, CallKind, Dependency, Fault, OpInfo, Place
+from streamscope.tracing.script_recorder import ScriptRecorder
+
+_MOST_WORKERS = 8
+
+
+def cuda_error(text: str) -> RuntimeError:
+    return torch.AcceleratorError(f"CUDA error: {text}")
+
+
+def unsupported(what: str) -> NotImplementedError:
+    return NotImplementedError(f"{what} is not supported by `streamscope run` without a GPU")
+
+
+@dataclass(eq=False)
+class Capture:
+    """What streams were given while a graph was captured. None of it has run."""
+
+    orders: dict[Queue, Order]  # the stream that began it comes first
+    nodes: list[tuple[Work, Turn]] = field(default_factory=list)
+    number: int = field(default_factory=count(1).__next__)
+    is_invalid: bool = False
+    was_replayed: bool = False
+
+
+class ThreadState(threading.local):
+    stream: Any = None  # the current one, if it is not the default
+    call: Any = None  # torch's function that the script is in, with its arguments
+    call_name = ""  # if that is one of our own
+    is_printing = has_undecided = False
+
+
+class Gpu:
+    """There is one, `gpu`. Its streams open when they are first used."""
+
+    def __init__(self) -> None:
+        self.thread = ThreadState()
+        self.sync_debug_mode = 0
+        self.captures: dict[Queue, Capture] = {}
+        self.queues: list[Queue] = []
+        self.host_clock: Clock = {}
+        self.is_forked = False
+        self._launching, self._tidying = threading.RLock(), threading.RLock()
+        self._fault: str | None = None
+        self._is_blocking = False
+        # Each check waits until that many operations of its queue have run: only then is their memory known.
+        self._checks: deque[tuple[Queue | None, int, Callable[[], None]]] = deque()
+
+    def start(self, recorder: ScriptRecorder) -> None:
+        self.recorder, self.checker = recorder, RaceChecker(recorder.emit)
+        self.device = CpuDevice(min(usable_cores(), _MOST_WORKERS), checked=True)
+        self.device.trace(recorder)
+        self.default_stream: Any = None
+
+    def open_queue(self, name: str = DEFAULT_STREAM) -> Queue:
+        with self._launching:
+            if not self.queues:  # a script may set this in its first lines
+                self._is_blocking = os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"
+            backend = CpuBackend(self.device.library, self.device.n_workers())
+            self.queues.append(
+                Queue(name, backend, self.recorder, (lambda: None) if self.queues else self.tidy)
+            )
+            return self.queues[-1]
+
+    @property
+    def current(self) -> Queue:
+        queue: Queue = (self.thread.stream or self.default_stream).queue
+        return queue
+
+    # Queueing
+
+    def launch(self, name: str, prepare: Callable[[], Sequence[Work]], graph: Capture | None = None) -> None:
+        """`prepare` does all that the host must do first, which counts as part of the launch."""
+        self.check_usable()
+        queue, (line, library) = self.current, self.recorder.lines.locate()
+        time = self.recorder.enter(Call(name, kind="launch", source=line, library=library))
+        began = monotonic_ns()
+        try:
+            works = prepare()
+            with self._launching:
+                if capture := self.captures.get(queue):
+                    self._add_to_graph(capture, queue, works, line, time)
+                    return
+                if works:
+                    self._push(queue, works, Turn(name, line, time, {}), began, graph)
+        finally:
+            self.recorder.leave()
+        if self._is_blocking and works:
+            self.wait(name, [queue.mark()], "blocking launch")
+
+    def _push(
+        self, queue: Queue, works: Sequence[Work], turn: Turn, began: int, graph: Capture | None
+    ) -> None:
+        order, host = queue.order, self.host_clock
+        n_to_finish = min(order.n_ops, order.n_ops + len(works) - queue.backend.capacity)
+        if n_to_finish > queue.n_released and n_to_finish > queue.backend.n_finished():
+            # This wait passes on no clock: a program cannot count on the queue being full.
+            with self.recorder.span("queue full", "queue full", (Place(queue.log.number, n_to_finish),)):
+                queue.backend.wait_for(n_to_finish)
+            began = monotonic_ns()
+        order.clock = joined(order.clock, host)
+        for work in works:
+            if work.before_launch:
+                work.before_launch()
+            work.line = work.line or turn.line
+            queue.push(work, is_reused=graph is not None)
+            own = Turn(*turn[:3], order.clock, order.number, order.n_ops, queue.name)
+            self._checks.append((queue, order.n_ops, partial(self._check, own, work, host)))
+        if graph and not graph.was_replayed:
+            graph.was_replayed = True
+            self._checks += [(None, 0, partial(self._check, own, work, {})) for work, own in graph.nodes]
+        self._report_launch(queue, [work.info for work in works], began)
+
+    def _report_launch(self, queue: Queue, infos: list[OpInfo], began: int) -> None:
+        queue.last_launch = max(began, queue.last_launch)  # another thread's may have begun later
+        indices = list(map(self.recorder.index_of, infos))
+        self.recorder.launched(queue.log, indices, [queue.last_launch, monotonic_ns()])
+
+    def _add_to_graph(
+        self, capture: Capture, queue: Queue, works: Sequence[Work], line: str, time: int
+    ) -> None:
+        order = capture.orders[queue]
+        for work in works:
+            order.n_ops += 1
+            work.line = line
+            turn = Turn(work.info.title, line, time, order.clock, order.number, order.n_ops, queue.name)
+            capture.nodes.append((work, turn._replace(graph=capture.number)))
+
+    def record(self, queue: Queue, *, is_timed: bool = False) -> Mark:
+        self.check_usable()
+        with self._launching:
+            if capture := self.captures.get(queue):
+                return Mark(queue, 0, capture.orders[queue].clock_at_end(), capture)
+            mark = queue.mark()
+            if is_timed:
+                queue.timed.append(mark)
+            return mark
+
+    def make_wait(self, queue: Queue, mark: Mark) -> None:
+        """What follows on the stream is held back until the mark is reached. The host does not wait."""
+        self.check_usable()
+        with self._launching:
+            capture = self.captures.get(queue)
+            if mark.capture and capture in (None, mark.capture) and mark.capture in self.captures.values():
+                self.captures[queue] = (
+                    mark.capture
+                )  # a stream that waits for a captured event joins the capture
+                order = mark.capture.orders.setdefault(queue, Order())
+                order.clock = joined(order.clock, mark.clock)
+            elif capture or mark.capture:
+                raise self.broken_capture("dependency created on uncaptured work in another stream")
+            elif mark.queue is not queue:
+                with self.recorder.span("wait_event", "launch"):
+                    began, wait = monotonic_ns(), Work(OpInfo("wait", "wait for event"))
+                    queue.push(wait)
+                    queue.backend.wait_event(RingEvent(mark.queue.backend.ring, mark.n_ops))
+                    queue.order.clock = joined(queue.order.clock, mark.clock)
+                    self._report_launch(queue, [wait.info], began)
+                    self.recorder.emit(Dependency(queue.mark().place, mark.place))
+
+    # Waiting
+
+    def wait(self, name: str, marks: Sequence[Mark], kind: CallKind = "wait", operator: str = "") -> None:
+        """Block the host. `operator` says why, to `tracing/analysis/causes.py`."""
+        self.check_usable()
+        with (
+            self.recorder.span(operator, "operator") if operator else nullcontext(),
+            self.recorder.span(name, kind, tuple(mark.place for mark in marks)),
+        ):
+            for mark in marks:
+                mark.queue.backend.wait_for(mark.n_ops)
+            self._reached(marks)
+
+    def allow_wait(self, queue: Queue, *, is_flagged: bool = True) -> None:
+        """Before the host waits for a stream. `set_sync_debug_mode` does not notice every kind of wait."""
+        if queue in self.captures:
+            raise self.broken_capture("operation not permitted when stream is capturing")
+        if is_flagged and self.sync_debug_mode == 2:
+            raise RuntimeError("called a synchronizing CUDA operation")
+        if is_flagged and self.sync_debug_mode == 1:
+            file, _, number = self.recorder.lines.locate()[0].rpartition(":")
+            warnings.warn_explicit(
+                "called a synchronizing CUDA operation", UserWarning, file, int(number or 0)
+            )
+
+    def is_reached(self, mark: Mark) -> bool:
+        """Never blocks. A yes orders the host after the mark, as a wait does."""
+        self.check_usable()
+        if mark.capture:
+            raise self.broken_capture(
+                "operation not permitted on an event last recorded in a capturing stream"
+            )
+        is_reached = mark.queue.backend.n_finished() >= mark.n_ops
+        self._reached([mark] * is_reached)
+        return is_reached
+
+    def _reached(self, marks: Sequence[Mark]) -> None:
+        self.notice_fault()
+        self.check_usable()
+        with self._launching:
+            for mark in marks:
+                self.host_clock = joined(self.host_clock, mark.clock)
+
+    # What goes wrong
+
+    def check_usable(self) -> None:
+        if self._fault:  # as on a GPU, nothing works after a fault
+            raise cuda_error(self._fault)
+        if self.is_forked:
+            raise RuntimeError(
+                "Cannot re-initialize CUDA in forked subprocess. To use CUDA with multiprocessing, you must use "
+                "the 'spawn' start method"
+            )
+
+    def notice_fault(self) -> None:
+        for queue in self.queues:
+            if not self._fault and (fault := queue.backend.fault()):
+                with self._tidying:
+                    work = queue.in_flight[fault[1] - queue.n_released]
+                if work.info.kind == "wait":  # it only passes on another stream's
+                    continue
+                is_stray = not queue.error and ("outside" in fault[0] or "illegal" in fault[0])
+                what = (
+                    "an illegal memory access was encountered" if is_stray else "device-side assert triggered"
+                )
+                origin = f"{work.info.title} at {work.line} failed: {queue.error or fault[0]}"
+                self._fault = f"{what}\nA GPU would not say where, but {origin}"
+                self.recorder.emit(
+                    Fault(self.recorder.now(), origin, Place(queue.log.number, fault[1] + 1), True)
+                )
+
+    def broken_capture(self, text: str) -> RuntimeError:
+        for capture in self.captures.values():
+            capture.is_invalid = True
+        return cuda_error(text)
+
+    # Checking for races
+
+    def used_by_host(self, name: str, accesses: Sequence[Access]) -> None:
+        if self.queues and not self.is_forked:
+            turn = Turn(name, self.recorder.lines.locate()[0], self.recorder.now(), self.host_clock)
+            self.check_later(partial(self.checker.check, turn, accesses, {}))
+
+    def check_later(self, check: Callable[[], None]) -> None:
+        self._checks.append((None, 0, check))
+
+    def _check(self, turn: Turn, work: Work, host_clock: Clock) -> None:
+        self.checker.check(turn, work.accesses, host_clock)
+
+    def tidy(self, *, is_last: bool = False) -> None:
+        """The recorder's thread calls this, so that the script need not."""
+        with self._tidying:
+            for queue in self.queues:
+                queue.release()
+            while self._checks:
+                waits_for, n_ops, check = self._checks[0]
+                if waits_for and waits_for.n_released < n_ops and not (is_last or waits_for.backend.fault()):
+                    break
+                self._checks.popleft()
+                check()
+
+    def finish(self) -> None:
+        """Let every queue empty, as the end of a process does."""
+        if marks := [
+            mark for queue in self.queues if (mark := queue.mark()).n_ops > queue.backend.n_finished()
+        ]:
+            with self.recorder.span("the end of the script", "drain", tuple(mark.place for mark in marks)):
+                for mark in marks:
+                    mark.queue.backend.wait_for(mark.n_ops)
+        self.notice_fault()
+        self.tidy(is_last=True)
+
+
+gpu = Gpu()

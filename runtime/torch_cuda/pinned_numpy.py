@@ -1,0 +1,93 @@
+"""A pinned tensor's `numpy()`. Making the array reads nothing, so it is each use of it that is checked."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from streamscope.runtime.torch_cuda.gpu import gpu
+from streamscope.runtime.torch_cuda.races import Access, History, Mode
+from streamscope.runtime.torch_cuda.regions import view_of
+from streamscope.runtime.torch_cuda.shapes import mapped
+
+
+class PinnedArray(np.ndarray[Any, Any]):
+    memory: tuple[History, range] | None = None  # with the addresses of the allocation
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.memory = getattr(source, "memory", None)
+
+    def used(self, mode: Mode = "reads") -> np.ndarray[Any, Any]:
+        """Tells the race checker, and gives the plain array."""
+        if self.memory and self.size and self.ctypes.data in self.memory[1]:  # and not a copy
+            history, addresses = self.memory
+            lowest = self.ctypes.data + sum(
+                min(0, step * (n - 1)) for step, n in zip(self.strides, self.shape, strict=True)
+            )
+            strides = tuple(abs(step) // self.itemsize for step in self.strides)
+            region = view_of(lowest - addresses.start, self.shape, strides, self.itemsize)
+            gpu.used_by_host("NumPy", [Access(history, mode, region)])
+        return self.view(np.ndarray)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if out := options.get("out"):
+            options["out"] = mapped(out, lambda array: array.used("writes"), PinnedArray)
+        result = getattr(ufunc, method)(
+            *(mapped(each, PinnedArray.used, PinnedArray) for each in inputs), **options
+        )
+        return out[0] if out and len(out) == 1 else result
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function in (np.shape, np.ndim, np.size, np.reshape, np.transpose, np.zeros_like, np.empty_like):
+            return super().__array_function__(function, types, args, options)
+        if function is np.copyto and isinstance(args[0], PinnedArray):
+            args = (args[0].used("writes"), *args[1:])
+        return function(*(mapped(each, PinnedArray.used, PinnedArray) for each in args), **options)
+
+    def _part(self, index: Any) -> "PinnedArray":
+        """What an index names; or all, if that is no view."""
+        items = index if isinstance(index, tuple) else (index,)
+        if not all(
+            item is None or item is ... or isinstance(item, int | np.integer | slice) for item in items
+        ):
+            return self
+        part: PinnedArray = super().__getitem__(
+            items if any(item is ... for item in items) else (*items, ...)
+        )
+        return part
+
+    def __getitem__(self, index: Any) -> Any:
+        result = super().__getitem__(index)
+        if not (
+            isinstance(result, np.ndarray)
+            and np.may_share_memory(result.view(np.ndarray), self.view(np.ndarray))
+        ):
+            self._part(index).used()
+        return result
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        self._part(index).used("writes")
+        self.view(np.ndarray)[index] = mapped(values, PinnedArray.used, PinnedArray)
+
+
+def _checked(name: str, mode: Mode) -> Callable[..., Any]:
+    return lambda array, *args, **options: getattr(array.used(mode), name)(*args, **options)
+
+
+for _name in [
+    "__repr__",
+    "__str__",
+    "__float__",
+    "__int__",
+    "__bool__",
+    "argmax",
+    "argmin",
+    "astype",
+    "copy",
+    "item",
+    "tobytes",
+    "tolist",
+]:
+    setattr(PinnedArray, _name, _checked(_name, "reads"))
+for _name in ("fill", "sort"):
+    setattr(PinnedArray, _name, _checked(_name, "writes"))

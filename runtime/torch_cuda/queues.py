@@ -1,0 +1,119 @@
+"""One stream's queue: a ring of the `cpu` device, whose commands can also call back into Python."""
+
+import ctypes
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from time import monotonic_ns
+from typing import Any
+
+import torch
+
+from streamscope.runtime.cpu.backend import CpuBackend
+from streamscope.runtime.cpu.native import Command, Commands
+from streamscope.runtime.torch_cuda.races import Access, Clock
+from streamscope.tracing.records import OpInfo, Place
+from streamscope.tracing.tracer import Times, Tracer
+
+_Program = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+_FAILED = ctypes.create_string_buffer(b"an exception")
+_order_numbers = count()
+
+
+@dataclass(slots=True, eq=False)
+class Work:
+    """One operation: a function for the worker to call, or else a compiled kernel."""
+
+    info: OpInfo
+    accesses: Sequence[Access] = ()
+    function: Callable[[], object] | None = None
+    kernel: Commands | None = None
+    keep_alive: object = None
+    before_launch: Callable[[], None] | None = None  # in a graph, before each replay
+    when_done: Callable[[], Sequence[Access]] | None = None  # gives the accesses that only running shows
+    line: str = ""
+
+
+@dataclass(slots=True)
+class Order:
+    """A stream as the race checker sees it. While it is captured, a stream has a second one."""
+
+    number: int = field(default_factory=_order_numbers.__next__)
+    n_ops: int = 0
+    clock: Clock = field(default_factory=dict)
+
+    def clock_at_end(self) -> Clock:
+        return self.clock | {self.number: self.n_ops}
+
+
+@dataclass(slots=True, eq=False)
+class Mark:
+    """A place in a queue, which is all that an event is."""
+
+    queue: "Queue"
+    n_ops: int
+    clock: Clock
+    capture: Any = None
+    time: int = 0  # when it was made; and if it is timed, when the queue reached it
+
+    @property
+    def place(self) -> Place:
+        return Place(self.queue.log.number, self.n_ops)
+
+
+class Queue:
+    def __init__(
+        self, name: str, backend: CpuBackend, tracer: Tracer, before_report: Callable[[], None]
+    ) -> None:
+        def read_times() -> Times:
+            before_report()
+            return backend.read_times()
+
+        self.name, self.backend = name, backend
+        log = tracer.open_stream(name.removeprefix("the ").removesuffix(" stream"), "compute", read_times)
+        assert log
+        self.log = log
+        self.order = Order()
+        self.n_released = self.last_launch = 0
+        self.in_flight: deque[Work] = deque()
+        self.timed: deque[Mark] = deque()
+        self.error: BaseException | None = None
+        self._functions: deque[Callable[[], object]] = deque()
+        self._call_next = Command.of(_Program(self._run_next), (ctypes.c_char * 1)())
+
+    def mark(self) -> Mark:
+        return Mark(self, self.order.n_ops, self.order.clock_at_end(), time=monotonic_ns())
+
+    def push(self, work: Work, *, is_reused: bool = False) -> None:
+        self.in_flight.append(work)
+        if work.function:
+            self._functions.append(work.function)
+            if not is_reused:  # so that its tensors are freed as soon as it has run
+                work.function = None
+            self.backend.launch(self._call_next)
+        elif work.kernel:
+            self.backend.launch(work.kernel)
+        self.order.n_ops += 1
+
+    def _run_next(self, *_: object) -> int | None:
+        """On a worker's thread. That has none of our modes, so torch does the plain CPU operation."""
+        try:
+            with torch._C._InferenceMode(True):
+                self._functions.popleft()()
+        except BaseException as error:
+            self.error = error
+            return ctypes.addressof(_FAILED)
+        return None
+
+    def release(self) -> None:
+        """Let go of what has run. A faulty operation stays, to be named."""
+        n_finished, fault = self.backend.n_finished(), self.backend.fault()
+        while self.timed and (mark := self.timed[0]).n_ops <= n_finished:
+            if mark.n_ops > self.n_released:
+                mark.time = max(mark.time, self.backend.times_of(mark.n_ops - 1, 1)[1])
+            self.timed.popleft()
+        while self.n_released < (min(n_finished, fault[1]) if fault else n_finished):
+            if (work := self.in_flight.popleft()).when_done:
+                work.accesses, work.when_done = work.when_done(), None
+            self.n_released += 1

@@ -1,0 +1,93 @@
+"""A script's own source with the line that it is on, what it has printed, and its races."""
+
+from bisect import bisect_right
+
+from streamscope.common.units import duration
+from streamscope.tracing.analysis.moment import Moment
+from streamscope.tracing.host_thread import Span
+from streamscope.visualizer.drawing.highlighting import highlighted
+from streamscope.visualizer.drawing.lines import Line, crop, spread
+from streamscope.visualizer.drawing.picture import Picture, Zone, boxed
+from streamscope.visualizer.drawing.wrapping import wrapped
+from streamscope.visualizer.scene import Scene
+
+_LOOK_BACK = 16  # calls, for the last one that has a line
+
+
+def _last_call(moment: Moment) -> Span | None:
+    """Only calls of CUDA are recorded, so between two the script is somewhere after the first."""
+    thread = moment.thread
+    n = bisect_right(thread.times, moment.time)
+    return next(
+        (span for span in reversed(thread.spans[max(0, n - _LOOK_BACK) : n]) if span and span.source), None
+    )
+
+
+def draw_source(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
+    recording, call, race = scene.recording, _last_call(moment), None
+    if scene.chosen_race is not None and (chosen := recording.races[scene.chosen_race]).time == moment.time:
+        race = chosen
+    name, _, number = (race.second if race else call.source if call else "").rpartition(":")
+    if name not in recording.sources or not number.isdecimal():
+        name, number, call = next(iter(recording.sources), ""), "0", None
+    source, current = recording.sources.get(name, []), int(number)
+    n_lines, line_at = scene.remember("source", name, lambda: highlighted("\n".join(source), "Triton"))
+    has_call = call is not None and call.source == f"{name}:{current}"
+    rows = height - 2 - has_call
+    first = max(1, min(current - rows // 2, n_lines + 1 - rows))
+    flagged = {line for race in recording.races for line in (race.first, race.second)}
+    lines: list[Line] = []
+    for n in range(first, min(first + rows, n_lines + 1)):
+        mark = ("✗", "error bold") if f"{name}:{n}" in flagged else (" ", "plain")
+        line: Line = [mark, (f"{n:>{len(str(n_lines))}} ", "faint"), *line_at(n - 1)]
+        if n == current:
+            line[1] = (line[1][0], "strong")
+            line = [(text, f"{style} raised") for text, style in crop(line, width - 4)]
+        lines.append(line)
+        if n == current and call and has_call:
+            lines.append(_call(moment, call, width - 4))
+    ranges = " › ".join(span.name for span in moment.calls if span.kind == "annotation")
+    thread = moment.thread.name if len(recording.threads) > 1 else ""
+    return boxed(lines, width, height, name or "Source", thread, [(ranges, "brand")] if ranges else None)
+
+
+def _call(moment: Moment, call: Span, width: int) -> Line:
+    time = duration(min(call.end, moment.time) - call.begin)
+    if moment.time >= call.end:
+        return spread(
+            [(f"  ✓ {call.name}", "dim")], [(f"{'waited' if call.awaited else 'took'} {time}", "dim")], width
+        )
+    style = "wait bold" if call.awaited else "enqueue bold"
+    return spread([(f"  ▶ {call.name}", style)], [("waiting " * bool(call.awaited) + time, style)], width)
+
+
+def draw_output(scene: Scene, width: int, height: int) -> Picture:
+    printed = scene.recording.printed
+    n = len(printed) if scene.is_done else printed.count_at(scene.playback.time)
+
+    def draw() -> Picture:
+        text = "".join(each.text for each in printed[max(0, n - 8 * height) : n])[-width * height :]
+        # A progress bar returns to the start of its line, and writes over it.
+        last_lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.removesuffix("\n").split("\n")]
+        lines = wrapped([("\n".join(last_lines), "plain")], width - 4) if text else [[("nothing yet", "dim")]]
+        return boxed(lines[-(height - 2) :], width, height, "Output")
+
+    return scene.remember("printed", (n, scene.recording.first_step, width, height), draw)
+
+
+def race_lines(scene: Scene, width: int) -> list[Line]:
+    race = scene.recording.races[scene.chosen_race or 0]
+    problem, fix_begins, fix = race.message.partition("To fix it")
+    return wrapped([(problem, "plain"), (fix_begins + fix, "good bold")], width)
+
+
+def draw_race(scene: Scene, width: int, height: int) -> Picture:
+    races, i = scene.recording.races, scene.chosen_race or 0
+
+    def draw() -> Picture:
+        title: Line = [("✗ Warning", "wait bold") if races[i].is_warning else ("✗ Race", "error bold")]
+        lines = race_lines(scene, width - 4)
+        note = f"{i + 1} of {len(races)}" + ", whole on page 5" * (len(lines) > height - 2)
+        return boxed(lines, width, height, title, note, zones=[Zone(0, 0, width - 4, height - 2, "app.race")])
+
+    return scene.remember("race", (i, len(races), width, height), draw)
