@@ -71,7 +71,7 @@ class HostThread:
             self.spans.append(current)
 
     def forget_before(self, time: int) -> None:
-        n = bisect_left(self.times, time)
+        n = max(0, bisect_left(self.times, time) - 1)  # the last one says which call it is still in
         del self.times[:n], self.spans[:n]
         for spans in (self.waits, self.launches):
             del spans[: bisect_left(spans, time, key=_END)]

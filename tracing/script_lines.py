@@ -14,7 +14,6 @@ _INSTALLED = {"site-packages", "dist-packages"}
 _OWN, _LIBRARY, _TORCH, _HIDDEN = range(4)
 # Every call passes through these, so they say nothing about who made it.
 _PASSAGES = (
-    "torch/_ops.py",
     "torch/autograd/function.py",
     "torch/nn/parameter.py",
     "triton/runtime/jit.py",
@@ -26,7 +25,9 @@ _PASSAGES = (
 
 
 def is_ours(filename: str) -> bool:
-    return any(map(Path(filename).resolve().is_relative_to, _OUR_FOLDERS))
+    """Or else the file of torch's through which we call its operations."""
+    path = Path(filename).resolve()
+    return path.match("torch/_ops.py") or any(map(path.is_relative_to, _OUR_FOLDERS))
 
 
 class ScriptLines:

@@ -59,6 +59,8 @@ class ScriptRecorder(Recorder):
                 self._wait_ended = self.now()
 
     def index_of(self, info: OpInfo) -> int:
+        if (index := self._op_indices.get(info)) is not None:
+            return index
         with self._ordering:
             index = super().index_of(info)
         if info.kind == "kernel":

@@ -1,11 +1,12 @@
 """Copies between the host and the device, and which of them make the host wait."""
 
+from streamscope.runtime.torch_cuda.regions import region_of
 from functools import partial
 
 import torch
 
 from streamscope.runtime.torch_cuda.gpu import gpu
-from streamscope.runtime.torch_cuda.memory import Allocation, allocation_of, for_worker, on_device, pinned
+from streamscope.runtime.torch_cuda.memory import Allocation, allocation_of, on_device, operand, pinned
 from streamscope.runtime.torch_cuda.queues import Work
 from streamscope.tracing.records import OpInfo
 
@@ -36,7 +37,9 @@ def copy(
     is_upload = destination is not None and destination.is_on_device
     host, host_allocation = (source, origin) if is_upload else (to, destination)
     # The device copies whole blocks. If the host's side is not one, torch goes through pageable memory.
-    is_one_block = host.shape == to.shape and (host.is_contiguous() or to.stride() == source.stride())
+    is_one_block = host.shape == to.shape and (
+        host.is_contiguous() or (to.stride() == source.stride() and region_of(host).run_length == host.nbytes)
+    )
     is_direct = host_allocation is not None and is_one_block
     blocks = not non_blocking or not (is_direct or is_upload)
     name, queue = call_name(operator), gpu.current
@@ -46,22 +49,18 @@ def copy(
         gpu.allow_wait(queue, is_flagged=not non_blocking)
 
     def prepare() -> list[Work]:
-        values, accesses = (
-            for_worker(source, origin),
-            [destination.access(to, "writes")] if destination else [],
-        )
+        written, read = operand(to, destination), operand(source, origin)
+        values, accesses = read.view, [written.writes, read.reads]
         if is_upload and not is_direct:  # it is read by the time that the call returns
             used_by_host(name, source, origin)
-            values = values if blocks else values.clone()
-        elif origin:
-            accesses.append(origin.access(source, "reads"))
+            values, accesses = values if blocks else values.clone(), [written.writes]
         info = OpInfo(
             "upload" if is_upload else "download",
             "",
             bytes=to.nbytes,
             memory="pinned" if is_direct else "pageable",
         )
-        return [Work(info, accesses, partial(for_worker(to, destination).copy_, values))]
+        return [Work(info, list(filter(None, accesses)), partial(written.view.copy_, values))]
 
     gpu.launch(name, prepare)
     if blocks:

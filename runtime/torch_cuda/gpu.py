@@ -48,6 +48,7 @@ class ThreadState(threading.local):
     stream: Any = None  # the current one, if it is not the default
     call: Any = None  # torch's function that the script is in, with its arguments
     call_name = ""  # if that is one of our own
+    line: str | None = None  # of the launch that it is in
     is_printing = has_undecided = False
 
 
@@ -88,6 +89,9 @@ class Gpu:
         queue: Queue = (self.thread.stream or self.default_stream).queue
         return queue
 
+    def line(self) -> str:
+        return self.thread.line or self.recorder.lines.locate()[0]
+
     # Queueing
 
     def launch(self, name: str, prepare: Callable[[], Sequence[Work]], graph: Capture | None = None) -> None:
@@ -95,7 +99,7 @@ class Gpu:
         self.check_usable()
         queue, (line, library) = self.current, self.recorder.lines.locate()
         time = self.recorder.enter(Call(name, kind="launch", source=line, library=library))
-        began = monotonic_ns()
+        began, self.thread.line = monotonic_ns(), line
         try:
             works = prepare()
             with self._launching:
@@ -103,14 +107,20 @@ class Gpu:
                     self._add_to_graph(capture, queue, works, line, time)
                     return
                 if works:
-                    self._push(queue, works, Turn(name, line, time, {}), began, graph)
+                    self._push(queue, works, (name, line, time), began, graph)
         finally:
+            self.thread.line = None
             self.recorder.leave()
         if self._is_blocking and works:
             self.wait(name, [queue.mark()], "blocking launch")
 
     def _push(
-        self, queue: Queue, works: Sequence[Work], turn: Turn, began: int, graph: Capture | None
+        self,
+        queue: Queue,
+        works: Sequence[Work],
+        call: tuple[str, str, int],
+        began: int,
+        graph: Capture | None,
     ) -> None:
         order, host = queue.order, self.host_clock
         n_to_finish = min(order.n_ops, order.n_ops + len(works) - queue.backend.capacity)
@@ -119,13 +129,14 @@ class Gpu:
             with self.recorder.span("queue full", "queue full", (Place(queue.log.number, n_to_finish),)):
                 queue.backend.wait_for(n_to_finish)
             began = monotonic_ns()
-        order.clock = joined(order.clock, host)
+        if queue.host_clock is not host:
+            order.clock, queue.host_clock = joined(order.clock, host), host
         for work in works:
             if work.before_launch:
                 work.before_launch()
-            work.line = work.line or turn.line
+            work.line = work.line or call[1]
             queue.push(work, is_reused=graph is not None)
-            own = Turn(*turn[:3], order.clock, order.number, order.n_ops, queue.name)
+            own = Turn(*call, order.clock, order.number, order.n_ops, queue.name)
             self._checks.append((queue, order.n_ops, partial(self._check, own, work, host)))
         if graph and not graph.was_replayed:
             graph.was_replayed = True

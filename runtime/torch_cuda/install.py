@@ -1,5 +1,6 @@
 """Puts our `torch.cuda` in the place of torch's, for the rest of this process."""
 
+import gc
 import os
 import sys
 import threading
@@ -21,6 +22,7 @@ from streamscope.tracing.script_recorder import ScriptRecorder
 
 # The worker needs the GIL for each operation, and would otherwise wait up to 5 ms for it.
 _SWITCH_INTERVAL_S = 1e-4
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # a queue is many objects, which Python would search again and again
 _functions = tensors.Functions()
 
 
@@ -30,6 +32,7 @@ def install(recorder: ScriptRecorder) -> None:
     gpu.default_stream = Stream(_name=DEFAULT_STREAM)
     devices.stand_in_tracer = recorder
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     os.register_at_fork(after_in_child=lambda: setattr(gpu, "is_forked", True))
 
     _replace(

@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,6 +14,7 @@ from streamscope.runtime.torch_cuda.regions import region_of
 
 CUDA = torch.device("cuda", 0)
 _SMALLEST_BLOCK = 512  # of torch's allocator
+_MOST_OPERANDS = 16
 _storage_of = torch._C.TensorBase.untyped_storage
 
 
@@ -30,22 +31,33 @@ class Unobserved(AbstractContextManager[None]):
             guard.__exit__(None, None, None)
 
 
+class Operand(NamedTuple):
+    """A tensor as it is at a launch, whatever the script does to its shape or storage afterwards."""
+
+    view: torch.Tensor  # for the worker
+    layout: tuple[Any, ...]
+    reads: Access | None = None  # None for pageable memory, which no queued work shares with the host
+    writes: Access | None = None
+
+
 class Allocation:
     """The mark. It lives as long as the script holds the memory, since queued work holds only `backing`."""
 
     n_bytes_in_use = most_bytes_in_use = 0
 
     def __init__(
-        self, like: torch.Tensor, *, is_on_device: bool, backing: torch.UntypedStorage | None = None
+        self, plain: torch.Tensor, *, is_on_device: bool, backing: torch.UntypedStorage | None = None
     ) -> None:
         self.is_on_device, self.backing = is_on_device, backing
         self.home: Queue | None = gpu.current if is_on_device and not gpu.captures else None
         self.is_shared = False  # another stream than that has used it
         self.recorded_streams: set[int] = set()
-        self.history = History(partial(_described, like.dtype, like.shape, gpu.recorder.lines.locate()[0]))
-        self.n_bytes = -(-_storage_of(like).nbytes() // _SMALLEST_BLOCK) * _SMALLEST_BLOCK * is_on_device
+        self.operands: dict[tuple[Any, ...], Operand] = {}  # making one is a good part of a launch's cost
+        self.history = History(partial(_described, plain.dtype, plain.shape, gpu.line()))
+        self.n_bytes = -(-_storage_of(plain).nbytes() // _SMALLEST_BLOCK) * _SMALLEST_BLOCK * is_on_device
         Allocation.n_bytes_in_use += self.n_bytes
-        Allocation.most_bytes_in_use = max(Allocation.most_bytes_in_use, Allocation.n_bytes_in_use)
+        if Allocation.n_bytes_in_use > Allocation.most_bytes_in_use:
+            Allocation.most_bytes_in_use = Allocation.n_bytes_in_use
 
     def __del__(self) -> None:
         type(self).n_bytes_in_use -= self.n_bytes
@@ -54,12 +66,7 @@ class Allocation:
             turn = Turn("", line, gpu.recorder.now(), clock)
             gpu.check_later(partial(gpu.checker.check_freeing, turn, self.history, self.recorded_streams))
 
-    def note_stream(self) -> None:
-        if self.home and self.home is not gpu.current:
-            self.is_shared = True
-
     def access(self, tensor: torch.Tensor, mode: Mode) -> Access:
-        self.note_stream()
         return Access(self.history, mode, region_of(tensor))
 
 
@@ -111,9 +118,10 @@ def pinned(tensor: torch.Tensor) -> torch.Tensor:
 def on_device(plain: torch.Tensor) -> torch.Tensor:
     """The script's tensor for this memory. Its storage is a second one, over the same bytes."""
     backing = _storage_of(plain)
-    tensor = _same_view(plain, backing[:] if backing.nbytes() else torch.UntypedStorage(0))
-    set_mark(tensor, Allocation(plain, is_on_device=True, backing=backing))
-    return tensor
+    storage = backing[:] if backing.nbytes() else torch.UntypedStorage(0)
+    storage.__dict__["streamscope"] = allocation = Allocation(plain, is_on_device=True, backing=backing)
+    operand(plain, allocation, plain)
+    return _same_view(plain, storage)
 
 
 def adopt(tensor: torch.Tensor) -> Allocation:
@@ -121,10 +129,22 @@ def adopt(tensor: torch.Tensor) -> Allocation:
     return allocation
 
 
-def for_worker(tensor: torch.Tensor, allocation: Allocation | None) -> torch.Tensor:
-    """The same elements, whatever the script does to its own tensor's shape or storage after the launch."""
-    backing = allocation.backing if allocation else None
-    return _same_view(tensor, _storage_of(tensor) if backing is None else backing)
+def operand(tensor: torch.Tensor, allocation: Allocation | None, view: torch.Tensor | None = None) -> Operand:
+    layout = tensor.shape, tensor.stride(), tensor.dtype
+    if allocation is None:
+        return Operand(_same_view(tensor, _storage_of(tensor)), layout)
+    if allocation.home and allocation.home is not gpu.current:
+        allocation.is_shared = True
+    key = layout, tensor.storage_offset(), tensor.is_conj(), tensor.is_neg()
+    if (known := allocation.operands.get(key)) is None:
+        history, backing, region = allocation.history, allocation.backing, region_of(tensor)
+        if view is None:
+            view = _same_view(tensor, _storage_of(tensor) if backing is None else backing)
+        known = Operand(view, layout, Access(history, "reads", region), Access(history, "writes", region))
+        # A view of the script's own storage would keep that alive for ever.
+        if backing is not None and len(allocation.operands) < _MOST_OPERANDS:
+            allocation.operands[key] = known
+    return known
 
 
 def _same_view(tensor: torch.Tensor, storage: torch.UntypedStorage) -> torch.Tensor:

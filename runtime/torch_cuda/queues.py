@@ -75,6 +75,7 @@ class Queue:
         assert log
         self.log = log
         self.order = Order()
+        self.host_clock: Clock = {}  # the last that a launch passed on
         self.n_released = self.last_launch = 0
         self.in_flight: deque[Work] = deque()
         self.timed: deque[Mark] = deque()

@@ -1,11 +1,12 @@
 """What an operation reads and writes, from its schema; and the shapes of its results, without its data."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from torch._ops import OpOverload
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -25,6 +26,8 @@ class Schema(NamedTuple):
     is_view: bool  # or otherwise needs no data, and so runs at once
     reads_arguments: bool
     has_generator: bool
+    has_indices: bool  # as `x[...]` has
+    depends_on_data: bool  # its results, or their shapes
     out_variant: OpOverload | None
 
 
@@ -52,6 +55,9 @@ def schema_of(op: OpOverload) -> Schema:
         is_view or is_question,
         not _NEEDS_ONLY_SHAPE.fullmatch(name),
         "generator" in arguments,
+        "indices" in arguments and "index" in name,
+        bool({torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output} & {*op.tags})
+        or name == "aten::_linalg_check_errors",
         _out_variant(op),
     )
 
@@ -96,43 +102,54 @@ def mapped(value: Any, function: Callable[[Any], Any], leaf: Any = torch.Tensor)
     return value
 
 
-def with_tensors(arguments: Arguments, tensors: Sequence[torch.Tensor]) -> Arguments:
+def with_tensors(arguments: Arguments, tensors: Iterable[torch.Tensor]) -> Arguments:
     """The same arguments with these tensors, in order."""
     remaining = iter(tensors)
 
-    def following(_: torch.Tensor) -> torch.Tensor:
-        return next(remaining)
+    def replaced(value: Any) -> Any:
+        if isinstance(value, list):
+            return [next(remaining) if isinstance(each, Tensor) else each for each in value]
+        return next(remaining) if isinstance(value, Tensor) else value
 
-    args = tuple([mapped(value, following) for value in arguments[0]])
-    return args, {key: mapped(value, following) for key, value in arguments[1].items()}
+    return tuple(map(replaced, arguments[0])), {key: replaced(value) for key, value in arguments[1].items()}
 
 
-def tensors_in(schema: Schema, arguments: Arguments) -> Iterator[tuple[str, torch.Tensor]]:
-    """Each with the name of its argument."""
+class Call(NamedTuple):
+    """An operation with its arguments."""
+
+    op: OpOverload
+    schema: Schema
+    arguments: Arguments
+    names: list[str]  # of the argument that each of the tensors is, or is in
+    tensors: list[torch.Tensor]
+    others: list[Any]  # the rest of the arguments, as far as the results' shapes can depend on them
+
+
+def parse(op: OpOverload, arguments: Arguments) -> Call:
+    call = Call(op, schema := schema_of(op), arguments, [], [], [*arguments[1]])
     for name, value in (*zip(schema.argument_names, arguments[0], strict=False), *arguments[1].items()):
-        if isinstance(value, torch.Tensor):
-            yield name, value
-        elif isinstance(value, list | tuple):
-            yield from ((name, each) for each in value if isinstance(each, torch.Tensor))
+        for each in [*value, ...] if isinstance(value, list) else (value,):
+            if isinstance(each, Tensor):
+                call.names.append(name)
+                call.tensors.append(each)
+                call.others.append(Tensor)
+            elif name in schema.numbers and call.tensors:
+                call.others.append(type(each))
+            elif name != "generator":
+                call.others.append((type(each), each))
+    return call
 
 
 _plans: dict[tuple[Any, ...], Plan] = {}
 
 
-def plan_for(op: OpOverload, arguments: Arguments, tensors: Sequence[torch.Tensor]) -> Plan:
+def plan_for(call: Call, layouts: list[Any]) -> Plan:
     """Raises what the operation would raise for these shapes and types, as a launch on a GPU does."""
-    schema, key = schema_of(op), [op, torch.get_default_dtype(), *arguments[1]]
-    for name, value in (*zip(schema.argument_names, arguments[0], strict=False), *arguments[1].items()):
-        is_number = bool(tensors) and name in schema.numbers
-        for each in (len(value), *value) if isinstance(value, list | tuple) else (value,):
-            if isinstance(each, torch.Tensor):
-                key += each.shape, each.stride(), each.dtype
-            elif not isinstance(each, torch.Generator):
-                key += type(each), None if is_number else each
-    if (plan := _plans.get(hashable := tuple(key))) is None:
+    key = id(call.op), torch.get_default_dtype(), *call.others, *layouts
+    if (plan := _plans.get(key)) is None:
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()
-        plan = _plans[hashable] = _find_plan(op, arguments, tensors)
+        plan = _plans[key] = _find_plan(call.op, call.arguments, call.tensors)
     return plan
 
 
@@ -142,7 +159,7 @@ def _find_plan(op: OpOverload, arguments: Arguments, tensors: Sequence[torch.Ten
     is_small = bool(tensors) and sum(each.numel() for each in tensors) <= _FEW_ELEMENTS
     has_extras = len(op._schema.returns) > 1 and _DIFFERENT_ON_META.search(op._schema.name)
     mixes_floats = len({each.dtype for each in tensors if each.dim() and each.is_floating_point()}) > 1
-    if not (is_small or has_extras or (mixes_floats and torch.Tag.pointwise not in op.tags)):
+    if "output_size" in arguments[1] or not (is_small or has_extras or (mixes_floats and torch.Tag.pointwise not in op.tags)):
         try:
             return _try(op, arguments, tensors, "meta", 0)
         except Exception:

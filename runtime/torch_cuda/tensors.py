@@ -116,7 +116,9 @@ class TensorMethods:
 
     def type(self: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
         if dtype is None:
-            return _Plain.type(self).replace("torch.", "torch.cuda." if is_on_device(self) else "torch.")
+            with Unobserved():
+                name = _Plain.type(self)
+            return name.replace("torch.", "torch.cuda.") if is_on_device(self) else name
         if "cuda" in str(dtype):
             raise unsupported("a type such as torch.cuda.FloatTensor")
         return _Plain.type(self if isinstance(dtype, torch.dtype) else self.cpu(), dtype, *args, **kwargs)

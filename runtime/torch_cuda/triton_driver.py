@@ -86,9 +86,8 @@ def _work(launch: Launch) -> Work:
         ):
             raise ValueError(f"Pointer argument (at {position}) cannot be accessed from Triton (cpu tensor?)")
         # A kernel gets only an address, from which it may go on to the end of the allocation.
-        view = memory.for_worker(value, allocation)
+        view = memory.operand(value, allocation).view
         n_elements = max(0, view.untyped_storage().nbytes() // view.element_size() - view.storage_offset())
-        allocation.note_stream()
         tensors.append((view.as_strided((n_elements,), (1,)), allocation))
         return tensors[-1][0]
 

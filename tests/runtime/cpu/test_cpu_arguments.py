@@ -166,10 +166,39 @@ def test_a_float_is_not_taken_for_an_annotated_integer(device):
         launch(device, annotated_integers, torch.zeros(4), 2.5, 2, 2, True)
 
 
-@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.float8_e4m3fn, torch.float8_e5m2fnuz, torch.float8_e4m3fnuz], ids=str
+)
 def test_8_bit_floats_are_refused_in_our_own_words(device, dtype):
     with pytest.raises(UnsupportedKernelError, match="the cpu device does not support 8-bit floats"):
         launch(device, copy_one, torch.zeros(1), torch.zeros(1, dtype=dtype))
+
+
+@triton.jit
+def convert(out_ptr, x_ptr, N: tl.constexpr):
+    tl.store(out_ptr + tl.arange(0, N), tl.load(x_ptr + tl.arange(0, N)).to(out_ptr.dtype.element_ty))
+
+
+@triton.jit
+def small_product(out_ptr, a_ptr, b_ptr, M: tl.constexpr):
+    rows, square = (
+        tl.arange(0, M)[:, None] * 32 + tl.arange(0, 32),
+        tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32),
+    )
+    tl.store(out_ptr + rows, tl.dot(tl.load(a_ptr + rows), tl.load(b_ptr + square)))
+
+
+def test_the_8_bit_float_with_five_bits_of_exponent(device):
+    every = torch.arange(256, dtype=torch.uint8).view(torch.float8_e5m2)
+    launch(device, convert, wide := torch.zeros(256), every, 256)
+    torch.testing.assert_close(wide, every.float(), rtol=0, atol=0, equal_nan=True)
+    values = torch.randn(4096, generator=torch.Generator().manual_seed(0)) * torch.logspace(-7, 6, 4096)
+    launch(device, convert, narrow := torch.zeros(4096, dtype=torch.float8_e5m2), values, 4096)
+    assert narrow.float().equal(values.clamp(-57344, 57344).to(torch.float8_e5m2).float())
+    a, b = torch.randint(-4, 5, (2, 32, 32)).to(torch.float8_e5m2)
+    for m in (4, 32):
+        launch(device, small_product, out := torch.zeros(m, 32), a, b, m)
+        assert out.equal(a[:m].float() @ b.float())
 
 
 @triton.jit

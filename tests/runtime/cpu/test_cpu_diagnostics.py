@@ -174,7 +174,7 @@ def bessel(out_ptr, x_ptr, n):
 
 @triton.jit
 def eight_bit_floats(out_ptr, x_ptr, n):
-    tl.store(out_ptr, tl.load(x_ptr).to(tl.float8e5).to(tl.float32))
+    tl.store(out_ptr, tl.load(x_ptr).to(tl.float8e4nv).to(tl.float32))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,86 @@
+"""`torch.cuda` behaves as on a GPU. Each script in `scripts/` says how, and a real GPU runs the same ones."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import ROOT
+from support.commands import streamscope
+from support.scripts import run_source
+
+SCRIPTS = [each for each in sorted(Path(__file__).with_name("scripts").glob("*.py")) if each.stem != "checks"]
+EXAMPLES = sorted((ROOT / "tutorials/examples").glob("[a-z]*.py"))
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+def test_a_script_passes_with_no_race_and_no_warning(script):
+    result = streamscope("run", "--device", "cpu", script)
+    assert result.returncode == 0, result.stderr + result.stdout[-1500:]
+    assert result.stdout.endswith("No race was found.\n") and " warning" not in result.stdout, result.stdout[
+        -1500:
+    ]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("script", SCRIPTS + EXAMPLES, ids=lambda path: path.stem)
+def test_the_same_script_passes_on_a_gpu(script):
+    result = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_a_script_is_profiled_or_with_device_cpu_checked(tmp_path):
+    script, trace = ROOT / "tutorials/examples/early_read.py", tmp_path / "run.jsonl"
+    assert streamscope("run", "--trace", trace, script).returncode == 0
+    figures = json.loads(streamscope("report", trace, "--json").stdout)
+    assert figures["run"]["software"] == "torch.profiler" and figures["overall"]["kernels"] >= 2
+    assert any("early_read.py:" in (wait["where"] or "") for wait in figures["overall"]["waits"])
+    assert streamscope("run", "--device", "cpu", script).returncode == 1
+
+
+@pytest.mark.parametrize(
+    "example", [each for each in EXAMPLES if each.stem != "hidden_waits"], ids=lambda path: path.stem
+)
+def test_each_example_runs_and_only_the_mistake_has_a_race(example):
+    result = streamscope("run", "--device", "cpu", example)
+    assert (result.returncode, result.stderr) == (int(example.stem == "early_read"), "")
+    assert " warning" not in result.stdout
+
+
+def test_the_hidden_waits_are_those_that_the_example_asks_for(tmp_path):
+    source = (ROOT / "tutorials/examples/hidden_waits.py").read_text()
+    waits = [wait for wait in run_source(tmp_path, source).overall["waits"] if wait["where"]]
+    lines = source.splitlines()
+    assert {(lines[int(w["where"].split(":")[1]) - 1].strip(), w["count"], w["cause"]) for w in waits} == {
+        ("best = scores.max().item()", 3, "the host needs a number from the device"),
+        ("positive = scores[scores > 0]", 3, "the result's size depends on the data"),
+        ("if clipped.sum() > 0:", 3, "the host needs a number from the device"),
+        (
+            'scale = torch.tensor(0.5, device="cuda")',
+            3,
+            "a copy without non_blocking=True blocks until it has run",
+        ),
+    }
+
+
+def test_transformers_generates_the_cpus_tokens_and_its_waits_are_listed(tmp_path, real_model):
+    source = f"""
+        import torch
+        from transformers import AutoModelForCausalLM
+        model = AutoModelForCausalLM.from_pretrained({str(real_model)!r})
+        ids = torch.tensor([[504, 6376, 314]])
+        print(model.generate(ids, max_new_tokens=6, do_sample=False).tolist())
+        tokens = model.to("cuda").generate(ids.cuda(), max_new_tokens=6, do_sample=False)  # generate
+        print(tokens.tolist())
+    """
+    run = run_source(tmp_path, source)
+    expected, got = run.stdout.splitlines()[:2]
+    assert (run.returncode, got) == (0, expected) and len(json.loads(got)[0]) == 9
+    assert any(
+        (wait["where"], wait["count"]) == (run.line("generate"), 6)
+        and wait["library"].startswith("transformers/")
+        for wait in run.overall["waits"]
+    )
