@@ -5,8 +5,10 @@ import linecache
 import sys
 from collections.abc import Callable
 from functools import cache
+from itertools import islice
 from pathlib import Path, PurePath
-from types import FrameType
+from types import CodeType, FrameType
+from typing import NamedTuple
 
 _OURS = Path(__file__).resolve().parent.parent
 _OUR_FOLDERS = tuple(_OURS / name for name in ("cli", "common", "kernels", "llama", "runtime", "tracing"))
@@ -30,13 +32,50 @@ def is_ours(filename: str) -> bool:
     return path.match("torch/_ops.py") or any(map(path.is_relative_to, _OUR_FOLDERS))
 
 
+class Spot(NamedTuple):
+    """A call in the script. Its line is looked up only if a message needs it."""
+
+    file: str
+    code: CodeType
+    instruction: int
+
+    @property
+    def start(self) -> tuple[int, int]:
+        line, _, column, _ = next(islice(self.code.co_positions(), self.instruction // 2, None))
+        return line or 0, column or 0
+
+    @property
+    def line(self) -> str:
+        return f"{self.file}:{self.start[0]}"
+
+    def assigned_names(self) -> list[str]:
+        """Several for `a, b = f()`. A name that is given a list ends in [], for its items."""
+        for each in reversed(_assignments(self.code.co_filename)):
+            if self._is_in(each):
+                return self._names(
+                    each.targets[0] if isinstance(each, ast.Assign) else each.target, each.value
+                )
+        return []
+
+    def _names(self, target: ast.expr, value: ast.expr | None) -> list[str]:
+        if not isinstance(target, ast.Tuple | ast.List):
+            return [ast.unparse(target) + "[]" * isinstance(value, ast.List | ast.ListComp)]
+        if isinstance(value, ast.Tuple) and len(value.elts) == len(target.elts):
+            pairs = zip(target.elts, value.elts, strict=True)
+            return next((self._names(name, part) for name, part in pairs if self._is_in(part)), [])
+        return list(map(ast.unparse, target.elts))
+
+    def _is_in(self, node: ast.expr | ast.stmt) -> bool:
+        return (node.lineno, node.col_offset) <= self.start < (node.end_lineno or 0, node.end_col_offset or 0)
+
+
 class ScriptLines:
     """A script's own code is the script, and the modules in its folder."""
 
     def __init__(self, script: Path, on_new_file: Callable[[str, list[str]], None]) -> None:
         self._script, self._on_new_file = script.resolve(), on_new_file
         self._files: dict[str, tuple[int, str]] = {}  # whose each is, and what we call it
-        self._paths: dict[str, str] = {}
+        self._shown: set[str] = set()
         self._classify(str(script))
 
     def locate(self) -> tuple[str, str]:
@@ -53,17 +92,15 @@ class ScriptLines:
             frame = frame.f_back
         return "", library
 
-    def assigned_at(self, line: str) -> list[str]:
-        """As in `a, b = ...`. A name that is given a list ends in [], for its items."""
-        name, _, number = line.rpartition(":")
-        assignments = _assignments(self._paths[name]) if name in self._paths else []
-        for each in reversed(assignments):
-            if each.lineno <= int(number) <= (each.end_lineno or 0):
-                target = each.targets[0] if isinstance(each, ast.Assign) else each.target
-                if isinstance(target, ast.Tuple):
-                    return list(map(ast.unparse, target.elts))
-                return [ast.unparse(target) + "[]" * isinstance(each.value, ast.List | ast.ListComp)]
-        return []
+    def spot(self) -> Spot | None:
+        """The very call that the script's own code is in."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame:
+            rank, name = self._files.get(frame.f_code.co_filename) or self._classify(frame.f_code.co_filename)
+            if rank == _OWN:
+                return Spot(name, frame.f_code, frame.f_lasti)
+            frame = frame.f_back
+        return None
 
     def _classify(self, filename: str) -> tuple[int, str]:
         path, folder = Path(filename).resolve(), self._script.parent
@@ -74,8 +111,8 @@ class ScriptLines:
             found = _HIDDEN, ""
         elif path == self._script or (is_beside and not path.is_relative_to(Path(ast.__file__).parent)):
             found = _OWN, str(path.relative_to(folder))
-            if found[1] not in self._paths:
-                self._paths[found[1]] = str(path)
+            if found[1] not in self._shown:
+                self._shown.add(found[1])
                 self._on_new_file(found[1], [line.rstrip("\n") for line in linecache.getlines(str(path))])
         else:
             start = max((i + 1 for i, part in enumerate(path.parts) if part in _INSTALLED), default=-1)

@@ -146,7 +146,8 @@ class StreamscopeApp(EngineControls):
         self._has_met_failure = True
         if scene.recording.steps:
             cause = " ".join(failure.message.split())
-            scene.notice = f"The {'script' if scene.is_live_script else 'engine'} has stopped, and w still saves the recording: {cause}"
+            source = "script" if scene.is_live_script else "engine"
+            scene.notice = f"The {source} has stopped, and w still saves the recording: {cause}"
         elif failure.exit_code == _BAD_INPUT or scene.is_live_script:
             self.exit()
         else:

@@ -28,7 +28,8 @@ def explain_program(moment: Moment, stretch: Stretch) -> str:
         why = "CUDA is usually starting up, or loading code"
         if moment.recording.is_script:
             why = "A kernel's first launch compiles it, and a new shape is tried out first"
-        return f"{slow.name} takes {duration(slow.end - slow.begin)}, but it does not wait for the device. {why}."
+        time = duration(slow.end - slow.begin)
+        return f"{slow.name} takes {time}, but it does not wait for the device. {why}."
     if is_unexplained:
         return f"Nothing runs in the file, with {queued} queued. The device is {_NOT_IN_FILE}."
     if stretch.phase == "enqueue" and moment.depth > _STARVED_DEPTH:

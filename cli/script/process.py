@@ -1,4 +1,4 @@
-"""The script's process: sets up the GPU or its stand-in, runs the script, and sends the records down a pipe."""
+"""The script's process: sets up the GPU or its stand-in, runs the script, and sends its records."""
 
 import atexit
 import os

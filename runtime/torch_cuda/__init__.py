@@ -1,10 +1,10 @@
 """`torch.cuda` on the `cpu` device, for `streamscope run`. Optional reading: nothing else depends on it.
 
-A device tensor is a plain CPU tensor whose storage has a mark (`memory.py`), so views, parameters and autograd
-work as they are. Each of torch's operations comes to `operations.py`, which learns the shapes of its results
-(`shapes.py`), allocates them, and queues the real work (`gpu.py`). A worker thread then runs the plain CPU
-operation. What has no shape until it has run is what a GPU must wait for too.
+A device tensor is a plain CPU tensor whose storage has a mark (`memory.py`), so views, parameters and
+autograd work as they are. Each of torch's operations comes to `operations.py`, which learns the shapes of its
+results (`shapes.py`), allocates them (`launches.py`), and queues the real work (`gpu.py`). A worker thread
+then runs the plain CPU operation. What has no shape until it has run is what a GPU must wait for too.
 
-`races.py` checks the order of all this. `tensors.py`, `api.py` and `triton_driver.py` are what a script calls, and
-`install.py` puts them in place.
+`races.py` checks the order of all this. `tensors.py`, `streams.py`, `api.py` and `triton_driver.py` are what
+a script calls, and `install.py` puts them in place.
 """

@@ -87,22 +87,12 @@ class device(AbstractContextManager[None]):
         pass
 
 
+_FROM_STREAMS = """Stream StreamContext Event CUDAGraph graph graph_pool_handle
+    current_stream default_stream set_stream synchronize"""
+_IN_BOTH = "is_available device_count current_stream set_stream synchronize empty_cache memory_allocated"
+
 TORCH_CUDA: dict[str, Any] = {
-    **{
-        name: getattr(streams, name)
-        for name in [
-            "Stream",
-            "StreamContext",
-            "Event",
-            "CUDAGraph",
-            "graph",
-            "graph_pool_handle",
-            "current_stream",
-            "default_stream",
-            "set_stream",
-            "synchronize",
-        ]
-    },
+    **{name: getattr(streams, name) for name in _FROM_STREAMS.split()},
     "stream": streams.StreamContext,
     "is_current_stream_capturing": lambda: streams.current_stream().is_capturing(),
     "set_sync_debug_mode": set_sync_debug_mode,
@@ -144,18 +134,7 @@ TORCH_CUDA: dict[str, Any] = {
 }
 
 TORCH_ACCELERATOR: dict[str, Any] = {
-    **{
-        name: TORCH_CUDA[name]
-        for name in [
-            "is_available",
-            "device_count",
-            "current_stream",
-            "set_stream",
-            "synchronize",
-            "empty_cache",
-            "memory_allocated",
-        ]
-    },
+    **{name: TORCH_CUDA[name] for name in _IN_BOTH.split()},
     "current_accelerator": lambda check_available=False: torch.device(CUDA.type),
     "current_device_index": lambda: 0,
     "set_device_index": check_device,

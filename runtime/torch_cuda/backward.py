@@ -1,4 +1,4 @@
-"""On a GPU, autograd runs each backward operation on the stream of its forward one, and orders the streams."""
+"""On a GPU, autograd runs each backward operation on the stream of its forward one, in order."""
 
 import threading
 from bisect import bisect_right
@@ -28,7 +28,7 @@ _state = _State()
 
 def note_switch(stream: Any) -> None:
     if not _state.is_running:
-        number, switches = torch.autograd._get_sequence_nr(), _state.switches
+        number, switches = torch._C._autograd._get_sequence_nr(), _state.switches
         switches[bisect_right(switches, number - 1, key=itemgetter(0)) :] = [(number, stream)]
         del switches[:-_MOST_SWITCHES]
 

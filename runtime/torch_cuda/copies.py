@@ -1,6 +1,5 @@
 """Copies between the host and the device, and which of them make the host wait."""
 
-from streamscope.runtime.torch_cuda.regions import region_of
 from functools import partial
 
 import torch
@@ -8,6 +7,7 @@ import torch
 from streamscope.runtime.torch_cuda.gpu import gpu
 from streamscope.runtime.torch_cuda.memory import Allocation, allocation_of, on_device, operand, pinned
 from streamscope.runtime.torch_cuda.queues import Work
+from streamscope.runtime.torch_cuda.regions import region_of
 from streamscope.tracing.records import OpInfo
 
 _MISSING_PIN = (

@@ -48,7 +48,6 @@ class ThreadState(threading.local):
     stream: Any = None  # the current one, if it is not the default
     call: Any = None  # torch's function that the script is in, with its arguments
     call_name = ""  # if that is one of our own
-    line: str | None = None  # of the launch that it is in
     is_printing = has_undecided = False
 
 
@@ -89,9 +88,6 @@ class Gpu:
         queue: Queue = (self.thread.stream or self.default_stream).queue
         return queue
 
-    def line(self) -> str:
-        return self.thread.line or self.recorder.lines.locate()[0]
-
     # Queueing
 
     def launch(self, name: str, prepare: Callable[[], Sequence[Work]], graph: Capture | None = None) -> None:
@@ -99,7 +95,7 @@ class Gpu:
         self.check_usable()
         queue, (line, library) = self.current, self.recorder.lines.locate()
         time = self.recorder.enter(Call(name, kind="launch", source=line, library=library))
-        began, self.thread.line = monotonic_ns(), line
+        began = monotonic_ns()
         try:
             works = prepare()
             with self._launching:
@@ -109,7 +105,6 @@ class Gpu:
                 if works:
                     self._push(queue, works, (name, line, time), began, graph)
         finally:
-            self.thread.line = None
             self.recorder.leave()
         if self._is_blocking and works:
             self.wait(name, [queue.mark()], "blocking launch")
@@ -174,9 +169,8 @@ class Gpu:
         with self._launching:
             capture = self.captures.get(queue)
             if mark.capture and capture in (None, mark.capture) and mark.capture in self.captures.values():
-                self.captures[queue] = (
-                    mark.capture
-                )  # a stream that waits for a captured event joins the capture
+                # A stream that waits for a captured event joins the capture.
+                self.captures[queue] = mark.capture
                 order = mark.capture.orders.setdefault(queue, Order())
                 order.clock = joined(order.clock, mark.clock)
             elif capture or mark.capture:
@@ -240,8 +234,8 @@ class Gpu:
             raise cuda_error(self._fault)
         if self.is_forked:
             raise RuntimeError(
-                "Cannot re-initialize CUDA in forked subprocess. To use CUDA with multiprocessing, you must use "
-                "the 'spawn' start method"
+                "Cannot re-initialize CUDA in forked subprocess. To use CUDA with multiprocessing, you must "
+                "use the 'spawn' start method"
             )
 
     def notice_fault(self) -> None:

@@ -32,7 +32,7 @@ def uses_mask(indices: Sequence[torch.Tensor | None]) -> bool:
 
 
 def narrowed_by_indices(work: Work, position: int, name: str, args: tuple[Any, ...]) -> None:
-    """Has the worker keep the indices as they are when it runs. `position` is that of the first argument's access."""
+    """The worker keeps the indices as they are when it runs. `position` is that of the table's access."""
     if name not in _READERS or (function := work.function) is None:
         return
     (read, n_args), table = _READERS[name], args[0]

@@ -123,7 +123,7 @@ def _refuse_what_would_differ() -> None:
 
 def _follow_storages() -> None:
     """`torch.save`, `torch.load` and `copy.deepcopy` work on storages, and not on tensors."""
-    plain_clone = torch.UntypedStorage.clone
+    plain_clone: Any = torch.UntypedStorage.clone
 
     def as_bytes(storage: Any) -> torch.Tensor:
         with Unobserved():

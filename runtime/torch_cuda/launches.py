@@ -72,7 +72,7 @@ class Launch:
         for name, tensor, mark in zip(call.names, call.tensors, self._marks, strict=True):
             if name in call.schema.written:  # it was the worker's view of this that was returned, or resized
                 mark.operands.clear()
-                return tensor if tensor.shape == result.shape else tensor.set_(on_device(result))
+                return tensor if tensor.shape == result.shape else _moved_to(tensor, on_device(result))
         return mapped(result, lambda tensor: on_device(tensor.clone()))
 
     def _work(self, function: Callable[..., object]) -> Work:
@@ -101,7 +101,11 @@ def resized(tensor: torch.Tensor, allocation: Allocation, layout: Layout) -> tor
         gpu.launch("aten::resize_", launch.prepare)
     else:
         new.copy_(old)
-    return tensor.set_(larger)
+    return _moved_to(tensor, larger)
+
+
+def _moved_to(tensor: torch.Tensor, place: torch.Tensor) -> torch.Tensor:
+    return tensor.set_(place.untyped_storage(), place.storage_offset(), place.shape, place.stride())
 
 
 @cache

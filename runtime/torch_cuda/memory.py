@@ -11,6 +11,7 @@ from streamscope.runtime.torch_cuda.gpu import gpu
 from streamscope.runtime.torch_cuda.queues import Queue
 from streamscope.runtime.torch_cuda.races import Access, History, Mode, Turn, joined
 from streamscope.runtime.torch_cuda.regions import region_of
+from streamscope.tracing.script_lines import Spot
 
 CUDA = torch.device("cuda", 0)
 _SMALLEST_BLOCK = 512  # of torch's allocator
@@ -53,7 +54,7 @@ class Allocation:
         self.is_shared = False  # another stream than that has used it
         self.recorded_streams: set[int] = set()
         self.operands: dict[tuple[Any, ...], Operand] = {}  # making one is a good part of a launch's cost
-        self.history = History(partial(_described, plain.dtype, plain.shape, gpu.line()))
+        self.history = History(partial(_described, plain.dtype, plain.shape, gpu.recorder.lines.spot()))
         self.n_bytes = -(-_storage_of(plain).nbytes() // _SMALLEST_BLOCK) * _SMALLEST_BLOCK * is_on_device
         Allocation.n_bytes_in_use += self.n_bytes
         if Allocation.n_bytes_in_use > Allocation.most_bytes_in_use:
@@ -70,9 +71,12 @@ class Allocation:
         return Access(self.history, mode, region_of(tensor))
 
 
-def _described(dtype: torch.dtype, shape: torch.Size, line: str) -> str:
-    names = " or ".join(f"`{name.removesuffix('[]')}`" for name in gpu.recorder.lines.assigned_at(line))
-    return f"{names or 'the tensor'} ({str(dtype).removeprefix('torch.')}{list(shape)}, made at {line})"
+def _described(dtype: torch.dtype, shape: torch.Size, made: Spot | None) -> str:
+    kind = f"{str(dtype).removeprefix('torch.')}{list(shape)}"
+    if not made:
+        return f"the tensor ({kind})"
+    names = " or ".join(f"`{name.removesuffix('[]')}`" for name in made.assigned_names())
+    return f"{names or 'the tensor'} ({kind}, made at {made.line})"
 
 
 # Inside one of its functions, torch makes a tensor "where the argument is", which to torch is the CPU. Such a

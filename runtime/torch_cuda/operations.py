@@ -1,4 +1,4 @@
-"""Each of torch's operations comes here. One on the device is queued; one that needs data to return, waits."""
+"""Each of torch's operations comes here. One on the device is queued; one that needs data waits."""
 
 from functools import cache, partial
 from typing import Any
@@ -138,8 +138,13 @@ def _on_host(call: Call, marks: list[Any]) -> Any:
     result = call.op(*args, **kwargs)
     if all(mark is UNDECIDED for mark in marks) and (marks or is_inside_device_call()):
         gpu.thread.has_undecided = True
-        mapped(result, lambda tensor: tensor.layout == torch.strided and memory.set_mark(tensor, UNDECIDED))
+        mapped(result, _leave_undecided)
     return result
+
+
+def _leave_undecided(tensor: torch.Tensor) -> None:
+    if tensor.layout == torch.strided:
+        memory.set_mark(tensor, UNDECIDED)
 
 
 def _on_device(call: Call, marks: list[Any]) -> Any:

@@ -1,7 +1,7 @@
 """A pinned tensor's `numpy()`. Making the array reads nothing, so it is each use of it that is checked."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -51,10 +51,8 @@ class PinnedArray(np.ndarray[Any, Any]):
             item is None or item is ... or isinstance(item, int | np.integer | slice) for item in items
         ):
             return self
-        part: PinnedArray = super().__getitem__(
-            items if any(item is ... for item in items) else (*items, ...)
-        )
-        return part
+        part = super().__getitem__(items if any(item is ... for item in items) else (*items, ...))
+        return cast(PinnedArray, part)
 
     def __getitem__(self, index: Any) -> Any:
         result = super().__getitem__(index)
@@ -74,20 +72,8 @@ def _checked(name: str, mode: Mode) -> Callable[..., Any]:
     return lambda array, *args, **options: getattr(array.used(mode), name)(*args, **options)
 
 
-for _name in [
-    "__repr__",
-    "__str__",
-    "__float__",
-    "__int__",
-    "__bool__",
-    "argmax",
-    "argmin",
-    "astype",
-    "copy",
-    "item",
-    "tobytes",
-    "tolist",
-]:
+_READERS = "__repr__ __str__ __float__ __int__ __bool__ argmax argmin astype copy item tobytes tolist"
+for _name in _READERS.split():
     setattr(PinnedArray, _name, _checked(_name, "reads"))
 for _name in ("fill", "sort"):
     setattr(PinnedArray, _name, _checked(_name, "writes"))

@@ -1,9 +1,9 @@
 """Finds races by order, never by timing, so that a lucky run hides none.
 
 A clock says, for each stream, how many of its operations are sure to have run. The host and each stream have
-one. A launch passes the host's to the stream; a stream's wait for an event passes one stream's to another; a wait
-of the host passes a stream's to the host. Two uses of the same bytes race if one writes, and the later one's
-clock does not include the earlier.
+one. A launch passes the host's to the stream; a stream's wait for an event passes one stream's to another; a
+wait of the host passes a stream's to the host. Two uses of the same bytes race if one writes, and the later
+one's clock does not include the earlier.
 """
 
 from collections.abc import Callable, Sequence
@@ -82,7 +82,7 @@ class RaceChecker:
                     del uses[next(iter(uses))]
 
     def check_freeing(self, freeing: Turn, history: History, safe_streams: set[int]) -> None:
-        """torch gives freed memory to the next tensor of the stream that allocated it, whose clock this is."""
+        """torch gives freed memory to the next tensor of the stream that made it, whose clock this is."""
         for (graph, stream), uses in history.uses.items():
             last = next(reversed(uses.values()))
             is_unordered = (
@@ -90,9 +90,10 @@ class RaceChecker:
             )
             if is_unordered and (last.line, freeing.line, True) not in self._reported:
                 message = (
-                    f"{history.describe()} is freed at {freeing.line}, while {last.name} at {last.line} may still "
-                    f"be using it on {_in_words(last)}. torch can give its memory to the next tensor at once. "
-                    f"To fix it, call .record_stream({_as_code(last)}) on it before it is freed."
+                    f"{history.describe()} is freed at {freeing.line}, while {last.name} at {last.line} "
+                    f"may still be using it on {_in_words(last)}. torch can give its memory to the next "
+                    f"tensor at once. To fix it, call .record_stream({_as_code(last)}) on it before it "
+                    "is freed."
                 )
                 self._found(last, freeing, message, is_warning=True)
 
@@ -117,7 +118,7 @@ def _race(history: History, first: Turn, first_mode: Mode, second: Turn, second_
     if second.stream is not None:
         place, fix = _in_words(second), f"{_as_code(second)}.wait_stream({_as_code(first)})"
     return (
-        f"{first.name} at {first.line} {first_mode} {history.describe()} on {_in_words(first)}, and {second.name} "
-        f"at {second.line} {second_mode} it on {place}. Nothing makes the second wait for the first. To fix it, "
-        f"call {fix} before {second.line}."
+        f"{first.name} at {first.line} {first_mode} {history.describe()} on {_in_words(first)}, and "
+        f"{second.name} at {second.line} {second_mode} it on {place}. Nothing makes the second wait for "
+        f"the first. To fix it, call {fix} before {second.line}."
     )

@@ -1,4 +1,4 @@
-"""Random numbers. A launch draws a seed at once, so that no later call can change a queued operation's numbers."""
+"""Random numbers. A launch draws a seed at once, so that no later call can change its numbers."""
 
 from collections import deque
 from typing import Any

@@ -159,7 +159,9 @@ def _find_plan(op: OpOverload, arguments: Arguments, tensors: Sequence[torch.Ten
     is_small = bool(tensors) and sum(each.numel() for each in tensors) <= _FEW_ELEMENTS
     has_extras = len(op._schema.returns) > 1 and _DIFFERENT_ON_META.search(op._schema.name)
     mixes_floats = len({each.dtype for each in tensors if each.dim() and each.is_floating_point()}) > 1
-    if "output_size" in arguments[1] or not (is_small or has_extras or (mixes_floats and torch.Tag.pointwise not in op.tags)):
+    if "output_size" in arguments[1] or not (
+        is_small or has_extras or (mixes_floats and torch.Tag.pointwise not in op.tags)
+    ):
         try:
             return _try(op, arguments, tensors, "meta", 0)
         except Exception:

@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import count
 from typing import Any, Self
 
@@ -16,7 +17,7 @@ from streamscope.runtime.torch_cuda.queues import Mark, Order, Queue
 from streamscope.runtime.torch_cuda.races import DEFAULT_STREAM
 
 _POOL_SIZE = 32  # torch hands out this many streams of each priority, and then the same ones again
-_n_made, _n_made_at = Counter[int](), Counter[str]()
+_n_made, _n_made_for = Counter[int](), Counter[tuple[str, ...]]()
 _queues: dict[int, Queue] = {}
 
 
@@ -111,11 +112,11 @@ class Stream(Unsupported):
 
 def _variable() -> str:
     """What the script calls the stream that it is making. The second from one line is `s#2`."""
-    line, library = gpu.recorder.lines.locate()
-    names, n = gpu.recorder.lines.assigned_at(line), _n_made_at[line]
-    _n_made_at[line] += 1
-    if library or not names:
+    spot, library = gpu.recorder.lines.spot(), gpu.recorder.lines.locate()[1]
+    if library or not spot or not (names := spot.assigned_names()):
         return ""
+    n = _n_made_for[spot.line, *names]
+    _n_made_for[spot.line, *names] += 1
     name, n_earlier = names[n % len(names)], n // len(names)
     return (
         name.replace("[]", f"[{n}]") if name.endswith("[]") else name + f"#{n_earlier + 1}" * bool(n_earlier)
@@ -220,12 +221,13 @@ class CUDAGraph(Unsupported):
     def capture_begin(self, pool: Any = None, capture_error_mode: str = "global") -> None:
         if self._capture:
             raise RuntimeError(
-                "This CUDAGraph instance already owns a captured graph. To capture a new graph, create a new instance."
+                "This CUDAGraph instance already owns a captured graph. To capture a new graph, create a "
+                "new instance."
             )
         if current_stream() == default_stream():
             raise RuntimeError(
-                "CUDA graphs must be captured on a non-default stream. (However, after capture, it's ok to replay "
-                "them on the default stream.)"
+                "CUDA graphs must be captured on a non-default stream. (However, after capture, it's ok to "
+                "replay them on the default stream.)"
             )
         gpu.allow_wait(gpu.current, is_flagged=False)
         gpu.captures[gpu.current] = Capture({gpu.current: Order()})
@@ -263,17 +265,17 @@ class CUDAGraph(Unsupported):
         return self._pool
 
 
-_capture_stream: list[Stream] = []
+@cache
+def _capture_stream() -> Stream:
+    return Stream(_name="the capture stream")
 
 
 @contextmanager
 def graph(
     cuda_graph: CUDAGraph, pool: Any = None, stream: Stream | None = None, capture_error_mode: str = "global"
 ) -> Iterator[None]:
-    if not (stream or _capture_stream):
-        _capture_stream.append(Stream(_name="the capture stream"))
     synchronize()
-    with StreamContext(stream or _capture_stream[0]):
+    with StreamContext(stream or _capture_stream()):
         cuda_graph.capture_begin(pool, capture_error_mode)
         try:
             yield

@@ -16,7 +16,8 @@ from streamscope.runtime.torch_cuda.operations import is_inside_device_call
 from streamscope.runtime.torch_cuda.pinned_numpy import PinnedArray
 
 _Plain: Any = torch._C.TensorBase
-_plain_repr, _plain_parse_to = torch.Tensor.__repr__, torch._C._nn._parse_to
+_plain_repr: Any = torch.Tensor.__repr__
+_plain_dlpack, _plain_parse_to = torch.Tensor.__dlpack__, torch._C._nn._parse_to
 _FROM_DATA = {torch.tensor, torch.as_tensor, torch.asarray, _Plain.new_tensor}
 _CPU = torch.device("cpu")
 
@@ -58,7 +59,10 @@ class ToCopy(torch.autograd.Function):
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
         if is_on_device(gradient) == ctx.back["to_device"]:
             return gradient, None
-        return ToCopy.apply(gradient, ctx.back), None
+        return _to_copy(gradient, ctx.back), None
+
+
+_to_copy: Any = ToCopy.apply
 
 
 class TensorMethods:
@@ -99,7 +103,7 @@ class TensorMethods:
             "memory_format": memory_format,
         }
         with _called("Tensor.to"):
-            return ToCopy.apply(self, options)
+            return _to_copy(self, options)
 
     def cuda(self: Any, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
         if torch.device(device := CUDA if device is None else _as_device(device)).type != "cuda":
@@ -150,8 +154,8 @@ class TensorMethods:
     def numpy(self: Any, *, force: bool = False) -> Any:
         if is_on_device(self) and not force:
             raise TypeError(
-                "can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() to copy the tensor to host "
-                "memory first."
+                "can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() to copy the tensor to "
+                "host memory first."
             )
         array = _Plain.numpy(self.detach().cpu() if force else self, force=force)
         if memory.is_pinned(self) and (allocation := allocation_of(self)):
@@ -175,9 +179,6 @@ class TensorMethods:
         if is_on_device(self):
             raise unsupported("sharing a device tensor with another library")
         return _plain_dlpack(self, **kwargs)
-
-
-_plain_dlpack = torch.Tensor.__dlpack__
 
 
 def _values(tensor: torch.Tensor, name: str) -> torch.Tensor:

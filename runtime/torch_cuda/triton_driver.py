@@ -1,8 +1,8 @@
 """Triton's launches, which queue like all the rest, and the driver that its tutorials ask about the GPU."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,6 +23,7 @@ from streamscope.runtime.torch_cuda.queues import Work
 from streamscope.tracing.profiles.kernel_names import family_of
 
 _CACHE_BYTES = 32 << 20
+_programs: set[int] = set()
 
 
 class CompiledKernel:
@@ -71,31 +72,34 @@ def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **keywords: Any) ->
     return CompiledKernel(kernel, described[0])
 
 
+def _passed(tensors: list[tuple[torch.Tensor, Allocation]], position: int, value: Any) -> Any:
+    """An argument as the kernel gets it. The tensors in it are added to the list."""
+    if isinstance(value, tuple):
+        return tuple(_passed(tensors, position, each) for each in value)
+    if isinstance(value, triton.TensorWrapper):
+        return triton.reinterpret(_passed(tensors, position, value.base), value.dtype)
+    if not isinstance(value, torch.Tensor):
+        return value
+    allocation = memory.adopt(value) if memory.mark_of(value) is UNDECIDED else memory.mark_of(value)
+    if not allocation:
+        raise ValueError(f"Pointer argument (at {position}) cannot be accessed from Triton (cpu tensor?)")
+    # A kernel gets only an address, from which it may go on to the end of the allocation.
+    view = memory.operand(value, allocation).view
+    n_elements = max(0, view.untyped_storage().nbytes() // view.element_size() - int(view.storage_offset()))
+    tensors.append((view.as_strided((n_elements,), (1,)), allocation))
+    return tensors[-1][0]
+
+
 def _work(launch: Launch) -> Work:
     tensors: list[tuple[torch.Tensor, Allocation]] = []
-
-    def passed(position: int, value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(partial(passed, position), value))
-        if isinstance(value, triton.TensorWrapper):
-            return triton.reinterpret(passed(position, value.base), value.dtype)
-        if not isinstance(value, torch.Tensor):
-            return value
-        if not (
-            allocation := memory.adopt(value) if memory.mark_of(value) is UNDECIDED else memory.mark_of(value)
-        ):
-            raise ValueError(f"Pointer argument (at {position}) cannot be accessed from Triton (cpu tensor?)")
-        # A kernel gets only an address, from which it may go on to the end of the allocation.
-        view = memory.operand(value, allocation).view
-        n_elements = max(0, view.untyped_storage().nbytes() // view.element_size() - view.storage_offset())
-        tensors.append((view.as_strided((n_elements,), (1,)), allocation))
-        return tensors[-1][0]
-
-    args = tuple(map(passed, range(len(launch.args)), launch.args))
+    args = tuple(_passed(tensors, position, value) for position, value in enumerate(launch.args))
     footprints, name = Footprints(tensors), launch.kernel.__name__
     launch = replace(launch, args=args, footprints=footprints.address, family=family_of(name))
     with readable_compile_errors(launch.kernel):
         operation = gpu.device.bind(launch)
+    if (program := operation.executable[0].program) not in _programs:
+        _programs.add(program)
+        gc.collect()  # Triton's compiler leaves a copy of the script's variables, tensors included
     return Work(
         operation.info,
         kernel=operation.executable,

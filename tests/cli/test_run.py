@@ -218,6 +218,7 @@ def test_the_screen_shows_the_source_the_output_the_waits_and_the_race(racy):
     assert "▶ Tensor." in text
     text = after_keys("e", paused(racy), size=(130, 36))
     assert "✗9 x.cpu()" in text and "␛[31m[bold]39 262144.0" in text and "wait_stream(side)" in text
+    assert "writes `x` (float32[64, 64]" in text
     assert "✗" in next(line for line in text.splitlines() if "▲" in line)
     assert "40× script.py:6  the host needs a number" in after_keys("5", paused(racy))
     scene = paused(racy)

@@ -85,6 +85,13 @@ def test_a_saved_run_with_no_tokens_opens_whole():
     ]
 
 
+def test_a_saved_script_opens_with_its_source_and_its_race():
+    recording = read_recording(FORMATS / "version-2-script.jsonl")
+    (race,) = report(recording)["overall"]["races"]
+    assert (race["first"], race["second"]) == ("early_read.py:9", "early_read.py:10")
+    assert "import torch" in recording.sources["early_read.py"]
+
+
 def test_version_1_gets_the_fields_that_it_only_had_as_names():
     recording = read_recording(FORMATS / "version-1.jsonl")
     assert {(span.name, span.kind) for span in recording.spans_begun()} == {

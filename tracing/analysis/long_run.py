@@ -22,7 +22,9 @@ class LongRun:
         recording.extend(new)
         while recording.is_script and recording.size > LARGEST_RECORDING and len(recording.steps) > 8:
             n_steps = len(recording.steps) // 4
-            self._forgotten = _added(self._forgotten, overall(recording, until=recording.steps[n_steps].time))
+            if (until := recording.steps[n_steps].time) > recording.horizon:  # not all of them has arrived
+                return
+            self._forgotten = _added(self._forgotten, overall(recording, until=until))
             recording.forget(n_steps)
 
     def report(self) -> Figures:

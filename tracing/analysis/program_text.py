@@ -90,8 +90,10 @@ def program_report(report: Figures, step: int | None) -> Iterator[str]:
 
 
 def _wrapped(text: str, label: str = "") -> list[str]:
-    indents = {"initial_indent": label, "subsequent_indent": " " * len(label)}
-    return textwrap.wrap(one_line(text), _WIDTH, break_long_words=False, break_on_hyphens=False, **indents)
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, label, " " * len(label), break_long_words=False, break_on_hyphens=False
+    )
+    return wrapper.wrap(one_line(text))
 
 
 def _called(call: str, caller: str | None) -> str:
@@ -100,11 +102,8 @@ def _called(call: str, caller: str | None) -> str:
 
 def _heading(place: Figures) -> str:
     through = f", through {place['library']}" if place["library"] else ""
-    return (
-        _called(place["call"], place["where"])
-        + through
-        + f", {place['count']:,} times" * (place["count"] > 1)
-    )
+    times = f", {place['count']:,} times" if place["count"] > 1 else ""
+    return _called(place["call"], place["where"]) + through + times
 
 
 def _waits(place: Figures) -> Iterator[str]:

@@ -103,8 +103,8 @@ def _other_work(b: Breakdown, run: Run, idle: str) -> str:
         name, is_cuda = slow.most_common(1)[0][0], True
     if is_cuda and run.recording.is_script:
         return (
-            f"First launches limit this run: {idle}, most of all during {name}, which waits for nothing; a kernel "
-            "is compiled at its first launch, so time the later ones"
+            f"First launches limit this run: {idle}, most of all during {name}, which waits for nothing; "
+            "a kernel is compiled at its first launch, so time the later ones"
         )
     if is_cuda:
         return (

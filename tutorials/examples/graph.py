@@ -1,4 +1,4 @@
-"""A graph replays its kernels in one launch. Its addresses are frozen, so new input is copied into the old tensor."""
+"""A graph replays its kernels in one launch. Its addresses are frozen: copy new input into the old tensor."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""One stream uploads the next batch while another works on this one. Take out a wait, and see what is found."""
+"""One stream uploads the next batch while another works on this one. Take out a wait, and run it again."""
 
 import torch
 

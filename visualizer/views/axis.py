@@ -31,7 +31,7 @@ class Axis:
 
 
 def ticks(recording: Recording, axis: Axis) -> Cells:
-    """Time since the start of the first token in view; and marks for holds, wrong reads, races and a fault."""
+    """Time since the start of the first token in view, and marks: holds, wrong reads, races and a fault."""
     began = recording.steps.latest(axis.begin)
     cells: Cells = [(letter, "dim") for letter in _scale(axis, began.time if began else axis.begin)]
     if len(holds := recording.holds.between(axis.begin, axis.end + 1)) < axis.columns // 12:
