@@ -38,6 +38,7 @@ class Spot(NamedTuple):
     file: str
     code: CodeType
     instruction: int
+    moves_module: bool  # as `model.cuda()` does
 
     @property
     def start(self) -> tuple[int, int]:
@@ -95,10 +96,12 @@ class ScriptLines:
     def spot(self) -> Spot | None:
         """The very call that the script's own code is in."""
         frame: FrameType | None = sys._getframe(1)
+        moves_module = False
         while frame:
             rank, name = self._files.get(frame.f_code.co_filename) or self._classify(frame.f_code.co_filename)
             if rank == _OWN:
-                return Spot(name, frame.f_code, frame.f_lasti)
+                return Spot(name, frame.f_code, frame.f_lasti, moves_module)
+            moves_module |= rank == _TORCH and frame.f_code.co_qualname == "Module._apply"
             frame = frame.f_back
         return None
 

@@ -49,18 +49,25 @@ def run_script(script: str, arguments: list[str]) -> int:
     except (SystemExit, KeyboardInterrupt):
         raise
     except BaseException as error:
-        print(_own_traceback(error), end="", file=sys.stderr)
+        traceback.print_exception(error)
         return 1
     return 0
 
 
-def _own_traceback(error: BaseException) -> str:
-    whole = traceback.TracebackException.from_exception(error)
-    parts = [whole]
-    for part in parts:
-        part.stack[:] = [frame for frame in part.stack if not is_ours(frame.filename)]
-        parts += filter(None, [part.__cause__, part.__context__, *(part.exceptions or [])])
-    return "".join(whole.format())
+def _hide_our_frames() -> None:
+    """In every traceback that the script prints or logs, on any thread."""
+    plain = traceback.StackSummary.format_frame_summary
+
+    def formatted(stack: Any, frame: traceback.FrameSummary, **options: Any) -> str | None:
+        return None if is_ours(frame.filename) else plain(stack, frame, **options)
+
+    def on_thread_error(failure: threading.ExceptHookArgs) -> None:
+        if failure.exc_type is not SystemExit:
+            print(f"Exception in thread {failure.thread and failure.thread.name}:", file=sys.stderr)
+            traceback.print_exception(failure.exc_value)
+
+    traceback.StackSummary.format_frame_summary = formatted  # type: ignore[assignment, method-assign]
+    threading.excepthook = on_thread_error
 
 
 def _stand_in(script: Path, send: Sink) -> Callable[[bool], None]:
@@ -153,6 +160,7 @@ def main() -> int:
         except KeyboardInterrupt:
             leave_at_once()
 
+    _hide_our_frames()
     try:
         return run_script(script, arguments)
     except KeyboardInterrupt:

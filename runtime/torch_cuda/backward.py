@@ -44,6 +44,10 @@ def running() -> Iterator[None]:
         gpu.thread.stream, _state.is_running, _state.node = caller, was_running, None
 
 
+def is_running() -> bool:
+    return _state.is_running
+
+
 def follow_forward_stream() -> None:
     if _state.is_running and (node := torch._C._current_autograd_node()) is not None:
         number = node._sequence_nr()

@@ -5,15 +5,26 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 import triton
 from torch.utils import _python_dispatch
 
 from streamscope.runtime import devices
-from streamscope.runtime.torch_cuda import api, backward, memory, operations, seeds, tensors, triton_driver
-from streamscope.runtime.torch_cuda.copies import moved
+from streamscope.runtime.torch_cuda import (
+    api,
+    backward,
+    memory,
+    operations,
+    pinned_numpy,
+    seeds,
+    tensors,
+    triton_driver,
+)
+from streamscope.runtime.torch_cuda.copies import moved, used_by_host
 from streamscope.runtime.torch_cuda.gpu import gpu, unsupported
 from streamscope.runtime.torch_cuda.memory import Unobserved
 from streamscope.runtime.torch_cuda.races import DEFAULT_STREAM
@@ -46,7 +57,10 @@ def install(recorder: ScriptRecorder) -> None:
         if callable(method) or isinstance(method, property):
             setattr(torch.Tensor, name, method)
     _set(torch._C._nn, _parse_to=tensors.parse_to)
-    _set(torch, Generator=seeds.Generator)
+    _set(torch._C, _group_tensors_by_device_and_dtype=tensors.grouped_by_device)
+    _set(torch, Generator=seeds.Generator, from_numpy=pinned_numpy.from_numpy)
+    _before(np, "array", pinned_numpy.before_np_array)
+    _set(torch.cuda, _initialized=True)  # or `checkpoint` would not restore the device's random numbers
     _set(torch.backends.cudnn, is_acceptable=lambda tensor: False)
     _set(triton.JITFunction, run=triton_driver.run)
     triton.runtime.driver.set_active(triton_driver.Driver())
@@ -66,7 +80,7 @@ def _replace(module: Any, ours: dict[str, Any], also_in: list[Any]) -> None:
     for name in {*module.__all__, *ours}:
         theirs = getattr(module, name, None)
         is_error = isinstance(theirs, type) and issubclass(theirs, Exception)
-        if name in ours or (callable(theirs) and not is_error and not name.endswith(("Tensor", "Storage"))):
+        if name in ours or (callable(theirs) and not is_error and not name.endswith("Storage")):
             for owner in (module, *(each for each in also_in if hasattr(each, name))):
                 setattr(
                     owner, name, ours[name] if name in ours else _refusal(f"{module.__name__}.{name}", theirs)
@@ -77,13 +91,22 @@ def _refusal(name: str, theirs: Any) -> Any:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise unsupported(name)
 
+    if not isinstance(theirs, type):
+        return refuse
     # A class stays one, for annotations and `isinstance`.
-    return type(theirs.__name__, (), {"__init__": refuse}) if isinstance(theirs, type) else refuse
+    return _RefusedClass(theirs.__name__, (), {"__init__": refuse, "__module__": theirs.__module__})
+
+
+class _RefusedClass(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        """For `torch.cuda.FloatTensor` and the like."""
+        return isinstance(value, torch.Tensor) and value.type() == f"{cls.__module__}.{cls.__name__}"
 
 
 def _before(owner: Any, name: str, check: Callable[..., None]) -> None:
     plain = getattr(owner, name)
 
+    @wraps(plain)
     def checked(*args: Any, **kwargs: Any) -> Any:
         check(*args, **kwargs)
         return plain(*args, **kwargs)
@@ -119,6 +142,9 @@ def _refuse_what_would_differ() -> None:
     for name in ("apply_", "map_", "map2_"):
         _before(torch.Tensor, name, in_place)
     _set(torch, compile=compile)
+    for name in ("Stream", "Event"):
+        setattr(torch, name, _refusal(f"torch.{name}, unlike torch.cuda.{name},", getattr(torch, name)))
+    _set(torch.nn.DataParallel, __init__=_refusal("DataParallel", None))
 
 
 def _follow_storages() -> None:
@@ -130,9 +156,11 @@ def _follow_storages() -> None:
             return torch.empty(0, dtype=torch.uint8).set_(storage)
 
     def saved_as(storage: Any) -> str | None:
-        if not memory.is_on_device(tensor := as_bytes(storage)):
-            return None
+        tensor = as_bytes(storage)
         with Unobserved():
+            if not memory.is_on_device(tensor):
+                used_by_host("torch.save", tensor, memory.allocation_of(tensor))
+                return None
             moved(tensor, to_device=False)  # the wait
         return "cuda:0"
 

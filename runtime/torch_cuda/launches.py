@@ -13,6 +13,7 @@ from streamscope.runtime.torch_cuda.gpu import gpu, unsupported
 from streamscope.runtime.torch_cuda.indexing import narrowed_by_indices
 from streamscope.runtime.torch_cuda.memory import Allocation, mark_of, on_device, operand
 from streamscope.runtime.torch_cuda.queues import Work
+from streamscope.runtime.torch_cuda.refusals import check_overlap
 from streamscope.runtime.torch_cuda.shapes import Call, Given, Layout, mapped, parse, plan_for, with_tensors
 from streamscope.tracing.profiles.kernel_names import family_of
 from streamscope.tracing.records import OpInfo
@@ -33,6 +34,8 @@ class Launch:
     def prepare(self) -> list[Work]:
         call = self._call
         plan = plan_for(call, [each.layout for each in self._operands])
+        if call.schema.written:
+            check_overlap(call.op, call.tensors, [name in call.schema.written for name in call.names])
         for i, layout in plan.resized:
             self._operands[i] = operand(
                 tensor := resized(call.tensors[i], self._marks[i], layout), mark_of(tensor)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from streamscope.common.units import size
+from streamscope.runtime.torch_cuda import backward
 from streamscope.runtime.torch_cuda.gpu import gpu
 from streamscope.runtime.torch_cuda.queues import Queue
 from streamscope.runtime.torch_cuda.races import Access, History, Mode, Turn, joined
@@ -76,6 +77,8 @@ def _described(dtype: torch.dtype, shape: torch.Size, made: Spot | None) -> str:
     if not made:
         return f"the tensor ({kind})"
     names = " or ".join(f"`{name.removesuffix('[]')}`" for name in made.assigned_names())
+    if made.moves_module:
+        names = f"a parameter or buffer of {names or 'the module'}"
     return f"{names or 'the tensor'} ({kind}, made at {made.line})"
 
 
@@ -139,6 +142,8 @@ def operand(tensor: torch.Tensor, allocation: Allocation | None, view: torch.Ten
         return Operand(_same_view(tensor, _storage_of(tensor)), layout)
     if allocation.home and allocation.home is not gpu.current:
         allocation.is_shared = True
+        if backward.is_running():  # autograd calls record_stream itself
+            allocation.recorded_streams.add(gpu.current.order.number)
     key = layout, tensor.storage_offset(), tensor.is_conj(), tensor.is_neg()
     if (known := allocation.operands.get(key)) is None:
         history, backing, region = allocation.history, allocation.backing, region_of(tensor)

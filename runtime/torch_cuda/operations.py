@@ -184,8 +184,10 @@ def _take_from_host(call: Call, marks: list[Any]) -> None:
     for i, (name, tensor) in enumerate(zip(call.names, call.tensors, strict=True)):
         if _is_device(marks[i]) or not schema.reads_arguments:
             continue
-        if tensor.layout != torch.strided or schema.name == "aten::_pack_padded_sequence":
-            raise unsupported(f"{schema.name} with these tensors")
+        if tensor.layout != torch.strided:
+            raise unsupported("a sparse tensor on the device")
+        if schema.name == "aten::_pack_padded_sequence":
+            raise unsupported("pack_padded_sequence")
         if schema.has_indices and name == "self":
             raise RuntimeError(
                 "indices should be either on cpu or on the same device as the indexed tensor (cpu)"

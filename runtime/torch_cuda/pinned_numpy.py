@@ -4,29 +4,40 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
+import torch
 
 from streamscope.runtime.torch_cuda.gpu import gpu
-from streamscope.runtime.torch_cuda.races import Access, History, Mode
+from streamscope.runtime.torch_cuda.memory import Unobserved
+from streamscope.runtime.torch_cuda.races import Access, Mode
 from streamscope.runtime.torch_cuda.regions import view_of
 from streamscope.runtime.torch_cuda.shapes import mapped
 
+_plain_from_numpy = torch.from_numpy
+
 
 class PinnedArray(np.ndarray[Any, Any]):
-    memory: tuple[History, range] | None = None  # with the addresses of the allocation
+    storage: torch.UntypedStorage | None = None
 
     def __array_finalize__(self, source: Any) -> None:
-        self.memory = getattr(source, "memory", None)
+        self.storage = getattr(source, "storage", None)
+
+    def _offset(self) -> int | None:
+        """Of its first element in the pinned memory, in bytes. None if it is a copy."""
+        if self.storage is None or not self.size:
+            return None
+        offset = self.ctypes.data - self.storage.data_ptr()
+        return offset if 0 <= offset < self.storage.nbytes() else None
 
     def used(self, mode: Mode = "reads") -> np.ndarray[Any, Any]:
         """Tells the race checker, and gives the plain array."""
-        if self.memory and self.size and self.ctypes.data in self.memory[1]:  # and not a copy
-            history, addresses = self.memory
-            lowest = self.ctypes.data + sum(
-                min(0, step * (n - 1)) for step, n in zip(self.strides, self.shape, strict=True)
-            )
+        if (offset := self._offset()) is not None:
+            steps = zip(self.strides, self.shape, strict=True)
+            lowest = offset + sum(min(0, step * (n - 1)) for step, n in steps)
             strides = tuple(abs(step) // self.itemsize for step in self.strides)
-            region = view_of(lowest - addresses.start, self.shape, strides, self.itemsize)
-            gpu.used_by_host("NumPy", [Access(history, mode, region)])
+            history = vars(self.storage)["streamscope"].history
+            gpu.used_by_host(
+                "NumPy", [Access(history, mode, view_of(lowest, self.shape, strides, self.itemsize))]
+            )
         return self.view(np.ndarray)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
@@ -66,6 +77,27 @@ class PinnedArray(np.ndarray[Any, Any]):
     def __setitem__(self, index: Any, values: Any) -> None:
         self._part(index).used("writes")
         self.view(np.ndarray)[index] = mapped(values, PinnedArray.used, PinnedArray)
+
+
+def from_numpy(array: Any) -> torch.Tensor:
+    """A tensor over pinned memory is pinned, however it was made."""
+    tensor = _plain_from_numpy(array)
+    if (
+        isinstance(array, PinnedArray)
+        and array.storage is not None
+        and (offset := array._offset()) is not None
+    ):
+        with Unobserved():
+            tensor.set_(array.storage, offset // array.itemsize, tensor.shape, tensor.stride())
+    return tensor
+
+
+def before_np_array(source: Any = None, *_: Any, copy: Any = True, **options: Any) -> None:
+    """`np.array` copies without telling the array."""
+    if copy and isinstance(source, torch.Tensor) and source.is_pinned():
+        source = source.numpy()
+    if copy and isinstance(source, PinnedArray):
+        source.used()
 
 
 def _checked(name: str, mode: Mode) -> Callable[..., Any]:

@@ -106,7 +106,9 @@ DEFAULT_STREAM = "the default stream"
 
 
 def _as_code(turn: Turn) -> str:
-    return "torch.cuda.default_stream()" if turn.stream_name == DEFAULT_STREAM else turn.stream_name
+    if turn.stream_name == DEFAULT_STREAM:
+        return "torch.cuda.default_stream()"
+    return f"<{turn.stream_name}>" if " " in turn.stream_name else turn.stream_name  # it has no variable
 
 
 def _in_words(turn: Turn) -> str:

@@ -9,12 +9,20 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from streamscope.runtime.torch_cuda.refusals import check_types
+
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 _MOST_PLANS = 20_000
 _FEW_ELEMENTS = 1 << 14
 # The `meta` device gives these the extra results that they have on a GPU, which differ from the CPU's.
 _DIFFERENT_ON_META = re.compile(r"_norm|embedding_bag|log_sigmoid|mkldnn|_loss|linalg|fft|slow_conv|pool3d")
+_CHECKED_BY_HOST = {
+    "aten::_linalg_check_errors",
+    "aten::_linalg_svd",
+    "aten::_linalg_eigh",
+    "aten::linalg_eig",
+}
 _NEEDS_ONLY_SHAPE = re.compile(r"aten::(\w+_like|new_\w+)")
 
 
@@ -32,11 +40,11 @@ class Schema(NamedTuple):
 
 
 @cache
-def schema_of(op: OpOverload) -> Schema:
+def schema_of(op: OpOverload, is_training: bool = False) -> Schema:
     schema, name = op._schema, op._schema.name
     arguments = {each.name: each for each in schema.arguments}
     written = {key for key, each in arguments.items() if each.alias_info and each.alias_info.is_write}
-    if "batch_norm" in name and "backward" not in name:  # the schemas of these leave it out
+    if is_training and "batch_norm" in name and "backward" not in name:  # their schemas leave it out
         written |= {"running_mean", "running_var"} & set(arguments)
     gives_tensors = any("Tensor" in str(each.type) for each in schema.returns)
     is_question = (
@@ -57,7 +65,7 @@ def schema_of(op: OpOverload) -> Schema:
         "generator" in arguments,
         "indices" in arguments and "index" in name,
         bool({torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output} & {*op.tags})
-        or name == "aten::_linalg_check_errors",
+        or name in _CHECKED_BY_HOST,
         _out_variant(op),
     )
 
@@ -126,7 +134,10 @@ class Call(NamedTuple):
 
 
 def parse(op: OpOverload, arguments: Arguments) -> Call:
-    call = Call(op, schema := schema_of(op), arguments, [], [], [*arguments[1]])
+    schema = schema_of(op)
+    if "training" in schema.argument_names:
+        schema = schema_of(op, arguments[0][schema.argument_names.index("training")])
+    call = Call(op, schema, arguments, [], [], [*arguments[1]])
     for name, value in (*zip(schema.argument_names, arguments[0], strict=False), *arguments[1].items()):
         for each in [*value, ...] if isinstance(value, list) else (value,):
             if isinstance(each, Tensor):
@@ -149,6 +160,7 @@ def plan_for(call: Call, layouts: list[Any]) -> Plan:
     if (plan := _plans.get(key)) is None:
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()
+        check_types(call.schema.name, call.tensors)
         plan = _plans[key] = _find_plan(call.op, call.arguments, call.tensors)
     return plan
 

@@ -13,11 +13,12 @@ from streamscope.runtime.torch_cuda.copies import moved, used_by_host
 from streamscope.runtime.torch_cuda.gpu import gpu, unsupported
 from streamscope.runtime.torch_cuda.memory import CUDA, UNDECIDED, Unobserved, allocation_of, is_on_device
 from streamscope.runtime.torch_cuda.operations import is_inside_device_call
-from streamscope.runtime.torch_cuda.pinned_numpy import PinnedArray
+from streamscope.runtime.torch_cuda.pinned_numpy import PinnedArray, from_numpy
 
 _Plain: Any = torch._C.TensorBase
 _plain_repr: Any = torch.Tensor.__repr__
 _plain_dlpack, _plain_parse_to = torch.Tensor.__dlpack__, torch._C._nn._parse_to
+_plain_grouped: Any = torch._C._group_tensors_by_device_and_dtype
 _FROM_DATA = {torch.tensor, torch.as_tensor, torch.asarray, _Plain.new_tensor}
 _CPU = torch.device("cpu")
 
@@ -44,6 +45,17 @@ def parse_to(*args: Any, **kwargs: Any) -> Any:
     if "device" in kwargs:
         kwargs["device"] = _as_device(kwargs["device"])
     return _plain_parse_to(*map(_as_device, args[:1]), *args[1:], **kwargs)
+
+
+def grouped_by_device(lists: list[list[Any]], with_indices: bool = False) -> dict[Any, Any]:
+    """Optimizers and `clip_grad_norm_` learn from this where their tensors are."""
+    groups = {}
+    for (device, dtype), (members, indices) in _plain_grouped(lists, True).items():
+        for place, is_there in ((device, False), (CUDA, True)):
+            if chosen := [i for i, each in enumerate(members[0]) if is_on_device(each) == is_there]:
+                parts = [each and [each[i] for i in chosen] for each in members]
+                groups[place, dtype] = parts, [indices[i] for i in chosen if with_indices]
+    return groups
 
 
 class ToCopy(torch.autograd.Function):
@@ -115,6 +127,13 @@ class TensorMethods:
         with _called("Tensor.cpu"):
             return self.to(_CPU, **kwargs)
 
+    def new(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not is_on_device(self):
+            return _Plain.new(self, *args, **kwargs)
+        if len(args) == 1 and not isinstance(args[0], int | torch.Size):
+            return args[0].detach() if is_on_device(args[0]) else self.new_tensor(args[0])
+        return self.new_empty(*args or [0])
+
     def type_as(self: Any, other: torch.Tensor) -> Any:
         return self.to(other.device, other.dtype)
 
@@ -158,12 +177,9 @@ class TensorMethods:
                 "host memory first."
             )
         array = _Plain.numpy(self.detach().cpu() if force else self, force=force)
-        if memory.is_pinned(self) and (allocation := allocation_of(self)):
-            storage, array = self.untyped_storage(), array.view(PinnedArray)
-            array.memory = (
-                allocation.history,
-                range(storage.data_ptr(), storage.data_ptr() + storage.nbytes()),
-            )
+        if memory.is_pinned(self):
+            array = array.view(PinnedArray)
+            array.storage = self.untyped_storage()
         return array
 
     def __repr__(self: Any, **kwargs: Any) -> str:
@@ -204,7 +220,10 @@ class Functions(TorchFunctionMode):
                 return _one_hot(*args, **kwargs)
             if function is torch.device and len(args) == 1:
                 args = (_as_device(args[0]),)
-            result = function(*args, **kwargs)
+            if (function is torch.lstm or torch.is_autocast_enabled("cpu")) and is_inside_device_call():
+                result = _without_cpu_features(function, args, kwargs)
+            else:
+                result = function(*args, **kwargs)
             if thread.has_undecided:
                 for each in result if isinstance(result, list | tuple) else [result]:
                     _settle(each)
@@ -212,6 +231,17 @@ class Functions(TorchFunctionMode):
             return result
         finally:
             thread.call = outer
+
+
+def _without_cpu_features(function: Any, args: Any, kwargs: Any) -> Any:
+    """torch takes the tensors for the CPU's, and would apply its autocast and its own LSTM to them."""
+    was_enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(was_enabled and function is not torch.lstm)
+    try:
+        with torch._C._DisableAutocast():
+            return function(*args, **kwargs)
+    finally:
+        torch._C._set_mkldnn_enabled(was_enabled)
 
 
 def _settle(result: object) -> None:
@@ -229,6 +259,8 @@ def _from_data(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     *owner, data = args or (None,)
     kwargs = dict(kwargs)
     data = kwargs.pop("data", kwargs.pop("obj", data))
+    if isinstance(data, PinnedArray):
+        data = data.used() if owner or function is torch.tensor else from_numpy(data)
     like = owner[0] if owner else data
     device = kwargs.pop("device", None) or (
         like.device if isinstance(like, torch.Tensor) else _device.CURRENT_DEVICE

@@ -61,24 +61,30 @@ def test_an_exception_has_the_scripts_own_traceback_and_the_recording_is_kept(tm
     assert (run.returncode, run.overall["kernels"], run.stderr.splitlines()[-1]) == (1, 1, "ValueError: mine")
 
 
+def test_a_logged_error_and_a_threads_error_have_none_of_our_frames(tmp_path):
+    source = """
+        import logging, threading, torch
+        def add():
+            torch.ones(2, device="cuda") + torch.ones(2)
+        try:
+            add()
+        except RuntimeError:
+            logging.exception("it failed")
+        threading.Thread(target=add).start()
+    """
+    stderr = run_source(tmp_path, source).stderr
+    files = {Path(line.split('"')[1]).name for line in stderr.splitlines() if line.startswith("  File")}
+    assert files == {"script.py", "threading.py"} and stderr.count("RuntimeError: Expected all") == 2
+
+
 def test_what_is_not_supported_says_so(tmp_path):
-    calls = [
-        *(
-            "torch.cuda.memory_stats()",
-            "torch.cuda.MemPool()",
-            "torch.cuda.Event().ipc_handle()",
-            "x.to_sparse()",
-        ),
-        *(
-            "torch.autocast('cuda').__enter__()",
-            "torch.compile(torch.sin)(x)",
-            "torch.cuda.nvtx.range_start('a')",
-        ),
-        *(
-            "torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]).start()",
-            "x.__dlpack__()",
-        ),
-    ]
+    calls = """
+        torch.cuda.memory_stats() torch.cuda.MemPool() torch.cuda.Event().ipc_handle() x.to_sparse()
+        torch.autocast('cuda').__enter__() torch.compile(torch.sin)(x) torch.cuda.nvtx.range_start('a')
+        torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]).start() x.__dlpack__()
+        torch.Stream('cuda') torch.Event() torch.cuda.FloatTensor(2) x.type(torch.cuda.FloatTensor)
+        torch.nn.DataParallel(torch.nn.ReLU()) torch.nn.utils.rnn.pack_padded_sequence(x[:,None],[2])
+    """.split()  # noqa: SIM905
     source = f"""
         import torch
         x = torch.ones(2, device="cuda")
@@ -234,6 +240,15 @@ def test_every_page_of_a_script_at_any_size(racy):
                 for time in (0, scene.recording.races[0].time, scene.recording.horizon):
                     scene.playback.seek(time)
                     assert len(text_of(screen.draw(scene, width, height))) == height
+
+
+def test_the_screen_draws_whatever_part_of_a_script_has_arrived(racy):
+    scene = paused(Recording())
+    for line in racy.read_bytes().splitlines()[1:40]:
+        scene.recording.add(decode(line))
+        scene.playback.seek(scene.recording.horizon)
+        for scene.page in PAGES:
+            assert len(text_of(screen.draw(scene, 80, 24))) == 24
 
 
 def test_the_live_screen(tmp_path):

@@ -21,9 +21,9 @@ def program_summary(report: Figures, most_places: int = _PLACES_IN_SUMMARY) -> I
     yield from _wrapped(
         f"{counted(overall['kernels'], 'kernel')}, {counted(overall['copies'], 'copy')} and "
         f"{counted(overall['memsets'], 'memset')} on {counted(overall['streams'], 'stream')}, from "
-        f"{counted(overall['threads'], 'host thread')}. From the first to the last, the device was busy for "
-        f"{duration(busy)} ({busy / max(1, busy + idle):.0%}) and idle for {duration(idle)}. The most "
-        f"that were queued at once was {overall['max_queued']:,}."
+        f"{counted(overall['threads'], 'host thread')}. Between its first operation and its last, the device "
+        f"was busy for {duration(busy)} ({busy / max(1, busy + idle):.0%}) and idle for {duration(idle)}. "
+        f"The most that were queued at once was {overall['max_queued']:,}."
     )
     is_script = run["kind"] == "script"
     for note in overall["notes"] if is_script else []:

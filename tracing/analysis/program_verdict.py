@@ -68,7 +68,7 @@ def _device_bound(b: Breakdown, unexplained: int, worst: tuple[Wait, str] | None
 
 
 def _host_bound(b: Breakdown, run: Run, worst: tuple[Wait, str] | None, idle_share: float) -> str:
-    idle = f"the device is idle {idle_share:.0%} of the time"
+    idle = f"the device is idle {idle_share:.0%} of the {'whole run' if run.recording.is_script else 'time'}"
     if not any(thread.launches or thread.waits for thread in run.recording.threads):
         return f"The file has no launches, so it cannot say why {idle}; record the CPU's activity too"
     working, between = b.idle.get(causes.WORKING, 0), b.idle.get(causes.BETWEEN_OPERATIONS, 0)
@@ -84,8 +84,8 @@ def _host_bound(b: Breakdown, run: Run, worst: tuple[Wait, str] | None, idle_sha
     if between > launching:
         return (
             f"Starting operations limits this run: {idle}, mostly between operations that were already "
-            "queued; fewer and larger kernels would help, as torch.compile makes"
-        )
+            "queued; fewer and larger kernels would help"
+        ) + ", as torch.compile makes" * (not run.recording.is_script)
     cost, work = b.phases["enqueue"] / max(1, b.n_launches), b.busy / max(1, b.n_launches)
     return (
         f"Launching limits this run: the host makes a launch every {duration(cost)}, and each gives the "

@@ -36,11 +36,11 @@ def ticks(recording: Recording, axis: Axis) -> Cells:
     cells: Cells = [(letter, "dim") for letter in _scale(axis, began.time if began else axis.begin)]
     if len(holds := recording.holds.between(axis.begin, axis.end + 1)) < axis.columns // 12:
         for hold in holds:
-            cells[axis.column(hold.time)] = ("‖", "brand")
+            cells = with_mark(cells, axis.column(hold.time), ("‖", "brand"))
     if len(reads := recording.reads.between(axis.begin, axis.end)) < axis.columns // 6:
         for read in reads:
             if read.freshness != "fresh":
-                cells[axis.column(read.time)] = ("✗", "error bold")
+                cells = with_mark(cells, axis.column(read.time), ("✗", "error bold"))
     for race in recording.races:
         for time in (race.first_time, race.time):
             if axis.begin <= time < axis.end:
@@ -48,7 +48,7 @@ def ticks(recording: Recording, axis: Axis) -> Cells:
                     cells, axis.column(time), ("✗", "wait bold" if race.is_warning else "error bar bold")
                 )
     if recording.fault and axis.begin <= recording.fault.time <= axis.end:
-        cells[axis.column(recording.fault.time)] = ("!", "error bar bold")
+        cells = with_mark(cells, axis.column(recording.fault.time), ("!", "error bar bold"))
     return cells
 
 

@@ -87,7 +87,10 @@ def draw_race(scene: Scene, width: int, height: int) -> Picture:
     def draw() -> Picture:
         title: Line = [("✗ Warning", "wait bold") if races[i].is_warning else ("✗ Race", "error bold")]
         lines = race_lines(scene, width - 4)
-        note = f"{i + 1} of {len(races)}" + ", whole on page 5" * (len(lines) > height - 2)
+        alike = [each for each in races if each.is_warning == races[i].is_warning]
+        note = f"{alike.index(races[i]) + 1} of {len(alike)}" + ", whole on page 5" * (
+            len(lines) > height - 2
+        )
         return boxed(lines, width, height, title, note, zones=[Zone(0, 0, width - 4, height - 2, "app.race")])
 
     return scene.remember("race", (i, len(races), width, height), draw)

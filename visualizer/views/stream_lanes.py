@@ -49,8 +49,10 @@ def columns_of(recording: Recording, streams: list[int], axis: Axis) -> list[Col
     result = [Column(None, 0.0)] * axis.columns
     for stream in streams:
         track = recording.tracks[stream]
+        if not track.ends:
+            continue
         last_edge, busy_until = -1, 0
-        for c in range(axis.column(track.enqueued[0]), axis.column(track.ends[-1]) + 1 if track.ends else 0):
+        for c in range(axis.column(track.enqueued[0]), axis.column(track.ends[-1]) + 1):
             begin, end = axis.intervals[c]
             before = busy_until if begin == last_edge else track.busy_until(begin)
             last_edge, busy_until = end, track.busy_until(end)

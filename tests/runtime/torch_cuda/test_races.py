@@ -84,6 +84,37 @@ def test_each_kind_of_race_names_both_lines_the_tensor_and_the_fix(tmp_path):
     assert "6 races" in run.stdout and "1 warning" in run.stdout
 
 
+def test_every_way_to_read_pinned_memory_early_is_a_race(tmp_path):
+    source = """
+        import io, numpy as np
+        host = torch.zeros(8, pin_memory=True)
+        host.copy_(torch.ones(8, device="cuda"), non_blocking=True)  # download
+        views = np.asarray(host), torch.from_numpy(host.numpy()[2:]), torch.as_tensor(host.numpy())
+        np.array(host)  # tensor
+        np.array(host.numpy())  # array
+        torch.tensor(host.numpy())  # copy
+        views[1].sum()  # from_numpy
+        views[2].sum()  # as_tensor
+        torch.save(host, io.BytesIO())  # save
+    """
+    run = run_source(tmp_path, KERNELS + source)
+    reads = "tensor array copy from_numpy as_tensor save"
+    assert pairs(run, "races") == [(run.line("download"), run.line(each)) for each in reads.split()]
+
+
+def test_a_training_batch_norm_writes_its_statistics(tmp_path):
+    source = """
+        norm, x = torch.nn.BatchNorm1d(4).cuda(), torch.ones(2, 4).cuda()
+        with cuda.stream(cuda.Stream()):
+            norm(x)  # first
+        norm.running_mean.sum()  # second
+    """
+    run = run_source(tmp_path, KERNELS + source)
+    assert pairs(run, "races") == [(run.line("first"), run.line("second"))]
+    message = run.overall["races"][0]["message"]
+    assert "a parameter or buffer of `norm`" in message and ".wait_stream(<stream 3>)" in message
+
+
 def test_correct_programs_that_look_like_races_get_no_report(tmp_path):
     source = """
         small, large, total = (torch.zeros(n, device="cuda") for n in (64, 3_000_002, 1))

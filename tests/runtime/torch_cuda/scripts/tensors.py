@@ -106,3 +106,16 @@ assert torch.cuda.memory_allocated() == before
 assert torch.cuda.is_available() and torch.cuda.current_device() == 0 and torch.cuda.get_device_name()
 assert torch.cuda.get_device_properties(0).total_memory == torch.cuda.mem_get_info()[1]
 assert torch.accelerator.current_accelerator().type == "cuda"
+
+x = torch.arange(4, device="cuda")
+with raises(RuntimeError, "\"addmm_cuda\" not implemented for 'Long'"):
+    x.view(2, 2) @ x.view(2, 2)
+with raises(RuntimeError, "refer to a single memory location"):
+    x[1:] = x[:-1]
+x[:2] = x[2:]
+assert x.add_(x).tolist() == [4, 6, 4, 6]
+assert x.new([1, 2]).is_cuda and x.new(2, 3).is_cuda and x.new(2, 3).shape == (2, 3)
+assert isinstance(x, torch.cuda.LongTensor) and not isinstance(x, torch.cuda.FloatTensor)
+with torch.autocast("cpu"):
+    assert (x.float()[None] @ x.float()[:, None]).dtype == torch.float32
+assert torch.from_numpy(torch.ones(4).pin_memory().numpy()).is_pinned()

@@ -3,6 +3,7 @@
 import copy
 
 import torch
+from checks import waits
 from torch import cuda, nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
@@ -88,3 +89,37 @@ for _ in range(3):
     graph.replay()
     step(1)
 torch.testing.assert_close(models[0].weight, models[1].weight)
+
+# Clipping and a fused optimizer keep their numbers on the device.
+layer = nn.Linear(4, 4)
+for each in (layers := [layer, copy.deepcopy(layer).cuda()]):
+    rate = torch.tensor(0.1, device=each.weight.device)
+    optimizer = torch.optim.Adam(each.parameters(), rate, fused=True)
+    each(torch.ones(4, device=each.weight.device)).sum().backward()
+    assert not waits(lambda each=each: nn.utils.clip_grad_norm_(each.parameters(), 1.0))
+    optimizer.step()
+torch.testing.assert_close(layers[1].weight.cpu(), layer.weight)
+
+lstm, sequence = nn.LSTM(3, 4, num_layers=2), torch.randn(5, 2, 3)
+for each in (lstms := [lstm, copy.deepcopy(lstm).cuda()]):
+    each(sequence.to(each.weight_hh_l0.device))[0].sum().backward()
+torch.testing.assert_close(lstms[1].weight_hh_l0.grad.cpu(), lstm.weight_hh_l0.grad)
+
+# A checkpoint drops the same elements when it runs again.
+for is_reentrant in (False, True):
+    x = torch.ones(100, device="cuda", requires_grad=True)
+    y = checkpoint(nn.functional.dropout, x, use_reentrant=is_reentrant)
+    y.sum().backward()
+    assert torch.equal(x.grad, y)
+
+# In evaluation a batch norm only reads its statistics. And autograd looks after its own gradients' memory.
+norm, x, sides = nn.BatchNorm1d(4).cuda().eval(), torch.ones(2, 4).cuda(), [cuda.Stream(), cuda.Stream()]
+results = []
+for side in sides:
+    side.wait_stream(cuda.current_stream())
+    with cuda.stream(side):
+        results.append(norm(x).square())
+for side in sides:
+    cuda.current_stream().wait_stream(side)
+(results[0] * results[1]).sum().backward()
+cuda.synchronize()
