@@ -79,6 +79,6 @@ def run(folder: Path, source: str, *arguments: str) -> tuple[list[str], float, f
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         print(*run(Path(name), _LAUNCHES)[0], sep="\n")
-        for n_operations in (10_000, 100_000, 1_000_000):
+        for n_operations in (3_000, 30_000, 300_000):
             (loop,), seconds, megabytes = run(Path(name), _LONG_RUN, str(n_operations))
             print(f"{n_operations:,} operations: {loop}, {seconds:.1f} s in all, at most {megabytes:.0f} MB")

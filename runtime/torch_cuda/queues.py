@@ -1,6 +1,7 @@
 """One stream's queue: a ring of the `cpu` device, whose commands can also call back into Python."""
 
 import ctypes
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from streamscope.tracing.tracer import Times, Tracer
 _Program = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _FAILED = ctypes.create_string_buffer(b"an exception")
 _order_numbers = count()
+_worker = threading.local()
 
 
 @dataclass(slots=True, eq=False)
@@ -99,6 +101,9 @@ class Queue:
 
     def _run_next(self, *_: object) -> int | None:
         """On a worker's thread. That has none of our modes, so torch does the plain CPU operation."""
+        if not vars(_worker):
+            # Never released, or Python would make and free a state for this thread at every operation.
+            _worker.state = ctypes.pythonapi.PyGILState_Ensure()
         try:
             with torch._C._InferenceMode(True):
                 self._functions.popleft()()
