@@ -64,7 +64,9 @@ def pairs(model: Model, n_tokens: int, depth: int) -> Iterator[Pair]:
         return functional.linear(*(launch.arguments[name] for name in ("x_ptr", "weight_ptr", "bias_ptr")))
 
     in_torch: dict[str, Callable[[Launch], object]] = {
-        "embedding": lambda _: functional.embedding(inputs.tokens, model.weights.embedding).float(),
+        "embedding": lambda launch: functional.embedding(
+            inputs.tokens, launch.arguments["table_ptr"]
+        ).float(),
         "rmsnorm": lambda launch: (
             functional.rms_norm(a.x, a.x.shape[1:], eps=c.norm_eps) * launch.arguments["weight_ptr"]
         ),

@@ -1,6 +1,6 @@
 """What is timed of each engine, and how this decoder does it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import torch
@@ -14,6 +14,7 @@ from streamscope.llama.text.tokenizer import IdsAsText, Prompt
 
 _TRIED = [
     Switches(),
+    Switches(fuse=True),
     Switches(launch="graph", sample="ahead"),
     Switches(launch="graph", sample="ahead", fuse=True),
 ]
@@ -22,13 +23,13 @@ _TRIED = [
 @dataclass(frozen=True)
 class Workload:
     tokens: list[int]  # as many as the deepest case needs
-    n_prompt: int
+    prompts: tuple[int, ...]  # their lengths
     depths: tuple[int, ...]
     n_generated: int
 
     @property
     def n_ctx(self) -> int:
-        return max(self.n_prompt, max(self.depths) + self.n_generated + 1)
+        return max(*self.prompts, max(self.depths) + self.n_generated + 1)
 
 
 class Engine(Protocol):
@@ -55,9 +56,10 @@ class _Ours:
         self, model: Model, work: Workload, contexts: dict[int, Context], switches: Switches
     ) -> None:
         self.name = f"streamscope {flags(vars(switches))}".strip()
-        self._work, self._contexts, self._switches = work, contexts, switches
+        self._work, self._contexts = work, contexts
+        self._switches = replace(switches, weights=model.quantization)
         self._vocabulary = IdsAsText(model.config.vocab_size)
-        self._for_prompts = Context(model, n_ctx=work.n_prompt, fuse=switches.fuse)
+        self._for_prompts = Context(model, n_ctx=max(work.prompts), fuse=switches.fuse)
 
     def logits(self, tokens: list[int]) -> torch.Tensor:
         self._for_prompts.reset()

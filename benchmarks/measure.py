@@ -1,10 +1,10 @@
-"""Runs every engine in turn, round after round, so that a busy moment falls on all of them alike."""
+"""Runs every engine in many short, shuffled turns, so that a busy moment falls on all of them alike."""
 
 import importlib
+import math
 import random
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from statistics import median
 from typing import Any, NamedTuple
@@ -14,30 +14,34 @@ from msgspec.structs import asdict
 
 from streamscope.benchmarks.counterparts import matmul_meter, pairs
 from streamscope.benchmarks.engines import Engine, Workload, our_engines
-from streamscope.benchmarks.tensors import checkpoint_tensors
 from streamscope.benchmarks.timing import seconds
+from streamscope.llama.context import Context
 from streamscope.llama.kv_cache import cache_bytes
 from streamscope.llama.loading.hub import Progress
+from streamscope.llama.loading.memory import weight_bytes
 from streamscope.llama.model import Model
 from streamscope.llama.trace import describe_run
-from streamscope.llama.weights import EMBEDDING
+from streamscope.llama.weights import EMBEDDING, expected_tensors
 from streamscope.runtime.bandwidth import bandwidth_meter
 
 _PEERS = {"transformers": "peer_transformers", "llama.cpp": "peer_llama_cpp"}
-_SHALLOW, _DEEP, _PROMPT, _GENERATED = 16, 2048, 512, 24
+_SHALLOW, _DEEP, _GENERATED = 16, 2048, 8
+_PROMPTS = (512, 20, 4)
+_FEWEST_ROUNDS, _ENOUGH_S = 5, 20  # a slow engine leaves a race once it has had both
 _CEILING = "ceiling"
 _REST_S = 0.05  # for the last engine's threads to stop spinning
 _LARGEST_DISAGREEMENT = 0.2  # rounding in 16 bits gives about a tenth of this
 
 Runs = Mapping[str, Callable[[], float]]  # each gives its seconds
 Speeds = dict[str, list[float]]  # one for each round
+Race = Callable[[str, Runs, int], Speeds]
 
 
 class _Contest(NamedTuple):
     ours: list[Engine]
     peers: list[Engine]
     work: Workload
-    race: Callable[[str, Runs, int], Speeds]
+    race: Race
 
 
 class _Ceiling:
@@ -59,24 +63,29 @@ class _Ceiling:
         return amount / 1e9 / self._readings[-1]
 
 
-def measure(name: str, model: Model, threads: int, n_rounds: int, progress: Progress) -> dict[str, Any]:
+def measure(
+    name: str, model: Model, formats: Sequence[str], threads: int, n_rounds: int, progress: Progress
+) -> dict[str, Any]:
+    """`formats` are values of the `weights` switch."""
     torch.set_num_threads(threads)
-    work = _workload(model)
-    progress("Filling the caches", None)
-    ours = our_engines(model, work)
-    peers, absent = _peers(model, work, threads, ours[0], progress)
-
-    contest = _Contest(ours, peers, work, partial(_race, n_rounds, progress))
+    work, race = _workload(model), partial(_race, n_rounds, progress)
     memory, arithmetic = _Ceiling(bandwidth_meter(model.device)), _Ceiling(matmul_meter(model))
-    cases = [_decoding(contest, model, depth, memory) for depth in work.depths]
-    cases.append(_prompt(contest, model, arithmetic))
+    cases, absent = [], dict[str, str]()
+    for weights in formats:
+        progress("Filling the caches", None)
+        ours = our_engines(quantized := model.quantized_as(weights), work)
+        contest = _Contest(ours, _peers(quantized, work, threads, ours[0], progress, absent), work, race)
+        cases += [_decoding(contest, quantized, depth, memory) for depth in work.depths]
+        cases += [_prompt(contest, quantized, n_tokens, memory, arithmetic) for n_tokens in work.prompts]
+        del ours, contest, quantized
     info = describe_run(name, model.device, model, memory.usual())
     return {
         "run": asdict(info) | {"threads": threads, "rounds": n_rounds},
         "ceilings": {"read_gb_s": memory.usual(), "matmul_gflop_s": arithmetic.usual()},
         "absent_peers": absent,
         "cases": cases,
-        "kernels": list(_kernels(contest, model)),
+        "new_shape_ms": _new_shape_ms(model, work),
+        "kernels": list(_kernels(race, work, model)) if model.quantization == "auto" else [],
     }
 
 
@@ -84,47 +93,72 @@ def _workload(model: Model) -> Workload:
     chance = random.Random(0)
     tokens = [chance.randrange(model.config.vocab_size) for _ in range(_DEEP + 1)]
     limit = model.config.window - _GENERATED - 1 if model.config.window else _DEEP
-    return Workload(tokens, min(_PROMPT, limit), (_SHALLOW, min(_DEEP, limit)), _GENERATED)
+    prompts = tuple(min(n_tokens, limit) for n_tokens in _PROMPTS)
+    return Workload(tokens, prompts, (_SHALLOW, min(_DEEP, limit)), _GENERATED)
 
 
-def _n_weights_read(model: Model) -> int:
+def _bytes_of_weights(model: Model) -> int:
     """Of the embedding table a token reads only its own row."""
-    return sum(tensor.numel() for name, tensor in checkpoint_tensors(model) if name != EMBEDDING)
+    sizes = weight_bytes(model.config, model.dtype, model.quantization)
+    return sum(sizes.values()) - (0 if model.config.tied_embeddings else sizes[EMBEDDING])
+
+
+def _title(case: str, model: Model) -> str:
+    return case if model.quantization == "auto" else f"{case}, {model.quantization}"
 
 
 def _decoding(contest: _Contest, model: Model, depth: int, memory: _Ceiling) -> dict[str, Any]:
-    title = "decode" if depth == _SHALLOW else f"decode at depth {depth:,}"
+    title = _title("decode" if depth == _SHALLOW else f"decode at depth {depth:,}", model)
     runs = {engine.name: partial(engine.decode, depth) for engine in contest.ours + contest.peers}
-    n_bytes = _n_weights_read(model) * model.dtype.itemsize + cache_bytes(model.config, depth, model.dtype)
+    n_bytes = _bytes_of_weights(model) + cache_bytes(model.config, depth, model.dtype)
     speeds = contest.race(title, memory.runs(n_bytes * _GENERATED) | runs, _GENERATED)
-    return _case(title, speeds, contest.ours)
+    return _case(title, model, speeds, contest.ours)
 
 
-def _prompt(contest: _Contest, model: Model, arithmetic: _Ceiling) -> dict[str, Any]:
-    c, n_tokens = model.config, contest.work.n_prompt
-    title, tokens = f"{n_tokens}-token prompt", contest.work.tokens[:n_tokens]
-    ours = [contest.ours[0], contest.ours[-1]]  # plain and fused: no other switch matters to a prompt
+def _prompt(
+    contest: _Contest, model: Model, n_tokens: int, memory: _Ceiling, arithmetic: _Ceiling
+) -> dict[str, Any]:
+    c, title, tokens = model.config, _title(f"{n_tokens}-token prompt", model), contest.work.tokens[:n_tokens]
+    ours = contest.ours[:2]  # plain and fused: no other switch matters to a prompt
     runs = {engine.name: partial(seconds, partial(engine.logits, tokens)) for engine in ours + contest.peers}
-    in_layers = _n_weights_read(model) - c.vocab_size * c.hidden_size
-    in_attention = c.n_layers * c.n_heads * c.head_dim * n_tokens
-    flops = 2 * (in_layers + in_attention) * n_tokens
-    return _case(title, contest.race(title, arithmetic.runs(flops) | runs, n_tokens), ours)
+    in_layers = sum(math.prod(shape) for name, shape in expected_tensors(c).items() if ".layers." in name)
+    flops = 2 * (in_layers + c.n_layers * c.n_heads * c.head_dim * n_tokens) * n_tokens
+    # A short prompt is limited by reading the weights, as a single token is.
+    n_bytes, gb_s, gflop_s = _bytes_of_weights(model), memory.usual(), arithmetic.usual()
+    reads_longer = gb_s and gflop_s and n_bytes / gb_s > flops / gflop_s
+    ceiling = memory.runs(n_bytes) if reads_longer else arithmetic.runs(flops)
+    return _case(title, model, contest.race(title, ceiling | runs, n_tokens), ours)
 
 
-def _kernels(contest: _Contest, model: Model) -> Iterator[dict[str, Any]]:
-    for n_tokens, depth in [(1, contest.work.depths[-1]), (contest.work.n_prompt, 0)]:
+def _new_shape_ms(model: Model, work: Workload) -> float:
+    """The host's processor time for a batch of a new length, beyond that for the same batch again."""
+    ctx, lengths = Context(model, n_ctx=_SHALLOW), range(2, _SHALLOW)
+
+    def host_ms(n_tokens: int) -> float:
+        ctx.reset()
+        begin = time.thread_time()
+        ctx.decode(work.tokens[:n_tokens])
+        taken = time.thread_time() - begin
+        ctx.synchronize()
+        return 1e3 * taken
+
+    return median(host_ms(n_tokens) - host_ms(n_tokens) for n_tokens in lengths)
+
+
+def _kernels(race: Race, work: Workload, model: Model) -> Iterator[dict[str, Any]]:
+    for n_tokens, depth in [(1, work.depths[-1]), (work.prompts[0], 0)]:
         for pair in pairs(model, n_tokens, depth):
-            speeds = contest.race(pair.name, {"ours": pair.ours, "torch": pair.torch}, pair.n_launches)
+            speeds = race(pair.name, {"ours": pair.ours, "torch": pair.torch}, pair.n_launches)
             times = {f"{side}_us": 1e6 / median(each) for side, each in speeds.items()}
             yield {"name": pair.name, "tokens": n_tokens, **times, "ratio": _ratio(*speeds.values())}
 
 
 def _peers(
-    model: Model, work: Workload, threads: int, ours: Engine, progress: Progress
-) -> tuple[list[Engine], dict[str, str]]:
-    """Those that are installed and compute the same thing; and why each of the others is left out."""
+    model: Model, work: Workload, threads: int, ours: Engine, progress: Progress, absent: dict[str, str]
+) -> list[Engine]:
+    """Those that are installed and compute the same thing. `absent` gets why each other is left out."""
     found: list[Engine] = []
-    absent, expected = {}, ours.logits(work.tokens[:_SHALLOW])
+    expected = ours.logits(work.tokens[:_SHALLOW])
     for name, module in _PEERS.items():
         progress(f"Preparing {name}", None)
         try:
@@ -137,25 +171,26 @@ def _peers(
                 found.append(engine)
         except (ImportError, RuntimeError) as error:
             absent[name] = str(error).partition("\n")[0]
-    return found, absent
+    return found
 
 
 def _race(n_rounds: int, progress: Progress, title: str, runs: Runs, amount: int) -> Speeds:
     """The first round only warms up."""
-    speeds: Speeds = defaultdict(list)
+    times: dict[str, list[float]] = {name: [] for name in runs}
     for i in range(n_rounds + 1):
         progress(f"Timing {title}", i / (n_rounds + 1))
-        for name, run in runs.items():
-            time.sleep(_REST_S)
-            speeds[name].append(amount / run())
-    return {name: each[1:] for name, each in speeds.items()}
+        for name in random.sample(list(runs), len(runs)):
+            if i <= _FEWEST_ROUNDS or sum(times[name]) < _ENOUGH_S:
+                time.sleep(_REST_S)
+                times[name].append(runs[name]())
+    return {name: [amount / each for each in taken[1:]] for name, taken in times.items()}
 
 
 def _ratio(ours: list[float], theirs: list[float]) -> float:
-    return median(a / b for a, b in zip(ours, theirs, strict=True))
+    return median(a / b for a, b in zip(ours, theirs, strict=False))
 
 
-def _case(title: str, speeds: Speeds, ours: list[Engine]) -> dict[str, Any]:
+def _case(title: str, model: Model, speeds: Speeds, ours: list[Engine]) -> dict[str, Any]:
     ceiling = speeds.pop(_CEILING, None)
     our_best = max((speeds[engine.name] for engine in ours), key=median)
     engines = [
@@ -164,9 +199,10 @@ def _case(title: str, speeds: Speeds, ours: list[Engine]) -> dict[str, Any]:
             "tok_s": median(each),
             "lowest": min(each),
             "highest": max(each),
+            "our_default_over_this": _ratio(speeds[ours[0].name], each),
             "our_best_over_this": _ratio(our_best, each),
             "share_of_ceiling": _ratio(each, ceiling) if ceiling else None,
         }
         for name, each in speeds.items()
     ]
-    return {"name": title, "engines": engines}
+    return {"name": title, "weights": model.quantization, "engines": engines}

@@ -10,8 +10,9 @@ from streamscope.benchmarks.timing import answer, chat_for, speeds_in_turns
 from streamscope.common.switches import Switches, flags
 from streamscope.common.units import size
 from streamscope.llama.config import Config
+from streamscope.llama.loading.loader import model_from
 from streamscope.llama.model import Model
-from streamscope.llama.weights import EMBEDDING, expected_tensors, random_tensors, upload_weights
+from streamscope.llama.weights import EMBEDDING, expected_tensors, random_tensors
 from streamscope.runtime.bandwidth import read_bandwidth
 from streamscope.runtime.device import Device
 from streamscope.runtime.operations import Shape
@@ -33,7 +34,7 @@ def quick_model(config: Config, device: Device) -> Model:
             drawn[shape] = draw(name, shape).to(dtype)
         return drawn[shape]
 
-    return Model(config, upload_weights(config, tensor, device, dtype), device, dtype)
+    return model_from(config, tensor, device, dtype)
 
 
 def model_speed(

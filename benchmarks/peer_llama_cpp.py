@@ -16,8 +16,9 @@ from streamscope.benchmarks.engines import Engine, Workload
 from streamscope.benchmarks.tensors import checkpoint_tensors
 from streamscope.llama.kv_cache import frequencies
 from streamscope.llama.model import Model
-from streamscope.llama.weights import HEAD
+from streamscope.llama.weights import HEAD, bits_of
 
+_TYPES = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"}
 _SILENCE = llama_cpp.llama_log_callback(lambda level, text, data: None)
 
 
@@ -27,12 +28,13 @@ def engines(model: Model, work: Workload, threads: int) -> list[Engine]:
     if model.device.kind == "cuda" and not llama_cpp.llama_supports_gpu_offload():
         raise ImportError("llama-cpp-python was built without CUDA")
     llama_cpp.llama_backend_init()
-    dtypes = [torch.float32] if model.dtype == torch.float32 else [torch.float16, torch.bfloat16]
-    return [_Peer(model, dtype, work, threads) for dtype in dtypes]
+    unquantized = ["float32"] if model.dtype == torch.float32 else ["float16", "bfloat16"]
+    forms = {"auto": unquantized, "int8": ["Q8_0"], "int4": ["Q4_0"]}[model.quantization]
+    return [_Peer(model, form, work, threads) for form in forms]
 
 
-def _write_gguf(model: Model, dtype: torch.dtype, n_ctx: int, path: Path) -> None:
-    c, writer = model.config, gguf.GGUFWriter(path, "llama")
+def _write_gguf(model: Model, form: str, n_ctx: int, path: Path) -> None:
+    c, writer = model.config, gguf.GGUFWriter(path, model.config.architecture)
     writer.add_tokenizer_model("no_vocab")
     writer.add_vocab_size(c.vocab_size)
     writer.add_context_length(n_ctx)
@@ -50,21 +52,21 @@ def _write_gguf(model: Model, dtype: torch.dtype, n_ctx: int, path: Path) -> Non
         unscaled = frequencies(type(c.rope)(c.rope.theta), c.head_dim)
         writer.add_tensor("rope_freqs.weight", (unscaled / frequencies(c.rope, c.head_dim)).numpy())
 
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, c.n_layers)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[c.architecture.upper()], c.n_layers)
     for name, stored in checkpoint_tensors(model):
         if name == HEAD and c.tied_embeddings:
             continue
         tensor, their_name = stored.cpu(), names.get_name(name, try_suffixes=(".weight", ".bias"))
         assert their_name
-        if "q_proj" in name or "k_proj" in name:
+        if c.architecture == "llama" and ("q_proj" in name or "k_proj" in name):
             # Its RoPE pairs neighbours, and ours the two halves of a head.
             tensor = tensor.unflatten(0, (-1, 2, c.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        if tensor.dim() == 2 and dtype == torch.bfloat16:
-            bits = tensor.to(dtype).contiguous().view(torch.int16).numpy()
-            writer.add_tensor(their_name, bits, raw_dtype=gguf.GGMLQuantizationType.BF16)
-        else:
-            tensor = tensor.to(dtype if tensor.dim() == 2 else torch.float32)
-            writer.add_tensor(their_name, tensor.contiguous().numpy())
+        kind = "F32" if tensor.dim() == 1 else _TYPES.get(form) or f"Q{bits_of(name, model.quantization)}_0"
+        try:
+            values = gguf.quantize(tensor.float().contiguous().numpy(), gguf.GGMLQuantizationType[kind])
+        except gguf.QuantError as error:  # its rows must be whole groups
+            raise RuntimeError(error) from None
+        writer.add_tensor(their_name, values, raw_dtype=gguf.GGMLQuantizationType[kind])
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -72,13 +74,13 @@ def _write_gguf(model: Model, dtype: torch.dtype, n_ctx: int, path: Path) -> Non
 
 
 class _Peer:
-    def __init__(self, model: Model, dtype: torch.dtype, work: Workload, threads: int) -> None:
-        self.name = f"llama.cpp {str(dtype).removeprefix('torch.')}"
+    def __init__(self, model: Model, form: str, work: Workload, threads: int) -> None:
+        self.name = f"llama.cpp {form}"
         self._work, self._vocab_size = work, model.config.vocab_size
         options = llama_cpp.llama_model_default_params()
         options.n_gpu_layers = -1 if model.device.kind == "cuda" else 0
         with tempfile.TemporaryDirectory() as folder:
-            _write_gguf(model, dtype, work.n_ctx, path := Path(folder, "model.gguf"))
+            _write_gguf(model, form, work.n_ctx, path := Path(folder, "model.gguf"))
             loaded = llama_cpp.llama_model_load_from_file(bytes(path), options)
         if not loaded:
             raise RuntimeError("llama.cpp could not load this model")

@@ -16,6 +16,8 @@ _CACHE = "cache" if "cache" in _PARAMETERS else "past_key_values"  # renamed wit
 
 
 def engines(model: Model, work: Workload, threads: int) -> list[Engine]:
+    if model.quantization != "auto":
+        return []
     peer = _their_model(model, work.n_ctx)
     ways = [False, True] if model.device.kind == "cuda" else [False]
     return [_Peer(peer, work, is_compiled) for is_compiled in ways]
@@ -36,9 +38,9 @@ def _their_model(model: Model, n_ctx: int) -> Any:
         **{"rms_norm_eps": c.norm_eps, "max_position_embeddings": max(n_ctx, rope.original_context + 1)},
         "rope_parameters": {"rope_type": rope.kind, "rope_theta": rope.theta, **scaling},
     }
-    config = transformers.LlamaConfig(**settings)
+    config = transformers.AutoConfig.for_model(c.architecture, **settings)
     with torch.device("meta"):
-        peer = transformers.LlamaForCausalLM(config)
+        peer = transformers.AutoModelForCausalLM.from_config(config)
     peer.load_state_dict(dict(checkpoint_tensors(model)), assign=True)  # shared with ours, not copied
     peer.model.rotary_emb = type(peer.model.rotary_emb)(config).to(model.device.memory)
     return peer.eval().requires_grad_(False)

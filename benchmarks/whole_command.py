@@ -14,9 +14,11 @@ import torch
 
 from streamscope.benchmarks.commands import COMMAND
 from streamscope.common.defaults import DEFAULT_CONTEXT, DEFAULT_MODEL, DEFAULT_PROMPT
+from streamscope.common.switches import SWITCHES
 from streamscope.llama.kv_cache import cache_bytes
 from streamscope.llama.loading.config import read_config
 from streamscope.llama.loading.loader import locate
+from streamscope.llama.loading.memory import weight_bytes
 from streamscope.runtime.host_limits import usable_cores
 
 ROUNDS = 3
@@ -50,17 +52,19 @@ def busy_processes(count: int) -> Iterator[None]:
             process.wait()
 
 
-def start_up(command: list[str], model: str) -> None:
+def start_up(command: list[str], model: str, weights: str) -> None:
+    command = [*command, "--weights", weights]
     with tempfile.TemporaryDirectory() as folder:
         cold, _ = first_token_s_and_peak_mb(command, STREAMSCOPE_CACHE=folder)
         runs = [first_token_s_and_peak_mb(command, STREAMSCOPE_CACHE=folder) for _ in range(ROUNDS)]
-        _, traced = first_token_s_and_peak_mb([*command, "--trace", f"{folder}/run.jsonl"])
-    print(f"first token: {median(run[0] for run in runs):.1f} s, and {cold:.1f} s with an empty kernel cache")
-    files = locate(model)
-    cache = cache_bytes(read_config(files), DEFAULT_CONTEXT, torch.bfloat16)
-    needed = (files.require("model.safetensors").stat().st_size + cache) / 1e6
-    plain = max(run[1] for run in runs)
-    print(f"peak memory: weights and KV cache + {plain - needed:.0f} MB; traced, + {traced - needed:.0f} MB")
+        traced = [*command, "--trace", f"{folder}/run.jsonl"]
+        _, traced_mb = first_token_s_and_peak_mb(traced, STREAMSCOPE_CACHE=folder)
+    config, dtype = read_config(locate(model)), torch.bfloat16
+    needed = sum(weight_bytes(config, dtype, weights).values()) + cache_bytes(config, DEFAULT_CONTEXT, dtype)
+    beyond = [f"{peak - needed / 1e6:.0f} MB" for peak in (max(run[1] for run in runs), traced_mb)]
+    print(f"--weights {weights}")
+    print(f"  first token: {median(run[0] for run in runs):.1f} s, and {cold:.1f} s with no kernels cached")
+    print(f"  peak memory: weights and KV cache + {beyond[0]}; traced, + {beyond[1]}")
 
 
 def shares_of_the_usual_speed(command: list[str]) -> Iterator[tuple[str, float]]:
@@ -77,7 +81,8 @@ if __name__ == "__main__":
     model = parser.parse_args().model
     command = [*COMMAND, "generate", DEFAULT_PROMPT, "--model", model, "--device", "cpu"]
     command += ["--max-tokens", "64", "--ignore-eos"]
-    start_up(command, model)
+    for weights in SWITCHES["weights"].offered:
+        start_up(command, model, weights)
     rounds = [dict(shares_of_the_usual_speed(command)) for _ in range(ROUNDS)]
     for name in rounds[0]:
         print(f"{name}: {median(each[name] for each in rounds):.2f} of the usual tokens/s")

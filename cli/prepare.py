@@ -1,7 +1,7 @@
 """From options to a chat that is ready to run. This is where torch and Triton get imported."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import torch
@@ -35,15 +35,14 @@ def prepared(options: RunOptions, progress: Progress, sink: Sink | None = None) 
         progress("Measuring the memory's bandwidth", None)
         bandwidth = read_bandwidth(device)
     model, vocabulary = load_model(options, device, progress)
-    if sink is None:
-        yield _chat(options, model, vocabulary, progress)
-        return
-    info = describe_run(options.model_name, device, model, bandwidth)
-    with Recorder(sink) as recorder:
-        device.trace(recorder)
+    with ExitStack() as stack:
+        if sink:
+            device.trace(recorder := stack.enter_context(Recorder(sink)))
         chat = _chat(options, model, vocabulary, progress)
-        recorder.emit(info)
-        recorder.flush()  # now, and not during the first token
+        if sink:
+            recorder.emit(describe_run(options.model_name, device, model, bandwidth))
+            recorder.flush()  # now, and not during the first token
+        del model  # the `weights` switch can replace it
         yield chat
 
 
@@ -56,22 +55,22 @@ def load_model(options: RunOptions, device: Device, progress: Progress) -> tuple
     is_preset = options.random_weights and options.model in PRESETS and options.revision is None
     files = None if is_preset else locate(options.model, progress, revision=options.revision)
     config = read_config(files) if files else PRESETS[options.model]
-    n_ctx = config.usable_context(options.context)
+    n_ctx, quantization = config.usable_context(options.context), options.switches.weights
 
     vocabulary: Vocabulary
     if files and not options.random_weights:
-        check_cheaply(files, config, device, dtype, n_ctx)
+        check_cheaply(files, config, device, dtype, n_ctx, quantization)
         vocabulary = tokenizer = Tokenizer(files)
         _check_prompt(options, vocabulary, config, n_ctx)
         progress("Loading the weights", None)
-        model = load_checkpoint(files, device, dtype)
+        model = load_checkpoint(files, device, dtype, quantization)
         model = replace(model, stop_ids=tokenizer.stop_ids)
     else:
-        require_room(config, device, device.choose_dtype(dtype, torch.bfloat16), n_ctx)
+        require_room(config, device, device.choose_dtype(dtype, torch.bfloat16), n_ctx, quantization)
         vocabulary = IdsAsText(config.vocab_size)
         _check_prompt(options, vocabulary, config, n_ctx)
         progress("Loading the weights", None)
-        model = random_model(config, device, dtype)
+        model = random_model(config, device, dtype, quantization)
     return with_learners_kernels(model, options.kernel, options.switches), vocabulary
 
 

@@ -41,11 +41,15 @@ def config_of(model: str, progress: Progress) -> Config:
         raise DownloadError(f"{error}\nOr name a built-in model: {', '.join(PRESETS)}") from error
 
 
-def hollow_model(config: Config, device: DryRunDevice, dtype: torch.dtype | None = None) -> Model:
+def hollow_model(
+    config: Config, device: DryRunDevice, dtype: torch.dtype | None = None, quantization: str = "auto"
+) -> Model:
     """Weights with shapes and no values. One layer will do, since all launch the same kernels."""
     config, dtype = replace(config, n_layers=1), device.choose_dtype(dtype, torch.bfloat16)
-    weights = upload_weights(config, lambda name, shape: device.empty(shape, dtype), device, dtype)
-    return Model(config, weights, device, dtype)
+    weights = upload_weights(
+        config, lambda name, shape: device.empty(shape, dtype), device, dtype, quantization
+    )
+    return Model(config, weights, device, dtype, quantization=quantization)
 
 
 def every_context(model: Model, n_ctx: int = 2048) -> Iterator[Context]:
@@ -68,9 +72,11 @@ def variants_among(launches: Sequence[Launch]) -> list[Variant]:
     return list(variants.values())
 
 
-def survey(config: Config, capability: int, dtype: torch.dtype | None = None) -> list[Variant]:
+def survey(
+    config: Config, capability: int, dtype: torch.dtype | None = None, quantization: str = "auto"
+) -> list[Variant]:
     device = DryRunDevice(capability)
-    list(every_context(hollow_model(config, device, dtype)))
+    list(every_context(hollow_model(config, device, dtype, quantization)))
     return variants_among(device.launches)
 
 

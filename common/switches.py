@@ -50,7 +50,7 @@ def _delay(meaning: str, unit: str, *offered: float) -> Any:
 
 @dataclass(frozen=True)
 class Switches:
-    """How a context schedules its work."""
+    """How a context does its work."""
 
     sync: str = _choice(
         "when the host waits: at the read, after each operation, or never", "on-read", "every-op", "never"
@@ -74,6 +74,12 @@ class Switches:
         "milliseconds that the host spends elsewhere after each decode", "MS", 0, 1, 5, 10, 20, 40
     )
     launch_cost: float = _delay("microseconds of host time added to each launch", "US", 0, 20, 50, 100, 200)
+    weights: str = _choice(
+        "quantize the weights as they are loaded, so that a token has fewer bytes to read",
+        "auto",
+        "int8",
+        "int4",
+    )
 
     def __post_init__(self) -> None:
         for name, switch in SWITCHES.items():

@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from streamscope.kernels.tiles import Tiles
+from streamscope.kernels.tiles import Tiles, cdiv
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
@@ -42,7 +42,7 @@ def add(label: Label, x: torch.Tensor, delta: torch.Tensor, tiles: Tiles) -> Lau
     return Launch(
         label,  # its name on the screen
         add_kernel,
-        grid=(triton.cdiv(x.numel(), tiles.elementwise),),  # the number of programs: a division, rounded up
+        grid=(cdiv(x.numel(), tiles.elementwise),),  # the number of programs: a division, rounded up
         args=(x, delta, x.numel()),  # the kernel's parameters, in order
         constants={"BLOCK": tiles.elementwise},  # the best size differs by device
         bytes=size_of(x, delta, x),  # two reads and a write, from which the screen works out GB/s

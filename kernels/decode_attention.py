@@ -14,7 +14,7 @@ import triton.language as tl
 
 from streamscope.kernels.kv_cache import LayerCache
 from streamscope.kernels.online_softmax import attend, heads_per_block, padded_head
-from streamscope.kernels.tiles import Tiles
+from streamscope.kernels.tiles import Tiles, next_power_of_2
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
@@ -109,7 +109,7 @@ def split_attention(
             "GROUP": group,
             "HEAD_DIM": head_dim,
             "SPLITS": n_splits,
-            "BLOCK_GROUP": triton.next_power_of_2(group),
+            "BLOCK_GROUP": next_power_of_2(group),
             "BLOCK_D": padded_head(head_dim),
             "BLOCK_KEYS": heads_per_block(tiles.attention_keys, q, tiles.attention_bytes),
         },

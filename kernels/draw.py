@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from streamscope.kernels.argmax import NO_TOKEN
-from streamscope.kernels.tiles import Tiles
+from streamscope.kernels.tiles import Tiles, cdiv
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
@@ -69,7 +69,7 @@ def weigh(
     return Launch(
         label,
         weigh_kernel,
-        grid=(triton.cdiv(logits.numel(), tiles.elementwise),),
+        grid=(cdiv(logits.numel(), tiles.elementwise),),
         args=(weights, logits, best, min(max(float(temperature), 1e-30), 1e30)),  # within fp32's range
         constants={"N": logits.numel(), "BLOCK": tiles.elementwise},
         bytes=size_of(weights, logits),

@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from streamscope.kernels.tiles import Tiles
+from streamscope.kernels.tiles import Tiles, cdiv
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
@@ -34,7 +34,7 @@ def embedding(
     return Launch(
         label,
         embedding_kernel,
-        grid=(n_rows, triton.cdiv(width, tiles.elementwise)),
+        grid=(n_rows, cdiv(width, tiles.elementwise)),
         args=(out, table, ids),
         constants={"WIDTH": width, "BLOCK": tiles.elementwise},
         bytes=size_of(out, ids) + out.numel() * table.element_size(),

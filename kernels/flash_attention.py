@@ -11,7 +11,7 @@ import triton.language as tl
 
 from streamscope.kernels.kv_cache import LayerCache
 from streamscope.kernels.online_softmax import attend, heads_per_block, padded_head
-from streamscope.kernels.tiles import Tiles
+from streamscope.kernels.tiles import Tiles, cdiv
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
@@ -67,7 +67,7 @@ def flash_attention(
     return Launch(
         label,
         flash_attention_kernel,
-        grid=(triton.cdiv(n_tokens, block_queries), n_heads),
+        grid=(cdiv(n_tokens, block_queries), n_heads),
         args=(out, q, *cache, n_cells, n_tokens),
         constants={
             "N_HEADS": n_heads,

@@ -10,34 +10,22 @@ import triton
 import triton.language as tl
 
 from streamscope.kernels.epilogue import add_bias, add_residual
-from streamscope.kernels.prologue import normalize_input
-from streamscope.kernels.tiles import Tiles
+from streamscope.kernels.tiles import Tiles, cdiv
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
 @triton.jit
-def matvec_tile(
-    x_ptr: tl.tensor,
+def matvec_step(
+    x: tl.tensor,  # [BLOCK_K], in fp32
     weight_ptr: tl.tensor,
     offs_n: tl.tensor,  # [BLOCK_N]: which rows of the weights
     mask_n: tl.tensor,
+    offs_k: tl.tensor,  # [BLOCK_K]: which columns
     K: tl.constexpr,
-    BLOCK_K: tl.constexpr,
-    norm_ptr: tl.tensor = None,  # these three are for fused.py
-    squares: tl.tensor = None,
-    eps: tl.tensor = None,
 ) -> tl.tensor:
-    acc = tl.zeros((offs_n.shape[0], BLOCK_K), dtype=tl.float32)
-    for k in range(0, K, BLOCK_K):
-        offs_k = k + tl.arange(0, BLOCK_K)
-        mask_k = offs_k < K
-        x = tl.load(x_ptr + offs_k, mask=mask_k, other=0.0)
-        if norm_ptr is not None:
-            x = normalize_input(x, norm_ptr, squares, eps, offs_k, K)
-        offs_weight = offs_n[:, None] * K + offs_k[None, :]
-        weight = tl.load(weight_ptr + offs_weight, mask=mask_n[:, None] & mask_k[None, :], other=0.0)
-        acc += weight.to(tl.float32) * x.to(tl.float32)[None, :]
-    return tl.sum(acc, axis=1)
+    mask = mask_n[:, None] & (offs_k < K)[None, :]
+    weight = tl.load(weight_ptr + offs_n[:, None] * K + offs_k[None, :], mask=mask, other=0.0)
+    return weight.to(tl.float32) * x[None, :]
 
 
 @triton.jit
@@ -54,7 +42,12 @@ def matvec_kernel(
 ) -> None:
     offs_n = tl.program_id(0).to(tl.int64) * BLOCK_N + tl.arange(0, BLOCK_N)
     mask_n = offs_n < N
-    out = add_bias(matvec_tile(x_ptr, weight_ptr, offs_n, mask_n, K, BLOCK_K), bias_ptr, offs_n, mask_n)
+    acc = tl.zeros((BLOCK_N, BLOCK_K), dtype=tl.float32)
+    for k in range(0, K, BLOCK_K):
+        offs_k = k + tl.arange(0, BLOCK_K)
+        x = tl.load(x_ptr + offs_k, mask=offs_k < K, other=0.0).to(tl.float32)
+        acc += matvec_step(x, weight_ptr, offs_n, mask_n, offs_k, K)
+    out = add_bias(tl.sum(acc, axis=1), bias_ptr, offs_n, mask_n)
     tl.store(out_ptr + offs_n, add_residual(out, residual_ptr, offs_n, mask_n), mask=mask_n)
 
 
@@ -73,7 +66,7 @@ def matvec(
     return Launch(
         label,
         matvec_kernel,
-        grid=(triton.cdiv(n, block_n),),
+        grid=(cdiv(n, block_n),),
         args=(out, x, weight, bias, residual),
         constants={"N": n, "K": k, "BLOCK_N": block_n, "BLOCK_K": block_k},
         family="product",

@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-from streamscope.kernels.tiles import Tiles
+from streamscope.kernels.tiles import Tiles, cdiv
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
@@ -46,7 +46,7 @@ def mean_pool(
     return Launch(
         label,
         mean_pool_kernel,
-        grid=(triton.cdiv(width, tiles.elementwise),),
+        grid=(cdiv(width, tiles.elementwise),),
         args=(mean, x, rows_before, batch_size, n_rows),
         constants={"WIDTH": width, "BLOCK": tiles.elementwise},
         bytes=size_of(mean, x),

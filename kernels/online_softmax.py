@@ -11,6 +11,8 @@ import torch
 import triton
 import triton.language as tl
 
+from streamscope.kernels.tiles import next_power_of_2
+
 SMALLEST_DOT = 16  # `tl.dot` needs at least this much of the dimension that it sums over
 
 
@@ -57,7 +59,7 @@ def attend(
 
 def padded_head(head_dim: int) -> int:
     """BLOCK_D: the block that holds one head."""
-    return max(SMALLEST_DOT, int(triton.next_power_of_2(head_dim)))
+    return max(SMALLEST_DOT, next_power_of_2(head_dim))
 
 
 def heads_per_block(wanted: int, q: torch.Tensor, max_bytes: int) -> int:

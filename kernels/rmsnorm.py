@@ -9,6 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
+from streamscope.kernels.tiles import next_power_of_2
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
@@ -44,7 +45,7 @@ def rmsnorm(label: Label, out: torch.Tensor, x: torch.Tensor, weight: torch.Tens
         rmsnorm_kernel,
         grid=(n_rows,),
         args=(out, x, weight, eps),
-        constants={"WIDTH": width, "BLOCK": triton.next_power_of_2(width)},
+        constants={"WIDTH": width, "BLOCK": next_power_of_2(width)},
         bytes=size_of(out, x, weight),
         flops=4 * x.numel(),
         num_warps=4 if width <= 2048 else 8,

@@ -3,6 +3,8 @@
 A head's elements form pairs, each element with the one half a head away. Every pair is rotated by an
 angle that grows with the token's position, so the product of a query and a key depends only on how
 far apart they are. Rotated keys go straight into the cache, and the values with them, unrotated.
+
+Qwen3 first applies RMSNorm to each query head and key head.
 """
 
 import torch
@@ -10,6 +12,8 @@ import triton
 import triton.language as tl
 
 from streamscope.kernels.kv_cache import LayerCache
+from streamscope.kernels.rmsnorm import normalize
+from streamscope.kernels.tiles import next_power_of_2
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
@@ -61,6 +65,8 @@ def rope_kernel(
     first_cell_ptr: tl.tensor,
     position_ptr: tl.tensor,
     n_cells: tl.tensor,
+    head_norm_ptr: tl.tensor,  # [2, HEAD_DIM]: for queries, then for keys. Or None
+    eps: tl.tensor,
     N_HEADS: tl.constexpr,
     N_KV_HEADS: tl.constexpr,
     HEAD_DIM: tl.constexpr,
@@ -72,8 +78,12 @@ def rope_kernel(
     pairs = tl.arange(0, BLOCK_HALF)
     mask = pairs < HALF
     source = qkv_ptr + (token * (N_HEADS + 2 * N_KV_HEADS) + head) * HEAD_DIM + pairs
-    x = tl.load(source, mask=mask).to(tl.float32)
-    y = tl.load(source + HALF, mask=mask).to(tl.float32)
+    x = tl.load(source, mask=mask, other=0.0).to(tl.float32)
+    y = tl.load(source + HALF, mask=mask, other=0.0).to(tl.float32)
+    if head_norm_ptr is not None and head < N_HEADS + N_KV_HEADS:
+        norm_ptr, squares = head_norm_ptr + (head >= N_HEADS) * HEAD_DIM + pairs, tl.sum(x * x + y * y)
+        x = normalize(x, tl.load(norm_ptr, mask=mask), squares, eps, HEAD_DIM)
+        y = normalize(y, tl.load(norm_ptr + HALF, mask=mask), squares, eps, HEAD_DIM)
     rotate_and_store(
         x, y, token, head, pairs, mask, q_ptr, cos_ptr, sin_ptr,
         keys_ptr, values_ptr, first_cell_ptr, position_ptr, n_cells, N_HEADS, N_KV_HEADS, HEAD_DIM,
@@ -81,7 +91,14 @@ def rope_kernel(
 
 
 def rope(
-    label: Label, q: torch.Tensor, cache: LayerCache, qkv: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor
+    label: Label,
+    q: torch.Tensor,
+    cache: LayerCache,
+    qkv: torch.Tensor,
+    cos: torch.Tensor,
+    sin: torch.Tensor,
+    head_norm: torch.Tensor | None = None,
+    eps: float = 0.0,
 ) -> Launch:
     """Rotate the queries in qkv into q and its keys into the cache, and copy its values there."""
     n_tokens, n_heads, head_dim = q.shape
@@ -90,14 +107,14 @@ def rope(
         label,
         rope_kernel,
         grid=(n_tokens, n_heads + 2 * n_kv_heads),
-        args=(q, qkv, cos, sin, *cache, n_cells),
+        args=(q, qkv, cos, sin, *cache, n_cells, head_norm, eps),
         constants={
             "N_HEADS": n_heads,
             "N_KV_HEADS": n_kv_heads,
             "HEAD_DIM": head_dim,
-            "BLOCK_HALF": triton.next_power_of_2(head_dim // 2),
+            "BLOCK_HALF": next_power_of_2(head_dim // 2),
         },
-        bytes=size_of(q, qkv) + n_tokens * (cache.bytes_per_token + head_dim * cos.element_size()),
+        bytes=size_of(q, qkv, head_norm) + n_tokens * (cache.bytes_per_token + head_dim * cos.element_size()),
         flops=3 * n_tokens * (n_heads + n_kv_heads) * head_dim,
         num_warps=1,
     )

@@ -9,7 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
-from streamscope.kernels.tiles import Tiles
+from streamscope.kernels.tiles import Tiles, cdiv
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
@@ -39,7 +39,7 @@ def swiglu(label: Label, out: torch.Tensor, gate_up: torch.Tensor, tiles: Tiles)
     return Launch(
         label,
         swiglu_kernel,
-        grid=(n_rows, triton.cdiv(width, tiles.elementwise)),
+        grid=(n_rows, cdiv(width, tiles.elementwise)),
         args=(out, gate_up),
         constants={"WIDTH": width, "BLOCK": tiles.elementwise},
         bytes=size_of(out, gate_up),

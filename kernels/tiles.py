@@ -8,8 +8,8 @@ its size, so it wants few and large ones. Every size is a power of two.
 from dataclasses import dataclass
 
 import torch
-import triton
 
+SHORT_BATCH = 64
 _HAS_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
@@ -19,7 +19,9 @@ class Tiles:
 
     elementwise: int  # elements per program
     matvec: tuple[int, int]  # weight rows per program, and columns per step of its loop
+    quantized_matvec: tuple[int, int]  # the same. Its rows are also a band of the weights
     matmul: tuple[int, int, int]  # M, N and K
+    short_matmul: tuple[int, int, int]  # for a batch of at most SHORT_BATCH tokens
     attention_queries: int
     attention_keys: int
     attention_splits: int  # programs that share one head's keys while decoding
@@ -28,7 +30,23 @@ class Tiles:
 
     def matvec_for(self, n_columns: int) -> tuple[int, int]:
         rows, columns = self.matvec
-        return rows, min(columns, triton.next_power_of_2(n_columns))
+        return rows, min(columns, next_power_of_2(n_columns))
+
+    def quantized_matvec_for(self, n_columns: int) -> tuple[int, int]:
+        rows, columns = self.quantized_matvec
+        return rows, min(columns, max(32, next_power_of_2(n_columns)))
+
+    def matmul_for(self, n_tokens: int) -> tuple[int, int, int]:
+        return self.short_matmul if n_tokens <= SHORT_BATCH else self.matmul
+
+
+def cdiv(size: int, block: int) -> int:
+    """How many blocks cover this size. `triton.cdiv` does the same, but takes 30 times as long."""
+    return -(-size // block)
+
+
+def next_power_of_2(n: int) -> int:
+    return 1 << (n - 1).bit_length()
 
 
 def warps_for(n_accumulators: int) -> int:
@@ -40,7 +58,9 @@ TILES = {
     "cuda": Tiles(
         elementwise=1024,
         matvec=(2, 1024),  # even 2,048 rows keep 30 KB of loads in flight on each of 132 multiprocessors
+        quantized_matvec=(8, 1024),
         matmul=(64, 64, 32),
+        short_matmul=(16, 32, 64),
         attention_queries=64,
         attention_keys=64,
         attention_splits=16,
@@ -50,7 +70,9 @@ TILES = {
     "cpu": Tiles(
         elementwise=512,
         matvec=(4, 64 if _HAS_WIDE_VECTORS else 32),  # 16 vector registers of partial sums
+        quantized_matvec=(64, 32),
         matmul=(64, 64, 64),
+        short_matmul=(64, 64, 64),
         attention_queries=32,
         attention_keys=64,
         attention_splits=2,
@@ -60,7 +82,9 @@ TILES = {
     "interpreter": Tiles(
         elementwise=4096,
         matvec=(512, 1024),
+        quantized_matvec=(512, 1024),
         matmul=(64, 512, 512),
+        short_matmul=(64, 512, 512),
         attention_queries=64,
         attention_keys=128,
         attention_splits=2,

@@ -31,7 +31,14 @@ class Config:
     tied_embeddings: bool  # the output head reuses the embedding table, [vocab_size, hidden_size]
     attention_bias: bool = False  # attention's matrix products add a bias, [outputs]
     mlp_bias: bool = False  # so do those of the feed-forward block
+    qkv_bias: bool = False  # Qwen2: only queries, keys and values have one
+    head_norm: bool = False  # Qwen3: each query and key head goes through RMSNorm before RoPE
     window: int | None = None  # past this many tokens the model forgets the oldest, which we do not implement
+
+    @property
+    def architecture(self) -> str:
+        """As transformers and llama.cpp name it."""
+        return "qwen3" if self.head_norm else "qwen2" if self.qkv_bias else "llama"
 
     def usable_context(self, n_ctx: int) -> int:
         return min(n_ctx, self.window or n_ctx)

@@ -81,7 +81,9 @@ class Context:
         if sampler and sync == "never":
             raise ValueError('a sampler cannot go with sync="never": reading its token always waits')
         sample = "device" if sampler else "host"
-        switches = _switches or Switches(sync, copy, launch, sample, fuse, copy_stream, stages, n_ubatch)
+        switches = _switches or Switches(
+            sync, copy, launch, sample, fuse, copy_stream, stages, n_ubatch, weights=model.quantization
+        )
         params = ContextParams(n_ctx, n_seq, embeddings, pooling, switches)
         self.params = params = replace(params, n_ctx=model.config.usable_context(params.n_ctx))
         self._trace = None if trace is None else LoopTrace(model, trace, has_logits=not embeddings)
@@ -262,8 +264,8 @@ class Context:
     # Setting up, and checking
 
     def _open_streams(self, switches: Switches) -> None:
-        """All that the switches decide: the streams, the bound kernels, and the memory that results go to."""
-        model, device, config = self.model, self.device, self.model.config
+        """All that the switches decide: the weights, the streams, the bound kernels, and where results go."""
+        model, device, config = self.model.quantized_as(switches.weights), self.device, self.model.config
         switches = switches.resolved(prefers_graphs=device.prefers_graphs)
         params = replace(self.params, switches=switches)
         sampler = None if switches.sample == "host" else DeviceSampler(model, self.sampler, switches.copy)
@@ -277,7 +279,7 @@ class Context:
         for stream in streams:
             stream.is_blocking = switches.sync == "every-op"
             stream.launch_cost_ns = round(switches.launch_cost * 1000)
-        self.streams = streams
+        self.model, self.streams = model, streams
         self._stream = streams[-1]  # where a batch ends. By default it is the only one
         self.params, self._device_sampler, self._waits_on_read = params, sampler, switches.sync != "never"
 

@@ -13,14 +13,18 @@ from streamscope.kernels.add import add
 from streamscope.kernels.decode_attention import merge_attention, split_attention
 from streamscope.kernels.embedding import embedding
 from streamscope.kernels.flash_attention import flash_attention
-from streamscope.kernels.fused import fused_rope, fused_swiglu
+from streamscope.kernels.fused import NormProduct, fused_norm, fused_rope, fused_swiglu
 from streamscope.kernels.matmul import matmul
 from streamscope.kernels.matvec import matvec
 from streamscope.kernels.mean_pool import mean_pool
+from streamscope.kernels.quantized_embedding import quantized_embedding
+from streamscope.kernels.quantized_matmul import quantized_matmul
+from streamscope.kernels.quantized_matvec import quantized_matvec
+from streamscope.kernels.quantized_weights import Quantized
 from streamscope.kernels.rmsnorm import rmsnorm
 from streamscope.kernels.rope import rope
 from streamscope.kernels.swiglu import swiglu
-from streamscope.kernels.tiles import TILES
+from streamscope.kernels.tiles import TILES, Tiles
 from streamscope.llama.batch import Inputs
 from streamscope.llama.buffers import Activations, Outputs
 from streamscope.llama.kv_cache import KVCache
@@ -38,37 +42,48 @@ def forward(
     outputs: Outputs,
     *,
     fuse: bool,
+    tiles: Tiles | None = None,
 ) -> Iterator[Launch]:
     """One micro-batch through these layers: with the embedding before layer 0, the head after the last."""
-    weights, eps, tiles = model.weights, model.config.norm_eps, TILES[model.device.kind]
-    angles, product = (kv_cache.cos, kv_cache.sin), matvec if len(a.x) == 1 else matmul
+    weights, eps, tiles = model.weights, model.config.norm_eps, tiles or TILES[model.device.kind]
+    angles = kv_cache.cos, kv_cache.sin
 
-    def linear(label: Label, out: torch.Tensor, x: torch.Tensor, w: Linear) -> Launch:
-        return product(label, out, x, w.weight, tiles, w.bias)
+    def linear(
+        label: Label, out: torch.Tensor, x: torch.Tensor, w: Linear, residual: torch.Tensor | None = None
+    ) -> Launch:
+        if isinstance(w.weight, Quantized):
+            product = quantized_matvec if x.shape[0] == 1 else quantized_matmul
+            return product(label, out, x, w.weight, tiles, w.bias, residual)
+        return (matvec if x.shape[0] == 1 else matmul)(label, out, x, w.weight, tiles, w.bias, residual)
 
     def add_to_x(label: Label, x: torch.Tensor, w: Linear) -> Iterator[Launch]:
         if fuse:
-            yield product(
-                label._replace(name=f"{label.name} + residual"), a.x, x, w.weight, tiles, w.bias, a.x
-            )
+            yield linear(label._replace(name=f"{label.name} + residual"), a.x, x, w, residual=a.x)
         else:
             yield linear(label, a.delta, x, w)
             yield add(label._replace(name="residual"), a.x, a.delta, tiles)
 
     if layers.start == 0:
-        yield embedding(Label("embedding"), a.x, weights.embedding, inputs.tokens, tiles)
+        if isinstance(weights.embedding, Quantized):
+            yield quantized_embedding(Label("embedding"), a.x, weights.embedding, inputs.tokens, tiles)
+        else:
+            yield embedding(Label("embedding"), a.x, weights.embedding, inputs.tokens, tiles)
 
     for layer in layers:
         w, cache, label = weights.layers[layer], kv_cache.of_layer(layer, inputs), partial(Label, layer=layer)
 
         # Attention: each token gathers from the tokens before it.
-        if fuse:
-            name = label("norm + q, k, v + rope")
-            yield fused_rope(name, a.q, cache, a.x, w.attention_norm, eps, *w.qkv, *angles, tiles)
-        else:
+        if not fuse:
             yield rmsnorm(label("attention norm"), a.normed, a.x, w.attention_norm, eps)
             yield linear(label("q, k, v"), a.qkv, a.normed, w.qkv)
-            yield rope(label("rope, cache"), a.q, cache, a.qkv, *angles)
+            yield rope(label("rope, cache"), a.q, cache, a.qkv, *angles, w.head_norm, eps)
+        elif w.head_norm is None:
+            qkv = NormProduct(a.x, w.attention_norm, eps, *w.qkv)
+            yield fused_rope(label("norm + q, k, v + rope"), a.q, cache, qkv, *angles, tiles)
+        else:
+            qkv = NormProduct(a.x, w.attention_norm, eps, *w.qkv)
+            yield fused_norm(label("norm + q, k, v"), a.qkv, qkv, tiles)
+            yield rope(label("rope, cache"), a.q, cache, a.qkv, *angles, w.head_norm, eps)
         if len(a.x) == 1:
             yield split_attention(label("attention"), a.partials, a.q, cache, tiles)
             yield merge_attention(label("attention merge"), a.attended, a.partials)
@@ -77,13 +92,13 @@ def forward(
         yield from add_to_x(label("attention out"), a.attended, w.attention_out)
 
         # Feed-forward: each token on its own.
-        if fuse:
-            name = label("norm + gate, up + swiglu")
-            yield fused_swiglu(name, a.gated, a.x, w.ffn_norm, eps, *w.gate_up, tiles)
-        else:
+        if not fuse:
             yield rmsnorm(label("ffn norm"), a.normed, a.x, w.ffn_norm, eps)
             yield linear(label("gate, up"), a.gate_up, a.normed, w.gate_up)
             yield swiglu(label("swiglu"), a.gated, a.gate_up, tiles)
+        else:
+            gate_up = NormProduct(a.x, w.ffn_norm, eps, *w.gate_up)
+            yield fused_swiglu(label("norm + gate, up + swiglu"), a.gated, gate_up, tiles)
         yield from add_to_x(label("down"), a.gated, w.down)
 
     if layers.stop == model.config.n_layers:
@@ -96,5 +111,4 @@ def forward(
             # The head is the largest matrix, so it runs only on the rows that were asked for.
             yield embedding(Label("pick outputs"), outputs.rows, a.final, inputs.output_rows, tiles)
             if outputs.logits is not None:
-                head = matvec if len(outputs.rows) == 1 else matmul
-                yield head(Label("head"), outputs.logits, outputs.rows, weights.head.weight, tiles)
+                yield linear(Label("head"), outputs.logits, outputs.rows, weights.head)

@@ -1,7 +1,7 @@
 """A loaded model. `loading/loader.py` makes one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -19,7 +19,16 @@ class Model:
     config: Config
     weights: Weights
     device: Device
-    dtype: torch.dtype  # of the weights and the KV cache
+    dtype: torch.dtype  # of the activations, the KV cache, and the weights that are not quantized
     stop_ids: frozenset[int] = frozenset()  # the tokens that end an answer
     files: ModelFiles | None = None  # where it came from; random weights have none
     substitute: Callable[[Launch], Launch] = lambda launch: launch  # puts a learner's kernel in place of ours
+    quantization: str = "auto"  # or "int8" or "int4"
+    # Loads the same weights again, with another quantization.
+    reload: Callable[[str], Weights] | None = None
+
+    def quantized_as(self, quantization: str) -> "Model":
+        if quantization == self.quantization:
+            return self
+        assert self.reload
+        return replace(self, weights=self.reload(quantization), quantization=quantization)

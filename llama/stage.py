@@ -1,10 +1,12 @@
 """Puts the forward pass on a stream. Its launches are bound once for each shape of batch, and then reused."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
+from streamscope.kernels.tiles import TILES, Tiles
 from streamscope.llama.batch import HEADER_SIZE, Inputs, MicroBatch
 from streamscope.llama.buffers import Activations, Outputs
 from streamscope.llama.forward import forward
@@ -93,18 +95,25 @@ class Stage:
         launches = list(self._launches(*_ONE_TOKEN, outputs))
         n_for_one_token = len(launches)
         if n_ubatch >= WARM_UP_TOKENS:
-            launches += self._launches(WARM_UP_TOKENS, WARM_UP_TOKENS, self._outputs(WARM_UP_TOKENS))
+            tiles, few = TILES[device.kind], (WARM_UP_TOKENS, WARM_UP_TOKENS, self._outputs(WARM_UP_TOKENS))
+            # A long batch differs from a short one only in its tile.
+            for tile in dict.fromkeys([tiles.short_matmul, tiles.matmul_for(n_ubatch)]):
+                launches += self._launches(*few, replace(tiles, short_matmul=tile))
         kernels = device.bind_all(launches)
         device.warm_up(kernels)
         return _Binding(kernels[:n_for_one_token], outputs)
 
-    def _launches(self, n_tokens: int, n_outputs: int, outputs: Outputs) -> Iterator[Launch]:
+    def _launches(
+        self, n_tokens: int, n_outputs: int, outputs: Outputs, tiles: Tiles | None = None
+    ) -> Iterator[Launch]:
         inputs, activations = (
             Inputs.unpack(self._inputs, n_tokens, n_outputs),
             self.activations.first(n_tokens),
         )
         model, fuse = self._model, self._params.switches.fuse
-        launches = forward(model, self._layers, inputs, activations, self._kv_cache, outputs, fuse=fuse)
+        launches = forward(
+            model, self._layers, inputs, activations, self._kv_cache, outputs, fuse=fuse, tiles=tiles
+        )
         yield from map(model.substitute, launches)
         if self._sampler and outputs.logits is not None:
             yield from self._sampler.launches(outputs.logits[0], inputs)

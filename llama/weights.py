@@ -6,11 +6,15 @@ launch does for three. So are gate and up.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import starmap
 from typing import NamedTuple
+from zlib import crc32
 
 import torch
 
+from streamscope.kernels.quantized_weights import Matrix
 from streamscope.llama.config import Config
+from streamscope.llama.quantization import quantize
 from streamscope.runtime.device import Device
 from streamscope.runtime.operations import Shape
 
@@ -24,7 +28,7 @@ TensorSource = Callable[[str, Shape], torch.Tensor]
 class Linear(NamedTuple):
     """A matrix product: y = x @ weight.T + bias."""
 
-    weight: torch.Tensor  # [outputs, inputs]
+    weight: Matrix  # [outputs, inputs]
     bias: torch.Tensor | None = None  # [outputs]
 
 
@@ -38,20 +42,25 @@ class Layer:
     ffn_norm: torch.Tensor  # RMSNorm's scale before the feed-forward block: [hidden_size]
     gate_up: Linear  # makes the two inputs of SwiGLU: [2 * ffn_size, hidden_size]
     down: Linear  # brings SwiGLU's result back to the width of x: [hidden_size, ffn_size]
+    head_norm: torch.Tensor | None = None  # Qwen3's scales for a query head and a key head: [2 * head_dim]
 
 
 @dataclass(frozen=True)
 class Weights:
     """All that a model has learned. To make one token, the device reads nearly all of it once."""
 
-    embedding: torch.Tensor  # a row for each token: [vocab_size, hidden_size]
+    embedding: Matrix  # a row for each token: [vocab_size, hidden_size]
     layers: list[Layer]
     final_norm: torch.Tensor  # RMSNorm's scale after the last layer: [hidden_size]
     head: Linear  # makes the logits, a score for each token that could come next: [vocab_size, hidden_size]
 
 
-def _assemble(c: Config, stack: Callable[[dict[str, Shape]], torch.Tensor]) -> Weights:
-    """The one description of the layout. `stack` joins the named tensors, one below the other."""
+def _assemble(
+    c: Config,
+    stack: Callable[[dict[str, Shape]], torch.Tensor],
+    stack_matrices: Callable[[dict[str, Shape]], Matrix],
+) -> Weights:
+    """The one description of the layout. The two functions join the named tensors, one below the other."""
     q_size, kv_size = c.n_heads * c.head_dim, c.n_kv_heads * c.head_dim
 
     def norm(name: str) -> torch.Tensor:
@@ -59,27 +68,30 @@ def _assemble(c: Config, stack: Callable[[dict[str, Shape]], torch.Tensor]) -> W
 
     def linear(block: str, n_inputs: int, has_bias: bool, **n_outputs: int) -> Linear:
         return Linear(
-            stack({f"{block}.{part}.weight": (n, n_inputs) for part, n in n_outputs.items()}),
+            stack_matrices({f"{block}.{part}.weight": (n, n_inputs) for part, n in n_outputs.items()}),
             stack({f"{block}.{part}.bias": (n,) for part, n in n_outputs.items()}) if has_bias else None,
         )
 
     def layer(prefix: str) -> Layer:
         attention, mlp = f"{prefix}.self_attn", f"{prefix}.mlp"
+        has_qkv_bias = c.attention_bias or c.qkv_bias
+        head_norms: dict[str, Shape] = {f"{attention}.{part}_norm.weight": (c.head_dim,) for part in "qk"}
         return Layer(
             norm(f"{prefix}.input_layernorm"),
-            linear(attention, c.hidden_size, c.attention_bias, q_proj=q_size, k_proj=kv_size, v_proj=kv_size),
+            linear(attention, c.hidden_size, has_qkv_bias, q_proj=q_size, k_proj=kv_size, v_proj=kv_size),
             linear(attention, q_size, c.attention_bias, o_proj=c.hidden_size),
             norm(f"{prefix}.post_attention_layernorm"),
             linear(mlp, c.hidden_size, c.mlp_bias, gate_proj=c.ffn_size, up_proj=c.ffn_size),
             linear(mlp, c.ffn_size, c.mlp_bias, down_proj=c.hidden_size),
+            stack(head_norms) if c.head_norm else None,
         )
 
-    embedding = stack({EMBEDDING: (c.vocab_size, c.hidden_size)})
+    embedding = stack_matrices({EMBEDDING: (c.vocab_size, c.hidden_size)})
     return Weights(
         embedding,
         [layer(f"model.layers.{i}") for i in range(c.n_layers)],
         norm("model.norm"),
-        Linear(embedding if c.tied_embeddings else stack({HEAD: (c.vocab_size, c.hidden_size)})),
+        Linear(embedding if c.tied_embeddings else stack_matrices({HEAD: (c.vocab_size, c.hidden_size)})),
     )
 
 
@@ -92,11 +104,18 @@ def expected_tensors(config: Config) -> dict[str, Shape]:
         shapes.update(parts)
         return nothing
 
-    _assemble(config, note)
+    _assemble(config, note, note)
     return shapes
 
 
-def upload_weights(config: Config, source: TensorSource, device: Device, dtype: torch.dtype) -> Weights:
+def bits_of(name: str, quantization: str) -> int:
+    """For one matrix. As in llama.cpp, the head keeps 8: its errors go straight into the logits."""
+    return 4 if quantization == "int4" and name not in (EMBEDDING, HEAD) else 8
+
+
+def upload_weights(
+    config: Config, source: TensorSource, device: Device, dtype: torch.dtype, quantization: str = "auto"
+) -> Weights:
     """One tensor at a time, so that the host never holds a second copy of the model."""
 
     def stack(parts: dict[str, Shape]) -> torch.Tensor:
@@ -107,16 +126,23 @@ def upload_weights(config: Config, source: TensorSource, device: Device, dtype: 
             device.fill(rows, source(name, shape))
         return stacked
 
-    return _assemble(config, stack)
+    def stack_quantized(parts: dict[str, Shape]) -> Matrix:
+        name, (_, width) = next(iter(parts.items()))
+        shape = sum(height for height, _ in parts.values()), width
+        return quantize(starmap(source, parts.items()), shape, bits_of(name, quantization), device)
+
+    return _assemble(config, stack, stack if quantization == "auto" else stack_quantized)
 
 
 def random_tensors(seed: int = 0) -> TensorSource:
     """Weights that keep activations near one, so that timings are a trained model's. The text is noise."""
-    generator = torch.Generator().manual_seed(seed)
 
     def tensor(name: str, shape: Shape) -> torch.Tensor:
         if name.endswith("norm.weight"):
             return torch.ones(shape)
+        generator = torch.Generator().manual_seed(
+            crc32(name.encode(), seed)
+        )  # the same each time it is asked
         bound = (3 / shape[-1]) ** 0.5
         return torch.empty(shape).uniform_(-bound, bound, generator=generator)
 

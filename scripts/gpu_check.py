@@ -106,7 +106,7 @@ def plan(device: str, models: Sequence[str], tests: Sequence[str], recordings: P
     pytest += ["--continue-on-collection-errors"]  # a file that cannot be imported must not stop the rest
     pytest += ["-m", "gpu", "--require-gpu"] if device == "cuda" else ["--only-device", device]
     bench = [sys.executable, "-P", "-m", "streamscope.cli", "bench", "--random-weights", "--rounds", "2"]
-    bench += ["--device", device, "--model", models[len(models) // 2]]
+    bench += ["--weights", "auto", "--device", device, "--model", models[len(models) // 2]]
     return [
         *([[step("requirements", 60)]] if device == "cuda" else []),
         [step("machine", 60), *(step("kernels", 90, model) for model in models)],  # fills Triton's cache

@@ -32,7 +32,7 @@ FLAGS = [""] + [
     for value in (switch.offered[1:] if switch.type is str else switch.offered[1:2])
 ]
 FLAGS += ["--stages 2 --ubatch 4", "--launch-cost 150"]
-_MAY_CHANGE_THE_TOKENS = ("never", "--fuse", "--ubatch")  # stale reads, or sums in another order
+_MAY_CHANGE_THE_TOKENS = ("never", "--fuse", "--ubatch", "--weights")  # stale reads, or other rounding
 _N_RECORDED = 12
 _N_TIMED_AND_ROUNDS = {"cuda": (64, 5), "cpu": (8, 2)}
 _ENOUGH_S = 4  # or a large model on a slow card would use up its step's time

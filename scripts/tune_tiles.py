@@ -33,9 +33,11 @@ class Load(NamedTuple):
     depth: int
     n_tokens: int
     n_batches: int
+    weights: str = "auto"
 
 
 DECODE, DEEP, PROMPT = Load(16, 1, 8), Load(2048, 1, 8), Load(0, 512, 1)
+SHORT_PROMPT, QUANTIZED_DECODE = Load(0, 20, 4), Load(16, 1, 8, "int4")
 
 # For each size: the work that it matters to, and the candidates on each kind of device.
 SWEEP: dict[str, tuple[Load, dict[str, list[Any]]]] = {
@@ -46,6 +48,14 @@ SWEEP: dict[str, tuple[Load, dict[str, list[Any]]]] = {
     "matmul": (PROMPT, {
         "cuda": [(64, 64, 32), (64, 64, 64), (64, 128, 32), (128, 64, 32), (128, 128, 32)],
         "cpu": [(64, 64, 64), (64, 64, 32), (128, 64, 64), (64, 128, 64)],
+    }),
+    "quantized_matvec": (QUANTIZED_DECODE, {
+        "cuda": [(4, 1024), (8, 512), (8, 1024), (16, 256), (16, 512)],
+        "cpu": [(32, 32), (64, 32), (64, 64), (128, 32)],
+    }),
+    "short_matmul": (SHORT_PROMPT, {
+        "cuda": [(16, 16, 128), (16, 32, 64), (16, 64, 64), (32, 32, 64)],
+        "cpu": [(32, 64, 64), (64, 32, 64), (64, 64, 64)],
     }),
     "attention_queries": (PROMPT, {"cuda": [32, 64], "cpu": [16, 32, 64]}),
     "attention_keys": (DEEP, {"cuda": [32, 64], "cpu": [32, 64, 128]}),
@@ -64,6 +74,7 @@ class Trial:
     def __init__(self, model: Model, tiles: Tiles, load: Load) -> None:
         self._kind, self._tiles, self._load = model.device.kind, tiles, load
         TILES[self._kind] = tiles
+        model = model.quantized_as(load.weights)  # only now, since the tiles decide how the weights lie
         n_ctx = load.depth + load.n_tokens * load.n_batches
         self._tokens = [i % model.config.vocab_size for i in range(n_ctx)]
         self._contexts = [Context(model, n_ctx=n_ctx, launch="graph", fuse=fuse) for fuse in (False, True)]
@@ -82,11 +93,11 @@ class Trial:
         return ctx.get_logits_ith(-1)
 
 
-def _objections_of_the_compiler(model: Model, tiles: Tiles) -> Iterator[str]:
+def _objections_of_the_compiler(model: Model, tiles: Tiles, load: Load) -> Iterator[str]:
     if not isinstance(device := model.device, CudaDevice):
         return
     TILES["cuda"] = tiles
-    variants = survey(model.config, device.capability)
+    variants = survey(model.config, device.capability, quantization=load.weights)
     compile_all(variants, device.capability, lambda *_: None)
     for variant in variants:
         assert variant.compiled
@@ -101,7 +112,7 @@ def _speedup(models: list[Model], present: list[Trial], tiles: Tiles, load: Load
     """How many times as fast these tiles are as the present ones, or why they will not do."""
     ratios = []
     for model, old in zip(models, present, strict=True):
-        if objection := next(_objections_of_the_compiler(model, tiles), None):
+        if objection := next(_objections_of_the_compiler(model, tiles, load), None):
             return objection
         new = Trial(model, tiles, load)
         if not (new.logits - old.logits).norm() <= _LARGEST_DIFFERENCE * old.logits.norm():

@@ -7,16 +7,20 @@ from typing import Any
 
 from streamscope.cli.options import RunOptions, add_model_options, positive_count
 from streamscope.cli.progress import ProgressLine
+from streamscope.common.switches import SWITCHES, Switches
 from streamscope.common.text import printable
 
 SUMMARY = "measure the speed, beside the installed peers and the machine's ceilings"
+_RATIOS = "  default/this  best/this"  # of our own sets of switches
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
     parser.add_argument(
-        "--rounds", type=positive_count, default=5, metavar="N", help="(default: %(default)s)"
+        "--rounds", type=positive_count, default=24, metavar="N", help="(default: %(default)s)"
     )
+    formats = SWITCHES["weights"].offered
+    parser.add_argument("--weights", nargs="+", choices=formats, default=formats, help="(default: all)")
     parser.add_argument("--json", action="store_true", help="print every figure as one object")
 
 
@@ -29,31 +33,33 @@ def run(arguments: argparse.Namespace) -> None:
     from streamscope.runtime.host_limits import usable_cores
 
     given = {name: value for name, value in vars(arguments).items() if hasattr(RunOptions, name)}
-    options = RunOptions(**given)
+    options = RunOptions(**given, switches=Switches(weights=arguments.weights[0]))
     with ProgressLine() as progress:
         model, _ = load_model(options, open_device(options.device, threads=options.threads), progress)
         threads = options.threads or usable_cores()
-        results = measure(options.model_name, model, threads, arguments.rounds, progress)
+        results = measure(options.model_name, model, arguments.weights, threads, arguments.rounds, progress)
     print(json.dumps(results) if arguments.json else printable("\n".join(_lines(results))))
 
 
 def _lines(results: dict[str, Any]) -> Iterator[str]:
     run, ceilings = results["run"], results["ceilings"]
     yield f"{run['model']} in {run['dtype']} on {run['device']}: {run['machine']}; {run['software']}"
-    yield f"{run['threads']} threads; medians of {run['rounds']} rounds, with the lowest and the highest"
+    yield f"{run['threads']} threads; medians of up to {run['rounds']} turns, with the lowest and the highest"
     memory = f"{ceilings['read_gb_s']:,.1f} GB/s" if ceilings["read_gb_s"] else "not measured"
     yield f"Ceilings: reading memory {memory}, a large matmul {ceilings['matmul_gflop_s']:,.0f} GFLOP/s"
     yield from (f"Without {name}: {why}" for name, why in results["absent_peers"].items())
     for case in results["cases"]:
-        yield f"\n{case['name']:<52}{'tokens/s':>9}{'':<16}{'of ceiling':>11}{'our best/this':>15}"
+        yield f"\n{case['name']:<52}{'tokens/s':>9}{'':<16}{'of ceiling':>11}{_RATIOS}"
         for each in case["engines"]:
             spread = f"{each['lowest']:,.0f} to {each['highest']:,.0f}"
             share = f"{each['share_of_ceiling']:.0%}" if each["share_of_ceiling"] else ""
             yield (
                 f"  {each['name']:<50}{each['tok_s']:>9,.1f}{spread:>16}{share:>11}"
-                f"{each['our_best_over_this']:>15.2f}"
+                f"{each['our_default_over_this']:>14.2f}{each['our_best_over_this']:>11.2f}"
             )
-    yield f"\n{'kernel':<20}{'tokens':>7}{'ours, µs':>12}{'torch, µs':>12}{'torch/ours':>12}"
+    yield f"\nBinding the kernels for a new length of batch takes the host {results['new_shape_ms']:.1f} ms"
+    if results["kernels"]:
+        yield f"\n{'kernel':<20}{'tokens':>7}{'ours, µs':>12}{'torch, µs':>12}{'torch/ours':>12}"
     for each in results["kernels"]:
         yield (
             f"  {each['name']:<18}{each['tokens']:>7}{each['ours_us']:>12,.1f}{each['torch_us']:>12,.1f}"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from streamscope.cli.progress import ProgressLine
 from streamscope.common.defaults import DEFAULT_MODEL
+from streamscope.common.switches import SWITCHES
 from streamscope.common.units import size
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--target", metavar="sm_NN", help="compile for this GPU: sm_90 is an H100")
     add("--model", default=DEFAULT_MODEL, metavar="ID_OR_FOLDER", help="only its config is read")
     add("--dtype", choices=["auto", "float32", "bfloat16", "float16"], default="auto", help="auto is 16-bit")
+    add("--weights", choices=SWITCHES["weights"].offered, default="auto", help="list the quantized kernels")
     output = parser.add_mutually_exclusive_group().add_argument
     output("--show", choices=["triton", "ir", "ptx"], help="print NAME's code at that stage")
     output("--json", action="store_true", help="print a list with an object for each variant of each kernel")
@@ -51,7 +53,9 @@ def run(arguments: argparse.Namespace) -> None:
     capability = None if arguments.target is None else parse_target(arguments.target)
     with ProgressLine() as progress:
         config = config_of(arguments.model, progress)
-        variants = survey(config, capability or FIRST_SUPPORTED, parse_dtype(arguments.dtype))
+        variants = survey(
+            config, capability or FIRST_SUPPORTED, parse_dtype(arguments.dtype), arguments.weights
+        )
         if arguments.name:
             variants = named(variants, arguments.name)[: 1 if arguments.show else None]
         if capability:

@@ -58,7 +58,7 @@ class Checkpoint:
         return config
 
     def _check(self, expected: dict[str, Shape]) -> None:
-        remedy = "The weights and config.json must be those of one Llama model."
+        remedy = "The weights and config.json must be those of one model."
         if missing := sorted(expected.keys() - self._entries.keys()):
             raise CheckpointError(f"{self._name} lacks the tensor {_some(missing)}. {remedy}")
         if unused := sorted(self._entries.keys() - expected.keys()):

@@ -8,8 +8,8 @@ from streamscope.llama.errors import CheckpointError
 from streamscope.llama.loading.files import ModelFiles, read_json
 from streamscope.llama.loading.refusals import quantized
 
-_ARCHITECTURES = ("llama", "mistral")
-_CLASSES = ("llamaforcausallm", "mistralforcausallm")  # in lower case, since LLaMA 1 spelt its own name
+_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3")  # Qwen2.5 is a qwen2
+_CLASSES = [f"{name}forcausallm" for name in _ARCHITECTURES]  # in lower case: LLaMA 1 spelt its own name
 _MOST_LAYERS = 1024
 _LARGEST_SIZE = 1 << 24
 _SMALLEST_NUMBER, _LARGEST_NUMBER = 1e-30, 1e30  # well inside what fp32 holds
@@ -71,27 +71,42 @@ def parse_config(values: dict[str, Any], source: str) -> Config:
         raise fields.error(
             f"num_attention_heads {n_heads} is no multiple of num_key_value_heads {n_kv_heads}"
         )
-    if values.get("head_dim") is None and hidden_size % n_heads:
+    kind, n_layers = values["model_type"], fields.size("num_hidden_layers", largest=_MOST_LAYERS)
+    if values.get("head_dim") is None and kind != "qwen3" and hidden_size % n_heads:
         raise fields.error(f"hidden_size {hidden_size} is no multiple of num_attention_heads {n_heads}")
-    head_dim = fields.size("head_dim", hidden_size // n_heads)
+    head_dim = fields.size("head_dim", 128 if kind == "qwen3" else hidden_size // n_heads)
     if head_dim % 2 or head_dim > _LARGEST_HEAD:
         raise fields.error(f"head_dim must be even and at most {_LARGEST_HEAD}, not {head_dim}", _ANOTHER)
-    has_window = values.get("model_type") == "mistral" and values.get("sliding_window", 4096) is not None
     return Config(
         vocab_size=fields.size("vocab_size"),
         hidden_size=hidden_size,
         ffn_size=fields.size("intermediate_size"),
-        n_layers=fields.size("num_hidden_layers", largest=_MOST_LAYERS),
+        n_layers=n_layers,
         n_heads=n_heads,
         n_kv_heads=n_kv_heads,
         head_dim=head_dim,
         norm_eps=fields.positive("rms_norm_eps", 1e-6),
         rope=_parse_rope(fields),
         tied_embeddings=fields.flag("tie_word_embeddings"),
-        attention_bias=fields.flag("attention_bias"),
-        mlp_bias=fields.flag("mlp_bias"),
-        window=fields.size("sliding_window", 4096) if has_window else None,
+        attention_bias=kind != "qwen2" and fields.flag("attention_bias"),
+        mlp_bias=not kind.startswith("qwen") and fields.flag("mlp_bias"),
+        qkv_bias=kind == "qwen2",
+        head_norm=kind == "qwen3",
+        window=fields.size("sliding_window", 4096) if _has_window(fields, n_layers) else None,
     )
+
+
+def _has_window(fields: _Fields, n_layers: int) -> bool:
+    """In any layer. A Qwen's config states a window even where no layer uses it."""
+    kind = fields.get("model_type")
+    if kind == "llama" or fields.values.get("sliding_window", 4096) is None:
+        return False
+    if kind == "mistral" or not fields.flag("use_sliding_window"):
+        return bool(kind == "mistral")
+    if layer_types := fields.values.get("layer_types"):
+        return "sliding_attention" in str(layer_types)
+    first = fields.get("max_window_layers", 28)
+    return type(first) is not int or first < n_layers
 
 
 def _refuse_other_models(fields: _Fields) -> None:
@@ -99,7 +114,7 @@ def _refuse_other_models(fields: _Fields) -> None:
         if stated := fields.values.get(key):
             method = stated.get("quant_method", usual) if isinstance(stated, dict) else stated
             raise quantized(fields.source, method)
-    remedy = f"Use a Llama or Mistral model that generates text, such as {DEFAULT_MODEL}."
+    remedy = f"Use a Llama, Mistral, Qwen2 or dense Qwen3 model that generates text, such as {DEFAULT_MODEL}."
     if (model_type := fields.get("model_type")) not in _ARCHITECTURES:
         raise fields.error(f"the architecture {model_type!r:.60} is not supported", remedy)
     # A model with code of its own may keep Llama's type and tensors, and compute something else with them.

@@ -1,10 +1,12 @@
 """`load` and `load_tokenizer`, and the steps that they take."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from streamscope.common.switches import Switches
 from streamscope.llama.config import Config
 from streamscope.llama.errors import CheckpointError
 from streamscope.llama.loading.checkpoint import Checkpoint
@@ -15,7 +17,7 @@ from streamscope.llama.loading.memory import require_room
 from streamscope.llama.loading.refusals import quantized
 from streamscope.llama.model import Model
 from streamscope.llama.text.tokenizer import Tokenizer
-from streamscope.llama.weights import random_tensors, upload_weights
+from streamscope.llama.weights import TensorSource, Weights, random_tensors, upload_weights
 from streamscope.runtime.device import Device
 from streamscope.runtime.devices import open_device
 
@@ -23,16 +25,21 @@ DTYPES = {"auto": None, "float32": torch.float32, "bfloat16": torch.bfloat16, "f
 
 
 def load(
-    model: str | os.PathLike[str], device: str = "auto", dtype: str = "auto", *, revision: str | None = None
+    model: str | os.PathLike[str],
+    device: str = "auto",
+    dtype: str = "auto",
+    *,
+    revision: str | None = None,
+    weights: str = "auto",
 ) -> Model:
-    """Load a Llama checkpoint from a Hugging Face hub id or a folder. It needs no tokenizer.
+    """Load a checkpoint from a Hugging Face hub id or a folder. It needs no tokenizer.
 
     `device` is auto, cuda, cuda:N, cpu or interpreter. `dtype` is auto, float32, bfloat16 or float16.
-    `revision` is a branch, tag or commit of a hub model.
+    `revision` is a branch, tag or commit of a hub model. `weights` is auto, or int8 or int4 to quantize them.
     """
-    requested_dtype = parse_dtype(dtype)
+    requested_dtype, quantization = parse_dtype(dtype), Switches(weights=weights).weights
     opened_device = open_device(device)  # before `locate`, so that a mistake costs no download
-    return load_checkpoint(locate(model, revision=revision), opened_device, requested_dtype)
+    return load_checkpoint(locate(model, revision=revision), opened_device, requested_dtype, quantization)
 
 
 def load_tokenizer(model: str | os.PathLike[str], *, revision: str | None = None) -> Tokenizer:
@@ -60,33 +67,52 @@ def locate(
 
 
 def check_cheaply(
-    files: ModelFiles, config: Config, device: Device, dtype: torch.dtype | None, n_ctx: int = 0
+    files: ModelFiles,
+    config: Config,
+    device: Device,
+    dtype: torch.dtype | None,
+    n_ctx: int = 0,
+    quantization: str = "auto",
 ) -> None:
     """Refuse all that can be refused without downloading or loading a weight."""
     if not files.is_remote:
         checkpoint = Checkpoint(files, config)
-        require_room(checkpoint.config, device, device.choose_dtype(dtype, checkpoint.dtype), n_ctx)
+        require_room(
+            checkpoint.config, device, device.choose_dtype(dtype, checkpoint.dtype), n_ctx, quantization
+        )
         return
     if files.find("quantize_config.json"):
         raise quantized(files.name, "GPTQ, going by its quantize_config.json")
     # A config may misstate the weights' dtype, so assume the smallest until they are here.
-    require_room(config, device, device.choose_dtype(dtype, torch.bfloat16), n_ctx)
+    require_room(config, device, device.choose_dtype(dtype, torch.bfloat16), n_ctx, quantization)
 
 
-def load_checkpoint(files: ModelFiles, device: Device, dtype: torch.dtype | None = None) -> Model:
+def load_checkpoint(
+    files: ModelFiles, device: Device, dtype: torch.dtype | None = None, quantization: str = "auto"
+) -> Model:
     config, stop_ids = read_config(files), read_stop_ids(files)
     if files.is_remote:
-        check_cheaply(files, config, device, dtype)
+        check_cheaply(files, config, device, dtype, quantization=quantization)
     checkpoint = Checkpoint(files, config)
     dtype = device.choose_dtype(dtype, checkpoint.dtype)
-    require_room(checkpoint.config, device, dtype)
-    weights = upload_weights(checkpoint.config, checkpoint.tensor, device, dtype)
-    return Model(checkpoint.config, weights, device, dtype, stop_ids, files)
+    model = model_from(checkpoint.config, checkpoint.tensor, device, dtype, quantization)
+    return replace(model, stop_ids=stop_ids, files=files)
 
 
-def random_model(config: Config, device: Device, dtype: torch.dtype | None = None) -> Model:
+def random_model(
+    config: Config, device: Device, dtype: torch.dtype | None = None, quantization: str = "auto"
+) -> Model:
     """A model of this shape with random weights. No token of its noise means "stop"."""
-    dtype = device.choose_dtype(dtype, torch.bfloat16)
-    require_room(config, device, dtype)
-    weights = upload_weights(config, random_tensors(), device, dtype)
-    return Model(config, weights, device, dtype)
+    return model_from(
+        config, random_tensors(), device, device.choose_dtype(dtype, torch.bfloat16), quantization
+    )
+
+
+def model_from(
+    config: Config, source: TensorSource, device: Device, dtype: torch.dtype, quantization: str = "auto"
+) -> Model:
+    def upload(quantization: str) -> Weights:
+        require_room(config, device, dtype, quantization=quantization)
+        return upload_weights(config, source, device, dtype, quantization)
+
+    return Model(config, upload(quantization), device, dtype, quantization=quantization, reload=upload)

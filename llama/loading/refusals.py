@@ -6,7 +6,9 @@ from pathlib import Path
 
 from streamscope.llama.errors import CheckpointError
 
-_USE_THE_ORIGINAL = "Use the model's fp32, fp16 or bf16 original, in safetensors."
+_USE_THE_ORIGINAL = (
+    "Use the model's fp32, fp16 or bf16 original, in safetensors: --weights can quantize that."
+)
 _GGUF = f"is GGUF, llama.cpp's format, which is not supported. {_USE_THE_ORIGINAL}"
 _PICKLE = (
     "is a pickle, which can run code when it is opened, so it never is. Use a copy of the model in "

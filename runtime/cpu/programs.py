@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import operator
 import sys
+from collections.abc import Hashable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ _PATIENCE_S = 10
 _SLOWEST_FLOPS_PER_S = 10**8
 _LONG_CONTEXT = 4096  # attention's work grows with the position, which the host does not know
 
+_RECENT_KEPT = 256
+
 
 class Programs:
     """Compiles each specialization of a kernel once."""
@@ -37,14 +40,27 @@ class Programs:
         self._builder = builder
         self._checked = checked
         self._compiled: dict[tuple[Specialization, bool], ctypes.CDLL] = {}
+        # A model's layers repeat the same few launches, and finding each argument's type again is slow.
+        self._recent: dict[Hashable, tuple[ctypes.CDLL, list[tuple[str, str]]]] = {}
 
     def bind(self, launch: Launch) -> Bound:
-        specialization, passed = specialize(launch.kernel, launch.arguments)
-        checked = self._checked or launch.checked
+        arguments, checked = launch.arguments, self._checked or launch.checked
+        likeness = _likeness(launch, arguments, checked)
+        if alike := self._recent.get(likeness):
+            library, types = alike
+            passed = [(name, type_, arguments[name]) for name, type_ in types]
+        else:
+            specialization, passed = specialize(launch.kernel, arguments)
+            if (specialization, checked) not in self._compiled:
+                names = [name for name, _, _ in passed]
+                _pack(launch, passed)  # a bad argument is refused before the wait for the compiler
+                self._compiled[specialization, checked] = self._compile(specialization, names, checked)
+            library = self._compiled[specialization, checked]
+            if len(self._recent) >= _RECENT_KEPT:
+                self._recent.clear()
+            if likeness:
+                self._recent[likeness] = library, [(name, type_) for name, type_, _ in passed]
         args = _pack(launch, passed + _for_checks(launch) if checked else passed)
-        if (library := self._compiled.get((specialization, checked))) is None:
-            library = self._compile(specialization, [name for name, _, _ in passed], checked)
-            self._compiled[specialization, checked] = library
         command = Command.of(library.program, args, launch.grid_xyz)
         return Bound(command, library._name[-11:-3], lambda: _listings(Path(library._name)))
 
@@ -64,6 +80,21 @@ class Programs:
             return f"{lower(ir, checked=checked, names=names)}{_IR_BEGINS}{comment}{_IR_ENDS}"
 
         return self._builder.library(kernel.__name__, identity, source)
+
+
+def _likeness(launch: Launch, arguments: dict[str, Any], checked: bool) -> Hashable:
+    """Equal for launches that differ only in their tensors' memory. None if that is hard to tell."""
+    parts: list[object] = [launch.kernel, checked]
+    for value in arguments.values():
+        if type(value) is torch.Tensor:
+            parts.append(value.dtype)
+        elif value is None or type(value) is int:
+            parts.append(value)
+        elif type(value) in (float, bool):
+            parts.append(repr(value))  # Python finds 1.0 and True equal to 1
+        else:
+            return None
+    return tuple(parts)
 
 
 def _listings(library: Path) -> dict[str, str]:

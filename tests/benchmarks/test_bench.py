@@ -15,22 +15,26 @@ from support.checkpoints import load_on, some_tokens
 
 @pytest.fixture
 def results(small, capsys, monkeypatch):
-    for name, value in [("_DEEP", 70), ("_PROMPT", 20), ("_GENERATED", 3), ("_REST_S", 0)]:
+    for name, value in [("_DEEP", 70), ("_PROMPTS", (66, 4)), ("_GENERATED", 3), ("_REST_S", 0)]:
         monkeypatch.setattr(measure, name, value)
     monkeypatch.setitem(sys.modules, "streamscope.benchmarks.peer_llama_cpp", None)
 
-    def run():
-        assert main(["bench", "--model", str(small), "--device", "cpu", "--rounds", "2", "--json"]) == 0
+    def run(*weights):
+        command = ["bench", "--model", str(small), "--device", "cpu", "--rounds", "2", "--json"]
+        assert main([*command, "--weights", *weights]) == 0
         return json.loads(capsys.readouterr().out)
 
     return run
 
 
 def test_every_case_has_us_and_each_installed_peer(results):
-    figures = results()
-    assert [case["name"] for case in figures["cases"]] == ["decode", "decode at depth 70", "20-token prompt"]
+    figures = results("auto", "int4")
+    names = ["decode", "decode at depth 70", "66-token prompt", "4-token prompt"]
+    assert [case["name"] for case in figures["cases"]] == [*names, *(f"{name}, int4" for name in names)]
     for case in figures["cases"]:
-        assert {"streamscope", "transformers"} <= {engine["name"] for engine in case["engines"]}
+        engines = {engine["name"] for engine in case["engines"]}
+        assert {"streamscope", "streamscope --fuse"} <= engines
+        assert ("transformers" in engines) == (case["weights"] == "auto")
         assert all(0 < each["lowest"] <= each["tok_s"] <= each["highest"] for each in case["engines"])
         assert all(each["share_of_ceiling"] > 0 for each in case["engines"])
     assert {each["name"] for each in figures["kernels"]} == {
@@ -45,13 +49,13 @@ def test_a_peer_that_computes_something_else_is_left_out(results, monkeypatch):
     monkeypatch.setattr(
         peer_transformers, "checkpoint_tensors", lambda model: ((name, t.flip(0)) for name, t in real(model))
     )
-    assert "differ from ours" in results()["absent_peers"]["transformers"]
+    assert "differ from ours" in results("auto")["absent_peers"]["transformers"]
 
 
 @pytest.mark.full
 @pytest.mark.filterwarnings("ignore:::torch")  # its compiler uses what it has itself deprecated
 def test_the_compiled_peer_of_a_gpu_generates_what_the_plain_one_does(device, small):
-    work = Workload(some_tokens(40), n_prompt=8, depths=(16, 30), n_generated=3)
+    work = Workload(some_tokens(40), prompts=(8,), depths=(16, 30), n_generated=3)
     model = peer_transformers._their_model(load_on(device, small), work.n_ctx)
     peers = [peer_transformers._Peer(model, work, is_compiled) for is_compiled in (False, True)]
     for depth in (*work.depths, *work.depths):

@@ -52,7 +52,7 @@ def test_without_a_target_it_lists_a_folders_kernels(command, small):
 
 
 @pytest.mark.parametrize(
-    ("stage", "phrase"), [("triton", "def matvec_tile"), ("ir", "tt.func"), ("ptx", ".target sm_80")]
+    ("stage", "phrase"), [("triton", "def matvec_step"), ("ir", "tt.func"), ("ptx", ".target sm_80")]
 )
 def test_a_kernels_code_at_each_stage(command, stage, phrase):
     exit_code, out, _ = command("kernels", "matvec", "--target", "sm_80", "--show", stage)

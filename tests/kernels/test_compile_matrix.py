@@ -2,15 +2,18 @@
 
 import inspect
 import re
+from collections import Counter
 from dataclasses import replace
 from functools import cache
 from itertools import product
+from pathlib import Path
 
 import pytest
 import torch
 
 from streamscope.cli.survey import compile_all, every_context, hollow_model, named, survey, variants_among
-from streamscope.kernels.matvec import matvec, matvec_tile
+from streamscope.kernels.matvec import matvec, matvec_step
+from streamscope.kernels.quantized_weights import load_banded
 from streamscope.kernels.tiles import TILES
 from streamscope.llama import Context
 from streamscope.llama.loading.presets import PRESETS
@@ -47,7 +50,7 @@ def compiled(model, capability, dtype):
 
 
 def is_for_one_token(variant):
-    return variant.name == "matvec_kernel" or variant.launch.constants.get("BLOCK_M") == 1
+    return variant.name.endswith("matvec_kernel") or variant.launch.constants.get("BLOCK_M") == 1
 
 
 @matrix(is_16_bit_and_supported)
@@ -72,12 +75,12 @@ def test_prompt_products_and_attention_use_tensor_cores(model, capability, dtype
     assert {v.name for v, resources in variants if resources.tensor_cores} == WITH_DOT | FUSED
 
 
-def weight_load_sizes(compiled_kernel):
-    """The bytes of each load instruction that PTX credits to the line of matvec.py that loads weights."""
-    lines, first = inspect.getsourcelines(matvec_tile.fn)
-    (line,) = (first + i for i, text in enumerate(lines) if "tl.load(weight_ptr" in text)
-    ptx, sizes, place = compiled_kernel.kernel.asm["ptx"], set(), None
-    file = re.search(r'\.file\s+(\d+) "[^"]*matvec\.py"', ptx)[1]
+def weight_load_sizes(compiled_kernel, loader=matvec_step):
+    """The bytes of each load instruction that PTX credits to this helper's load, with how many there are."""
+    lines, first = inspect.getsourcelines(loader.fn)
+    (line,) = (first + i for i, text in enumerate(lines) if "tl.load(" in text)
+    ptx, sizes, place = compiled_kernel.kernel.asm["ptx"], Counter(), None
+    file = re.search(rf'\.file\s+(\d+) "[^"]*/{Path(inspect.getfile(loader.fn)).name}"', ptx)[1]
     is_inline = False  # Triton 3.9 numbers the lines of inline assembly as if they were lines of the source
     for text in ptx.splitlines():
         if "inline asm" in text:
@@ -85,7 +88,7 @@ def weight_load_sizes(compiled_kernel):
         elif not is_inline and (location := re.match(r"\s*\.loc\s+(\d+) (\d+)", text)):
             place = location[1], int(location[2])
         elif place == (file, line) and (load := re.search(r"ld\.global\S*?(?:\.v(\d))?\.[buf](\d+)\s", text)):
-            sizes.add(int(load[1] or 1) * int(load[2]) // 8)
+            sizes[int(load[1] or 1) * int(load[2]) // 8] += 1
     return sizes
 
 
@@ -95,6 +98,45 @@ def test_one_tokens_weights_are_loaded_16_bytes_at_a_time(model, capability, dty
     assert {variant.name for variant in variants} == {"matvec_kernel", *FUSED}
     for variant in variants:
         assert min(weight_load_sizes(variant.compiled)) >= 16, variant.steps
+
+
+QWEN3 = replace(PRESETS[SMOL], hidden_size=1024, n_heads=16, n_kv_heads=8, head_dim=128, head_norm=True)
+
+
+@pytest.mark.parametrize(
+    ("config", "capability", "weights"),
+    [
+        pytest.param(
+            config,
+            capability,
+            weights,
+            id=f"{name}-{capability}-{weights}",
+            marks=[] if (name, capability, weights) == (LLAMA_1B, 90, "int4") else pytest.mark.full,
+        )
+        for (name, config), capability, weights in product(
+            (PRESETS | {"qwen3": QWEN3}).items(), TARGETS, ["int8", "int4"]
+        )
+        if capability >= FIRST_SUPPORTED
+    ],
+)
+def test_quantized_kernels_keep_to_the_same_rules(config, capability, weights):
+    variants = [
+        each for each in survey(config, capability, None, weights) if each.launch.constants.get("BITS")
+    ]
+    compile_all(variants, capability, lambda *_: None)
+    assert {"quantized_matvec_kernel", "quantized_matmul_kernel", "fused_swiglu_kernel"} < {
+        v.name for v in variants
+    }
+    for variant in variants:
+        resources, is_product = variant.compiled.resources(), variant.launch.family == "product"
+        assert not resources.spills, variant.launch.constants
+        assert resources.shared <= min(target.shared_limit for target in TARGETS.values())
+        assert resources.tensor_cores == (is_product and not is_for_one_token(variant))
+        if is_for_one_token(
+            variant
+        ):  # the same line loads the scales, which are at most a ninth of the bytes
+            n_bytes = {size: size * n for size, n in weight_load_sizes(variant.compiled, load_banded).items()}
+            assert n_bytes[16] >= 2 / 3 * sum(n_bytes.values()), variant.launch.constants
 
 
 @matrix()
@@ -140,12 +182,13 @@ def test_the_other_switches_and_settings_launch_nothing_that_the_survey_misses()
 def test_a_misaligned_matrix_is_seen_to_be_loaded_piecemeal():
     out, x = torch.empty(64, device="meta"), torch.empty(512, dtype=torch.bfloat16, device="meta")
     weight = torch.empty(1 + 64 * 512, dtype=torch.bfloat16, device="meta")[1:].view(64, 512)
-    assert weight_load_sizes(compile_for(80, matvec(Label("test"), out, x, weight, TILES["cuda"]))) == {2}
+    assert {*weight_load_sizes(compile_for(80, matvec(Label("test"), out, x, weight, TILES["cuda"])))} == {2}
 
 
 def test_too_large_a_tile_is_seen_to_spill():
     launch = named(survey(PRESETS[SMOL], 80), "matmul")[0].launch
-    launch = replace(launch, num_warps=1, constants=launch.constants | {"BLOCK_M": 128, "BLOCK_K": 16})
+    tile = {"BLOCK_M": 128, "BLOCK_N": 64, "BLOCK_K": 16}
+    launch = replace(launch, num_warps=1, constants=launch.constants | tile)
     assert compile_for(80, launch).resources().spills > 0
 
 

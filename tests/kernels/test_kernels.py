@@ -7,15 +7,19 @@ from streamscope.kernels.add import add
 from streamscope.kernels.decode_attention import Partials, merge_attention, split_attention
 from streamscope.kernels.embedding import embedding
 from streamscope.kernels.flash_attention import flash_attention
-from streamscope.kernels.fused import fused_rope, fused_swiglu
+from streamscope.kernels.fused import NormProduct, fused_norm, fused_rope, fused_swiglu
 from streamscope.kernels.kv_cache import LayerCache
 from streamscope.kernels.matmul import matmul
 from streamscope.kernels.matvec import matvec
 from streamscope.kernels.mean_pool import mean_pool
+from streamscope.kernels.quantized_embedding import quantized_embedding
+from streamscope.kernels.quantized_matmul import quantized_matmul
+from streamscope.kernels.quantized_matvec import quantized_matvec
 from streamscope.kernels.rmsnorm import rmsnorm
 from streamscope.kernels.rope import rope
 from streamscope.kernels.swiglu import swiglu
 from streamscope.kernels.tiles import TILES
+from streamscope.llama.quantization import quantize, restore
 from streamscope.runtime.bandwidth import read_memory
 from streamscope.runtime.launch import Label
 from support.devices import GPU_TILES, download, full, poisoned, run
@@ -55,6 +59,14 @@ def random(device, dtype, *shape, scale=1.0):
     return device.upload(values), values.double()
 
 
+def random_matrix(device, dtype, bits, n, k, scale=1.0):
+    if not bits:
+        return random(device, dtype, n, k, scale=scale)
+    matrix = quantize([torch.randn(n, k) * scale], (n, k), bits, device)
+    on_host = matrix._replace(words=download(device, matrix.words), scales=download(device, matrix.scales))
+    return matrix, restore(on_host).double()
+
+
 def integer(device, *values):
     return device.upload(torch.tensor(values, dtype=torch.int32))
 
@@ -90,6 +102,13 @@ def test_embedding(device, dtype, tiles, width):
     assert torch.equal(download(device, out).double(), table64[ids])
 
 
+def test_quantized_embedding(device, dtype, tiles):
+    (table, table64), ids = random_matrix(device, dtype, 8, 131, 1100), [130, 0, 67, 67]
+    out = poisoned(device, (4, 1100), FP32)
+    run(device, quantized_embedding(LABEL, out, table, integer(device, *ids), tiles))
+    assert torch.equal(download(device, out).double(), table64[ids])
+
+
 @pytest.mark.parametrize(("width", "scale"), [(1, 1.0), (576, 300.0), (128, 1e-3)])
 def test_rmsnorm(device, dtype, width, scale):
     (x, x64), (weight, weight64) = random(device, dtype, 3, width, scale=scale), random(device, dtype, width)
@@ -99,18 +118,23 @@ def test_rmsnorm(device, dtype, width, scale):
 
 
 @pytest.mark.parametrize(
-    ("product", "m", "n", "k", "has_epilogue"),
+    ("product", "bits", "m", "n", "k", "has_epilogue"),
     [
-        (matvec, 1, 1, 1, False),
-        (matvec, 1, 131, 1201, True),
-        (matvec, 1, 64, 576, False),
-        (matmul, 2, 3, 5, False),
-        (matmul, 67, 131, 601, True),
-        (matmul, 128, 64, 128, False),
+        (matvec, 0, 1, 1, 1, False),
+        (matvec, 0, 1, 131, 1201, True),
+        (matvec, 0, 1, 64, 576, False),
+        (matmul, 0, 2, 3, 5, False),
+        (matmul, 0, 21, 131, 601, True),
+        (matmul, 0, 67, 131, 601, True),
+        (matmul, 0, 128, 64, 128, False),
+        (quantized_matvec, 8, 1, 3, 5, False),
+        (quantized_matvec, 4, 1, 131, 1201, True),
+        (quantized_matmul, 8, 5, 131, 72, False),
+        (quantized_matmul, 4, 67, 131, 601, True),
     ],
 )
-def test_matrix_product(device, dtype, tiles, product, m, n, k, has_epilogue):
-    (x, x64), (weight, weight64) = random(device, dtype, m, k), random(device, dtype, n, k)
+def test_matrix_product(device, dtype, tiles, product, bits, m, n, k, has_epilogue):
+    (x, x64), (weight, weight64) = random(device, dtype, m, k), random_matrix(device, dtype, bits, n, k)
     bias, bias64 = random(device, dtype, n) if has_epilogue else (None, 0)
     residual, residual64 = random(device, FP32, m, n) if has_epilogue else (None, 0)
     out = poisoned(device, (m, n), FP32)
@@ -135,31 +159,43 @@ def test_mean_pool_over_micro_batches(device, dtype, tiles):
     assert_matches(device, mean, x64.mean(0))
 
 
-def normed_product(device, dtype, m, n, k):
+def normed_product(device, dtype, m, n, k, bits=0):
     """The arguments of a fused kernel's norm and product, and the product."""
     (x, x64), (norm, norm64) = random(device, FP32, m, k, scale=300.0), random(device, dtype, k)
-    (weight, weight64), (bias, bias64) = random(device, dtype, n, k, scale=k**-0.5), random(device, dtype, n)
+    weight, weight64 = random_matrix(device, dtype, bits, n, k, scale=k**-0.5)
+    bias, bias64 = random(device, dtype, n)
     normed = x64 / (x64.square().mean(-1, keepdim=True) + 1e-5).sqrt() * norm64
-    return (x, norm, 1e-5, weight, bias), normed @ weight64.T + bias64
+    return NormProduct(x, norm, 1e-5, weight, bias), normed @ weight64.T + bias64
 
 
-@pytest.mark.parametrize(("m", "width", "k"), [(1, 131, 601), (1, 1, 3), (67, 100, 72)])
-def test_fused_swiglu(device, dtype, tiles, m, width, k):
-    arguments, product = normed_product(device, dtype, m, 2 * width, k)
+@pytest.mark.parametrize(
+    ("m", "width", "k", "bits"),
+    [(1, 131, 601, 0), (1, 1, 3, 0), (67, 100, 72, 0), (1, 131, 601, 8), (67, 128, 72, 4)],
+)
+def test_fused_swiglu(device, dtype, tiles, m, width, k, bits):
+    arguments, product = normed_product(device, dtype, m, 2 * width, k, bits)
     out = poisoned(device, (m, width), dtype)
-    run(device, fused_swiglu(LABEL, out, *arguments, tiles))
+    run(device, fused_swiglu(LABEL, out, arguments, tiles))
     gate, up = product.chunk(2, dim=-1)
     assert_matches(
         device, out, torch.nn.functional.silu(gate) * up, roundings=2
     )  # the input, then the result
 
 
-@pytest.mark.parametrize("is_fused", [False, True])
+@pytest.mark.parametrize("m", [1, 5])
+def test_fused_norm(device, dtype, tiles, m):
+    arguments, product = normed_product(device, dtype, m, 2 * 67, 72)
+    out = poisoned(device, (m, 2 * 67), dtype)
+    run(device, fused_norm(LABEL, out, arguments, tiles))
+    assert_matches(device, out, product, roundings=2)
+
+
+@pytest.mark.parametrize("kind", ["plain", "fused", "head norm"])
 @pytest.mark.parametrize(
     ("n_tokens", "n_heads", "n_kv_heads", "head_dim"), [(1, 1, 1, 2), (1, 6, 2, 100), (5, 6, 2, 100)]
 )
 def test_rope_rotates_and_writes_only_its_own_cells(
-    device, dtype, tiles, n_tokens, n_heads, n_kv_heads, head_dim, is_fused
+    device, dtype, tiles, n_tokens, n_heads, n_kv_heads, head_dim, kind
 ):
     first_cell, position, half = 20, 7, head_dim // 2
     qkv, qkv64 = random(device, FP32, n_tokens, n_heads + 2 * n_kv_heads, head_dim)
@@ -167,11 +203,16 @@ def test_rope_rotates_and_writes_only_its_own_cells(
     q = poisoned(device, (n_tokens, n_heads, head_dim), dtype)
     keys, values = (poisoned(device, (n_kv_heads, 40, head_dim), dtype) for _ in range(2))
     cache = LayerCache(keys, values, integer(device, first_cell), integer(device, position))
-    tables, roundings = (device.upload(angles.cos()), device.upload(angles.sin())), 1 + is_fused
-    if is_fused:
+    tables, roundings = (device.upload(angles.cos()), device.upload(angles.sin())), 1 + (kind == "fused")
+    if kind == "fused":
         arguments, product = normed_product(device, dtype, n_tokens, qkv64[0].numel(), 77)
-        run(device, fused_rope(LABEL, q, cache, *arguments, *tables, tiles))
+        run(device, fused_rope(LABEL, q, cache, arguments, *tables, tiles))
         qkv64 = product.view(qkv64.shape)
+    elif kind == "head norm":
+        norm, norm64 = random(device, dtype, 2, head_dim)
+        run(device, rope(LABEL, q, cache, qkv, *tables, norm, 1e-6))
+        for heads, scale in zip(qkv64.split([n_heads, n_kv_heads, n_kv_heads], 1), norm64, strict=False):
+            heads *= (heads.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * scale
     else:
         run(device, rope(LABEL, q, cache, qkv, *tables))
 

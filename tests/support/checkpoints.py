@@ -6,7 +6,7 @@ import json
 import torch
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from streamscope.llama.loading.loader import load_checkpoint, locate
 
@@ -29,10 +29,10 @@ TEMPLATE = (
 )
 
 
-def write_checkpoint(folder, dtype=torch.float32, shard_size="1GB", **changes):
+def write_checkpoint(folder, dtype=torch.float32, shard_size="1GB", model_type="llama", **changes):
     """The weights are large enough for attention to matter, and no norm weight is one."""
     torch.manual_seed(0)
-    model = LlamaForCausalLM(LlamaConfig(**SMALL | changes))
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **SMALL | changes))
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             parameter.normal_(1.0 if "norm" in name else 0.0, 0.2 if parameter.dim() == 1 else 0.15)
@@ -94,8 +94,17 @@ def edit_json(path, without=(), **changes):
     path.write_text(json.dumps(kept | changes))
 
 
-def load_on(device, folder, dtype=torch.float32):
-    return load_checkpoint(locate(folder), device, dtype)
+def load_on(device, folder, dtype=torch.float32, weights="auto"):
+    return load_checkpoint(locate(folder), device, dtype, weights)
+
+
+def through_gguf(matrix, bits):
+    """Quantized and restored by llama.cpp's own package. That takes only whole groups, so zeros are added."""
+    import gguf  # here, since `make gpu-check` goes without
+
+    kind, width = gguf.GGMLQuantizationType[f"Q{bits}_0"], matrix.shape[1]
+    padded = torch.nn.functional.pad(matrix.float(), (0, -width % 32)).numpy()
+    return torch.from_numpy(gguf.dequantize(gguf.quantize(padded, kind), kind))[:, :width]
 
 
 def oracle(folder, dtype=torch.float32):

@@ -34,10 +34,19 @@ int main(void) {
                     float *out = tile(m * n), *by_rows = tile(m * n);
                     transpose(n, k, b, stored(rows, n, k, format));
                     dot(m, n, k, out, a, stored(b, k, n, format), acc);
-                    dot_of_rows(m, n, k, by_rows, a, stored(rows, n, k, format), acc);
+                    dot_of_rows(m, m, n, k, by_rows, a, stored(rows, n, k, format), acc);
                     for (int i = 0; i < m * n; i++)
                         if (out[i] != expected[i] || by_rows[i] != expected[i])
                             return printf("wrong at %d x %d x %d in format %d\n", m, n, k, format);
+
+                    // Only the first rows, and no accumulator.
+                    int used = 1 + rand() % m;
+                    float *few = tile(used * n), *few_by_rows = tile(used * n);
+                    dot(used, n, k, few, a, stored(b, k, n, format), NULL);
+                    dot_of_rows(m, used, n, k, few_by_rows, a, stored(rows, n, k, format), NULL);
+                    for (int i = 0; i < used * n; i++)
+                        if (few[i] != expected[i] - acc[i] || few_by_rows[i] != few[i])
+                            return printf("wrong at %d of %d x %d x %d in format %d\n", used, m, n, k, format);
                 }
             }
     printf("%d shapes agree\n", shapes);

@@ -5,7 +5,7 @@ import torch
 from streamscope.kernels.add import add
 from streamscope.kernels.decode_attention import Partials, merge_attention
 from streamscope.kernels.flash_attention import flash_attention
-from streamscope.kernels.fused import fused_swiglu
+from streamscope.kernels.fused import NormProduct, fused_swiglu
 from streamscope.kernels.kv_cache import LayerCache
 from streamscope.kernels.matmul import matmul
 from streamscope.kernels.matvec import matvec
@@ -69,7 +69,7 @@ class Examples:
     def fused_swiglu(self, width: int, k: int) -> Launch:
         x, norm = self._up(self._random(1, k) / 200, _FP32), self._up(self._random(k))
         out, weight = self._blank(1, width), self._weight(2 * width, k)
-        return fused_swiglu(_OURS, out, x, norm, _EPS, weight, None, self._tiles)
+        return fused_swiglu(_OURS, out, NormProduct(x, norm, _EPS, weight, None), self._tiles)
 
     def _random(self, *shape: int) -> torch.Tensor:
         return torch.randn(shape, generator=self._generator)

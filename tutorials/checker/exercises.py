@@ -45,7 +45,7 @@ class Exercise:
         if launch.kernel is not self.replaces:
             return None
         ours = {name.removesuffix("_ptr"): value for name, value in launch.arguments.items()}
-        if ours.get("bias") is not None or ours.get("residual") is not None:
+        if any(ours.get(extra) is not None for extra in ("bias", "residual", "scales", "head_norm")):
             return None
         if self.is_for_one_token and len(ours["x"]) > 1:
             return None
@@ -90,7 +90,7 @@ EXERCISES = (
         Examples.matvec,
         awkward_sizes=((64, 512), (67, 512), (3, 37), (301, 1099)),
         timed_sizes=(49152, 576),
-        when="for single tokens",
+        when="for single tokens, and only for weights that are not quantized",
         shapes=_vectors,
     ),
     Exercise(
@@ -101,7 +101,7 @@ EXERCISES = (
         Examples.matmul,
         awkward_sizes=((128, 128, 128), (131, 67, 128), (2, 5, 7), (67, 150, 201)),
         timed_sizes=(256, 3072, 576),
-        when="only without --fuse, with a --ubatch above 1, and for matrices that have no bias",
+        when="only without --fuse, with a --ubatch above 1, and for 16- or 32-bit matrices with no bias",
     ),
     Exercise(
         "rope_and_cache",
@@ -111,7 +111,7 @@ EXERCISES = (
         Examples.rope,
         awkward_sizes=((4, 0, 2, 2, 64), (1, 41, 9, 3, 64), (5, 7, 6, 2, 12), (3, 2, 4, 1, 80)),
         timed_sizes=(512, 0, 9, 3, 64),
-        when="only without --fuse",
+        when="only without --fuse, and not in Qwen3",
         shapes=lambda ours: {"qkv": (len(ours["q"]), -1, ours["HEAD_DIM"])},
     ),
     Exercise(
@@ -144,7 +144,7 @@ EXERCISES = (
         Examples.fused_swiglu,
         awkward_sizes=((64, 512), (67, 512), (3, 37), (101, 1099)),
         timed_sizes=(1536, 576),
-        when="only with --fuse, and for matrices that have no bias",
+        when="only with --fuse, and for 16- or 32-bit matrices with no bias",
         shapes=_vectors,
         is_for_one_token=True,
     ),

@@ -36,7 +36,7 @@ def enter(scope: Scope, names: Sequence[str], variables: Sequence[Value]) -> Non
 
 def _carry(scope: Scope, names: Sequence[str], starts: Sequence[Value]) -> list[Value]:
     """Variables for a loop's `%name = %start` pairs."""
-    variables = [scope.c.declare(name, start.type) for name, start in zip(names, starts, strict=True)]
+    variables = [scope.declare(name, start.type) for name, start in zip(names, starts, strict=True)]
     _assign_together(scope, variables, starts)
     return variables
 
@@ -123,7 +123,7 @@ def _while(scope: Scope, op: Op) -> list[Value]:
 
 def _if(scope: Scope, op: Op) -> list[Value]:
     (condition,) = scope.operands(op)
-    results = [scope.c.declare(name, type_) for name, type_ in zip(op.results, op.types, strict=True)]
+    results = [scope.declare(name, type_) for name, type_ in zip(op.results, op.types, strict=True)]
     for opening, (block,) in zip([f"if ({condition.scalar})", "else"], op.regions, strict=False):
         with scope.c.block(opening):
             _assign_together(scope, results, scope.lower_block(block))

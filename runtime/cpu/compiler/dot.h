@@ -6,53 +6,58 @@
 #define DOT_ROWS 6  // by DOT_COLUMNS accumulators: 24 of 32 registers, or 12 of 16
 #define DOT_COLUMNS (LANES == 16 ? 4 : 2)
 
-// A patch of the result, which stays in registers for all of k.
-INLINE void dot_patch(int rows, int columns, int n, int k, float *out, const float *a, Matrix b, const float *acc) {
+// A patch of the result, which stays in registers for all of k. It begins at element `at` of out and acc.
+INLINE void dot_patch(int rows, int columns, int n, int k, float *out, const float *a, Matrix b, const float *acc, int at) {
     Vector patch[DOT_ROWS][DOT_COLUMNS];
     UNROLLED for (int r = 0; r < rows; r++)
-        UNROLLED for (int c = 0; c < columns; c++) patch[r][c] = ((const Vector *)&acc[r * n])[c];
+        UNROLLED for (int c = 0; c < columns; c++) patch[r][c] = acc ? ((const Vector *)&acc[at + r * n])[c] : (Vector){0};
     _Pragma("GCC unroll 4") for (int p = 0; p < k; p++) {
         prefetch_row(b, p, columns * LANES);
         UNROLLED for (int r = 0; r < rows; r++)
             UNROLLED for (int c = 0; c < columns; c++) patch[r][c] += a[r * k + p] * vector_at(b, p, c * LANES);
     }
     UNROLLED for (int r = 0; r < rows; r++)
-        UNROLLED for (int c = 0; c < columns; c++) ((Vector *)&out[r * n])[c] = patch[r][c];
+        UNROLLED for (int c = 0; c < columns; c++) ((Vector *)&out[at + r * n])[c] = patch[r][c];
 }
 
-// out[m, n] = acc[m, n] + a[m, k] @ b[k, n]. `out` may be `acc`.
+// out[m, n] = acc[m, n] + a[m, k] @ b[k, n]. `acc` may be `out`, or NULL for zeros. Only m may be unknown.
 INLINE void dot(int m, int n, int k, float *out, const float *a, Matrix b, const float *acc) {
     if (n < LANES) {
         for (int i = 0; i < m; i++)
             for (int j = 0; j < n; j++) {
-                float sum = acc[i * n + j];
+                float sum = acc ? acc[i * n + j] : 0;
                 for (int p = 0; p < k; p++) sum += a[i * k + p] * element_at(b, p, j);
                 out[i * n + j] = sum;
             }
         return;
     }
-    const int columns = shorter(n / LANES, DOT_COLUMNS), whole = m - m % DOT_ROWS;
+    const int columns = shorter(n / LANES, DOT_COLUMNS), rest = m % DOT_ROWS;
     for (int j = 0; j < n; j += columns * LANES) {
-        Matrix strip = corner(b, 0, j);
-        for (int i = 0; i < whole; i += DOT_ROWS)
-            dot_patch(DOT_ROWS, columns, n, k, &out[i * n + j], &a[i * k], strip, &acc[i * n + j]);
-        dot_patch(m - whole, columns, n, k, &out[whole * n + j], &a[whole * k], strip, &acc[whole * n + j]);
+        int i = 0;
+#define PATCH(rows) dot_patch(rows, columns, n, k, out, &a[i * k], corner(b, 0, j), acc, i * n + j), i += rows
+        while (i < m - rest) PATCH(DOT_ROWS);
+        if (__builtin_constant_p(m)) PATCH(rest);
+        else {
+            if (rest & 4) PATCH(4);
+            if (rest & 2) PATCH(2);
+            if (rest & 1) PATCH(1);
+        }
     }
 }
 
-// out[m, n] = acc[m, n] + a[m, k] @ b[n, k].T, row by row. For a small m that beats transposing b.
-INLINE void dot_of_rows(int m, int n, int k, float *out, const float *a, Matrix b, const float *acc) {
+// The same for b[n, k].T, row by row. For a small m that beats transposing b. It needs only the rows in use.
+INLINE void dot_of_rows(int m, int used, int n, int k, float *out, const float *a, Matrix b, const float *acc) {
     if (n < LANES || k < LANES) {
-        for (int i = 0; i < m; i++)
+        for (int i = 0; i < used; i++)
             for (int j = 0; j < n; j++) {
-                float sum = acc[i * n + j];
+                float sum = acc ? acc[i * n + j] : 0;
                 for (int p = 0; p < k; p++) sum += a[i * k + p] * element_at(b, j, p);
                 out[i * n + j] = sum;
             }
         return;
     }
-    const int rows = shorter(m, 4);
-    for (int i = 0; i < m; i += rows)
+    const int rows = shorter(__builtin_constant_p(used) ? used : m, 4);
+    for (int i = 0; i < used; i += rows)
         for (int j = 0; j < n; j += LANES) {
             Vector products[4][LANES];
             for (int c = 0; c < LANES; c += 2) {
@@ -61,11 +66,11 @@ INLINE void dot_of_rows(int m, int n, int k, float *out, const float *a, Matrix 
                 _Pragma("GCC unroll 2") for (int p = 0; p < k; p += LANES)
                     UNROLLED for (int r = 0; r < rows; r++)
                         UNROLLED for (int d = 0; d < 2; d++)
-                            patch[r][d] += *(const Vector *)&a[(i + r) * k + p] * vector_at(b, j + c + d, p);
+                            patch[r][d] += *(const Vector *)&a[shorter(i + r, used - 1) * k + p] * vector_at(b, j + c + d, p);
                 UNROLLED for (int r = 0; r < rows; r++) products[r][c] = patch[r][0], products[r][c + 1] = patch[r][1];
             }
-            for (int r = 0, at = i * n + j; r < rows; r++, at += n)
-                *(Vector *)&out[at] = *(const Vector *)&acc[at] + sum_of_each(products[r]);
+            for (int r = 0, at = i * n + j; r < shorter(rows, used - i); r++, at += n)
+                *(Vector *)&out[at] = (acc ? *(const Vector *)&acc[at] : (Vector){0}) + sum_of_each(products[r]);
         }
 }
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from streamscope.runtime.cpu.compiler.ir import Op, Type, UnsupportedKernelError
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
-from streamscope.runtime.cpu.compiler.values import NARROW_FLOATS, Index, Value, c_type
+from streamscope.runtime.cpu.compiler.values import NARROW_FLOATS, Index, Value, c_type, largest_power_in
 
 # In a template, {0} is the first operand, {u0} the same read as unsigned, {T} the result's C type,
 # {bits} the result's width and {f} the suffix of libm's single-precision functions.
@@ -119,7 +119,11 @@ def _arithmetic(scope: Scope, op: Op) -> list[Value]:
     type_ = op.types[0] if op.name == "tt.addptr" else op.types[-1]
     if op.name == "arith.extf" and type_.element == "f32":
         return [replace(operands[0], type=type_)]  # a 16-bit float is held as a float already
+    if op.name == "arith.sitofp" and _is_exact(scope, op):
+        return [_apply(_TEMPLATES[op.name], type_, operands)]
     value = _apply(_narrowed(_TEMPLATES[op.name], op, type_.element), type_, operands)
+    if op.name == "arith.shrsi":
+        value = replace(value, shifted_out=(operands[1].constant or 0) % int(type_.element[1:]))
     if op.name == "arith.andi" and type_.element == "i1":
         left, right = (operand.all_true() for operand in operands)
         return [replace(value, prefix=_both(*operands), everywhere=left and right and f"{left} && {right}")]
@@ -128,8 +132,20 @@ def _arithmetic(scope: Scope, op: Op) -> list[Value]:
             0 if step == 0 else _step(op.name, operands, axis) for axis, step in enumerate(value.steps or ())
         )
         origin = operands[0].origin if op.name == "tt.addptr" else None
-        value = replace(value, steps=steps, origin=origin)
+        value = replace(value, steps=steps, multiple=_multiple(op.name, operands), origin=origin)
     return [value]
+
+
+def _multiple(name: str, operands: Sequence[Value]) -> int:
+    if name in ("arith.addi", "arith.subi", "arith.extsi"):
+        return min(operand.multiple for operand in operands)
+    return largest_power_in(operands[0].multiple * operands[1].multiple) if name == "arith.muli" else 1
+
+
+def _is_exact(scope: Scope, conversion: Op) -> bool:
+    """Whether its integers have at most 8 bits, so that even a bf16 holds them with no rounding."""
+    source, n_bits = scope.values[conversion.operands[0]], conversion.types[0].element[1:]
+    return conversion.types[-1].element != "f8E5M2" and int(n_bits) - source.shifted_out <= 8
 
 
 def _step(name: str, operands: Sequence[Value], axis: int) -> int | None:
@@ -144,6 +160,9 @@ def _step(name: str, operands: Sequence[Value], axis: int) -> int | None:
             return left - right
         case "arith.muli" if operands[1].constant is not None:
             return left * operands[1].constant
+        case "arith.divui" if left == 1 and right == 0 and len(shape := operands[0].type.shape) == 1:
+            is_aligned = min(operand.multiple for operand in operands) >= shape[0]
+            return 0 if is_aligned else None  # no multiple of the divisor lies inside the block
         case "arith.extsi" if operands[0].type.element == "i32":
             return left
     return None
@@ -244,7 +263,8 @@ def _constant(scope: Scope, op: Op) -> list[Value]:
         else:
             text = f"{number}{'L' if is_wide else ''}"
     text = f"({text})" if text.startswith("-") else text
-    return [Value(type_, lambda _: text, steps=(0,) * len(type_.shape), constant=number)]
+    multiple = 1 if number is None else largest_power_in(number)
+    return [Value(type_, lambda _: text, (0,) * len(type_.shape), multiple, constant=number)]
 
 
 def _convert_float(scope: Scope, op: Op) -> list[Value]:

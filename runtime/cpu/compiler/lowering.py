@@ -15,9 +15,10 @@ from streamscope.runtime.cpu.compiler import (
     reductions,
     shapes,
 )
-from streamscope.runtime.cpu.compiler.ir import Block, Op, UnsupportedKernelError
+from streamscope.runtime.cpu.compiler.ir import Block, Op, Type, UnsupportedKernelError
 from streamscope.runtime.cpu.compiler.parser import parse
 from streamscope.runtime.cpu.compiler.scope import Scope
+from streamscope.runtime.cpu.compiler.used_rows import masks_of_used_rows
 from streamscope.runtime.cpu.compiler.values import C_TYPES, Value, c_string, c_type, scalar
 
 _RULES = {
@@ -50,6 +51,7 @@ class _Lowering(Scope):
         super().__init__(functions, checked)
         self._kernel = kernel
         self._last_location = ""
+        self.row_masks = masks_of_used_rows(kernel)
         self._users: dict[str, list[Op]] = defaultdict(list)
         for op in kernel.walk():
             for name in op.operands:
@@ -93,6 +95,9 @@ class _Lowering(Scope):
         """Decide whether a result stays an expression, or is computed now into a variable."""
         if value.tile or op.name == "arith.constant":
             return value
+        value = replace(value, used_rows=self.used_rows(name, value.type))
+        if op.name == "arith.cmpi" and name in self.row_masks.values() and self.results is None:
+            self._count_rows(name, value)
         if not value.type.shape or len(value.at(("i",) * len(value.type.shape))) > _LONGEST_EXPRESSION:
             return self.c.evaluate(name, value)
         if value.type.is_float and op.name in elementwise.RULES:
@@ -100,6 +105,11 @@ class _Lowering(Scope):
             if op.name in _ALWAYS_TILED or len(users) > 1 or any(user.name in _REPEATING for user in users):
                 return self.c.evaluate(name, value)
         return value
+
+    def _count_rows(self, name: str, mask: Value) -> None:
+        if count := mask.true_prefix(0, ("0",) * len(mask.type.shape)):
+            rows = scalar(f"shorter({count}, {mask.type.shape[0]})", Type("i32"))
+            self.row_counts[name] = self.c.evaluate("used_rows", rows).scalar
 
     def _credit(self, op: Op, first_line: int) -> None:
         """Mark the C that an operation produced with the kernel's line that it came from."""

@@ -29,15 +29,18 @@ def _load(scope: Scope, op: Op) -> list[Value]:
     pointer, mask, other = [*scope.operands(op), None, None][:3]
     assert pointer
     shape, is_volatile = pointer.type.shape, "isVolatile = true" in op.text
+    element = pointer.type.element[1:]
+    # A checked build must notice a stray load, even of a row that is not used.
+    is_cut = len(shape) > 1 and not scope.checked and not is_volatile
+    used_rows = scope.used_rows(op.results[0], Type(element, shape)) if is_cut else None
     if scope.loop and len(shape) in (1, 2) and pointer.step(len(shape) - 1) == 1:
         if len(shape) == 2 and pointer.type.size <= _LARGEST_PREFETCH:
             _prefetch(scope, pointer, scope.loop.step)
         is_regular = len(shape) == 1 or shape[0] == 1 or pointer.step(0) is not None
         if scope.loop.only_reads and is_regular and not is_volatile and (not mask or mask.all_true()):
-            return [_load_in_place(scope, op, pointer, mask, other)]
+            return [_load_in_place(scope, op, pointer, mask, other, used_rows)]
 
-    element = pointer.type.element[1:]
-    result = scope.c.declare(op.results[0], Type(element, shape))
+    result = scope.c.declare(op.results[0], Type(element, shape), used_rows)
 
     def read(index: Index, memory: str) -> str:
         if is_volatile:
@@ -47,11 +50,13 @@ def _load(scope: Scope, op: Op) -> list[Value]:
     def fill(index: Index) -> str:
         return f"{result.at(index)} = {other.at(index) if other else 0};"
 
-    _each_element(scope, op, pointer, mask, read, fill)
+    _each_element(scope, op, pointer, mask, read, fill, used_rows)
     return [result]
 
 
-def _load_in_place(scope: Scope, op: Op, pointer: Value, mask: Value | None, other: Value | None) -> Value:
+def _load_in_place(
+    scope: Scope, op: Op, pointer: Value, mask: Value | None, other: Value | None, used_rows: str | None
+) -> Value:
     """Where nothing can overwrite them, elements are read only when they are used, straight into registers.
 
     If the mask cuts something off, the uses are pointed at a padded copy.
@@ -75,9 +80,15 @@ def _load_in_place(scope: Scope, op: Op, pointer: Value, mask: Value | None, oth
         def fill(index: Index) -> str:
             return copy(index, _converted(element, "to", other.at(index)) if other else "0")
 
-        with c.block(f"if (!LIKELY({mask.all_true()}))"):
+        conditions = str(mask.all_true()).split(" && ")
+        if used_rows:  # it does not matter that the mask cuts off the other rows
+            of_rows = scope.values[scope.row_masks[op.results[0]]].all_true() or ""
+            count = of_rows.rpartition(" >= ")[0]
+            if count and of_rows in conditions and count in (mask.true_prefix(0, ("0", "0")) or ""):
+                conditions.remove(of_rows)
+        with c.block(f"if (!LIKELY({' && '.join(conditions) or 1}))"):
             c.line(f"{start} = {padded}, {stride} = {shape[-1]};")
-            _each_element(scope, op, pointer, mask, copy, fill)
+            _each_element(scope, op, pointer, mask, copy, fill, used_rows)
     if scope.checked:
         with c.block("else" if mask else ""), c.loops(shape[:-1]) as row:
             check_access(scope, op, pointer, f"&{memory((*row, '0'))}", str(shape[-1]))
@@ -121,12 +132,13 @@ def _each_element(
     mask: Value | None,
     access: Access,
     masked_off: Callable[[Index], str] | None,
+    used_rows: str | None = None,
 ) -> None:
     c, shape = scope.c, pointer.type.shape
     last_axis = len(shape) - 1
     is_contiguous = bool(shape) and pointer.step(last_axis) == 1
 
-    with c.loops(shape[:-1]) as outer:
+    with c.loops(shape[:-1], rows=used_rows) as outer:
         row = c.name("row") if is_contiguous else ""
         if is_contiguous:
             c.line(f"{c_type(pointer.type.element)}{row} = {pointer.at((*outer, '0'))};")

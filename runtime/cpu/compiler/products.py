@@ -22,18 +22,20 @@ def _dot_of_matrices(scope: Scope, op: Op) -> Value:
     (a, b, acc), (a_name, b_name, _) = scope.operands(op), op.operands
     (m, k), (_, n) = a.type.shape, b.type.shape
     a = _float_tile(scope, a_name, a)
+    result = acc if _is_running_total(scope, op) else scope.declare(op.results[0], acc.type)
+    rows = result.used_rows or str(m)
     if m > _FEW_ROWS:
-        function, matrix = "dot", _matrix(scope, b_name, _float_tile(scope, b_name, b))
+        call, matrix = f"dot({rows}", _matrix(scope, b_name, _float_tile(scope, b_name, b.reshape_of or b), n)
     elif b.transpose_of:
-        function, matrix = "dot_of_rows", _matrix(scope, b_name, b.transpose_of)
+        call, matrix = f"dot_of_rows({m}, {rows}", _matrix(scope, b_name, b.transpose_of, k)
     else:
-        function, matrix = "dot", _matrix(scope, b_name, b)
+        call, matrix = f"dot({rows}", _matrix(scope, b_name, b, n)
 
-    result = acc if _is_running_total(scope, op) else scope.c.declare(op.results[0], acc.type)
-    if not acc.tile:
+    if not acc.tile and acc.at(("i", "j")) != "0.0f":
         scope.c.assign(result, acc)
         acc = result
-    scope.c.line(f"{function}({m}, {n}, {k}, *{result.tile}, *{a.tile}, {matrix}, *{acc.tile});")
+    start = f"*{acc.tile}" if acc.tile else "NULL"
+    scope.c.line(f"{call}, {n}, {k}, *{result.tile}, *{a.tile}, {matrix}, {start});")
     return result
 
 
@@ -49,7 +51,7 @@ def _dot_of_batches(scope: Scope, op: Op) -> Value:
 def _dot_by_loops(scope: Scope, op: Op) -> Value:
     """For int8 and fp64, which have no micro-kernel. The innermost loop is along rows, so it vectorises."""
     a, b, result = _as_tiles(scope, op)
-    with scope.c.loops((*a.type.shape, b.type.shape[-1])) as (*batch, i, p, j):
+    with scope.c.loops((*a.type.shape, b.type.shape[-1]), rows=result.used_rows) as (*batch, i, p, j):
         scope.c.line(f"{result.at((*batch, i, j))} += {a.at((*batch, i, p))} * {b.at((*batch, p, j))};")
     return result
 
@@ -57,7 +59,7 @@ def _dot_by_loops(scope: Scope, op: Op) -> Value:
 def _as_tiles(scope: Scope, op: Op) -> tuple[Value, Value, Value]:
     """The two factors, and a copy of the accumulator to add to."""
     (a, b, acc), (a_name, b_name, _) = scope.operands(op), op.operands
-    result = scope.c.declare(op.results[0], acc.type)
+    result = scope.declare(op.results[0], acc.type)
     scope.c.assign(result, acc)
     return scope.c.as_tile(a_name, a), scope.c.as_tile(b_name, b), result
 
@@ -72,16 +74,16 @@ def _is_running_total(scope: Scope, dot: Op) -> bool:
     return len(uses) == 1 and (acc, dot.results[0]) in zip(carried, body.ops[-1].operands, strict=True)
 
 
-def _matrix(scope: Scope, name: str, value: Value) -> str:
+def _matrix(scope: Scope, name: str, value: Value, n_columns: int) -> str:
     if (rows := value.rows) and rows.element != "f8E5M2":  # the micro-kernels widen only 16 bits
         return f"(Matrix){{{rows.start}, {rows.stride}, {rows.element.upper()}, {rows.ahead}}}"
-    return f"(Matrix){{{scope.c.as_tile(name, value).tile}, {value.type.shape[1]}, F32}}"
+    return f"(Matrix){{{scope.c.as_tile(name, value).tile}, {n_columns}, F32}}"
 
 
 def _float_tile(scope: Scope, name: str, value: Value) -> Value:
     if value.transpose_of is None:
         return scope.c.as_tile(name, value)
-    source = _matrix(scope, name, value.transpose_of)
+    source = _matrix(scope, name, value.transpose_of, value.type.shape[0])
     result = scope.c.declare(name, value.type)
     columns, rows = value.type.shape
     scope.c.line(f"transpose({rows}, {columns}, *{result.tile}, {source});")

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from streamscope.runtime.cpu.compiler.ir import Block, Op
+from streamscope.runtime.cpu.compiler.ir import Block, Op, Type
 from streamscope.runtime.cpu.compiler.values import Value
 from streamscope.runtime.cpu.compiler.writer import Writer
 
@@ -30,10 +30,21 @@ class Scope(ABC):
         self.block_arguments: dict[str, list[Value]] = {}  # by block label
         self.results: list[Value] | None = None  # inside a helper: where `return` puts its values
         self.loop: Loop | None = None  # the innermost one
+        self.row_masks: dict[str, str] = {}  # see used_rows.py
+        self.row_counts: dict[str, str] = {}  # for each of those masks, C for how many rows it keeps
         self.makes_pointers = any(_makes_pointer(op) for each in functions.values() for op in each.walk())
 
     def operands(self, op: Op) -> list[Value]:
         return [self.values[name] for name in op.operands]
+
+    def used_rows(self, name: str, type_: Type) -> str | None:
+        """C for how many of a value's rows are needed, if that may be less than all."""
+        is_cut = type_.is_float and type_.shape and self.results is None
+        return self.row_counts.get(self.row_masks.get(name, "")) if is_cut else None
+
+    def declare(self, name: str, type_: Type) -> Value:
+        """A variable for the IR's value of this name."""
+        return self.c.declare(name, type_, self.used_rows(name, type_))
 
     def bind(self, names: Sequence[str], values: Sequence[Value]) -> None:
         self.values.update(zip(names, values, strict=True))

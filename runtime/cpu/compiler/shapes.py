@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from streamscope.runtime.cpu.compiler.ir import Op, Type
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
-from streamscope.runtime.cpu.compiler.values import Index, Value, replace_at, scalar
+from streamscope.runtime.cpu.compiler.values import Index, Value, largest_power_in, replace_at, scalar
 
 
 def _view(source: Value, type_: Type, source_axes: Sequence[int | None]) -> Value:
@@ -25,6 +25,7 @@ def _view(source: Value, type_: Type, source_axes: Sequence[int | None]) -> Valu
         type_,
         lambda index: source.at(source_index(index)),
         steps=tuple(0 if axis is None else source.step(axis) for axis in source_axes),
+        multiple=source.multiple,
         constant=source.constant,
         prefix=prefix,
         everywhere=source.all_true() if type_.element == "i1" else None,
@@ -59,14 +60,17 @@ def _transpose(scope: Scope, op: Op) -> list[Value]:
 def _reshape(scope: Scope, op: Op) -> list[Value]:
     (source,), type_ = scope.operands(op), op.types[-1]
 
-    def at(index: Index) -> str:
-        flat = " + ".join(f"({i}) * {math.prod(type_.shape[a + 1 :])}" for a, i in enumerate(index)) or "0"
-        shape = source.type.shape
-        return source.at(
-            tuple(f"(({flat}) / {math.prod(shape[a + 1 :])} % {n})" for a, n in enumerate(shape))
-        )
+    # The last axes often stay as they are, and then their loops can still be vectorised.
+    old, new = source.type.shape, type_.shape
+    while old and new and old[-1] == new[-1]:
+        old, new = old[:-1], new[:-1]
 
-    return [Value(type_, at, origin=source.origin, reads_elsewhere=source.reads | source.reads_elsewhere)]
+    def at(index: Index) -> str:
+        flat = " + ".join(f"({index[a]}) * {math.prod(new[a + 1 :])}" for a in range(len(new))) or "0"
+        changed = (f"(({flat}) / {math.prod(old[a + 1 :])} % {n})" for a, n in enumerate(old))
+        return source.at((*changed, *index[len(new) :]))
+
+    return [replace(_picked(type_, at, source), origin=source.origin, reshape_of=source)]
 
 
 def _picked(type_: Type, at: Callable[[Index], str], *sources: Value) -> Value:
@@ -112,7 +116,8 @@ def _gather(scope: Scope, op: Op) -> list[Value]:
 
 def _make_range(scope: Scope, op: Op) -> list[Value]:
     start = op.integer("start")
-    return [Value(op.types[-1], lambda index: f"({start} + {index[0]})" if start else index[0], steps=(1,))]
+    value = Value(op.types[-1], lambda index: f"({start} + {index[0]})" if start else index[0], steps=(1,))
+    return [replace(value, multiple=largest_power_in(start))]
 
 
 def _grid_position(scope: Scope, op: Op) -> list[Value]:

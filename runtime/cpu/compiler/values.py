@@ -5,6 +5,7 @@ whatever finally uses it. Only reductions, `dot`, loop-carried values, costly va
 get a tile, an array on the stack. What is left is plain loops, which the C compiler vectorises.
 """
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -47,6 +48,8 @@ class Value:
     # How much an integer or a pointer grows from one element to the next along each axis, where that
     # is known when compiling. A pointer whose last step is 1 has rows that are contiguous in memory.
     steps: tuple[int | None, ...] | None = None
+    multiple: int = 1  # a power of two that an integer's first element is known to be a multiple of
+    shifted_out: int = 0  # how many of its highest bits only repeat its sign
     constant: int | None = None  # an integer that is the same everywhere, and known when compiling
 
     # For a mask such as `offs < n`, which along an axis is true for a while and then false: how many
@@ -56,7 +59,9 @@ class Value:
 
     rows: Rows | None = None  # for a load that was not copied to a tile
     tile: str | None = None  # the array that holds exactly this value
+    used_rows: str | None = None  # C for how many rows of that array are set: see used_rows.py
     transpose_of: "Value | None" = None
+    reshape_of: "Value | None" = None
     origin: int | None = None  # the kernel argument that a pointer was derived from
 
     # The tiles that the expression reads at its own index, and those that it reads at some other.
@@ -94,6 +99,11 @@ def variable(name: str, type_: Type) -> Value:
 def scalar(text: str, type_: Type) -> Value:
     """A C expression with no indices in it."""
     return Value(type_, lambda _: text)
+
+
+def largest_power_in(number: int) -> int:
+    """The largest power of two that divides it, up to a limit that still holds when an int32 wraps around."""
+    return math.gcd(number, 1 << 30)
 
 
 def replace_at(index: Index, axis: int, position: str) -> Index:

@@ -33,16 +33,18 @@ class Writer:
         self.line("}")
 
     @contextmanager
-    def loops(self, shape: tuple[int, ...], first_axis: int = 0) -> Iterator[Index]:
-        """Visit every index of a shape, the last axis innermost."""
+    def loops(self, shape: tuple[int, ...], first_axis: int = 0, rows: str | None = None) -> Iterator[Index]:
+        """Visit every index of a shape, the last axis innermost. With `rows`, the first axis ends there."""
         index = tuple(f"i{axis}" if size > 1 else "0" for axis, size in enumerate(shape, first_axis))
         counters = [(i, size) for i, size in zip(index, shape, strict=True) if size > 1]
         with ExitStack() as stack:
-            if len(counters) > _DEEPEST_NEST and math.prod(shape).bit_count() == 1:
+            if len(counters) > _DEEPEST_NEST and math.prod(shape).bit_count() == 1 and not rows:
                 stack.enter_context(self._flat_loop(counters))
             else:
                 for i, size in counters:
-                    stack.enter_context(self.block(f"for (int {i} = 0; {i} < {size}; {i}++)"))
+                    stack.enter_context(
+                        self.block(f"for (int {i} = 0; {i} < {rows if rows and i == 'i0' else size}; {i}++)")
+                    )
             yield index
 
     @contextmanager
@@ -64,27 +66,29 @@ class Writer:
         self._name_counts[stem] += 1
         return f"{stem}_{self._name_counts[stem]}"
 
-    def declare(self, hint: str, type_: Type) -> Value:
+    def declare(self, hint: str, type_: Type, used_rows: str | None = None) -> Value:
         """A new variable, not yet set."""
         name = self.name(hint)
         sizes = "".join(f"[{size}]" for size in type_.shape)
         self.line(f"{c_type(type_.element)} {name}{sizes}{' ALIGNED' if sizes else ''};")
         self.stack_bytes += type_.size * max(4, element_bytes(type_.element))
-        return variable(name, type_)
+        return replace(variable(name, type_), used_rows=used_rows)
 
     def assign(self, target: Value, source: Value) -> None:
-        with self.loops(target.type.shape) as index:
+        with self.loops(target.type.shape, rows=target.used_rows) as index:
             self.line(f"{target.at(index)} = {source.at(index)};")
 
     def evaluate(self, hint: str, value: Value) -> Value:
         """Compute a value now, into a new variable. What was known about it still holds."""
         if value.type.shape:
-            result = self.declare(hint, value.type)
+            result = self.declare(hint, value.type, value.used_rows)
             self.assign(result, value)
         else:
             result = variable(self.name(hint), value.type)
             self.line(f"{c_type(value.type.element)} {result.scalar} = {value.scalar};")
-        return replace(result, steps=value.steps, constant=value.constant, origin=value.origin)
+        return replace(
+            result, steps=value.steps, multiple=value.multiple, constant=value.constant, origin=value.origin
+        )
 
     def as_tile(self, hint: str, value: Value) -> Value:
         return value if value.tile else self.evaluate(hint, value)

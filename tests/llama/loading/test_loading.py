@@ -28,7 +28,7 @@ def folder(small, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "qwen2"}, "architecture 'qwen2'"),
+        ({"model_type": "qwen3_moe"}, "architecture 'qwen3_moe'"),
         ({"hidden_act": "gelu"}, "hidden_act 'gelu'"),
         ({"quantization_config": {"quant_method": "gptq"}}, "quantized .gptq"),
         ({"rope_parameters": {"rope_type": "yarn"}}, "RoPE type 'yarn'"),
