@@ -140,9 +140,8 @@ def random_tensors(seed: int = 0) -> TensorSource:
     def tensor(name: str, shape: Shape) -> torch.Tensor:
         if name.endswith("norm.weight"):
             return torch.ones(shape)
-        generator = torch.Generator().manual_seed(
-            crc32(name.encode(), seed)
-        )  # the same each time it is asked
+        # Seeded by its name, so that a tensor is the same when it is loaded again in another format.
+        generator = torch.Generator().manual_seed(crc32(name.encode(), seed))
         bound = (3 / shape[-1]) ** 0.5
         return torch.empty(shape).uniform_(-bound, bound, generator=generator)
 

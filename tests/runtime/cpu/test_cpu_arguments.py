@@ -243,3 +243,21 @@ def test_a_pointer_to_pointers(checked_cpu):
     rows, out = [torch.tensor([7.0]), torch.tensor([9.0])], torch.zeros(2)
     launch(checked_cpu, follow_twice, out, table_of(rows))
     assert out.tolist() == [7, 9]
+
+
+@triton.jit
+def scale(out_ptr, x_ptr, factor, OFFSET: tl.constexpr):
+    tl.store(out_ptr, tl.load(x_ptr) * factor + OFFSET)
+
+
+def test_launches_that_python_finds_equal_get_kernels_of_their_own(device):
+    large = 2**24 + 1  # which a float32 cannot hold
+    for x, factor, offset, expected in [
+        (torch.tensor([large], dtype=torch.int32), 1, 0, large),
+        (torch.tensor([large], dtype=torch.int32), 1.0, 0, large - 1),
+        (torch.tensor([large], dtype=torch.int32), 1, 0.0, large - 1),
+        (torch.tensor([2.0]), 1, 0, 2),
+        (torch.tensor([3.0]), 1, 0, 3),
+    ]:
+        launch(device, scale, out := torch.zeros(1, dtype=torch.float64), x, factor, OFFSET=offset)
+        assert out.item() == expected
