@@ -82,7 +82,7 @@ if __name__ == "__main__":
     command = [*COMMAND, "generate", DEFAULT_PROMPT, "--model", model, "--device", "cpu"]
     command += ["--max-tokens", "64", "--ignore-eos"]
     for weights in SWITCHES["weights"].offered:
-        start_up(command, model, weights)
+        start_up(command, model, str(weights))
     rounds = [dict(shares_of_the_usual_speed(command)) for _ in range(ROUNDS)]
     for name in rounds[0]:
         print(f"{name}: {median(each[name] for each in rounds):.2f} of the usual tokens/s")
