@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from streamscope.kernels import quantized_weights
 from streamscope.kernels.quantized_weights import Quantized
 from streamscope.kernels.tiles import TILES, cdiv
+from streamscope.llama.errors import CheckpointError
 from streamscope.runtime.device import Device
 
 GROUP: int = quantized_weights.GROUP.value
@@ -59,6 +60,11 @@ def quantize(parts: Iterable[torch.Tensor], shape: tuple[int, int], bits: int, d
             rows = pad(rows, (0, missing))
         groups = rows.float().reshape(-1, band, n_groups, GROUP)
         integers, new_scales = (_q8_0 if bits == 8 else _q4_0)(groups)
+        if new_scales.half().isinf().any():
+            raise CheckpointError(
+                f"a weight of {float(groups.abs().max()):g} is too large for {bits} bits, whose scales are "
+                "float16. Leave out --weights."
+            )
         for tensor, values in [(words, _pack(integers, bits)), (scales, new_scales)]:
             device.fill(tensor[first : first + len(groups)], values.flatten(2).transpose(1, 2))
         first += len(groups)

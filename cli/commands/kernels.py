@@ -23,7 +23,7 @@ spills     bytes of each thread's values that did not fit its registers, and liv
 shared     fast memory that a program's threads have in common; this GPU allows {limit}
 tensor     whether it uses the tensor cores
 
-Compiled, not run. To read one: streamscope kernels matvec --target sm_{capability} --show ptx"""
+Compiled, not run. To read one, add its name and --show ptx."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,7 +72,7 @@ def run(arguments: argparse.Namespace) -> None:
         target = TARGETS[capability]
         print(f"{arguments.model} for sm_{capability} ({target.cards})\n{caveat(capability)}".strip())
         print(f"\n{_table(variants)}\n\n{_ROWS}")
-        print(_LEGEND.format(limit=size(target.shared_limit), capability=capability))
+        print(_LEGEND.format(limit=size(target.shared_limit)))
 
 
 def _listing(variant: "Variant", stage: str) -> str:

@@ -1,6 +1,8 @@
 """Safetensors files, checked against the config before any weight is loaded."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -45,8 +47,10 @@ class Checkpoint:
     def tensor(self, name: str, shape: Shape = ()) -> torch.Tensor:
         entry = self._entries[name]
         # Mapped anew each time, so that the pages already copied do not stay in this process's memory.
-        with safe_open(entry.path, framework="pt") as file:
+        with _opened(entry.path) as file:
             tensor: torch.Tensor = file.get_tensor(entry.name)
+        if tensor.shape != entry.shape:  # a change of --weights reads the file a second time
+            raise CheckpointError(f"{entry.path} has changed since it was loaded. Start again.")
         return tensor
 
     def _settle_tying(self, config: Config) -> Config:
@@ -111,18 +115,24 @@ def _read_shards(files: ModelFiles, index: Path) -> dict[str, _Entry]:
     return entries
 
 
-def _read_header(path: Path) -> dict[str, _Entry]:
-    read_bytes(path, 64)  # enough to tell a pointer or another format from a damaged file
+@contextmanager
+def _opened(path: Path) -> Iterator[safe_open]:
     try:
         with safe_open(path, framework="pt") as file:
-            slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
-            entries = {
-                name: _Entry(path, name, tuple(each.get_shape()), each.get_dtype())
-                for name, each in slices.items()
-                if not name.endswith("rotary_emb.inv_freq")  # old checkpoints saved what we recompute
-            }
+            yield file
     except (SafetensorError, OSError) as error:
         raise CheckpointError(f"{path} is truncated or damaged ({error}). Fetch the file again.") from error
+
+
+def _read_header(path: Path) -> dict[str, _Entry]:
+    read_bytes(path, 64)  # enough to tell a pointer or another format from a damaged file
+    with _opened(path) as file:
+        slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
+        entries = {
+            name: _Entry(path, name, tuple(each.get_shape()), each.get_dtype())
+            for name, each in slices.items()
+            if not name.endswith("rotary_emb.inv_freq")  # old checkpoints saved what we recompute
+        }
     refuse_by_tensor_names(path, entries)
     for name, entry in entries.items():
         if entry.dtype == "F64":

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 from streamscope.common.switches import Switches
 from streamscope.llama import Context, load
+from streamscope.llama.errors import CheckpointError
 from streamscope.llama.loading.memory import weight_bytes
 from streamscope.llama.quantization import quantize, restore
 from streamscope.llama.weights import EMBEDDING, HEAD
@@ -124,3 +125,23 @@ def test_the_switch_keeps_the_cache_and_lets_go_of_the_old_weights(device, small
 def test_a_wrong_name_is_refused_before_anything_is_fetched():
     with pytest.raises(ValueError, match="weights must be one of 'auto', 'int8', 'int4', not 'q4_0'"):
         load("nobody/nothing", weights="q4_0")
+
+
+@pytest.mark.parametrize(("bits", "weight"), [(4, 1e6), (8, -1e7)])
+def test_a_weight_that_overflows_its_scale_is_refused(device, bits, weight):
+    with pytest.raises(CheckpointError, match=f"too large for {bits} bits.*--weights"):
+        quantize([torch.full((1, 32), weight)], (1, 32), bits, device)
+
+
+@pytest.mark.parametrize("damage", ["emptied", "removed", "replaced"])
+def test_a_switch_is_refused_if_the_file_is_no_longer_the_same(small, tmp_path, damage):
+    path = shutil.copytree(small, tmp_path / "model") / "model.safetensors"
+    ctx = Context(load(path.parent, "cpu"))
+    if damage == "replaced":
+        edit_tensors(path, {EMBEDDING: torch.zeros(3, 3)})
+    else:
+        path.unlink() if damage == "removed" else path.write_bytes(b"")
+    with pytest.raises(CheckpointError, match=r"model\.safetensors"):
+        ctx.switch(Switches(weights="int8"))
+    ctx.decode(tokens := some_tokens(3))
+    assert relative_error(ctx.get_logits_ith(-1), reference_logits(small, tokens)[-1]) <= FP32_TOLERANCE

@@ -268,6 +268,23 @@ def test_two_files_are_compared_by_the_switch_that_differs():
     assert "A  --sync never" in after_keys("b", scene)
 
 
+@pytest.mark.parametrize(
+    ("weights", "title"), [("auto", "A  the same switches"), ("int4", "A  --weights auto")]
+)
+def test_a_recording_without_a_switch_has_its_default(weights, title):
+    scene = paused(FORMATS / "version-1.jsonl")
+    scene.other = paused(FORMATS / "version-1.jsonl")
+    for switched in scene.other.recording.switches:
+        switched.switches["weights"] = weights
+    assert title in after_keys("c", scene, size=(130, 36))
+
+
+def test_a_crowded_header_still_names_the_weights():
+    scene = paused(bundled_path("default"))
+    scene.recording.switches[0].switches.update(launch="graph", sample="ahead", ubatch=4, weights="int4")
+    assert "--weights int4" in after_keys("", scene, size=(80, 24)).splitlines()[0]
+
+
 def test_a_long_file_plays_while_the_rest_is_read():
     scene = paused(Recording())
     scene.loading = read_gradually(bundled_path("default"), scene.recording)

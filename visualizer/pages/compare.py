@@ -2,13 +2,13 @@
 
 from collections.abc import Hashable
 
-from streamscope.common.switches import flag
+from streamscope.common.switches import Switches, flag
 from streamscope.common.units import counted, duration
 from streamscope.tracing.analysis.breakdown import Breakdown
 from streamscope.tracing.analysis.moment import Moment
 from streamscope.tracing.analysis.program_verdict import program_verdict
 from streamscope.tracing.analysis.runs import Run, run_of, runs
-from streamscope.tracing.analysis.steps import step_numbers
+from streamscope.tracing.analysis.steps import step, step_numbers
 from streamscope.tracing.analysis.verdict import verdict
 from streamscope.visualizer.drawing.lines import Line, Style, fit, meter
 from streamscope.visualizer.drawing.picture import Picture, Zone, beside, boxed, stacked
@@ -111,10 +111,12 @@ def _draw(scene: Scene, both: tuple[Run, Run], offset: int, width: int, height: 
 def _setting(run: Run) -> list[str]:
     """All that could make it differ from another."""
     recording = run.recording
-    setting = [flag(name, value) for name, value in run[0].switches.items()]
+    # A recording that was made before a switch existed ran with its default.
+    switches = vars(Switches()) | run[0].switches if run[0].switches else {}
+    setting = [flag(name, value) for name, value in switches.items()]
     if switched := recording.switches.latest(run[0].begin):
         setting.append(switched.device)
-    if any(info.is_learners for info in recording.table):
+    if any(op.info.is_learners for each in run.numbers[:2] for op in step(recording, each).ops):
         setting.append("your kernel")
     if info := recording.info:
         setting += filter(None, [info.model, info.dtype, info.machine])

@@ -51,6 +51,8 @@ def _setting(scene: Scene, width: int) -> Line:
     device: Line = [("  " + switched.device, "plain raised")]
     switches: Line = [("  " + flags(switched.switches), "wait raised")]
     unusual = dict(each for each in switched.switches.items() if each != ("launch", "eager"))
+    if "weights" in unusual:  # first, since the end of the line may be cut off
+        unusual = {"weights": unusual["weights"]} | unusual
     chosen: Line = [(f"  {flags(unusual)}".rstrip(), "wait raised")]
     machine: Line = [] if scene.is_live else [(f"  recorded on {info.machine}", "dim raised")]
     return first_that_fits(
@@ -60,6 +62,7 @@ def _setting(scene: Scene, width: int) -> Line:
         brand + model + device + chosen,
         brand + device + chosen,
         device + chosen,
+        chosen,
     )
 
 

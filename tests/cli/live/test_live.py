@@ -53,6 +53,7 @@ def test_hold_switch_stop_chat_and_save(small, tmp_path):
         assert len(recording.tokens) == BURST
 
         await pilot.press("s")
+        assert "int4" in shown(pilot) and "enter apply" in shown(pilot)
         await click_on(pilot, "never")
         await click_on(pilot, "ahead")
         await pilot.press("enter")
