@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from streamscope.runtime.cpu.compiler.ir import Op, Type, UnsupportedKernelError
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
-from streamscope.runtime.cpu.compiler.values import NARROW_FLOATS, Index, Value, c_type, largest_power_in
+from streamscope.runtime.cpu.compiler.values import NARROW_FLOATS, WIDEST_VECTOR, Index, Rows, Value, c_type, largest_power_in
 
 # In a template, {0} is the first operand, {u0} the same read as unsigned, {T} the result's C type,
 # {bits} the result's width and {f} the suffix of libm's single-precision functions.
@@ -118,6 +118,8 @@ def _arithmetic(scope: Scope, op: Op) -> list[Value]:
     operands = scope.operands(op)
     type_ = op.types[0] if op.name == "tt.addptr" else op.types[-1]
     if op.name == "arith.extf" and type_.element == "f32":
+        if (rows := operands[0].rows) and rows.element == "f16" and type_.shape[-1] >= WIDEST_VECTOR:
+            return [_widened(scope, op, rows)]
         return [replace(operands[0], type=type_)]  # a 16-bit float is held as a float already
     if op.name == "arith.sitofp" and _is_exact(scope, op):
         return [_apply(_TEMPLATES[op.name], type_, operands)]
@@ -134,6 +136,14 @@ def _arithmetic(scope: Scope, op: Op) -> list[Value]:
         origin = operands[0].origin if op.name == "tt.addptr" else None
         value = replace(value, steps=steps, multiple=_multiple(op.name, operands), origin=origin)
     return [value]
+
+
+def _widened(scope: Scope, op: Op, rows: Rows) -> Value:
+    tile = scope.declare(op.results[0], op.types[-1])
+    n_rows, n_columns = (1, *tile.type.shape)[-2:]
+    source = f"(Matrix){{{rows.start}, {rows.stride}, F16}}"
+    scope.c.line(f"widen({tile.used_rows or n_rows}, {n_columns}, (float *){tile.tile}, {source});")
+    return tile
 
 
 def _multiple(name: str, operands: Sequence[Value]) -> int:

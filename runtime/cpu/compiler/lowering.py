@@ -67,7 +67,7 @@ class _Lowering(Scope):
             control.lower_function(self, self._kernel)
         if self.c.stack_bytes > _MAX_STACK_BYTES:
             raise UnsupportedKernelError(f"{self.c.stack_bytes >> 20} MiB of tiles", self._kernel.location)
-        return "\n".join(self.c.lines) + "\n"
+        return "\n".join(filter(None, self.c.lines)) + "\n"
 
     def _read_arguments(self, entry: Block, names: Sequence[str]) -> None:
         self._check_types(self._kernel)

@@ -6,6 +6,7 @@ but the last tile of a tensor cut off nothing. Those rows get plain loops; any o
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 
 from streamscope.runtime.cpu.compiler.checks import check_access
 from streamscope.runtime.cpu.compiler.ir import Op, Type
@@ -34,11 +35,11 @@ def _load(scope: Scope, op: Op) -> list[Value]:
     is_cut = len(shape) > 1 and not scope.checked and not is_volatile
     used_rows = scope.used_rows(op.results[0], Type(element, shape)) if is_cut else None
     if scope.loop and len(shape) in (1, 2) and pointer.step(len(shape) - 1) == 1:
-        if len(shape) == 2 and pointer.type.size <= _LARGEST_PREFETCH:
-            _prefetch(scope, pointer, scope.loop.step)
+        is_small = len(shape) == 2 and pointer.type.size <= _LARGEST_PREFETCH
+        prefetches = frozenset([_prefetch(scope, pointer, scope.loop.step)] if is_small else [])
         is_regular = len(shape) == 1 or shape[0] == 1 or pointer.step(0) is not None
         if scope.loop.only_reads and is_regular and not is_volatile and (not mask or mask.all_true()):
-            return [_load_in_place(scope, op, pointer, mask, other, used_rows)]
+            return [replace(_load_in_place(scope, op, pointer, mask, other, used_rows), reads=prefetches)]
 
     result = scope.c.declare(op.results[0], Type(element, shape), used_rows)
 
@@ -102,11 +103,12 @@ def _load_in_place(
     )
 
 
-def _prefetch(scope: Scope, pointer: Value, step: str) -> None:
+def _prefetch(scope: Scope, pointer: Value, step: str) -> str:
     (n_rows, n_columns), first = pointer.type.shape, pointer.at(("0", "0"))
     size = element_bytes(pointer.type.element[1:])
     stride = f"({pointer.at(('1', '0'))} - {first}) * {size}" if n_rows > 1 else "0"
-    scope.c.line(f"prefetch_ahead({first}, {n_rows}, {n_columns * size}, {stride}, {step});")
+    ahead = f"ahead_of({first}, {n_rows}, {n_columns * size}, {stride}, {step})"
+    return scope.c.prefetch(ahead, pointer.type.size * size)
 
 
 def _converted(element: str, direction: str, text: str) -> str:

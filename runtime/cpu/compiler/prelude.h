@@ -38,12 +38,17 @@ INLINE int shorter(int a, int b) { return a < b ? a : b; }
 
 // A loop that walks along a block of rows reads all of it, and the next program reads the next block. So
 // each step asks for as much of that one as it reads of this one, in the order of the addresses, which
-// is what memory is fastest at. A prefetch never faults.
-INLINE void prefetch_ahead(const void *tile, int rows, long row_bytes, long stride_bytes, long step) {
+// is what memory is fastest at. This is where that begins.
+INLINE const char *ahead_of(const void *tile, int rows, long row_bytes, long stride_bytes, long step) {
     long block = rows * stride_bytes > 4096 ? rows * stride_bytes : 4096;
-    long skew = stride_bytes > row_bytes ? step * row_bytes * (rows - 1) : 0;
-    _Pragma("GCC unroll 8") for (long line = 0; line < rows * row_bytes; line += 64)
-        __builtin_prefetch((const char *)tile + block + skew + line, 0, 2);
+    return (const char *)tile + block + (stride_bytes > row_bytes ? step * row_bytes * (rows - 1) : 0);
+}
+
+// One of several equal parts of these bytes. A prefetch never faults.
+INLINE void prefetch(const char *start, int bytes, int part, int n_parts) {
+    int size = bytes / n_parts;
+    if (size < 64 && part * size % 64) return;
+    _Pragma("GCC unroll 8") for (int line = 0; line < size; line += 64) __builtin_prefetch(start + part * size + line, 0, 2);
 }
 
 // Floats as bits

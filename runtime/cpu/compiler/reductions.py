@@ -1,12 +1,15 @@
 """Operations that combine elements along an axis: reductions and scans."""
 
+import math
 from collections.abc import Sequence
 
 from streamscope.runtime.cpu.compiler.ir import Op, Type
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
-from streamscope.runtime.cpu.compiler.values import Index, Value, replace_at, scalar
+from streamscope.runtime.cpu.compiler.values import WIDEST_VECTOR, Index, Value, replace_at, scalar
 
-_LONGEST_RUNNING_TOTAL, _A_VECTOR = 32, 16  # a long one would lose precision
+_LONGEST_RUNNING_TOTAL = 32  # a long one would lose precision
+_WIDEST_RUNNING_TOTAL = 128  # a wide one would not fit the registers
+_ROWS_UNROLLED = 8
 
 
 def _combine(
@@ -25,8 +28,9 @@ def _reduce(scope: Scope, op: Op) -> list[Value]:
     axis, values = op.integer("axis"), scope.operands(op)
     shape = values[0].type.shape
     used_rows = scope.used_rows(op.results[0], values[0].type) if axis else None
-    if 2 < shape[axis] <= _LONGEST_RUNNING_TOTAL and axis < len(shape) - 1 and shape[-1] >= _A_VECTOR:
-        return _running_total(scope, op, axis)
+    is_down_rows = axis == len(shape) - 2 and WIDEST_VECTOR <= shape[-1] <= _WIDEST_RUNNING_TOTAL
+    if is_down_rows and 2 < shape[axis] <= _LONGEST_RUNNING_TOTAL and _is_fp32_sum(op):
+        return [_running_total(scope, op, axis)]
     while (half := shape[axis] // 2) >= 1:
         shape = (*shape[:axis], half, *shape[axis + 1 :])
         halves = [scope.c.declare("half", Type(value.type.element, shape)) for value in values]
@@ -45,28 +49,37 @@ def _reduce(scope: Scope, op: Op) -> list[Value]:
     return [without_axis(value) for value in values]
 
 
-def _running_total(scope: Scope, op: Op, axis: int) -> list[Value]:
-    """Down a few rows. The totals of a whole row are vectors, which can stay in registers."""
-    values = scope.operands(op)
-    shape = values[0].type.shape
-    rest = shape[:axis] + shape[axis + 1 :]
-    totals = [
-        scope.declare(name, Type(each.type.element, rest))
-        for name, each in zip(op.results, values, strict=True)
-    ]
-    with scope.c.loops(shape[:axis], rows=totals[0].used_rows if axis else None) as outer:
-        with scope.c.loops(shape[axis + 1 :], axis + 1) as inner:
-            for total, value in zip(totals, values, strict=True):
-                scope.c.line(f"{total.at(outer + inner)} = {value.at((*outer, '0', *inner))};")
-        row = f"i{axis}"
+def _is_fp32_sum(op: Op) -> bool:
+    (block,) = op.regions[0]
+    first, arguments = block.ops[0], {name for name, _ in block.arguments}
+    is_addition = len(block.ops) == 2 and first.name == "arith.addf" and set(first.operands) == arguments
+    return is_addition and first.types[-1].element == "f32" and block.ops[1].operands == first.results
+
+
+def _running_total(scope: Scope, op: Op, axis: int) -> Value:
+    """Down a few rows. Written with vectors, or gcc would keep the totals in memory."""
+    (value,), c = scope.operands(op), scope.c
+    *leading, n_rows, width = value.type.shape
+    result = scope.declare(op.results[0], Type("f32", (*leading, width)))
+    totals, lanes, n_unrolled = c.name("totals"), c.name("lanes"), min(n_rows, _ROWS_UNROLLED)
+    each_vector = f"UNROLLED for (int v = 0; v < {width} / LANES; v++)"
+    with c.loops(tuple(leading), rows=result.used_rows if axis else None) as outer, c.block():
+        c.line(f"Vector {totals}[{width} / LANES];")
+        c.line(f"{each_vector} {totals}[v] = -(Vector){{0}};")  # -0 changes no number, not even another -0
         with (
-            scope.c.block(f"UNROLLED for (int {row} = 1; {row} < {shape[axis]}; {row}++)"),
-            scope.c.loops(shape[axis + 1 :], axis + 1) as inner,
+            c.block(f"ROLLED for (unsigned part = 0; part < {n_rows // n_unrolled}; part++)"),
+            c.block(f"UNROLLED for (unsigned r = 0; r < {n_unrolled}; r++)"),
         ):
-            elements = [(total, outer + inner) for total in totals]
-            elements += [(value, (*outer, row, *inner)) for value in values]
-            _combine(scope, op, totals, outer + inner, elements)
-    return totals
+            c.line(f"int row = part * {n_unrolled} + r;")
+            if math.prod(leading) == 1:
+                c.spread_prefetches(value, "row", n_rows)
+            with c.block(each_vector):
+                c.line(f"float {lanes}[LANES];")
+                element = value.at((*outer, "row", "(v * LANES + lane)"))
+                c.line(f"for (int lane = 0; lane < LANES; lane++) {lanes}[lane] = {element};")
+                c.line(f"{totals}[v] += *(Vector *){lanes};")
+        c.line(f"{each_vector} ((Vector *)&{result.at((*outer, '0'))})[v] = {totals}[v];")
+    return result
 
 
 def _scan(scope: Scope, op: Op) -> list[Value]:

@@ -28,6 +28,7 @@ C_TYPES = {
     "f64": "double",
 }
 NARROW_FLOATS = ("f8E5M2", "f16", "bf16")
+WIDEST_VECTOR = 16  # floats, on any CPU
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,11 @@
 
 #ifdef __clang__
 #define UNROLLED _Pragma("clang loop unroll(full)")
+#define ROLLED _Pragma("clang loop unroll(disable)")
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
 #define UNROLLED _Pragma("GCC unroll 32")
+#define ROLLED _Pragma("GCC unroll 1")
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Words){__VA_ARGS__})
 #endif
 
@@ -67,6 +69,12 @@ INLINE Vector vector_at(Matrix m, int row, int column) {
     if (m.format == F32) return *(const Vector *)halves;
     if (m.format == BF16) return (Vector)((Words){EACH_LANE(ELEMENT, halves)} << 16);
     return widen_f16(halves);
+}
+
+// out[rows, columns] = in, as floats. A C compiler would need ten instructions for each vector of fp16.
+INLINE void widen(int rows, int columns, float *out, Matrix in) {
+    for (int i = 0; i < rows; i++)
+        for (int j = 0; j < columns; j += LANES) *(Vector *)&out[i * columns + j] = vector_at(in, i, j);
 }
 
 // Cut two vectors into runs of `size` lanes. The even runs of both go to one, and the odd to the other.

@@ -12,6 +12,7 @@ from streamscope.runtime.cpu.compiler.values import Index, Value, c_type, elemen
 
 # `tl.sort` and `tl.flip` reshape to (2, 2, 2, ...). A C compiler takes minutes to unroll such nests.
 _DEEPEST_NEST = 4
+_LARGEST_BURST = 256  # bytes. A processor stalls on more prefetches than these at once
 
 
 class Writer:
@@ -20,6 +21,7 @@ class Writer:
         self.stack_bytes = 0
         self._depth = 0
         self._name_counts: Counter[str] = Counter()
+        self._bursts: dict[str, tuple[int, int]] = {}  # by the name of the address: its line, and its bytes
 
     def line(self, text: str) -> None:
         self.lines.append("    " * self._depth + text)
@@ -75,7 +77,14 @@ class Writer:
         return replace(variable(name, type_), used_rows=used_rows)
 
     def assign(self, target: Value, source: Value) -> None:
-        with self.loops(target.type.shape, rows=target.used_rows) as index:
+        shape = target.type.shape
+        if len(shape) > 1 and shape[0] > 1 and not target.used_rows and self._bursts_of(source):
+            with self.loops(shape[:1]) as row:
+                self.spread_prefetches(source, row[0], shape[0])
+                with self.loops(shape[1:], 1) as rest:
+                    self.line(f"{target.at(row + rest)} = {source.at(row + rest)};")
+            return
+        with self.loops(shape, rows=target.used_rows) as index:
             self.line(f"{target.at(index)} = {source.at(index)};")
 
     def evaluate(self, hint: str, value: Value) -> Value:
@@ -92,3 +101,22 @@ class Writer:
 
     def as_tile(self, hint: str, value: Value) -> Value:
         return value if value.tile else self.evaluate(hint, value)
+
+    def prefetch(self, address: str, n_bytes: int) -> str:
+        """All at once, for now. A value that has the returned name in its `reads` may spread it out."""
+        name = self.name("ahead")
+        self.line(f"const char *{name} = {address};")
+        if n_bytes > _LARGEST_BURST:
+            self._bursts[name] = len(self.lines), n_bytes
+        self.line(f"prefetch({name}, {n_bytes}, 0, 1);")
+        return name
+
+    def spread_prefetches(self, value: Value, part: str, n_parts: int) -> None:
+        """Move the prefetches of this value's loads here, into the loop that computes it."""
+        for name in self._bursts_of(value):
+            line, n_bytes = self._bursts.pop(name)
+            self.lines[line] = ""
+            self.line(f"prefetch({name}, {n_bytes}, {part}, {n_parts});")
+
+    def _bursts_of(self, value: Value) -> list[str]:
+        return [name for name in self._bursts if name in value.reads | value.reads_elsewhere]
