@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from streamscope.kernels.quantized_weights import GROUP, Quantized, load_groups
+from streamscope.kernels.quantized_weights import GROUP, Quantized, load_groups, unpack
 from streamscope.kernels.tiles import Tiles, cdiv
 from streamscope.runtime.launch import Label, Launch, size_of
 
@@ -23,9 +23,8 @@ def quantized_embedding_kernel(
     row, first = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK
     table_row = tl.load(ids_ptr + row + tl.arange(0, 1))
     is_token = table_row >= 0  # a step queued ahead can get argmax's NO_TOKEN
-    integers, scales = load_groups(
-        words_ptr, scales_ptr, table_row, is_token, first, WIDTH, BITS, BAND, BLOCK, tl.float32
-    )
+    words, scales = load_groups(words_ptr, scales_ptr, table_row, is_token, first, WIDTH, BITS, BAND, BLOCK)
+    integers = unpack(words, BITS, tl.float32)
     values = tl.reshape(tl.reshape(integers, (BLOCK // GROUP, GROUP)) * scales, (BLOCK,))
     offs = first + tl.arange(0, BLOCK)
     tl.store(out_ptr + row * WIDTH + offs, values, mask=offs < WIDTH)

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from streamscope.kernels.epilogue import add_bias, add_residual
-from streamscope.kernels.quantized_weights import GROUP, Quantized, load_groups
+from streamscope.kernels.quantized_weights import GROUP, Quantized, load_groups, unpack
 from streamscope.kernels.tiles import Tiles, cdiv, warps_for
 from streamscope.runtime.launch import Label, Launch, size_of
 
@@ -27,8 +27,8 @@ def quantized_matmul_step(
     BAND: tl.constexpr,
 ) -> tl.tensor:
     """What one group adds to the outputs: [BLOCK_M, BLOCK_N]."""
-    integers, scales = load_groups(words_ptr, scales_ptr, offs_n, mask_n, k, K, BITS, BAND, GROUP, x.dtype)
-    return tl.dot(x, integers, input_precision="ieee") * scales
+    words, scales = load_groups(words_ptr, scales_ptr, offs_n, mask_n, k, K, BITS, BAND, GROUP)
+    return tl.dot(x, unpack(words, BITS, x.dtype), input_precision="ieee") * scales
 
 
 @triton.jit(do_not_specialize=["n_rows"])

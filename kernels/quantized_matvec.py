@@ -27,11 +27,19 @@ def quantized_matvec_step(
     BAND: tl.constexpr,
 ) -> tl.tensor:
     """What each group adds to each output: [BLOCK_K / GROUP, BLOCK_N]."""
-    integers, scales = load_groups(
-        words_ptr, scales_ptr, offs_n, mask_n, k, K, BITS, BAND, x.shape[0], tl.float32
-    )
-    products = tl.reshape(integers * x[:, None], (scales.shape[0], GROUP, scales.shape[1]))
-    return tl.sum(products, axis=1) * scales
+    BLOCK_K: tl.constexpr = x.shape[0]
+    words, scales = load_groups(words_ptr, scales_ptr, offs_n, mask_n, k, K, BITS, BAND, BLOCK_K)
+    # A mask alone leaves an integer at its place in the word, 2^place times too large. So x is made smaller.
+    place = tl.arange(0, 32 // BITS) * BITS
+    down = tl.where(place + BITS == 32, place, 0)  # only the last is moved, away from the sign bit
+    place -= down
+    integers = (words[:, None, :] >> down[None, :, None]) & ((1 << BITS) - 1 << place)[None, :, None]
+    smaller_x = tl.reshape(x, (words.shape[0], 32 // BITS)) * (1 / (1 << place))[None, :]
+    products = integers.to(tl.float32) * smaller_x[:, :, None]
+    sums = tl.sum(tl.reshape(products, (BLOCK_K // GROUP, GROUP, offs_n.shape[0])), axis=1)
+    # What the added 128 or 8 has put into those sums is the same for every row.
+    excess = tl.sum(tl.reshape(x, (BLOCK_K // GROUP, GROUP)), axis=1) * (1 << BITS - 1)
+    return (sums - excess[:, None]) * scales
 
 
 @triton.jit

@@ -1,10 +1,15 @@
 """Quantized weights: how they lie in memory, and how a kernel takes them out.
 
 Each row of a matrix is cut into groups of 32. A group has one fp16 scale, and each of its weights is a small
-signed integer: weight = scale * integer. A 32-bit word holds four integers of 8 bits, or eight of 4.
+integer: weight = scale * integer. A 32-bit word holds four integers of 8 bits, or eight of 4, so a group
+takes BITS words. Each is stored with 128 or 8 added, so that none is negative.
 
-Rows are stored in bands. In a band, the first words of all its rows come first, then their second words, and
-so on. So one wide load gets the same columns of many rows, and each lane of a vector works on its own row.
+Rows are stored in bands, of as many rows as a program of `quantized_matvec.py` takes. With bands of 3:
+
+    band 0    a0 b0 c0   a1 b1 c1   a2 b2 c2 ...     a1 is word 1 of row a
+    band 1    d0 e0 f0   d1 e1 f1   d2 e2 f2 ...
+
+So one wide load gets the same columns of many rows, and each lane of a vector works on its own row.
 """
 
 from typing import NamedTuple
@@ -37,12 +42,6 @@ Matrix = torch.Tensor | Quantized
 
 
 @triton.jit
-def unpack(words: tl.tensor, place: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
-    """Shift an integer up to the top of its word. The shift back down repeats its sign."""
-    return (words << (32 - BITS - place * BITS)) >> (32 - BITS)
-
-
-@triton.jit
 def load_banded(
     ptr: tl.tensor,
     offs_n: tl.tensor,  # [BLOCK_N]: which rows
@@ -52,8 +51,10 @@ def load_banded(
     BAND: tl.constexpr,
 ) -> tl.tensor:
     """[len(offs), BLOCK_N]."""
+    # A row starts at band * BAND * LENGTH + offs_n % BAND. Written with no `%` and with an unsigned division,
+    # a compiler can see that neighbouring rows are neighbours in memory.
     band = (offs_n.to(tl.uint64) // BAND).to(tl.int64)
-    firsts = offs_n + band * (BAND * (LENGTH - 1))  # the band's start, plus the row's place in the band
+    firsts = offs_n + band * (BAND * (LENGTH - 1))
     mask = (offs[:, None] < LENGTH) & mask_n[None, :]
     return tl.load(ptr + firsts[None, :] + offs[:, None] * BAND, mask=mask, other=0)
 
@@ -69,14 +70,22 @@ def load_groups(
     BITS: tl.constexpr,
     BAND: tl.constexpr,
     BLOCK_K: tl.constexpr,
-    DTYPE: tl.constexpr,  # even bf16 holds each of the integers exactly
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The integers as [BLOCK_K, BLOCK_N], and their scales as [BLOCK_K / GROUP, BLOCK_N]."""
+    """The words as [BLOCK_K / PER_WORD, BLOCK_N], and the scales as [BLOCK_K / GROUP, BLOCK_N]."""
     N_GROUPS: tl.constexpr = (K + GROUP - 1) // GROUP
     PER_WORD: tl.constexpr = 32 // BITS
     offs_word = k // PER_WORD + tl.arange(0, BLOCK_K // PER_WORD)
     offs_group = k // GROUP + tl.arange(0, BLOCK_K // GROUP)
     words = load_banded(words_ptr, offs_n, mask_n, offs_word, N_GROUPS * BITS, BAND)
     scales = load_banded(scales_ptr, offs_n, mask_n, offs_group, N_GROUPS, BAND)
-    integers = unpack(words[:, None, :], tl.arange(0, PER_WORD)[None, :, None], BITS).to(DTYPE)
-    return tl.reshape(integers, (BLOCK_K, offs_n.shape[0])), scales.to(tl.float32)
+    return words, scales.to(tl.float32)
+
+
+@triton.jit
+def unpack(words: tl.tensor, BITS: tl.constexpr, DTYPE: tl.constexpr) -> tl.tensor:
+    """The integers as [BLOCK_K, BLOCK_N]. Even bf16 holds each of them exactly."""
+    signed = words ^ (-0x7F7F7F80 if BITS == 8 else -0x77777778)  # 0x80808080, 0x88888888: takes off 128 or 8
+    # Shift each up to the top of its word. The shift back down repeats its sign.
+    up = 32 - BITS - tl.arange(0, 32 // BITS) * BITS
+    integers = (signed[:, None, :] << up[None, :, None]) >> (32 - BITS)
+    return tl.reshape(integers.to(DTYPE), (words.shape[0] * 32 // BITS, words.shape[1]))

@@ -42,10 +42,11 @@ def _inverse(scales: torch.Tensor) -> torch.Tensor:
 
 def _pack(integers: torch.Tensor, bits: int) -> torch.Tensor:
     """The first integer of a word is in its lowest bits."""
+    stored = integers.view(torch.uint8).add_(1 << bits - 1)
     if bits == 4:
-        pairs = integers.view(torch.int16)
-        integers = (pairs & 0xF | pairs >> 4 & 0xF0).to(torch.int8)
-    return integers.view(torch.int32)
+        pairs = stored.view(torch.int16)
+        stored = (pairs | pairs >> 4).to(torch.uint8)
+    return stored.view(torch.int32)
 
 
 def quantize(parts: Iterable[torch.Tensor], shape: tuple[int, int], bits: int, device: Device) -> Quantized:
@@ -92,6 +93,7 @@ def quantized_bytes(shape: tuple[int, ...], bits: int) -> int:
 def restore(matrix: Quantized) -> torch.Tensor:
     """The weights that the kernels compute with, in fp32. For comparing with other engines."""
     words, scales = (each.cpu().transpose(1, 2).flatten(0, 1) for each in (matrix.words, matrix.scales))
-    integers = words[..., None] << torch.arange(32 - matrix.bits, -1, -matrix.bits, dtype=torch.int32)
-    weights = (integers >> 32 - matrix.bits).reshape(*scales.shape, GROUP) * scales.float()[..., None]
+    bits = matrix.bits
+    stored = words[..., None] >> torch.arange(0, 32, bits, dtype=torch.int32) & (1 << bits) - 1
+    weights = (stored - (1 << bits - 1)).reshape(*scales.shape, GROUP) * scales.float()[..., None]
     return weights.flatten(1)[: matrix.shape[0], : matrix.shape[1]]

@@ -8,7 +8,15 @@ from dataclasses import replace
 
 from streamscope.runtime.cpu.compiler.ir import Op, Type, UnsupportedKernelError
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
-from streamscope.runtime.cpu.compiler.values import NARROW_FLOATS, WIDEST_VECTOR, Index, Rows, Value, c_type, largest_power_in
+from streamscope.runtime.cpu.compiler.values import (
+    NARROW_FLOATS,
+    WIDEST_VECTOR,
+    Index,
+    Rows,
+    Value,
+    c_type,
+    largest_power_in,
+)
 
 # In a template, {0} is the first operand, {u0} the same read as unsigned, {T} the result's C type,
 # {bits} the result's width and {f} the suffix of libm's single-precision functions.

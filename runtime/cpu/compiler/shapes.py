@@ -65,10 +65,15 @@ def _reshape(scope: Scope, op: Op) -> list[Value]:
     while old and new and old[-1] == new[-1]:
         old, new = old[:-1], new[:-1]
 
+    def scaled(text: str, sign: str, number: int) -> str:
+        return f"({text} {sign} {number})" if number > 1 else text
+
     def at(index: Index) -> str:
-        flat = " + ".join(f"({index[a]}) * {math.prod(new[a + 1 :])}" for a in range(len(new))) or "0"
-        changed = (f"(({flat}) / {math.prod(old[a + 1 :])} % {n})" for a, n in enumerate(old))
-        return source.at((*changed, *index[len(new) :]))
+        terms = [scaled(index[a], "*", math.prod(new[a + 1 :])) for a, n in enumerate(new) if n > 1]
+        flat = terms[0] if len(terms) == 1 else f"({' + '.join(terms) or 0})"
+        quotients = [scaled(flat, "/", math.prod(old[a + 1 :])) for a in range(len(old))]
+        wrapped = [f"({each} % {n})" for each, n in zip(quotients[1:], old[1:], strict=True)]
+        return source.at((*quotients[:1], *wrapped, *index[len(new) :]))
 
     return [replace(_picked(type_, at, source), origin=source.origin, reshape_of=source)]
 

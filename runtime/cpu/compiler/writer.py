@@ -8,7 +8,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from streamscope.runtime.cpu.compiler.ir import Type
-from streamscope.runtime.cpu.compiler.values import Index, Value, c_type, element_bytes, variable
+from streamscope.runtime.cpu.compiler.values import (
+    WIDEST_VECTOR,
+    Index,
+    Value,
+    c_type,
+    element_bytes,
+    variable,
+)
 
 # `tl.sort` and `tl.flip` reshape to (2, 2, 2, ...). A C compiler takes minutes to unroll such nests.
 _DEEPEST_NEST = 4
@@ -44,9 +51,10 @@ class Writer:
                 stack.enter_context(self._flat_loop(counters))
             else:
                 for i, size in counters:
-                    stack.enter_context(
-                        self.block(f"for (int {i} = 0; {i} < {rows if rows and i == 'i0' else size}; {i}++)")
-                    )
+                    end = rows if rows and i == "i0" else size
+                    # gcc would unroll a short loop before it has tried to vectorise it.
+                    hint = "ROLLED " if i == index[-1] and 4 <= size <= WIDEST_VECTOR else ""
+                    stack.enter_context(self.block(f"{hint}for (int {i} = 0; {i} < {end}; {i}++)"))
             yield index
 
     @contextmanager
