@@ -13,7 +13,6 @@ from streamscope.kernels.matvec import matvec_step
 from streamscope.kernels.quantized_matmul import quantized_matmul_step
 from streamscope.kernels.quantized_matvec import quantized_matvec_step
 from streamscope.kernels.quantized_weights import GROUP
-from streamscope.kernels.rmsnorm import normalize
 
 
 @triton.jit
@@ -103,14 +102,14 @@ def two_matmuls(
     BLOCK_K: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """Here it cannot wait: `tl.dot` takes x in the model's dtype, and before the norm x may overflow fp16."""
-    squares = sum_of_squares(x_ptr, offs_m, mask_m, K, BLOCK_K)
+    scale = tl.rsqrt(sum_of_squares(x_ptr, offs_m, mask_m, K, BLOCK_K) / K + eps)
     near = tl.zeros((offs_m.shape[0], near_n.shape[0]), dtype=tl.float32)
     far = near
     for k in range(0, K, BLOCK_K):
         offs_k = k + tl.arange(0, BLOCK_K)[None, :]
         x = tl.load(x_ptr + offs_m * K + offs_k, mask=mask_m & (offs_k < K), other=0.0).to(tl.float32)
         norm = tl.load(norm_ptr + offs_k, mask=offs_k < K, other=0.0)
-        x = normalize(x, norm, squares, eps, K).to(norm.dtype)
+        x = (x * scale * norm.to(tl.float32)).to(norm.dtype)
         if scales_ptr is None:
             near = matmul_step(near, x, weight_ptr, near_n, mask_n, offs_k, K)
             far = matmul_step(far, x, weight_ptr, far_n, mask_n, offs_k, K)

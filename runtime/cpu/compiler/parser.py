@@ -5,6 +5,7 @@ that starts with `}` closes it, and a line that starts with `^` begins a block.
 """
 
 import re
+from collections import ChainMap
 from collections.abc import Iterator
 from pathlib import PurePath
 
@@ -12,7 +13,8 @@ from streamscope.runtime.cpu.compiler.ir import Block, Op, Type
 from streamscope.runtime.listings import LOCATION
 
 _OPERATION = re.compile(r'(?:(%[^=]+?) = )?"?([\w.]+)"?(.*)')
-_VALUE = re.compile(r"%[\w.$\\-]+(?:#\d+)?")
+_NAME = re.compile(r"%[\w.$\\-]+")
+_VALUE = re.compile(rf"{_NAME.pattern}(?:#\d+)?")
 _STRING = re.compile(r'"([^"]*)"')
 _STRING_OR_LOCATION = re.compile(rf'("[^"]*")|({LOCATION.pattern})')
 _SYMBOL = re.compile(r"@[\w.$]+")
@@ -34,16 +36,22 @@ class _Parser:
     def __init__(self, lines: Iterator[str], location_aliases: dict[str, str]) -> None:
         self._lines = lines
         self._aliases = location_aliases
+        self._visible: ChainMap[str, str] = ChainMap()  # from a printed name to ours
+        self._taken: set[str] = set()
 
     def operation(self, line: str) -> Op:
         match = _OPERATION.fullmatch(_without_locations(line))
         assert match, f"not an operation: {line}"
         results, name, text = match.groups()
         strings, text = [_unescaped(each) for each in _STRING.findall(text)], _STRING.sub('""', text)
-        op = Op(name, _result_names(results or ""), _VALUE.findall(text), text, _types(text), strings=strings)
+        results = _result_names(self._renamed(results or ""))
+        self._visible = self._visible.new_child()  # what a loop or a function names is its own
+        text = self._renamed(text)
+        op = Op(name, results, _VALUE.findall(text), text, _types(text), strings=strings)
         while line.endswith("{"):
             region, line = self._region()
             op.regions.append(region)
+        self._visible = self._visible.parents
         if name == "tt.func":
             op.regions[0][0].arguments = _arguments(text)
         op.location = self._source_line(_locations(line)) or "?"
@@ -52,14 +60,30 @@ class _Parser:
     def _region(self) -> tuple[list[Block], str]:
         """The region's blocks, and the line that closes it."""
         blocks: list[Block] = []
+        self._visible = self._visible.new_child()
         while not (line := next(self._lines)).startswith("}"):
             if line.startswith("^"):
-                blocks.append(Block(re.split(r"[(:]", line[1:])[0], _arguments(_without_locations(line))))
+                arguments = _arguments(self._renamed(_without_locations(line)))
+                blocks.append(Block(re.split(r"[(:]", line[1:])[0], arguments))
                 continue
             if not blocks:
                 blocks.append(Block())
             blocks[-1].ops.append(self.operation(line))
+        self._visible = self._visible.parents
         return blocks or [Block()], line
+
+    def _renamed(self, text: str) -> str:
+        """The printer uses a name again once its region has ended. Here each value has a name of its own."""
+
+        def own_name(printed: re.Match[str]) -> str:
+            if (name := printed[0]) not in self._visible:
+                while name in self._taken:
+                    name += f"_{len(self._taken)}"
+                self._taken.add(name)
+                self._visible[printed[0]] = name
+            return self._visible[printed[0]]
+
+        return _NAME.sub(own_name, text)
 
     def _source_line(self, text: str) -> str | None:
         """The innermost line of a chain of calls that is not in Triton's own library."""

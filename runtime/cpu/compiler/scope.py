@@ -25,7 +25,7 @@ class Scope(ABC):
         self.functions = functions
         self.c = Writer()
         self.checked = checked
-        self.values: dict[str, Value] = {}  # by IR name; a name is reused only once its region has ended
+        self.values: dict[str, Value] = {}  # by IR name
         self.parameters: list[str] = []
         self.block_arguments: dict[str, list[Value]] = {}  # by block label
         self.results: list[Value] | None = None  # inside a helper: where `return` puts its values

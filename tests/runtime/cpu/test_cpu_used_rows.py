@@ -60,3 +60,22 @@ def test_every_row_that_something_needs_is_computed(device, also):
 def test_the_product_stops_at_the_last_row_that_is_stored(device, also, is_cut):
     c = device._prepare_kernel(launch_of(20, also)).listings()["C"]
     assert ("dot(used_rows" in c, "dot(32," in c) == (is_cut, not is_cut)
+
+
+@triton.jit
+def name_used_twice(out_ptr, w_ptr, n_rows, n_steps):
+    rows, columns = tl.arange(0, 32)[:, None], tl.arange(0, 16)[None, :]
+    for step in range(n_steps):
+        t = out_ptr + step
+        tl.store(t, 0.0)
+    acc, mask = tl.load(out_ptr + rows * 16 + columns), rows < n_rows
+    if n_steps > 2:
+        w = tl.load(w_ptr + tl.arange(0, 16)[:, None] * 16 + columns)
+        t = tl.dot(acc, w, input_precision="ieee")
+        acc = t * 2
+    tl.store(out_ptr + rows * 16 + columns, acc, mask=mask)
+
+
+def test_a_name_in_one_block_does_not_matter_to_another(device):
+    launch = Launch(Label("test"), name_used_twice, (1,), (torch.ones(32, 16), torch.ones(16, 16), 5, 3))
+    assert "dot(used_rows" in device._prepare_kernel(launch).listings()["C"]
