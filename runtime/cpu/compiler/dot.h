@@ -74,8 +74,8 @@ INLINE void dot_of_rows(int m, int used, int n, int k, float *out, const float *
         }
 }
 
-// out[columns, rows] = in[rows, columns].T, a square of vectors at a time.
-INLINE void transpose(int rows, int columns, float *out, Matrix in) {
+// out[columns, rows] = in[rows, columns].T, a square of vectors at a time. As many bytes at `later` are prefetched.
+INLINE void transpose(int rows, int columns, float *out, Matrix in, const char *later) {
     if (rows < LANES || columns < LANES) {
         for (int i = 0; i < rows; i++)
             for (int j = 0; j < columns; j++) out[j * rows + i] = element_at(in, i, j);
@@ -87,6 +87,8 @@ INLINE void transpose(int rows, int columns, float *out, Matrix in) {
         for (int j = 0; j < columns; j += per_lane * LANES) {
             Vector square[LANES];
             UNROLLED for (int r = 0; r < LANES; r++) prefetch_row(corner(in, 0, j), i + r, per_lane * LANES);
+            const int size = per_lane * LANES * LANES, bytes = in.format == F32 ? 4 : 2;
+            if (later) prefetch(later, rows * columns * bytes, (i * columns + j * LANES) / size, rows * columns / size);
             UNROLLED for (int r = 0; r < LANES; r++)
                 square[r] = per_lane == 2 ? *(const Vector *)corner(in, i + r, j).data : vector_at(in, i + r, j);
             transpose_square(square);

@@ -36,7 +36,7 @@ def _load(scope: Scope, op: Op) -> list[Value]:
     used_rows = scope.used_rows(op.results[0], Type(element, shape)) if is_cut else None
     if scope.loop and len(shape) in (1, 2) and pointer.step(len(shape) - 1) == 1:
         is_small = len(shape) == 2 and pointer.type.size <= _LARGEST_PREFETCH
-        prefetches = frozenset([_prefetch(scope, pointer, scope.loop.step)] if is_small else [])
+        prefetches = frozenset([scope.c.prefetch(*_ahead_of(pointer, scope.loop.step))] if is_small else [])
         is_regular = len(shape) == 1 or shape[0] == 1 or pointer.step(0) is not None
         if scope.loop.only_reads and is_regular and not is_volatile and (not mask or mask.all_true()):
             return [replace(_load_in_place(scope, op, pointer, mask, other, used_rows), reads=prefetches)]
@@ -95,20 +95,24 @@ def _load_in_place(
             check_access(scope, op, pointer, f"&{memory((*row, '0'))}", str(shape[-1]))
     # A block of whole rows is followed by the rows below it, and any other by its neighbour.
     row_step = pointer.step(0) or 0
-    ahead = shape[0] * row_step if row_step <= shape[-1] else shape[-1]
+    ahead, below = shape[0] * row_step, "NULL"
+    if len(shape) == 2 and row_step > shape[-1] and scope.loop:
+        ahead, below = shape[-1], _ahead_of(pointer, scope.loop.step)[0]
     return Value(
         Type(element, shape),
         lambda index: _converted(element, "from", memory(index)),
-        rows=Rows(start, stride, element, ahead),
+        rows=Rows(start, stride, element, ahead, below),
     )
 
 
-def _prefetch(scope: Scope, pointer: Value, step: str) -> str:
+def _ahead_of(pointer: Value, step: str) -> tuple[str, int]:
+    """What to prefetch as this block is loaded: C for the address, and how many bytes."""
     (n_rows, n_columns), first = pointer.type.shape, pointer.at(("0", "0"))
     size = element_bytes(pointer.type.element[1:])
+    if pointer.step(0) == 2 * n_columns:  # half of each row, and the other half is likely to be wanted too
+        n_columns *= 2
     stride = f"({pointer.at(('1', '0'))} - {first}) * {size}" if n_rows > 1 else "0"
-    ahead = f"ahead_of({first}, {n_rows}, {n_columns * size}, {stride}, {step})"
-    return scope.c.prefetch(ahead, pointer.type.size * size)
+    return f"ahead_of({first}, {n_rows}, {n_columns * size}, {stride}, {step})", n_rows * n_columns * size
 
 
 def _converted(element: str, direction: str, text: str) -> str:

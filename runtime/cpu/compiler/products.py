@@ -86,7 +86,8 @@ def _float_tile(scope: Scope, name: str, value: Value) -> Value:
     source = _matrix(scope, name, value.transpose_of, value.type.shape[0])
     result = scope.c.declare(name, value.type)
     columns, rows = value.type.shape
-    scope.c.line(f"transpose({rows}, {columns}, *{result.tile}, {source});")
+    below = value.transpose_of.rows.below if value.transpose_of.rows else "NULL"
+    scope.c.line(f"transpose({rows}, {columns}, *{result.tile}, {source}, {below});")
     return result
 
 
