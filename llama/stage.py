@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
@@ -79,11 +80,12 @@ class Stage:
             self.stream.enqueue(*binding.kernels)
             return binding.outputs
 
-        # A new shape. Each kernel is enqueued as soon as it is bound, so the device can start at once.
+        # A new shape. Each layer is enqueued as soon as it is bound, so the device can start at once.
         binding = _Binding([], self._outputs(micro_batch.n_outputs))
-        for kernel in map(self.stream.device.bind, self._launches(*shape, binding.outputs)):
-            self.stream.enqueue(kernel)
-            binding.kernels.append(kernel)
+        for _, launches in groupby(self._launches(*shape, binding.outputs), lambda each: each.label.layer):
+            kernels = [self.stream.device.bind(launch) for launch in launches]
+            self.stream.enqueue(*kernels)
+            binding.kernels.extend(kernels)
         if len(self._recent) == _SHAPES_KEPT:
             del self._recent[next(iter(self._recent))]
         self._recent[shape] = binding
