@@ -29,7 +29,7 @@ class Workload:
 
     @property
     def n_ctx(self) -> int:
-        return max(*self.prompts, max(self.depths) + self.n_generated + 1)
+        return max(*self.prompts, max(self.depths) + self.n_generated + 2)
 
 
 class Engine(Protocol):
@@ -39,7 +39,10 @@ class Engine(Protocol):
         """After a fresh prompt. Timed, this is the prompt's speed."""
 
     def decode(self, depth: int) -> float:
-        """The seconds that it takes to generate greedily, with this many tokens in the cache."""
+        """The seconds that it takes to generate greedily, with this many tokens in the cache.
+
+        One more token comes first and is not timed: it starts the threads, as a prompt would have.
+        """
 
 
 def our_engines(model: Model, work: Workload) -> list[Engine]:
@@ -71,4 +74,6 @@ class _Ours:
         ctx.switch(self._switches)
         ctx.rewind(depth)
         prompt = Prompt(work.tokens[: depth + 1])
-        return seconds(lambda: list(Generation(ctx, self._vocabulary, prompt, frozenset(), work.n_generated)))
+        pieces = iter(Generation(ctx, self._vocabulary, prompt, frozenset(), 1 + work.n_generated))
+        next(pieces)
+        return seconds(lambda: list(pieces))

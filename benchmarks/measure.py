@@ -92,7 +92,7 @@ def measure(
 def _workload(model: Model) -> Workload:
     chance = random.Random(0)
     tokens = [chance.randrange(model.config.vocab_size) for _ in range(_DEEP + 1)]
-    limit = model.config.window - _GENERATED - 1 if model.config.window else _DEEP
+    limit = model.config.window - _GENERATED - 2 if model.config.window else _DEEP
     prompts = tuple(min(n_tokens, limit) for n_tokens in _PROMPTS)
     return Workload(tokens, prompts, (_SHALLOW, min(_DEEP, limit)), _GENERATED)
 

@@ -111,7 +111,8 @@ class _Peer:
         return torch.from_numpy(self._feed(self._rewound(0), tokens).copy())
 
     def decode(self, depth: int) -> float:
-        ctx, token = self._rewound(depth), self._work.tokens[depth]
+        ctx = self._rewound(depth)
+        token = int(self._feed(ctx, [self._work.tokens[depth]]).argmax())
         begin = perf_counter()
         for _ in range(self._work.n_generated):
             token = int(self._feed(ctx, [token]).argmax())

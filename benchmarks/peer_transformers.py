@@ -63,12 +63,12 @@ class _Peer:
     def _cache_at(self, depth: int) -> Any:
         cache, config = self._caches.get(depth), self._model.config
         if cache is not None and not self._is_compiled:
-            cache.crop(-self._work.n_generated)
+            cache.crop(-1 - self._work.n_generated)
             return cache
         if cache is not None:
             cache.reset()  # a static cache cannot be cut back, and a GPU fills it again quickly
         elif self._is_compiled:
-            cache = transformers.StaticCache(config=config, max_cache_len=depth + self._work.n_generated)
+            cache = transformers.StaticCache(config=config, max_cache_len=depth + 1 + self._work.n_generated)
         else:
             cache = transformers.DynamicCache()
         self._model(self._ids(self._work.tokens[:depth]), logits_to_keep=1, **{_CACHE: cache}).logits.cpu()
@@ -76,6 +76,8 @@ class _Peer:
 
     def decode(self, depth: int) -> float:
         cache, token = self._cache_at(depth), self._ids([self._work.tokens[depth]])
+        token = self._step(token, **{_CACHE: cache}).logits.argmax(-1)
+        token.cpu()
         begin = perf_counter()
         for _ in range(self._work.n_generated):
             token = self._step(token, **{_CACHE: cache}).logits.argmax(-1)

@@ -84,8 +84,6 @@ def load_groups(
 @triton.jit
 def unpack(words: tl.tensor, BITS: tl.constexpr, DTYPE: tl.constexpr) -> tl.tensor:
     """The integers as [BLOCK_K, BLOCK_N]. Even bf16 holds each of them exactly."""
-    signed = words ^ (-0x7F7F7F80 if BITS == 8 else -0x77777778)  # 0x80808080, 0x88888888: takes off 128 or 8
-    # Shift each up to the top of its word. The shift back down repeats its sign.
-    up = 32 - BITS - tl.arange(0, 32 // BITS) * BITS
-    integers = (signed[:, None, :] << up[None, :, None]) >> (32 - BITS)
+    place = tl.arange(0, 32 // BITS)[None, :, None] * BITS
+    integers = ((words[:, None, :] >> place) & (1 << BITS) - 1) - (1 << BITS - 1)
     return tl.reshape(integers.to(DTYPE), (words.shape[0] * 32 // BITS, words.shape[1]))

@@ -69,7 +69,7 @@ TILES = {
     ),
     "cpu": Tiles(
         elementwise=512,
-        matvec=(4, 64 if _HAS_WIDE_VECTORS else 32),  # 16 vector registers of partial sums
+        matvec=(4, 64 if _HAS_WIDE_VECTORS else 16),  # partial sums in half of the vector registers
         quantized_matvec=(64, 32),
         matmul=(64, 64, 64),
         short_matmul=(64, 64, 64),

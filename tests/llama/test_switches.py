@@ -76,7 +76,7 @@ def deep(tmp_path_factory):
 
 
 def test_every_switch_is_tried():
-    assert list(VALUES) == list(SWITCHES)
+    assert [*VALUES, "weights"] == list(SWITCHES)  # that one changes the results, and has a test of its own
 
 
 def test_just_three_kinds_of_combination_are_refused():
@@ -118,6 +118,14 @@ def test_scheduling_changes_no_bit_of_the_logits(device, deep, switches):
     plain = vars(Switches(launch="eager", fuse=switches["fuse"], ubatch=switches["ubatch"]))
     assert torch.equal(ours, logits_of(model, batches, plain))
     assert relative_error(ours, reference_logits(deep, tokens)[[*range(13), 14, 19]]) < 1e-5
+
+
+@pytest.mark.parametrize("switches", pairwise_cases()[:6], ids=flags)
+def test_nor_does_it_with_quantized_weights(device, deep, switches):
+    model, tokens = load_on(device, deep, weights="int4"), some_tokens(15)
+    batches = [tokens[:13], tokens[13:14], tokens[14:]]
+    plain = vars(Switches(launch="eager", fuse=switches["fuse"], ubatch=switches["ubatch"]))
+    assert torch.equal(logits_of(model, batches, switches), logits_of(model, batches, plain))
 
 
 @on(*ASYNCHRONOUS, *seeded_doubles(1, 4))

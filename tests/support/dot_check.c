@@ -32,7 +32,7 @@ int main(void) {
                 }
                 for (int format = F32; format <= F16; format++) {
                     float *out = tile(m * n), *by_rows = tile(m * n);
-                    transpose(n, k, b, stored(rows, n, k, format));
+                    transpose(n, k, b, stored(rows, n, k, format), NULL);
                     dot(m, n, k, out, a, stored(b, k, n, format), acc);
                     dot_of_rows(m, m, n, k, by_rows, a, stored(rows, n, k, format), acc);
                     for (int i = 0; i < m * n; i++)

@@ -7,12 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from streamscope.runtime.cpu.compiler.ir import Op, Type, UnsupportedKernelError
+from streamscope.runtime.cpu.compiler.memory import widened
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
 from streamscope.runtime.cpu.compiler.values import (
     NARROW_FLOATS,
-    WIDEST_VECTOR,
     Index,
-    Rows,
     Value,
     c_type,
     largest_power_in,
@@ -79,6 +78,8 @@ _OTHER_LIBDEVICE = {
     **dict.fromkeys(["__nv_isinfd", "__nv_isinff"], "(fabs({0}) == INFINITY)"),
 }
 
+_FITS_REGISTERS = 128  # floats
+
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _OPPOSITES = {"lt": ">=", "le": ">", "gt": "<=", "ge": "<"}
 
@@ -126,14 +127,10 @@ def _arithmetic(scope: Scope, op: Op) -> list[Value]:
     operands = scope.operands(op)
     type_ = op.types[0] if op.name == "tt.addptr" else op.types[-1]
     if op.name == "arith.extf" and type_.element == "f32":
-        if (rows := operands[0].rows) and rows.element == "f16" and type_.shape[-1] >= WIDEST_VECTOR:
-            return [_widened(scope, op, rows)]
-        return [replace(operands[0], type=type_)]  # a 16-bit float is held as a float already
+        return [_extended(scope, op.results[0], operands[0], type_)]
     if op.name == "arith.sitofp" and _is_exact(scope, op):
         return [_apply(_TEMPLATES[op.name], type_, operands)]
     value = _apply(_narrowed(_TEMPLATES[op.name], op, type_.element), type_, operands)
-    if op.name == "arith.shrsi":
-        value = replace(value, shifted_out=(operands[1].constant or 0) % int(type_.element[1:]))
     if op.name == "arith.andi" and type_.element == "i1":
         left, right = (operand.all_true() for operand in operands)
         return [replace(value, prefix=_both(*operands), everywhere=left and right and f"{left} && {right}")]
@@ -142,16 +139,16 @@ def _arithmetic(scope: Scope, op: Op) -> list[Value]:
             0 if step == 0 else _step(op.name, operands, axis) for axis, step in enumerate(value.steps or ())
         )
         origin = operands[0].origin if op.name == "tt.addptr" else None
-        value = replace(value, steps=steps, multiple=_multiple(op.name, operands), origin=origin)
+        multiple, bounds = _multiple(op.name, operands), _bounds(op.name, operands)
+        value = replace(value, steps=steps, multiple=multiple, bounds=bounds, origin=origin)
     return [value]
 
 
-def _widened(scope: Scope, op: Op, rows: Rows) -> Value:
-    tile = scope.declare(op.results[0], op.types[-1])
-    n_rows, n_columns = (1, *tile.type.shape)[-2:]
-    source = f"(Matrix){{{rows.start}, {rows.stride}, F16}}"
-    scope.c.line(f"widen({tile.used_rows or n_rows}, {n_columns}, (float *){tile.tile}, {source});")
-    return tile
+def _extended(scope: Scope, name: str, value: Value, type_: Type) -> Value:
+    """A 16-bit float is held as a float already. But `widen` reads fp16 faster, and a small block of bf16."""
+    if value.rows and (value.rows.element == "f16" or type_.size <= _FITS_REGISTERS):
+        value = widened(scope, name, value)
+    return replace(value, type=type_)
 
 
 def _multiple(name: str, operands: Sequence[Value]) -> int:
@@ -160,10 +157,26 @@ def _multiple(name: str, operands: Sequence[Value]) -> int:
     return largest_power_in(operands[0].multiple * operands[1].multiple) if name == "arith.muli" else 1
 
 
+def _bounds(name: str, operands: Sequence[Value]) -> tuple[int, int] | None:
+    """For the ways in which kernels take small integers out of a word."""
+    left, number = operands[0], operands[-1].constant
+    if number is None or left.type.element != "i32":
+        return None
+    match name:
+        case "arith.andi" if number >= 0:
+            return 0, number
+        case "arith.shrsi":
+            return -(2**31) >> number % 32, 2**31 - 1 >> number % 32
+        case "arith.subi" if left.bounds:
+            return left.bounds[0] - number, left.bounds[1] - number
+    return None
+
+
 def _is_exact(scope: Scope, conversion: Op) -> bool:
     """Whether its integers have at most 8 bits, so that even a bf16 holds them with no rounding."""
-    source, n_bits = scope.values[conversion.operands[0]], conversion.types[0].element[1:]
-    return conversion.types[-1].element != "f8E5M2" and int(n_bits) - source.shifted_out <= 8
+    source = scope.values[conversion.operands[0]]
+    is_small = source.type.element == "i8" or bool(source.bounds and max(map(abs, source.bounds)) <= 256)
+    return is_small and conversion.types[-1].element != "f8E5M2"
 
 
 def _step(name: str, operands: Sequence[Value], axis: int) -> int | None:

@@ -13,6 +13,7 @@ from streamscope.runtime.cpu.compiler.ir import Op, Type
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
 from streamscope.runtime.cpu.compiler.values import (
     NARROW_FLOATS,
+    WIDEST_VECTOR,
     Index,
     Rows,
     Value,
@@ -103,6 +104,18 @@ def _load_in_place(
         lambda index: _converted(element, "from", memory(index)),
         rows=Rows(start, stride, element, ahead, below),
     )
+
+
+def widened(scope: Scope, name: str, value: Value) -> Value:
+    """As a tile, if it is whole vectors of 16-bit floats that still lie in their tensor."""
+    rows, (n_rows, n_columns) = value.rows, (1, 1, *value.type.shape)[-2:]
+    if not rows or rows.element not in ("f16", "bf16") or n_columns < WIDEST_VECTOR:
+        return value
+    tile = scope.declare(name, value.type)
+    source = f"(Matrix){{{rows.start}, {rows.stride}, {rows.element.upper()}}}"
+    count = tile.used_rows if tile.used_rows and n_rows > 1 else n_rows
+    scope.c.line(f"widen({count}, {n_columns}, (float *){tile.tile}, {source});")
+    return tile
 
 
 def _ahead_of(pointer: Value, step: str) -> tuple[str, int]:

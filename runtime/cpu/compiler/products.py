@@ -1,6 +1,7 @@
 """`dot`: chooses a micro-kernel of dot.h, and gets the operands into the form that it wants."""
 
 from streamscope.runtime.cpu.compiler.ir import Op
+from streamscope.runtime.cpu.compiler.memory import widened
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
 from streamscope.runtime.cpu.compiler.values import Value
 
@@ -82,7 +83,7 @@ def _matrix(scope: Scope, name: str, value: Value, n_columns: int) -> str:
 
 def _float_tile(scope: Scope, name: str, value: Value) -> Value:
     if value.transpose_of is None:
-        return scope.c.as_tile(name, value)
+        return scope.c.as_tile(name, widened(scope, name, value))
     source = _matrix(scope, name, value.transpose_of, value.type.shape[0])
     result = scope.c.declare(name, value.type)
     columns, rows = value.type.shape

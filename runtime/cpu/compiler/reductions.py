@@ -71,6 +71,7 @@ def _running_total(scope: Scope, op: Op, axis: int) -> Value:
             c.block(f"UNROLLED for (unsigned r = 0; r < {n_unrolled}; r++)"),
         ):
             c.line(f"int row = part * {n_unrolled} + r;")
+            c.line("LOAD_AGAIN;")
             if math.prod(leading) == 1:
                 c.spread_prefetches(value, "row", n_rows)
             with c.block(each_vector):

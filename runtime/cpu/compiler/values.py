@@ -51,7 +51,7 @@ class Value:
     # is known when compiling. A pointer whose last step is 1 has rows that are contiguous in memory.
     steps: tuple[int | None, ...] | None = None
     multiple: int = 1  # a power of two that an integer's first element is known to be a multiple of
-    shifted_out: int = 0  # how many of its highest bits only repeat its sign
+    bounds: tuple[int, int] | None = None  # the least and the most that an integer can be
     constant: int | None = None  # an integer that is the same everywhere, and known when compiling
 
     # For a mask such as `offs < n`, which along an axis is true for a while and then false: how many

@@ -22,6 +22,9 @@
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (Words){__VA_ARGS__})
 #endif
 
+// What gcc has loaded it keeps in registers, even if that pushes out the totals, which are used far more.
+#define LOAD_AGAIN __asm__ volatile("" ::: "memory")
+
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(2), may_alias));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 
@@ -55,7 +58,9 @@ INLINE void prefetch_row(Matrix m, int row, int n_columns) {
 INLINE Vector widen_f16(const f16 *halves) {
     Vector wide;
 #ifdef __F16C__
-    __asm__("vcvtph2ps %1, %0" : "=v"(wide) : "m"(*(const f16(*)[LANES])halves));
+    typedef f16 Halves __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
+    // In a register: given an address, gcc would assume that any tile may overlap any tensor.
+    __asm__("vcvtph2ps %1, %0" : "=v"(wide) : "v"(*(const Halves *)halves));
 #else
     for (int lane = 0; lane < LANES; lane++) wide[lane] = f16_from_bits(halves[lane]);
 #endif
@@ -71,7 +76,7 @@ INLINE Vector vector_at(Matrix m, int row, int column) {
     return widen_f16(halves);
 }
 
-// out[rows, columns] = in, as floats. A C compiler would need ten instructions for each vector of fp16.
+// out[rows, columns] = in, as floats. From a plain loop gcc makes more instructions: ten a vector, for fp16.
 INLINE void widen(int rows, int columns, float *out, Matrix in) {
     for (int i = 0; i < rows; i++)
         for (int j = 0; j < columns; j += LANES) *(Vector *)&out[i * columns + j] = vector_at(in, i, j);

@@ -87,3 +87,36 @@ def test_an_accumulator_is_overwritten_only_when_nothing_else_needs_it(device, m
     launch(device, products, out, a.to(dtype), b.to(dtype), 3, M=m, KEEPS_OLD=keeps_old)
     totals = (a @ b.mT).cumsum(0)
     assert out.equal(totals[-1] + (a @ b > 0).sum(0) + keeps_old * totals[:-1].sum(0))
+
+
+@triton.jit
+def sum_down_rows(out_ptr, x_ptr, BATCH: tl.constexpr, ROWS: tl.constexpr, WIDTH: tl.constexpr):
+    batch, columns = tl.arange(0, BATCH)[:, None], tl.arange(0, WIDTH)[None, :]
+    total = tl.zeros((BATCH, WIDTH), dtype=tl.float32)
+    for i in range(3):
+        x = tl.load(x_ptr + (i * BATCH * ROWS + tl.arange(0, BATCH * ROWS))[:, None] * WIDTH + columns)
+        total += tl.sum(tl.reshape(x, (BATCH, ROWS, WIDTH)), axis=1)
+    tl.store(out_ptr + batch * WIDTH + columns, total)
+
+
+@pytest.mark.parametrize("shape", [(1, 4, 16), (1, 32, 32), (2, 16, 128), (1, 64, 16)], ids=str)
+def test_a_sum_down_rows(device, shape):
+    (batch, rows, width), x = shape, whole_numbers(3, *shape)
+    launch(device, sum_down_rows, out := torch.zeros(batch, width), x, BATCH=batch, ROWS=rows, WIDTH=width)
+    assert out.equal(x.sum((0, 2)))
+
+
+@triton.jit
+def fields_as_bf16(out_ptr, words_ptr, BITS: tl.constexpr):
+    offs = tl.arange(0, 1024)
+    words = tl.load(words_ptr + offs)
+    tl.store(out_ptr + offs, ((words & (1 << BITS) - 1) - 1).to(tl.bfloat16).to(tl.float32))
+    tl.store(out_ptr + 1024 + offs, (words << 22 >> 31 - BITS).to(tl.bfloat16).to(tl.float32))
+
+
+@pytest.mark.parametrize("bits", [8, 9])
+def test_only_an_integer_that_bf16_holds_is_not_rounded(device, bits):
+    words = torch.arange(1024, dtype=torch.int32)
+    launch(device, fields_as_bf16, out := torch.zeros(2, 1024), words, BITS=bits)
+    expected = torch.stack([(words & (1 << bits) - 1) - 1, words << 22 >> 31 - bits])
+    assert out.equal(expected.bfloat16().float())

@@ -28,6 +28,7 @@ from streamscope.runtime.devices import open_device
 from streamscope.tracing.recording import Recording
 from support import cuda_double as double
 from support.checkpoints import reference_greedy
+from support.devices import full
 from support.generation import answered
 
 
@@ -41,14 +42,24 @@ def every_kernel():
     }
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-def test_every_kernel_compiles_up_front_at_the_real_models_shapes(capability, monkeypatch):
+def only_for_other_models(kernel):
+    return kernel.startswith("quantized_") or kernel == "fused_norm_kernel"
+
+
+@pytest.mark.parametrize(
+    ("capability", "is_quantized_qwen"), [(80, False), (90, False), full(80, True), full(90, True)]
+)
+def test_every_kernel_compiles_up_front_at_the_real_models_shapes(capability, is_quantized_qwen, monkeypatch):
     with double.cuda_double(capability) as cuda:
-        model = random_model(replace(PRESETS[DEFAULT_MODEL], n_layers=1), open_device("cuda"))
+        config = replace(PRESETS[DEFAULT_MODEL], n_layers=1)
+        model = random_model(config, open_device("cuda"))
         contexts = [
             Context(model, n_ctx=64, embeddings=True, pooling="mean"),
             Context(model, n_ctx=64, fuse=True, sampler=Sampler(1, top_k=5, top_p=0.5)),
         ]
+        if is_quantized_qwen:
+            qwen = random_model(replace(config, head_norm=True), model.device, quantization="int4")
+            contexts.append(Context(qwen, n_ctx=64, fuse=True))
         with monkeypatch.context() as patch:
             patch.setitem(bandwidth._ROWS_AND_PASSES, "cuda", (8, 1))
             assert bandwidth.read_bandwidth(model.device) > 0
@@ -61,7 +72,8 @@ def test_every_kernel_compiles_up_front_at_the_real_models_shapes(capability, mo
                 ctx.decode([1] * length)
             ctx.synchronize()
     assert model.dtype == torch.bfloat16
-    assert {kernel.name for kernel in cuda.compiled.values()} == every_kernel() | {"read_memory_kernel"}
+    expected = {name for name in every_kernel() if is_quantized_qwen or not only_for_other_models(name)}
+    assert {kernel.name for kernel in cuda.compiled.values()} == expected | {"read_memory_kernel"}
     assert {kernel.target.arch for kernel in cuda.compiled.values()} == {capability}
     assert late == []
 
