@@ -82,4 +82,6 @@ def flash_attention(
         flops=2 * q.numel() * (n_tokens + 1),
         bytes_per_position=cache.bytes_per_token,
         flops_per_position=4 * q.numel(),
+        num_warps=tiles.attention_warps,
+        num_stages=tiles.attention_stages,
     )

@@ -17,7 +17,7 @@ from streamscope.kernels.norm_products import two_products
 from streamscope.kernels.quantized_weights import GROUP, Matrix, Quantized
 from streamscope.kernels.rope import rotate_and_store
 from streamscope.kernels.swiglu import gated
-from streamscope.kernels.tiles import Tiles, cdiv, next_power_of_2, warps_for
+from streamscope.kernels.tiles import Tiles, cdiv, next_power_of_2
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
@@ -142,7 +142,7 @@ class NormProduct(NamedTuple):
         if n_rows == 1:
             m, n, block_k = 1, *(tiles.quantized_matvec_for(k) if is_quantized else tiles.matvec_for(k))
         else:
-            m, n, block_k = tiles.matmul_for(n_rows)
+            m, n, block_k, *_ = tiles.matmul_for(n_rows)
             block_k = GROUP.value if is_quantized else block_k
         layout = weight.constants if isinstance(weight, Quantized) else {"BITS": 0, "BAND": 0}
         return {"K": k, **layout, "BLOCK_M": m, "BLOCK_N": min(n, next_power_of_2(width)), "BLOCK_K": block_k}
@@ -155,9 +155,10 @@ class NormProduct(NamedTuple):
         args: tuple[torch.Tensor | float | None, ...],
         constants: dict[str, int],
         n_bytes_stored: int,
+        tiles: Tiles,
     ) -> Launch:
         n_rows, (n, k) = self.x.shape[0], self.weight.shape
-        n_tiles = 4 if constants["BITS"] and n_rows > 1 else 2  # a group's result is a tile of its own
+        n_tiles = 4 if constants["BITS"] else 2  # a group's result is a tile of its own
         return Launch(
             label,
             kernel,
@@ -167,7 +168,7 @@ class NormProduct(NamedTuple):
             family="product",
             bytes=n_bytes_stored + self.weight.nbytes + size_of(self.x, self.norm, self.bias),
             flops=2 * n_rows * n * k,
-            num_warps=warps_for(n_tiles * constants["BLOCK_M"] * constants["BLOCK_N"]),
+            num_warps=tiles.matvec_warps if n_rows == 1 else tiles.matmul_for(n_rows).warps_for(n_tiles),
         )
 
 
@@ -176,7 +177,9 @@ def fused_swiglu(label: Label, out: torch.Tensor, product: NormProduct, tiles: T
     width = out.shape[1]
     constants = {"WIDTH": width, **product.blocks(width, tiles)}
     grid = (cdiv(width, constants["BLOCK_N"]),)
-    return product.launch(label, fused_swiglu_kernel, grid, (out, *product.args), constants, out.nbytes)
+    return product.launch(
+        label, fused_swiglu_kernel, grid, (out, *product.args), constants, out.nbytes, tiles
+    )
 
 
 def fused_rope(
@@ -195,7 +198,7 @@ def fused_rope(
     constants |= product.blocks(head_dim // 2, tiles)
     grid = cdiv(head_dim // 2, constants["BLOCK_N"]), n_heads + 2 * n_kv_heads
     args, n_bytes = (q, *product.args, cos, sin, *cache, n_cells), q.nbytes + n_rows * cache.bytes_per_token
-    return product.launch(label, fused_rope_kernel, grid, args, constants, n_bytes)
+    return product.launch(label, fused_rope_kernel, grid, args, constants, n_bytes, tiles)
 
 
 def fused_norm(label: Label, out: torch.Tensor, product: NormProduct, tiles: Tiles) -> Launch:
@@ -203,4 +206,4 @@ def fused_norm(label: Label, out: torch.Tensor, product: NormProduct, tiles: Til
     half = out.shape[1] // 2
     constants = {"HALF": half, **product.blocks(half, tiles)}
     grid = (cdiv(half, constants["BLOCK_N"]),)
-    return product.launch(label, fused_norm_kernel, grid, (out, *product.args), constants, out.nbytes)
+    return product.launch(label, fused_norm_kernel, grid, (out, *product.args), constants, out.nbytes, tiles)

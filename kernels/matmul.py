@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 
 from streamscope.kernels.epilogue import add_bias, add_residual
-from streamscope.kernels.tiles import Tiles, cdiv, warps_for
+from streamscope.kernels.tiles import Tiles, cdiv
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
@@ -69,16 +69,16 @@ def matmul(
 ) -> Launch:
     """out = x @ weight.T + bias + residual."""
     m, (n, k) = x.shape[0], weight.shape
-    block_m, block_n, block_k = tiles.matmul_for(m)
+    tile = tiles.matmul_for(m)
     return Launch(
         label,
         matmul_kernel,
-        grid=(cdiv(m, block_m), cdiv(n, block_n)),
+        grid=(cdiv(m, tile.m), cdiv(n, tile.n)),
         args=(out, x, weight, bias, residual, m),
-        constants={"N": n, "K": k, "BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": block_k},
+        constants={"N": n, "K": k, "BLOCK_M": tile.m, "BLOCK_N": tile.n, "BLOCK_K": tile.k},
         family="product",
         bytes=size_of(out, x, weight, bias, residual),
         flops=2 * m * n * k,
-        num_warps=warps_for(block_m * block_n),
-        num_stages=3,
+        num_warps=tile.warps_for(1),
+        num_stages=tile.stages,
     )

@@ -72,4 +72,5 @@ def matvec(
         family="product",
         bytes=size_of(out, x, weight, bias, residual),
         flops=2 * n * k,
+        num_warps=tiles.matvec_warps,
     )

@@ -10,7 +10,7 @@ import triton.language as tl
 
 from streamscope.kernels.epilogue import add_bias, add_residual
 from streamscope.kernels.quantized_weights import GROUP, Quantized, load_groups, unpack
-from streamscope.kernels.tiles import Tiles, cdiv, warps_for
+from streamscope.kernels.tiles import Tiles, cdiv
 from streamscope.runtime.launch import Label, Launch, size_of
 
 
@@ -71,16 +71,16 @@ def quantized_matmul(
 ) -> Launch:
     """out = x @ weight.T + bias + residual."""
     m, (n, k) = x.shape[0], weight.shape
-    block_m, block_n, _ = tiles.matmul_for(m)
+    tile = tiles.matmul_for(m)
     return Launch(
         label,
         quantized_matmul_kernel,
-        grid=(cdiv(m, block_m), cdiv(n, block_n)),
+        grid=(cdiv(m, tile.m), cdiv(n, tile.n)),
         args=(out, x, weight.words, weight.scales, bias, residual, m),
-        constants={"N": n, "K": k, **weight.constants, "BLOCK_M": block_m, "BLOCK_N": block_n},
+        constants={"N": n, "K": k, **weight.constants, "BLOCK_M": tile.m, "BLOCK_N": tile.n},
         family="product",
         bytes=size_of(out, x, weight.words, weight.scales, bias, residual),
         flops=2 * m * n * k,
-        num_warps=warps_for(2 * block_m * block_n),
-        num_stages=3,
+        num_warps=tile.warps_for(2),  # a group's result is a tile of its own
+        num_stages=tile.stages,
     )

@@ -89,4 +89,5 @@ def quantized_matvec(
         family="product",
         bytes=size_of(out, x, weight.words, weight.scales, bias, residual),
         flops=2 * n * k,
+        num_warps=tiles.matvec_warps,
     )

@@ -5,12 +5,25 @@ wants tiles that stay in its first-level cache. The interpreter pays for each pr
 its size, so it wants few and large ones. Every size is a power of two.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 
 SHORT_BATCH = 64
 _HAS_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+class MatmulTile(NamedTuple):
+    m: int  # tokens
+    n: int  # outputs
+    k: int  # columns per step of the loop
+    warps: int = 4
+    stages: int = 3
+
+    def warps_for(self, n_tiles: int) -> int:
+        """A GPU thread has at most 255 registers, so more results at once need more threads."""
+        return max(self.warps, 4 if n_tiles * self.m * self.n <= 8192 else 8)
 
 
 @dataclass(frozen=True)
@@ -20,13 +33,18 @@ class Tiles:
     elementwise: int  # elements per program
     matvec: tuple[int, int]  # weight rows per program, and columns per step of its loop
     quantized_matvec: tuple[int, int]  # the same. Its rows are also a band of the weights
-    matmul: tuple[int, int, int]  # M, N and K
-    short_matmul: tuple[int, int, int]  # for a batch of at most SHORT_BATCH tokens
+    matmul: MatmulTile
+    short_matmul: MatmulTile  # for a batch of at most SHORT_BATCH tokens
     attention_queries: int
     attention_keys: int
     attention_splits: int  # programs that share one head's keys while decoding
     attention_bytes: int  # the most that one block of queries or keys may hold
     vocabulary: int  # logits per step, in the sampling kernels that are a single program
+
+    # Only a GPU has these. A warp is 32 threads, and a loop of 3 stages loads 2 steps ahead.
+    matvec_warps: int = 4
+    attention_warps: int = 4
+    attention_stages: int = 2
 
     def matvec_for(self, n_columns: int) -> tuple[int, int]:
         rows, columns = self.matvec
@@ -36,7 +54,7 @@ class Tiles:
         rows, columns = self.quantized_matvec
         return rows, min(columns, max(32, next_power_of_2(n_columns)))
 
-    def matmul_for(self, n_tokens: int) -> tuple[int, int, int]:
+    def matmul_for(self, n_tokens: int) -> MatmulTile:
         return self.short_matmul if n_tokens <= SHORT_BATCH else self.matmul
 
 
@@ -49,30 +67,38 @@ def next_power_of_2(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
-def warps_for(n_accumulators: int) -> int:
-    """A GPU thread has at most 255 registers, so a large tile of results needs more threads."""
-    return 4 if n_accumulators <= 8192 else 8
+# These fit any GPU, also in fp32: a T4 gives a program only 64 KiB of shared memory.
+_ANY_GPU = Tiles(
+    elementwise=1024,
+    matvec=(2, 1024),  # even 2,048 rows keep 30 KB of loads in flight on each of 132 multiprocessors
+    quantized_matvec=(8, 1024),
+    matmul=MatmulTile(64, 64, 32),
+    short_matmul=MatmulTile(16, 32, 64),
+    attention_queries=64,
+    attention_keys=64,
+    attention_splits=16,
+    attention_bytes=8192,
+    vocabulary=2048,  # one 16-byte load for each thread; with two, Triton 3.9 spills
+)
+_WITH_99_KIB = replace(_ANY_GPU, matmul=MatmulTile(128, 64, 32, stages=4), attention_bytes=16384)
+_WITH_163_KIB = replace(_ANY_GPU, matmul=MatmulTile(128, 64, 64, stages=4), attention_bytes=16384)
 
-
+# `make tune` writes what it finds on a card into that card's entry.
 TILES = {
-    "cuda": Tiles(
-        elementwise=1024,
-        matvec=(2, 1024),  # even 2,048 rows keep 30 KB of loads in flight on each of 132 multiprocessors
-        quantized_matvec=(8, 1024),
-        matmul=(64, 64, 32),
-        short_matmul=(16, 32, 64),
-        attention_queries=64,
-        attention_keys=64,
-        attention_splits=16,
-        attention_bytes=8192,
-        vocabulary=2048,  # one 16-byte load for each thread; with two, Triton 3.9 spills
-    ),
+    "cuda": _ANY_GPU,
+    "sm_75": replace(_ANY_GPU),
+    "sm_80": replace(_WITH_163_KIB),
+    "sm_86": replace(_WITH_99_KIB),
+    "sm_89": replace(_WITH_99_KIB),
+    "sm_90": replace(_WITH_163_KIB),
+    "sm_100": replace(_WITH_163_KIB),
+    "sm_120": replace(_WITH_99_KIB),
     "cpu": Tiles(
         elementwise=512,
         matvec=(4, 64 if _HAS_WIDE_VECTORS else 16),  # partial sums in half of the vector registers
         quantized_matvec=(64, 32),
-        matmul=(64, 64, 64),
-        short_matmul=(64, 64, 64),
+        matmul=MatmulTile(64, 64, 64),
+        short_matmul=MatmulTile(64, 64, 64),
         attention_queries=32,
         attention_keys=64,
         attention_splits=2,
@@ -83,8 +109,8 @@ TILES = {
         elementwise=4096,
         matvec=(512, 1024),
         quantized_matvec=(512, 1024),
-        matmul=(64, 512, 512),
-        short_matmul=(64, 512, 512),
+        matmul=MatmulTile(64, 512, 512),
+        short_matmul=MatmulTile(64, 512, 512),
         attention_queries=64,
         attention_keys=128,
         attention_splits=2,
@@ -92,3 +118,10 @@ TILES = {
         vocabulary=4096,
     ),
 }
+
+
+def tiles_for(architecture: str, dtype: torch.dtype) -> Tiles:
+    """A card's own entry is for 16 bits. A tile of fp32 is twice as large, and gets no tensor cores."""
+    if architecture.startswith("sm_") and (architecture not in TILES or dtype == torch.float32):
+        return TILES["cuda"]
+    return TILES[architecture]

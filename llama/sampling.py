@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import starmap
 from numbers import Integral, Real
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
@@ -13,9 +14,8 @@ import torch
 from numpy.typing import NDArray
 
 from streamscope.kernels.argmax import NO_TOKEN, argmax
-from streamscope.kernels.cutoff import cutoff
+from streamscope.kernels.cutoff import Search, cutoff
 from streamscope.kernels.draw import draw, weigh
-from streamscope.kernels.tiles import TILES
 from streamscope.llama.batch import Inputs
 from streamscope.llama.errors import NonFiniteLogitsError
 from streamscope.llama.model import Model
@@ -112,20 +112,25 @@ class DeviceSampler:
 
     def __init__(self, model: Model, sampler: Sampler, copy: str) -> None:
         self._device, self._sampler, self._copy = model.device, replace(sampler), copy
-        self._seed = sampler.device_seed
+        self._seed, self._tiles = sampler.device_seed, model.tiles
         self.token = model.device.empty((1,), torch.int32)
         self._weights = model.device.empty((model.config.vocab_size,), torch.float32)
+        self._search = Search(*starmap(model.device.empty, Search.layout(len(self._weights), model.tiles)))
         self._cells = self._new_cells()
 
     def launches(self, logits: torch.Tensor, inputs: Inputs) -> Iterator[Launch]:
-        s, token, weights, tiles = self._sampler, self.token, self._weights, TILES[self._device.kind]
+        s, token, weights, tiles = self._sampler, self.token, self._weights, self._tiles
         yield argmax(Label("argmax"), token, logits, tiles)
         if s.temperature > 0:
             yield weigh(Label("temperature"), weights, logits, token, float(s.temperature), tiles)
             if 0 < s.top_k < len(weights):
-                yield cutoff(Label("top-k"), weights, logits, int(s.top_k), tiles, by_weight=False)
+                yield from cutoff(
+                    Label("top-k"), weights, logits, self._search, s.top_k, tiles, by_weight=False
+                )
             if s.top_p < 1:
-                yield cutoff(Label("top-p"), weights, logits, float(s.top_p), tiles, by_weight=True)
+                yield from cutoff(
+                    Label("top-p"), weights, logits, self._search, s.top_p, tiles, by_weight=True
+                )
             yield draw(Label("draw"), token, weights, inputs.draw, len(inputs.tokens), self._seed, tiles)
 
     def download(self, stream: Stream, position: int, trace: "LoopTrace | None") -> SampledToken:
@@ -149,7 +154,9 @@ def top_candidates(logits: torch.Tensor, count: int) -> list[tuple[int, float]]:
 
 def _likeliest(values: NDArray[np.float32], count: int) -> NDArray[np.intp]:
     """The ids of the largest values, largest first, and the lowest id first among ties."""
-    least = np.partition(values, -count)[-count] if count < len(values) else -np.inf
+    # So many blocks each hold a value that reaches `least`. Their maxima are far quicker to search than all.
+    maxima = np.maximum.reduceat(values, np.arange(0, len(values), max(1, len(values) // (16 * count))))
+    least = np.partition(maxima, -count)[-count] if count < len(maxima) else -np.inf
     ids = np.flatnonzero(values >= least)
     return ids[np.argsort(-values[ids], kind="stable")][:count]
 

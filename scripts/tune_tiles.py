@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from streamscope.benchmarks.model_speed import quick_model
 from streamscope.benchmarks.timing import seconds
 from streamscope.cli.survey import compile_all, config_of, survey
 from streamscope.common.defaults import DEFAULT_MODEL
-from streamscope.kernels.tiles import TILES, Tiles
+from streamscope.kernels.tiles import TILES, MatmulTile, Tiles
 from streamscope.llama.context import Context
 from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.model import Model
@@ -45,10 +46,13 @@ SWEEP: dict[str, tuple[Load, dict[str, list[Any]]]] = {
         "cuda": [(1, 1024), (1, 2048), (2, 1024), (2, 2048), (4, 512), (4, 1024), (8, 512)],
         "cpu": [(2, 32), (2, 64), (4, 32), (4, 64), (8, 32)],
     }),
+    "matvec_warps": (DECODE, {"cuda": [2, 4, 8]}),
     "matmul": (PROMPT, {
-        "cuda": [(64, 64, 32), (64, 64, 64), (64, 128, 32), (128, 64, 32), (128, 128, 32)],
+        "cuda": [(64, 64, 32), (64, 64, 64), (64, 128, 64), (128, 64, 32), (128, 64, 64), (128, 128, 64)],
         "cpu": [(64, 64, 64), (64, 64, 32), (128, 64, 64), (64, 128, 64)],
     }),
+    "matmul.warps": (PROMPT, {"cuda": [4, 8]}),
+    "matmul.stages": (PROMPT, {"cuda": [2, 3, 4, 5]}),
     "quantized_matvec": (QUANTIZED_DECODE, {
         "cuda": [(4, 1024), (8, 512), (8, 1024), (16, 256), (16, 512)],
         "cpu": [(32, 32), (64, 32), (64, 64), (128, 32)],
@@ -57,7 +61,11 @@ SWEEP: dict[str, tuple[Load, dict[str, list[Any]]]] = {
         "cuda": [(16, 16, 128), (16, 32, 64), (16, 64, 64), (32, 32, 64)],
         "cpu": [(32, 64, 64), (64, 32, 64), (64, 64, 64)],
     }),
-    "attention_queries": (PROMPT, {"cuda": [32, 64], "cpu": [16, 32, 64]}),
+    "short_matmul.warps": (SHORT_PROMPT, {"cuda": [4, 8]}),
+    "short_matmul.stages": (SHORT_PROMPT, {"cuda": [2, 3, 4, 5]}),
+    "attention_queries": (PROMPT, {"cuda": [32, 64, 128], "cpu": [16, 32, 64]}),
+    "attention_warps": (PROMPT, {"cuda": [4, 8]}),
+    "attention_stages": (PROMPT, {"cuda": [1, 2, 3]}),
     "attention_keys": (DEEP, {"cuda": [32, 64], "cpu": [32, 64, 128]}),
     "attention_splits": (DEEP, {"cuda": [8, 16, 32, 64], "cpu": [2, 4, 8]}),
     "elementwise": (PROMPT, {"cuda": [512, 1024, 2048], "cpu": [256, 512, 1024]}),
@@ -72,8 +80,8 @@ class Trial:
     """One model with one set of tiles, plain and fused."""
 
     def __init__(self, model: Model, tiles: Tiles, load: Load) -> None:
-        self._kind, self._tiles, self._load = model.device.kind, tiles, load
-        TILES[self._kind] = tiles
+        self._architecture, self._tiles, self._load = model.device.architecture, tiles, load
+        TILES[self._architecture] = tiles
         model = model.quantized_as(load.weights)  # only now, since the tiles decide how the weights lie
         n_ctx = load.depth + load.n_tokens * load.n_batches
         self._tokens = [i % model.config.vocab_size for i in range(n_ctx)]
@@ -83,7 +91,7 @@ class Trial:
         self.logits = torch.cat([self._run(ctx) for ctx in self._contexts])
 
     def seconds(self) -> float:
-        TILES[self._kind] = self._tiles
+        TILES[self._architecture] = self._tiles
         return geometric_mean(seconds(partial(self._run, ctx)) for ctx in self._contexts)
 
     def _run(self, ctx: Context) -> torch.Tensor:
@@ -96,7 +104,7 @@ class Trial:
 def _objections_of_the_compiler(model: Model, tiles: Tiles, load: Load) -> Iterator[str]:
     if not isinstance(device := model.device, CudaDevice):
         return
-    TILES["cuda"] = tiles
+    TILES[device.architecture] = tiles
     variants = survey(model.config, device.capability, quantization=load.weights)
     compile_all(variants, device.capability, lambda *_: None)
     for variant in variants:
@@ -104,8 +112,8 @@ def _objections_of_the_compiler(model: Model, tiles: Tiles, load: Load) -> Itera
         resources = variant.compiled.resources()
         if resources.spills and device.capability >= FIRST_SUPPORTED:
             yield f"{variant.name} spills"
-        if resources.shared > min(target.shared_limit for target in TARGETS.values()):
-            yield f"{variant.name} needs more shared memory than some cards have"
+        if resources.shared > TARGETS.get(device.capability, TARGETS[min(TARGETS)]).shared_limit:
+            yield f"{variant.name} needs more shared memory than this card has"
 
 
 def _speedup(models: list[Model], present: list[Trial], tiles: Tiles, load: Load, rounds: int) -> float | str:
@@ -121,13 +129,23 @@ def _speedup(models: list[Model], present: list[Trial], tiles: Tiles, load: Load
     return geometric_mean(ratios)
 
 
+def changed(tiles: Tiles, name: str, value: Any) -> Tiles:
+    """`name` is a field, or a part of one, as in matmul.warps."""
+    field, _, part = name.partition(".")
+    if isinstance(old := getattr(tiles, field), MatmulTile):
+        value = old._replace(**({part: value} if part else dict(zip("mnk", value, strict=True))))
+    return replace(tiles, **{field: value})
+
+
 def tune(models: list[Model], name: str, tiles: Tiles, rounds: int) -> Tiles:
     load, candidates = SWEEP[name]
+    if models[0].device.kind not in candidates:
+        return tiles
     present = [Trial(model, tiles, load) for model in models]
     best, best_speedup = tiles, 1 + _LEAST_GAIN
-    print(f"{name}, against {getattr(tiles, name)}")
+    print(f"{name}, against {attrgetter(name)(tiles)}")
     for value in candidates[models[0].device.kind]:
-        if (candidate := replace(tiles, **{name: value})) == tiles:
+        if (candidate := changed(tiles, name, value)) == tiles:
             continue
         speedup = _speedup(models, present, candidate, load, rounds)
         print(f"  {value!s:16}{speedup if isinstance(speedup, str) else f'{speedup:.2f} ×'}", flush=True)
@@ -136,14 +154,21 @@ def tune(models: list[Model], name: str, tiles: Tiles, rounds: int) -> Tiles:
     return best
 
 
-def rewritten(source: str, kind: str, name: str, value: object) -> str:
-    """The table's source with one size changed. Its comment goes too, since that spoke of the old one."""
-    nodes = ast.walk(ast.parse(source))
-    entries = [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == "Tiles"]
-    entry = entries[list(TILES).index(kind)]
-    size = next(keyword for keyword in entry.keywords if keyword.arg == name)
-    lines = source.splitlines(keepends=True)
-    lines[size.lineno - 1 : size.end_lineno] = [f"{' ' * size.col_offset}{name}={value!r},\n"]
+def rewritten(source: str, architecture: str, field: str, value: object) -> str:
+    """The table's source with one field of one entry set. Its comment goes, since that spoke of the old."""
+    table = next(node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Dict))
+    entries = {ast.literal_eval(key): each for key, each in zip(table.keys, table.values, strict=True) if key}
+    entry, lines = entries.get(architecture), source.splitlines(keepends=True)
+    if not isinstance(entry, ast.Call):
+        raise SystemExit(f"kernels/tiles.py has no entry for {architecture}: add one, and run this again")
+    new = f"        {field}={value!r},\n"
+    if old := next((keyword for keyword in entry.keywords if keyword.arg == field), None):
+        lines[old.lineno - 1 : old.end_lineno] = [new]
+    elif entry.end_lineno and entry.end_lineno > entry.lineno:
+        lines.insert(entry.end_lineno - 1, new)
+    else:
+        base = ast.unparse(entry.args[0])
+        lines[entry.lineno - 1] = f'    "{architecture}": replace(\n        {base},\n{new}    ),\n'
     return "".join(lines)
 
 
@@ -160,11 +185,12 @@ def main(argv: list[str]) -> None:
     names = arguments.model or (list(PRESETS)[1:] if device.kind == "cuda" else [DEFAULT_MODEL])
     configs = [config_of(name, lambda *_: None) for name in names]
     models = [quick_model(replace(c, n_layers=min(c.n_layers, _MOST_LAYERS)), device) for c in configs]
-    tiles, table = TILES[device.kind], Path(inspect.getfile(Tiles))
+    tiles, table = models[0].tiles, Path(inspect.getfile(Tiles))
     for name in arguments.only:
         before, tiles = tiles, tune(models, name, tiles, arguments.rounds)
         if arguments.write and tiles != before:  # at once, so that a run that is cut off keeps its gains
-            table.write_text(rewritten(table.read_text(), device.kind, name, getattr(tiles, name)))
+            field = name.partition(".")[0]
+            table.write_text(rewritten(table.read_text(), device.architecture, field, getattr(tiles, field)))
     print(f"Best on {device.describe()}: {tiles}")
 
 

@@ -62,7 +62,7 @@ def test_nothing_spills(model, capability, dtype):
 def test_every_launch_is_within_the_gpus_limits(model, capability, dtype):
     for variant, resources in compiled(model, capability, dtype):
         launch = variant.launch
-        assert resources.shared <= min(target.shared_limit for target in TARGETS.values()), variant.name
+        assert resources.shared <= TARGETS[capability].shared_limit, variant.name
         assert 0 < resources.registers * 32 * launch.num_warps <= 1 << 16, variant.name
         assert max(launch.grid_xyz[1:]) < 1 << 16, variant.name
 
@@ -130,7 +130,7 @@ def test_quantized_kernels_keep_to_the_same_rules(config, capability, weights):
     for variant in variants:
         resources, is_product = variant.compiled.resources(), variant.launch.family == "product"
         assert not resources.spills, variant.launch.constants
-        assert resources.shared <= min(target.shared_limit for target in TARGETS.values())
+        assert resources.shared <= TARGETS[capability].shared_limit
         assert resources.tensor_cores == (is_product and not is_for_one_token(variant))
         if is_for_one_token(
             variant
@@ -174,6 +174,15 @@ def test_the_other_switches_and_settings_launch_nothing_that_the_survey_misses()
     surveyed = {variant.compiled.variant for variant, _ in compiled(SMOL, 80, None)}
     assert {compile_for(80, launch).variant for launch in device.launches} <= surveyed
     assert len(variants_among(device.launches)) > 15
+
+
+def test_a_prompts_tiles_follow_the_card_and_the_dtype():
+    def tile(capability, dtype=None):
+        launches = [each.launch for each in named(survey(PRESETS[SMOL], capability, dtype), "matmul")]
+        return max(each.constants["BLOCK_M"] * each.constants["BLOCK_K"] for each in launches)
+
+    assert tile(75) == tile(90, torch.float32) == tile(87) < tile(86) < tile(90)
+    assert {f"sm_{capability}" for capability in TARGETS} < set(TILES)
 
 
 # The measures themselves must be able to say no.

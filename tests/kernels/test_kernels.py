@@ -18,7 +18,7 @@ from streamscope.kernels.quantized_matvec import quantized_matvec
 from streamscope.kernels.rmsnorm import rmsnorm
 from streamscope.kernels.rope import rope
 from streamscope.kernels.swiglu import swiglu
-from streamscope.kernels.tiles import TILES
+from streamscope.kernels.tiles import tiles_for
 from streamscope.llama.quantization import quantize, restore
 from streamscope.runtime.bandwidth import read_memory
 from streamscope.runtime.launch import Label
@@ -34,6 +34,7 @@ pytestmark = pytest.mark.parametrize(
         ("cpu-checked", BF16),
         (GPU_TILES, BF16),
         *(full(GPU_TILES, dtype) for dtype in (FP32, FP16)),
+        *(full(f"cpu-as-{other}", BF16) for other in ("sm_75", "sm_86")),
         ("interpreter", FP32),
         full("cuda-double", BF16),  # which also compiles each for a GPU
         *(pytest.param("cuda", dtype, marks=pytest.mark.gpu) for dtype in (FP32, BF16, FP16)),
@@ -49,8 +50,8 @@ def seed():
 
 
 @pytest.fixture
-def tiles(device):
-    return TILES[device.kind]
+def tiles(device, dtype):
+    return tiles_for(device.architecture, dtype)
 
 
 def random(device, dtype, *shape, scale=1.0):

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from streamscope.kernels.argmax import argmax
-from streamscope.kernels.cutoff import cutoff
 from streamscope.kernels.draw import draw, weigh
 from streamscope.kernels.tiles import TILES
 from streamscope.runtime.launch import Label
 from support.devices import GPU, GPU_TILES, download, full, on, poisoned, run
+from support.operations import cutting_off
 
 LABEL = Label("test")
 SIZES = [1, 301, 9001]
@@ -61,12 +61,22 @@ def test_cutoff_keeps_what_sorting_would(device, size, limit, by_weight):
     logits = random_logits(size)
     before = (logits - logits.max()).exp()
     weights = device.upload(before)
-    run(device, cutoff(LABEL, weights, device.upload(logits), limit, TILES[device.kind], by_weight=by_weight))
+    run(device, *cutting_off(device, weights, device.upload(logits), limit, by_weight=by_weight))
     order = (-logits).argsort(stable=True)
     shares = before[order].double().cumsum(0) / before.double().sum()
     expected = before.clone()
     expected[order[int((shares < limit).sum()) + 1 if by_weight else limit :]] = 0
     assert torch.equal(download(device, weights), expected)
+
+
+@pytest.mark.parametrize("value", [0.0, -3e38, -torch.inf])
+def test_cutoff_takes_equal_logits_by_their_ids_across_programs(device, value):
+    logits, weights = torch.full((9001,), value), device.upload(torch.ones(9001))
+    logits[9000] = 1
+    launches = cutting_off(device, weights, device.upload(logits), 4200, by_weight=False)
+    run(device, *launches)
+    assert download(device, weights).nonzero()[:, 0].tolist() == [*range(4199), 9000]
+    assert min(launch.grid for launch in launches) > (1,)
 
 
 def test_draws_follow_the_weights_and_never_take_a_zero(device):
