@@ -11,6 +11,7 @@ from typing import TypeVar
 import webencodings
 
 from streamscope.common.defaults import DEFAULT_CONTEXT, DEFAULT_MODEL, DEFAULT_PROMPT
+from streamscope.common.device_names import DEVICE_NAMES, DEVICE_NAMES_IN_WORDS
 from streamscope.common.limits import check_prompt_size, largest_prompt
 from streamscope.common.switches import SWITCHES, Switches, flag
 
@@ -83,7 +84,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> Callable[..., object]:
         "--device",
         type=_device,
         metavar="auto|cuda[:N]|cpu|interpreter",
-        help="auto is cuda if there is a GPU",
+        help="auto is cuda if there is a GPU; cuda:0,cuda:1 puts a stage on each",
     )
     add("--dtype", choices=["auto", "float32", "bfloat16", "float16"], help="auto is the checkpoint's")
     add(
@@ -168,6 +169,6 @@ def _count_up_to(most: int) -> Callable[[str], int]:
 
 
 def _device(text: str) -> str:
-    if not re.fullmatch(r"auto|cpu|interpreter|cuda(:[0-9]+)?", text):
-        raise argparse.ArgumentTypeError(f"must be auto, cuda, cuda:N, cpu or interpreter, not {text!r}")
+    if not re.fullmatch(DEVICE_NAMES, text):
+        raise argparse.ArgumentTypeError(f"must be {DEVICE_NAMES_IN_WORDS}, not {text!r}")
     return text

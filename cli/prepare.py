@@ -37,7 +37,7 @@ def prepared(options: RunOptions, progress: Progress, sink: Sink | None = None) 
     model, vocabulary = load_model(options, device, progress)
     with ExitStack() as stack:
         if sink:
-            device.trace(recorder := stack.enter_context(Recorder(sink)))
+            device.trace(recorder := stack.enter_context(Recorder(sink, time_every=device.time_every)))
         chat = _chat(options, model, vocabulary, progress)
         if sink:
             recorder.emit(describe_run(options.model_name, device, model, bandwidth))

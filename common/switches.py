@@ -103,12 +103,18 @@ class Switches:
                 "cannot run ahead."
             )
 
-    def resolved(self, *, prefers_graphs: bool) -> "Switches":
-        """With `auto` decided. A graph would hide what every-op and launch-cost are there to show."""
-        if self.launch != "auto":
-            return self
-        is_graph = prefers_graphs and self.sync != "every-op" and not self.launch_cost
-        return replace(self, launch="graph" if is_graph else "eager")
+    def resolved(self, *, prefers_graphs: bool, n_gpus: int = 1) -> "Switches":
+        """With `auto` decided, and a stage for each GPU."""
+        if (stages := n_gpus if self.stages == 1 else self.stages) % n_gpus:
+            raise ValueError(f"{n_gpus} GPUs cannot share {stages} stages evenly: use a multiple of {n_gpus}")
+        is_graph = prefers_graphs and not self.concern_each_launch
+        launch = self.launch if self.launch != "auto" else "graph" if is_graph else "eager"
+        return replace(self, launch=launch, stages=stages)
+
+    @property
+    def concern_each_launch(self) -> bool:
+        """A graph would hide what these two are there to show, and so would timing kernels together."""
+        return self.sync == "every-op" or self.launch_cost > 0
 
 
 SWITCHES: dict[str, Switch] = {each.name: each.metadata["switch"] for each in fields(Switches)}

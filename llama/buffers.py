@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import torch
 
 from streamscope.kernels.decode_attention import Partials
-from streamscope.kernels.tiles import TILES
 from streamscope.llama.model import Model
 
 
@@ -35,7 +34,7 @@ class Activations:
         model.device.require_memory(
             n_tokens * width * fp32.itemsize, f"a micro-batch of {n_tokens} tokens", "Use a smaller --ubatch."
         )
-        slices = (c.n_heads, TILES[model.device.kind].attention_splits)
+        slices = (c.n_heads, model.tiles.attention_splits)
         return cls(
             x=empty((n_tokens, c.hidden_size), fp32),
             normed=empty((n_tokens, c.hidden_size), model.dtype),

@@ -115,7 +115,7 @@ class Context:
             self._last = None  # its results are about to be overwritten
             self._results.reserve(len(batch.output_indices))
             for micro_batch in batch.split(self.params.switches.ubatch, self.params.n_ctx):
-                self.device.tracer.begin_pass(micro_batch.position, micro_batch.n_tokens)
+                self._begin_pass(micro_batch.position, micro_batch.n_tokens)
                 # 1. Upload the tokens.
                 self._stage.upload(micro_batch, slot.write(micro_batch.packed))
                 # 2. Run the kernels of every layer.
@@ -266,7 +266,7 @@ class Context:
     def _open_streams(self, switches: Switches) -> None:
         """All that the switches decide: the weights, the streams, the bound kernels, and where results go."""
         model, device, config = self.model.quantized_as(switches.weights), self.device, self.model.config
-        switches = switches.resolved(prefers_graphs=device.prefers_graphs)
+        switches = switches.resolved(prefers_graphs=device.prefers_graphs, n_gpus=len(device.members))
         params = replace(self.params, switches=switches)
         sampler = None if switches.sample == "host" else DeviceSampler(model, self.sampler, switches.copy)
         new_stage = partial(Stage, model, self._kv_cache, params, sampler)
@@ -280,6 +280,7 @@ class Context:
             stream.is_blocking = switches.sync == "every-op"
             stream.launch_cost_ns = round(switches.launch_cost * 1000)
         self.model, self.streams = model, streams
+        self._begin_pass = partial(device.tracer.begin_pass, needs_each_kernel=switches.concern_each_launch)
         self._stream = streams[-1]  # where a batch ends. By default it is the only one
         self.params, self._device_sampler, self._waits_on_read = params, sampler, switches.sync != "never"
 

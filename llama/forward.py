@@ -24,7 +24,7 @@ from streamscope.kernels.quantized_weights import Quantized
 from streamscope.kernels.rmsnorm import rmsnorm
 from streamscope.kernels.rope import rope
 from streamscope.kernels.swiglu import swiglu
-from streamscope.kernels.tiles import TILES, Tiles
+from streamscope.kernels.tiles import Tiles
 from streamscope.llama.batch import Inputs
 from streamscope.llama.buffers import Activations, Outputs
 from streamscope.llama.kv_cache import KVCache
@@ -45,8 +45,8 @@ def forward(
     tiles: Tiles | None = None,
 ) -> Iterator[Launch]:
     """One micro-batch through these layers: with the embedding before layer 0, the head after the last."""
-    weights, eps, tiles = model.weights, model.config.norm_eps, tiles or TILES[model.device.kind]
-    angles = kv_cache.cos, kv_cache.sin
+    weights, eps, tiles = model.weights, model.config.norm_eps, tiles or model.tiles
+    angles = kv_cache.angles[layers.start]
 
     def linear(
         label: Label, out: torch.Tensor, x: torch.Tensor, w: Linear, residual: torch.Tensor | None = None

@@ -1,6 +1,7 @@
 """What attention knows about earlier tokens: their keys and values, and the angles of their positions."""
 
 import math
+from collections import Counter
 
 import torch
 
@@ -16,15 +17,19 @@ class KVCache:
     """The keys and values of every token so far, in every layer, so that a new token need not redo them."""
 
     def __init__(self, model: Model, n_ctx: int, n_seq: int) -> None:
-        c, device = model.config, model.device
+        c = model.config
         self.spare_cell = n_seq * n_ctx  # the warm-up writes from here on, where no sequence is
         shape = (c.n_kv_heads, self.spare_cell + WARM_UP_TOKENS, c.head_dim)
-        n_bytes = cache_bytes(c, shape[1], model.dtype)
-        device.require_memory(n_bytes, f"a KV cache for {n_seq * n_ctx} tokens", "Use a smaller context.")
-        self._keys = [device.empty(shape, model.dtype) for _ in range(c.n_layers)]
-        self._values = [device.empty(shape, model.dtype) for _ in range(c.n_layers)]
+        devices = [model.device.of_layer(layer, c.n_layers) for layer in range(c.n_layers)]
+        for device, n_layers in Counter(devices).items():
+            n_bytes = cache_bytes(c, shape[1], model.dtype) // c.n_layers * n_layers
+            device.require_memory(n_bytes, f"a KV cache for {n_seq * n_ctx} tokens", "Use a smaller context.")
+        self._keys = [device.empty(shape, model.dtype) for device in devices]
+        self._values = [device.empty(shape, model.dtype) for device in devices]
         # RoPE's angles depend on no input, so they are computed once, for every position in the cache.
-        self.cos, self.sin = map(device.upload, rope_tables(c.rope, c.head_dim, n_ctx))
+        cos, sin = rope_tables(c.rope, c.head_dim, n_ctx)
+        tables = {device: (device.upload(cos), device.upload(sin)) for device in model.device.members}
+        self.angles = [tables[device] for device in devices]  # by layer
 
     def of_layer(self, layer: int, inputs: Inputs) -> LayerCache:
         return LayerCache(self._keys[layer], self._values[layer], inputs.first_cell, inputs.position)

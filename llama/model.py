@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from streamscope.kernels.tiles import Tiles, tiles_for
 from streamscope.llama.config import Config
 from streamscope.llama.loading.files import ModelFiles
 from streamscope.llama.weights import Weights
@@ -26,6 +27,10 @@ class Model:
     quantization: str = "auto"  # or "int8" or "int4"
     # Loads the same weights again, with another quantization.
     reload: Callable[[str], Weights] | None = None
+
+    @property
+    def tiles(self) -> Tiles:
+        return tiles_for(self.device.architecture, self.dtype)
 
     def quantized_as(self, quantization: str) -> "Model":
         if quantization == self.quantization:

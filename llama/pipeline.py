@@ -1,4 +1,4 @@
-"""Several streams, and the events that order them. Only `stages` and `copy_stream` come here.
+"""Several streams, and the events that order them. Only `stages`, `copy_stream` and several GPUs come here.
 
 Each stage has some of the layers, and can take the next micro-batch while the stage after it works on this
 one. Where one stream reads what another wrote, two events are needed. At the hand-off, the reader waits
@@ -24,13 +24,14 @@ class Pipeline:
         device, n, n_layers = model.device, switches.stages, model.config.n_layers
         if n > n_layers:
             raise ValueError(f"{n} stages are too many: the model has only {n_layers} layers to share out")
+        parts = [range(i * n_layers // n, (i + 1) * n_layers // n) for i in range(n)]
         self.streams = [
-            device.stream(f"stage {i + 1}", "stage", one_of=n) if n > 1 else device.stream() for i in range(n)
+            device.of_layer(layers.start, n_layers).stream(f"stage {i + 1}", "stage", one_of=n)
+            if n > 1
+            else device.stream()
+            for i, layers in enumerate(parts)
         ]
-        self._stages = [
-            new_stage(stream, range(i * n_layers // n, (i + 1) * n_layers // n))
-            for i, stream in enumerate(self.streams)
-        ]
+        self._stages = list(map(new_stage, self.streams, parts))
         self.activations = self._stages[-1].activations
         self._has_copy_stream, self._is_downloading = switches.copy_stream, False
         if switches.copy_stream:

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from streamscope.kernels import quantized_weights
 from streamscope.kernels.quantized_weights import Quantized
-from streamscope.kernels.tiles import TILES, cdiv
+from streamscope.kernels.tiles import cdiv, tiles_for
 from streamscope.llama.errors import CheckpointError
 from streamscope.runtime.device import Device
 
@@ -51,7 +51,7 @@ def _pack(integers: torch.Tensor, bits: int) -> torch.Tensor:
 
 def quantize(parts: Iterable[torch.Tensor], shape: tuple[int, int], bits: int, device: Device) -> Quantized:
     """The matrix of this shape that the parts make, one below the other."""
-    band = TILES[device.kind].quantized_matvec[0]
+    band = tiles_for(device.architecture, torch.float16).quantized_matvec[0]
     n_bands, n_groups = cdiv(shape[0], band), cdiv(shape[1], GROUP)
     words = device.empty((n_bands, n_groups * bits, band), torch.int32)
     scales = device.empty((n_bands, n_groups, band), torch.float16)

@@ -1,13 +1,13 @@
 """Puts the forward pass on a stream. Its launches are bound once for each shape of batch, and then reused."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
-from streamscope.kernels.tiles import TILES, Tiles
+from streamscope.kernels.tiles import Tiles
 from streamscope.llama.batch import HEADER_SIZE, Inputs, MicroBatch
 from streamscope.llama.buffers import Activations, Outputs
 from streamscope.llama.forward import forward
@@ -44,6 +44,7 @@ class Stage:
         stream: Stream,
         layers: range,
     ) -> None:
+        model = replace(model, device=stream.device)  # one GPU of several
         device, config = model.device, model.config
         n_ubatch = min(params.switches.ubatch, params.n_ctx)
         self._model, self._kv_cache, self._params, self._sampler = model, kv_cache, params, sampler
@@ -62,6 +63,7 @@ class Stage:
         self._recent: dict[tuple[int, int], _Binding] = {}  # by shape, oldest first
         self._one_token = self._warm_up(n_ubatch)
         self._graph = device.capture(self._one_token.kernels) if params.switches.launch == "graph" else None
+        self._timed_together: Sequence[Operation] = ()
 
     def upload(self, micro_batch: MicroBatch, pinned: HostBuffer) -> None:
         """Queue the copy of the tokens and their position. The kernels always read them from `_inputs`."""
@@ -72,11 +74,10 @@ class Stage:
     def run(self, micro_batch: MicroBatch) -> Outputs:
         """Queue the kernels. They will fill the memory that is returned."""
         shape = (micro_batch.n_tokens, micro_batch.n_outputs if self._has_head else 1)
-        if shape == _ONE_TOKEN and self._graph:
-            self.stream.replay(self._graph)
+        if shape == _ONE_TOKEN:
+            self._run_one_token()
             return self._one_token.outputs
-        binding = self._one_token if shape == _ONE_TOKEN else self._recent.get(shape)
-        if binding:
+        if binding := self._recent.get(shape):
             self.stream.enqueue(*binding.kernels)
             return binding.outputs
 
@@ -91,13 +92,23 @@ class Stage:
         self._recent[shape] = binding
         return binding.outputs
 
+    def _run_one_token(self) -> None:
+        device, kernels = self.stream.device, self._one_token.kernels
+        if not device.tracer.times_each_kernel:  # the same launches, with fewer events between them
+            self._timed_together = self._timed_together or device.timed_together(kernels, self._graph)
+            self.stream.enqueue(*self._timed_together)
+        elif self._graph:
+            self.stream.replay(self._graph)
+        else:
+            self.stream.enqueue(*kernels)
+
     def _warm_up(self, n_ubatch: int) -> _Binding:
         """Compile every kernel now, so that no `decode` ever does. Gives the binding for one token."""
         device, outputs = self.stream.device, self._outputs(1)
         launches = list(self._launches(*_ONE_TOKEN, outputs))
         n_for_one_token = len(launches)
         if n_ubatch >= WARM_UP_TOKENS:
-            tiles, few = TILES[device.kind], (WARM_UP_TOKENS, WARM_UP_TOKENS, self._outputs(WARM_UP_TOKENS))
+            tiles, few = self._model.tiles, (WARM_UP_TOKENS, WARM_UP_TOKENS, self._outputs(WARM_UP_TOKENS))
             # A long batch differs from a short one only in its tile.
             for tile in dict.fromkeys([tiles.short_matmul, tiles.matmul_for(n_ubatch)]):
                 launches += self._launches(*few, replace(tiles, short_matmul=tile))

@@ -43,6 +43,7 @@ def describe_run(name: str, device: Device, model: Model | None, bandwidth: floa
         bandwidth=bandwidth,
         timing=device.timing_note,
         modelled=list(device.modelled),
+        event_cost=device.event_cost,
     )
 
 
@@ -73,7 +74,7 @@ class LoopTrace:
 
     def __init__(self, model: Model, path: str | os.PathLike[str], *, has_logits: bool) -> None:
         self._writer = RecordingWriter(Path(path))
-        self._recorder = Recorder(self._writer.add, follows_caller=True)
+        self._recorder = Recorder(self._writer.add, follows_caller=True, time_every=model.device.time_every)
         name = model.files.name if model.files else "random weights"
         self._info = describe_run(name, model.device, model, read_bandwidth(model.device))
         self.model = replace(model, device=copy.copy(model.device))  # other contexts stay out of this file

@@ -5,7 +5,7 @@ launch does for three. So are gate and up.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import NamedTuple
 from zlib import crc32
@@ -113,25 +113,42 @@ def bits_of(name: str, quantization: str) -> int:
     return 4 if quantization == "int4" and name not in (EMBEDDING, HEAD) else 8
 
 
+def as_spread_over(config: Config, device: Device) -> Config:
+    """Of several GPUs the first has the embedding and the last the head, so these cannot be one matrix."""
+    return replace(config, tied_embeddings=False) if len(device.members) > 1 else config
+
+
+def home_of(name: str, config: Config, device: Device) -> Device:
+    """Where a tensor goes: with its layer."""
+    if name.startswith("model.layers."):
+        return device.of_layer(int(name.split(".")[2]), config.n_layers)
+    return device.members[0 if name == EMBEDDING else -1]
+
+
 def upload_weights(
     config: Config, source: TensorSource, device: Device, dtype: torch.dtype, quantization: str = "auto"
 ) -> Weights:
     """One tensor at a time, so that the host never holds a second copy of the model."""
 
+    def read(name: str, shape: Shape) -> torch.Tensor:
+        return source(EMBEDDING if name == HEAD and config.tied_embeddings else name, shape)
+
     def stack(parts: dict[str, Shape]) -> torch.Tensor:
-        shapes = list(parts.values())
+        shapes, home = list(parts.values()), home_of(next(iter(parts)), config, device)
         heights = [shape[0] for shape in shapes]
-        stacked = device.empty((sum(heights), *shapes[0][1:]), dtype)
+        stacked = home.empty((sum(heights), *shapes[0][1:]), dtype)
         for rows, (name, shape) in zip(stacked.split(heights), parts.items(), strict=True):
-            device.fill(rows, source(name, shape))
+            home.fill(rows, read(name, shape))
         return stacked
 
     def stack_quantized(parts: dict[str, Shape]) -> Matrix:
         name, (_, width) = next(iter(parts.items()))
-        shape = sum(height for height, _ in parts.values()), width
-        return quantize(starmap(source, parts.items()), shape, bits_of(name, quantization), device)
+        shape, home = (sum(height for height, _ in parts.values()), width), home_of(name, config, device)
+        return quantize(starmap(read, parts.items()), shape, bits_of(name, quantization), home)
 
-    return _assemble(config, stack, stack if quantization == "auto" else stack_quantized)
+    return _assemble(
+        as_spread_over(config, device), stack, stack if quantization == "auto" else stack_quantized
+    )
 
 
 def random_tensors(seed: int = 0) -> TensorSource:

@@ -15,7 +15,7 @@ from streamscope.runtime.host_limits import available_memory
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.operations import Graph, HostBuffer, Operation, Shape
 from streamscope.runtime.stream import Stream
-from streamscope.tracing.records import CallKind, KernelCode, OpInfo, Place, StreamKind
+from streamscope.tracing.records import CallKind, EventCost, KernelCode, OpInfo, Place, StreamKind
 from streamscope.tracing.tracer import Tracer
 
 if TYPE_CHECKING:
@@ -39,6 +39,9 @@ class Device(ABC):
 
     kind: str  # "cuda", "cpu" or "interpreter"
     timing_note = ""  # what a reader of its timestamps should know
+    event_cost: EventCost | None = None  # if those come from events
+    time_every = 1  # a recording has the time of each kernel for one in so many tokens
+    label = ""  # tells it from the others, if a model is spread over several
     modelled: tuple[str, ...] = ()  # calls that block here only because they would on a GPU
     prefers_graphs = False
     memory = torch.device("cpu")
@@ -61,9 +64,22 @@ class Device(ABC):
     def describe(self, n_streams: int = 1) -> str:
         return self.kind
 
+    @property
+    def architecture(self) -> str:
+        """Its key in the table of tile sizes."""
+        return self.kind
+
     def hardware(self) -> str:
         names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
         return f"{names[0]}, {len(names)} threads" if names else platform.machine()
+
+    @property
+    def members(self) -> Sequence["Device"]:
+        """Each of these takes an equal part of a model's layers, in order. The last is always this one."""
+        return [self]
+
+    def of_layer(self, layer: int, n_layers: int) -> "Device":
+        return self.members[((layer + 1) * len(self.members) - 1) // n_layers]
 
     # Memory
 
@@ -77,7 +93,8 @@ class Device(ABC):
         """Refuse now what would otherwise get the process killed halfway through."""
         if n_bytes > (free := self.free_memory()):
             raise ValueError(
-                f"{what} would take {size(n_bytes)}, and {self.kind} has {size(free)} free. {remedy}"
+                f"{what} would take {size(n_bytes)}, and {self.label or self.kind} has {size(free)} free. "
+                f"{remedy}"
             )
 
     def empty(self, shape: Shape, dtype: torch.dtype) -> torch.Tensor:
@@ -125,6 +142,10 @@ class Device(ABC):
     def capture(self, kernels: Sequence[Operation]) -> Graph:
         """Record kernels as a graph, without running them."""
         return Graph(kernels, [kernel.executable for kernel in kernels])
+
+    def timed_together(self, kernels: Sequence[Operation], graph: Graph | None) -> Sequence[Operation]:
+        """The same work as a few operations, which cost less to time. Only `cuda` has a use for that."""
+        return kernels
 
     def warm_up(self, kernels: Sequence[Operation]) -> None:  # noqa: B027 (only cuda needs one)
         """Pay whatever a kernel's first run costs, now. The kernels may or may not be run."""

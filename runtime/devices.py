@@ -3,9 +3,11 @@
 import logging
 import re
 
+from streamscope.common.device_names import DEVICE_NAMES, DEVICE_NAMES_IN_WORDS
 from streamscope.runtime.cpu.device import CpuDevice
 from streamscope.runtime.cuda.device import CudaDevice
 from streamscope.runtime.cuda.requirements import torch_has_gpu, unusable_gpu
+from streamscope.runtime.cuda.several import SeveralGpus
 from streamscope.runtime.device import Device
 from streamscope.runtime.interpreter import InterpreterDevice, triton_is_interpreting
 from streamscope.tracing.tracer import Tracer
@@ -23,11 +25,14 @@ def open_device(name: str = "auto", *, threads: int | None = None) -> Device:
         name = "interpreter" if triton_is_interpreting() else _best_compiled_device()
     if name == "interpreter":
         return InterpreterDevice()
-    if not (match := re.fullmatch(r"cpu|cuda(?::(\d+))?", str(name))):
-        raise ValueError(f"unknown device {name!r}: use auto, cuda, cuda:N, cpu or interpreter")
+    if not re.fullmatch(DEVICE_NAMES, str(name)):
+        raise ValueError(f"unknown device {name!r}: use {DEVICE_NAMES_IN_WORDS}")
     if triton_is_interpreting():
         raise ValueError(f"TRITON_INTERPRET is set, so nothing can be compiled for {name}: unset it")
-    return CpuDevice(threads) if name == "cpu" else CudaDevice(int(match[1] or 0))
+    if str(name) == "cpu":
+        return CpuDevice(threads)
+    indices = [int(index) for index in re.findall(r"\d+", str(name))]
+    return SeveralGpus(indices) if len(indices) > 1 else CudaDevice(*indices)
 
 
 def _best_compiled_device() -> str:

@@ -14,7 +14,16 @@ import torch
 
 from streamscope.runtime.errors import KernelFaultError
 from streamscope.runtime.operations import Graph, HostBuffer, Operation
-from streamscope.tracing.records import CallKind, Dependency, Fault, OpInfo, OpKind, Place, StreamKind
+from streamscope.tracing.records import (
+    CallKind,
+    Dependency,
+    Fault,
+    OpInfo,
+    OpKind,
+    Place,
+    StreamKind,
+    StreamOpened,
+)
 
 if TYPE_CHECKING:
     from streamscope.runtime.device import Backend, Device
@@ -58,7 +67,9 @@ class Stream:
         self.device = device
         self.backend = backend
         self._tracer = device.tracer
-        self._log = self._tracer.open_stream(name, kind, lambda: self.backend.read_times())
+        self._log = self._tracer.open_stream(
+            StreamOpened(name, kind, device.label), lambda: self.backend.read_times()
+        )
         self.end = Place(self._log.number if self._log else 0, 0)  # after all that has been enqueued
         self._in_flight = backend.in_flight  # kept alive until they are known to have run
         self._last_released: OpInfo | None = None
@@ -193,9 +204,9 @@ class Stream:
         if culprit is None:
             n_ops = min(max(n_released, self.backend.n_finished()), self.end.n_ops)
             last = self._in_flight[n_ops - n_released - 1].info if n_ops > n_released else self._last_released
-            known = (
-                f"The last operation known to have finished is {last.title}" if last else "None had finished"
-            )
+            known = "No operation is known to have finished"
+            if last:
+                known = f"The last operation known to have finished is {last.title}"
             message = f"{cause}. {known}."
         else:
             n_ops, operation = culprit + 1, self._in_flight[culprit - n_released]

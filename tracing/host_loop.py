@@ -2,6 +2,7 @@
 
 import ast
 import linecache
+from collections.abc import Iterable
 from functools import lru_cache
 from types import FrameType
 from typing import NamedTuple
@@ -15,12 +16,13 @@ class Source(NamedTuple):
     first_line: int
     lines: list[str]
 
-    def line_in(self, frames: list[FrameType]) -> int | None:
+    def line_in(self, frames: Iterable[FrameType]) -> int | None:
         """The line that is running, counted from 0, if one of these frames is here."""
-        lines = (
-            each.f_lineno - self.first_line for each in frames if each.f_code.co_filename == self.filename
-        )
-        return next((line for line in lines if 0 <= line < len(self.lines)), None)
+        for frame in frames:
+            is_here = frame.f_code.co_filename == self.filename
+            if is_here and 0 <= (line := frame.f_lineno - self.first_line) < len(self.lines):
+                return line
+        return None
 
 
 def source_around(filename: str, line: int) -> Source:

@@ -2,22 +2,25 @@
 
 The host only appends timestamps to queues. A collector thread does the rest, when the host is blocked
 in a wait and has no use for the GIL. Nothing here ever waits for a device.
+
+A GPU can make a token in less time than it takes to read the times of its kernels. So during a burst the
+reading is left to the hold that follows, and otherwise only some tokens are timed kernel by kernel.
 """
 
 import sys
 import threading
-import traceback
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import sub
 from pathlib import Path
-from time import monotonic_ns
+from time import monotonic_ns, thread_time_ns
+from types import FrameType
 from typing import Self, TypeVar
 
 from streamscope.tracing import records
 from streamscope.tracing.host_loop import Source, source_around
-from streamscope.tracing.records import Call, CallKind, OpInfo, Place, Record, StreamKind
+from streamscope.tracing.records import Call, CallKind, OpInfo, Place, Record, StreamOpened
 from streamscope.tracing.tracer import Deferred, StreamLog, Times, Tracer
 
 T = TypeVar("T")
@@ -25,17 +28,23 @@ Sink = Callable[[list[Record]], None]
 
 # A long wait, or a host that never waits, is reported at least this often.
 _REPORT_EVERY_S = 0.05
+_LONGEST_QUIET_BURST_NS = 500_000_000  # tokens as slow as that are reported as they come
+_TOKENS_TIMED_AT_FIRST = 2  # after each prompt, so that even a short answer has some
 # The host reports for itself if it gets this far ahead: a device keeps only so many timestamps.
 _MAX_UNREPORTED_OPS = 16384
 
 
 class Recorder(Tracer):
-    """Hands records to `sink` while it is entered. With `follows_caller`, it finds the host's loop itself."""
+    """Hands records to `sink` while it is entered. With `follows_caller`, it finds the host's loop itself.
+
+    Of every `time_every` tokens, one is timed kernel by kernel.
+    """
 
     is_recording = True
 
-    def __init__(self, sink: Sink, *, follows_caller: bool = False) -> None:
-        self._sink, self._follows_caller = sink, follows_caller
+    def __init__(self, sink: Sink, *, follows_caller: bool = False, time_every: int = 1) -> None:
+        self._sink, self._follows_caller, self._time_every = sink, follows_caller, time_every
+        self._n_since_prompt = self._burst_began = 0
         self._epoch = monotonic_ns()  # what the monotonic clock reads when the run's clock reads 0
         self._held_at: int | None = None
         self.last_call = 0  # when it ended
@@ -87,7 +96,7 @@ class Recorder(Tracer):
         call = Call(name, None if self._depth or kind == "drain" else self._current_line(), awaited, kind)
         self._depth += 1
         self._calls.append((self.now(), call))
-        if awaited and not is_brief:
+        if awaited and not is_brief and not self._is_quiet():
             self._host_is_waiting.set()
         try:
             yield
@@ -108,13 +117,17 @@ class Recorder(Tracer):
                 duration = monotonic_ns() - self._held_at
                 self._epoch, self._held_at = self._epoch + duration, None
             self.emit(records.Resumed(duration))
+            self._burst_began = self.now()
 
     def follow(self, host_loop: Callable[..., object]) -> None:
         code = host_loop.__code__
         self._show(source_around(code.co_filename, max(line or 0 for *_, line in code.co_lines())))
 
-    def begin_pass(self, position: int, n_tokens: int) -> None:
-        self.emit(records.Pass(self.now(), position, n_tokens))
+    def begin_pass(self, position: int, n_tokens: int, *, needs_each_kernel: bool = False) -> None:
+        self._n_since_prompt = n = self._n_since_prompt + 1 if n_tokens == 1 else 0
+        is_chosen = n <= _TOKENS_TIMED_AT_FIRST or n % self._time_every == 0
+        self.times_each_kernel = is_chosen or needs_each_kernel or self.is_in_burst
+        self.emit(records.Pass(self.now(), position, n_tokens, self.times_each_kernel))
 
     def index_of(self, info: OpInfo) -> int:
         if info not in self._op_indices:
@@ -122,8 +135,8 @@ class Recorder(Tracer):
             self._new_ops.append(info)
         return self._op_indices[info]
 
-    def open_stream(self, name: str, kind: StreamKind, read_times: Callable[[], Times]) -> StreamLog:
-        self.emit(records.StreamOpened(name, kind))
+    def open_stream(self, opened: StreamOpened, read_times: Callable[[], Times]) -> StreamLog:
+        self.emit(opened)
         self._logs.append(StreamLog(self._n_streams, read_times))
         self._n_streams += 1
         return self._logs[-1]
@@ -144,14 +157,17 @@ class Recorder(Tracer):
             self.emit(records.HostLoop(self.now(), loop.lines, loop.name, file, loop.first_line))
 
     def _current_line(self) -> int | None:
-        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
-        line = self._host_loop.line_in(frames) if self._host_loop else None
+        line = self._host_loop.line_in(_callers()) if self._host_loop else None
         if line is None and self._follows_caller:
-            for frame in frames:
+            for frame in _callers():
                 if not frame.f_globals.get("__name__", "").startswith(("streamscope.", "contextlib")):
                     self._show(loop := source_around(frame.f_code.co_filename, frame.f_lineno))
-                    return loop.line_in(frames)
+                    return loop.line_in(_callers())
         return line
+
+    def _is_quiet(self) -> bool:
+        is_running = self.is_in_burst and not self._held_at
+        return is_running and self.now() - self._burst_began < _LONGEST_QUIET_BURST_NS
 
     # The collector's side
 
@@ -160,14 +176,15 @@ class Recorder(Tracer):
             while not self._is_closing:
                 self._host_is_waiting.wait(_REPORT_EVERY_S)
                 self._host_is_waiting.clear()
-                self.flush()
+                if not self._is_quiet():
+                    self.flush()
         except Exception as error:
             self._collector_error = error
 
     def flush(self) -> None:
         """Report everything that has happened so far."""
         with self._flushing:
-            horizon = records.Horizon(self.now())
+            horizon, processor_time = records.Horizon(self.now()), thread_time_ns()
             self._n_unreported = 0
             # Calls and operations refer to other records. If they are taken first, those are sure to be here.
             threads = list(map(_take_all, self._threads))
@@ -184,6 +201,8 @@ class Recorder(Tracer):
             is_under_way = self._depth or any(self._n_unfinished.values())
             if batch or (is_under_way and not self._held_at):
                 self._sink([*batch, horizon])
+            if operations and not self._held_at:  # meanwhile the host could not have the GIL
+                self.emit(records.Collected(horizon.time, horizon.time + thread_time_ns() - processor_time))
 
     def _read(self, log: StreamLog) -> Iterator[Record]:
         early, new = self._early_times.pop(log.number, Times([])), log.read_times()
@@ -213,6 +232,14 @@ class Recorder(Tracer):
     def _on_run_clock(self, times: list[int]) -> list[int]:
         epoch = self._epoch
         return [time - epoch for time in times]
+
+
+def _callers() -> Iterator[FrameType]:
+    """From the innermost, and only as far as they are asked for."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
 
 
 def _take_all(queue: deque[T]) -> list[T]:

@@ -82,6 +82,7 @@ class Recording:
         self.holds = Series[records.Held]()
         self.unexplained = Series[records.Unexplained]()
         self.printed = Series[records.Printed]()
+        self.collections = Series[records.Collected]()
         self._series: dict[type, Series[Any]] = {
             records.StepBegan: self.steps,
             records.Switched: self.switches,
@@ -95,6 +96,7 @@ class Recording:
             records.Held: self.holds,
             records.Printed: self.printed,
             records.Unexplained: self.unexplained,
+            records.Collected: self.collections,
         }
         self.extend(initial)
 
@@ -272,9 +274,17 @@ class Recording:
         return self.host.span_at(time)
 
     def unexplained_in(self, begin: int, end: int) -> list[tuple[int, int]]:
-        first = max(0, self.unexplained.count_at(begin) - 1)
-        gaps = self.unexplained[first : self.unexplained.count_at(end - 1)]
-        return [(max(begin, gap.time), min(end, gap.end)) for gap in gaps if gap.end > begin]
+        return _parts_within(self.unexplained, begin, end)
+
+    def collections_in(self, begin: int, end: int) -> list[tuple[int, int]]:
+        return _parts_within(self.collections, begin, end)
 
     def depth_at(self, time: int) -> int:
         return sum(track.depth_at(time) for track in self.tracks)
+
+
+def _parts_within(
+    series: Series[records.Unexplained] | Series[records.Collected], begin: int, end: int
+) -> list[tuple[int, int]]:
+    stretches = series[max(0, series.count_at(begin) - 1) : series.count_at(end - 1)]
+    return [(max(begin, each.time), min(end, each.end)) for each in stretches if each.end > begin]

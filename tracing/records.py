@@ -36,6 +36,8 @@ CallKind = Literal[
 StopReason = Literal["eos", "length", "context", "stopped"]
 Freshness = Literal["fresh", "stale", "torn", "empty"]
 
+TIMED_AS_ONE = "timed as one"  # in place of a kernel's name, where an operation stands for several
+
 
 class _Record(Struct, tag=True, forbid_unknown_fields=True):
     """In a file, each record has the name of its class under "type"."""
@@ -59,10 +61,15 @@ class OpInfo(NamedTuple):
     memory: HostMemory = ""
     operator: str = ""  # torch's, which launched it
     full_name: str = ""  # as a profile gives it, if `name` is shorter
+    n_kernels: Count = 1  # more if several were timed as one
 
     @property
     def kernel_name(self) -> str:
         return self.kernel.removesuffix("_kernel")
+
+    @property
+    def n_launches(self) -> int:
+        return 1 if self.kind == "graph" else self.n_kernels
 
     @property
     def title(self) -> str:
@@ -87,6 +94,13 @@ class Place(NamedTuple):
 
     stream: Count
     n_ops: Count
+
+
+class EventCost(NamedTuple):
+    """What it costs to record one of the events that time a GPU's operations."""
+
+    host: Nanoseconds
+    device: Nanoseconds
 
 
 class Call(NamedTuple):
@@ -125,6 +139,7 @@ class RunInfo(_Record):
     timing: str  # how the device's times were taken, if that limits what they mean
     modelled: list[str]  # calls that block here only because they would on a GPU
     kind: RunKind = "model"
+    event_cost: EventCost | None = None  # if the times are intervals between events
 
 
 class Note(_Record):
@@ -292,6 +307,7 @@ class Pass(_Record):
     time: Nanoseconds
     position: Count
     n_tokens: Count
+    is_timed_by_kernel: bool = True
 
 
 class Read(_Record):
@@ -340,6 +356,13 @@ class Resumed(_Record):
     duration: Nanoseconds
 
 
+class Collected(_Record):
+    """The recorder read and encoded records, which took as much processor time as lies between these."""
+
+    time: Nanoseconds
+    end: Nanoseconds
+
+
 class Horizon(_Record):
     """What had happened by this time has been reported."""
 
@@ -364,5 +387,5 @@ Record = (
     Status | RunInfo | Note | Switched | HostLoop | SourceFile | KernelCode
     | StreamOpened | OpTable | Enqueued | LaunchTimes | Finished | Dependency | Unexplained | Fault
     | ThreadOpened | Calls | Printed | Race | Asked | StepBegan | Pass | Read | Token | Discarded | Stopped
-    | Held | Resumed | Horizon | Refused | Failed
+    | Held | Resumed | Collected | Horizon | Refused | Failed
 )  # fmt: skip

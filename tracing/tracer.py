@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from streamscope.tracing.records import CallKind, OpInfo, Place, Record, StreamKind
+from streamscope.tracing.records import CallKind, OpInfo, Place, Record, StreamOpened
 
 Deferred = Callable[[], Record]  # a record that takes work, which is done while the host waits
 
@@ -31,6 +31,8 @@ class Tracer:
     """Every method does nothing, so that the engine's code is the same whether or not it is traced."""
 
     is_recording = False
+    times_each_kernel = True  # of the present pass
+    is_in_burst = False  # a hold will follow within a few tokens
 
     def now(self) -> int:
         """The time on the run's clock."""
@@ -52,14 +54,14 @@ class Tracer:
     def follow(self, host_loop: Callable[..., object]) -> None:
         """Record this function's source, and from now on the line of it that makes each call."""
 
-    def begin_pass(self, position: int, n_tokens: int) -> None:
+    def begin_pass(self, position: int, n_tokens: int, *, needs_each_kernel: bool = False) -> None:
         """What is enqueued from now on is the forward pass of these tokens."""
 
     def index_of(self, info: OpInfo) -> int:
         """An operation's place in the table."""
         return 0
 
-    def open_stream(self, name: str, kind: StreamKind, read_times: Callable[[], Times]) -> StreamLog | None:
+    def open_stream(self, opened: StreamOpened, read_times: Callable[[], Times]) -> StreamLog | None:
         return None
 
     def launched(self, log: StreamLog, ops: Sequence[int], clock: list[int]) -> None:

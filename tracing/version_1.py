@@ -22,6 +22,8 @@ def upgraded(record: Record) -> Record:
             record.entries = list(map(_operation, record.entries))
         case records.StreamOpened(name):
             record.kind = "stage" if name.startswith("stage") else "copy" if name == "copy" else "compute"
+        case records.RunInfo(device="cuda"):
+            record.event_cost = records.EventCost(0, 0)  # it was not measured
         case records.HostLoop(lines=[signature, *_]):
             record.name = signature.removeprefix("def ").partition("(")[0]
     return record

@@ -4,6 +4,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, Protocol
 
+from streamscope.common.defaults import BURST
 from streamscope.common.switches import Switches
 from streamscope.tracing import records
 from streamscope.tracing.analysis.steps import step_number_at, step_numbers
@@ -11,9 +12,7 @@ from streamscope.tracing.records import Record
 from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene
 
-# The engine runs this many tokens at full speed. It then pauses until the playback is _LEAD tokens behind.
-BURST = 8
-_LEAD = 2
+_LEAD = 2  # the next burst begins when the playback is only this many tokens behind
 _LONGEST_FREEZE_S = 0.6
 LARGEST_RECORDING = 1_000_000  # about 2,100 tokens of the default model: its whole default context
 _SWITCHED = "Switched. Press g to run the prompt again, or enter to go on chatting."

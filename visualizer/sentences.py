@@ -141,7 +141,10 @@ def _wait(moment: Moment) -> str:
         if wait.kind == "queue full" or _waits_after_every_launch(moment.step):
             return _enqueue(moment)
         return "The host is too many batches ahead, so decode() waits until the oldest has run."
-    working = [queue.name for queue in moment.queues if queue.running and queue.running.info.kind == "kernel"]
+    tracks = moment.recording.tracks
+    working = [
+        tracks[each.stream].name for each in moment.queues if each.running and each.running.info.kernel
+    ]
     if len(working) > 1:
         return (
             f"{' and '.join(working).capitalize()} work at once, on different micro-batches, because the "

@@ -27,6 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.device == "interpreter":
         raise ValueError("the interpreter would take days, and its speed means nothing. Use cpu or cuda.")
+    if "," in arguments.device:
+        raise ValueError("the peers run on one GPU, so several would be no fair comparison. Name one.")
     from streamscope.benchmarks.measure import measure
     from streamscope.cli.prepare import load_model
     from streamscope.runtime.devices import open_device
@@ -37,26 +39,37 @@ def run(arguments: argparse.Namespace) -> None:
     with ProgressLine() as progress:
         model, _ = load_model(options, open_device(options.device, threads=options.threads), progress)
         threads = options.threads or usable_cores()
-        results = measure(options.model_name, model, arguments.weights, threads, arguments.rounds, progress)
+
+        def show(case: dict[str, Any]) -> None:
+            if not arguments.json:  # at once, so that a run that is cut off has still said something
+                progress.clear()
+                print(printable("\n".join(_table(case))), end="\n\n", flush=True)
+
+        results = measure(
+            options.model_name, model, arguments.weights, threads, arguments.rounds, progress, show
+        )
     print(json.dumps(results) if arguments.json else printable("\n".join(_lines(results))))
 
 
+def _table(case: dict[str, Any]) -> Iterator[str]:
+    yield f"{case['name']:<52}{'tokens/s':>9}{'':<16}{'of ceiling':>11}{_RATIOS}"
+    for each in case["engines"]:
+        spread = f"{each['lowest']:,.0f} to {each['highest']:,.0f}"
+        share = f"{each['share_of_ceiling']:.0%}" if each["share_of_ceiling"] else ""
+        yield (
+            f"  {each['name']:<50}{each['tok_s']:>9,.1f}{spread:>16}{share:>11}"
+            f"{each['our_default_over_this']:>14.2f}{each['our_best_over_this']:>11.2f}"
+        )
+
+
 def _lines(results: dict[str, Any]) -> Iterator[str]:
+    """What follows the cases."""
     run, ceilings = results["run"], results["ceilings"]
     yield f"{run['model']} in {run['dtype']} on {run['device']}: {run['machine']}; {run['software']}"
     yield f"{run['threads']} threads; medians of up to {run['rounds']} turns, with the lowest and the highest"
     memory = f"{ceilings['read_gb_s']:,.1f} GB/s" if ceilings["read_gb_s"] else "not measured"
     yield f"Ceilings: reading memory {memory}, a large matmul {ceilings['matmul_gflop_s']:,.0f} GFLOP/s"
     yield from (f"Without {name}: {why}" for name, why in results["absent_peers"].items())
-    for case in results["cases"]:
-        yield f"\n{case['name']:<52}{'tokens/s':>9}{'':<16}{'of ceiling':>11}{_RATIOS}"
-        for each in case["engines"]:
-            spread = f"{each['lowest']:,.0f} to {each['highest']:,.0f}"
-            share = f"{each['share_of_ceiling']:.0%}" if each["share_of_ceiling"] else ""
-            yield (
-                f"  {each['name']:<50}{each['tok_s']:>9,.1f}{spread:>16}{share:>11}"
-                f"{each['our_default_over_this']:>14.2f}{each['our_best_over_this']:>11.2f}"
-            )
     yield f"\nBinding the kernels for a new length of batch takes the host {results['new_shape_ms']:.1f} ms"
     if results["kernels"]:
         yield f"\n{'kernel':<20}{'tokens':>7}{'ours, µs':>12}{'torch, µs':>12}{'torch/ours':>12}"

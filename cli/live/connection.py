@@ -33,6 +33,10 @@ class ScreenConnection:
     def show_progress(self, text: str, fraction: float | None) -> None:
         self.send([Status(text, fraction)])
 
+    @property
+    def is_in_slow_motion(self) -> bool:
+        return self._allowed is not None
+
     def wants_pause_after(self, n_tokens: int) -> bool:
         return bool(self._commands) or (self._allowed is not None and n_tokens >= self._allowed)
 

@@ -48,6 +48,7 @@ class Conversation:
     def _generate(self, answer: "Generation") -> None:
         before = self._n_tokens
         answer.will_pause_after = lambda n_tokens: self._screen.wants_pause_after(before + n_tokens)
+        self._tracer.is_in_burst = self._screen.is_in_slow_motion
         for _ in answer:
             self._n_tokens += 1
             # Slow motion stretches the playback, never the work: full speed, then a hold between tokens.
@@ -56,6 +57,7 @@ class Conversation:
                 with self._tracer.holding():
                     if self._execute_until_allowed(may_stop=True):
                         answer.end("stopped")
+            self._tracer.is_in_burst = self._screen.is_in_slow_motion
 
     def _execute_until_allowed(self, *, may_stop: bool = False) -> bool:
         """Whether the answer should stop instead."""

@@ -34,7 +34,8 @@ def load(
 ) -> Model:
     """Load a checkpoint from a Hugging Face hub id or a folder. It needs no tokenizer.
 
-    `device` is auto, cuda, cuda:N, cpu or interpreter. `dtype` is auto, float32, bfloat16 or float16.
+    `device` is auto, cuda, cuda:N, cpu or interpreter; "cuda:0,cuda:1" spreads the layers over those GPUs.
+    `dtype` is auto, float32, bfloat16 or float16.
     `revision` is a branch, tag or commit of a hub model. `weights` is auto, or int8 or int4 to quantize them.
     """
     requested_dtype, quantization = parse_dtype(dtype), Switches(weights=weights).weights

@@ -1,13 +1,14 @@
 """How much memory a model takes. The config alone tells, so a model that cannot fit costs no download."""
 
 import math
+from collections import Counter
 
 import torch
 
 from streamscope.llama.config import Config
 from streamscope.llama.kv_cache import cache_bytes
 from streamscope.llama.quantization import quantized_bytes
-from streamscope.llama.weights import bits_of, expected_tensors
+from streamscope.llama.weights import as_spread_over, bits_of, expected_tensors, home_of
 from streamscope.runtime.device import Device
 
 
@@ -25,14 +26,22 @@ def require_room(
     config: Config, device: Device, dtype: torch.dtype, n_ctx: int = 0, quantization: str = "auto"
 ) -> None:
     """For the weights, and beside them a KV cache of `n_ctx` tokens."""
-    weights = sum(weight_bytes(config, dtype, quantization).values())
+    if (n_gpus := len(device.members)) > config.n_layers:
+        raise ValueError(
+            f"{n_gpus} GPUs are too many: the model has only {config.n_layers} layers to share out"
+        )
+    weights, caches = Counter[Device](), Counter[Device]()
+    for name, n_bytes in weight_bytes(as_spread_over(config, device), dtype, quantization).items():
+        weights[home_of(name, config, device)] += n_bytes
+    for layer in range(config.n_layers):
+        caches[device.of_layer(layer, config.n_layers)] += (
+            cache_bytes(config, n_ctx, dtype) // config.n_layers
+        )
     form = str(dtype).removeprefix("torch.") if quantization == "auto" else quantization
     what = f"too little memory: the weights in {form}"
     smaller = {"float32": ", or a 16-bit dtype", "int8": ", or --weights int4", "int4": ""}
     remedy = f"Use a smaller model{smaller.get(form, ', or --weights int8')}."
-    device.require_memory(weights, what, remedy)
-    device.require_memory(
-        weights + cache_bytes(config, n_ctx, dtype),
-        f"{what} and a KV cache for {n_ctx} tokens",
-        "Use a smaller --context.",
-    )
+    for member in device.members:
+        member.require_memory(weights[member], what, remedy)
+        with_cache = f"{what} and a KV cache for {n_ctx} tokens"
+        member.require_memory(weights[member] + caches[member], with_cache, "Use a smaller --context.")

@@ -5,14 +5,16 @@ The other devices have a class with the same methods: `cpu/backend.py`, and `int
 
 import sys
 from collections import deque
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 
 import torch
 
+from streamscope.runtime.cuda.clock import Clock
+from streamscope.runtime.cuda.current import on_stream
 from streamscope.runtime.cuda.failures import cause_of_fault
 from streamscope.runtime.cuda.graphs import CudaGraph, Launcher
-from streamscope.runtime.cuda.timing import Clock, EventTimer
+from streamscope.runtime.cuda.timing import EventTimer
 from streamscope.runtime.operations import Operation
 from streamscope.tracing.tracer import Times
 
@@ -23,14 +25,15 @@ class CudaBackend:
     capacity = sys.maxsize  # CUDA does not tell when its queue is full. A launch then blocks
 
     def __init__(self, stream: torch.cuda.Stream, clock: Clock) -> None:
-        self._stream = stream
-        self._timer = EventTimer(clock)
+        self._stream, self._gpu = stream, stream.device.index
+        self._timer = EventTimer(stream, clock)
+        self._streams_on_others: dict[int, torch.cuda.Stream] = {}  # by GPU
         # The stream keeps these alive until they are known to have run.
         self.in_flight: deque[Operation] = deque()
 
     def made_current(self) -> AbstractContextManager[object]:
         """Launches and copies name no stream: torch and Triton use the thread's current one."""
-        return torch.cuda.stream(self._stream)
+        return on_stream(self._stream)
 
     def launch(self, kernel: Launcher) -> None:
         kernel()  # cuLaunchKernel, through Triton
@@ -40,7 +43,8 @@ class CudaBackend:
 
     def copy_async(self, to: torch.Tensor, source: torch.Tensor) -> None:
         # cudaMemcpyAsync. Without `non_blocking`, torch would synchronize the stream after it.
-        to.copy_(source.view(to.shape), non_blocking=True)
+        with self._stream_beside(source):
+            to.copy_(source.view(to.shape), non_blocking=True)
 
     def synchronize(self) -> None:
         self._stream.synchronize()  # cudaStreamSynchronize: where a profiler finds nearly all of a token
@@ -54,10 +58,21 @@ class CudaBackend:
         self._stream.wait_event(event)  # cudaStreamWaitEvent
 
     def query_event(self, event: torch.cuda.Event) -> bool:
-        return bool(event.query())  # cudaEventQuery
+        with torch.cuda.device(self._gpu):
+            return bool(event.query())  # cudaEventQuery
 
     def synchronize_event(self, event: torch.cuda.Event) -> None:
-        event.synchronize()  # cudaEventSynchronize
+        with torch.cuda.device(self._gpu):
+            event.synchronize()  # cudaEventSynchronize
+
+    def _stream_beside(self, source: torch.Tensor) -> AbstractContextManager[object]:
+        """torch runs a copy between two GPUs on the source's current stream, and orders it with ours by two
+        events. That must not be the default stream, where it would wait for the caller's own work."""
+        if (gpu := source.get_device()) in (-1, self._gpu):
+            return nullcontext()
+        if gpu not in self._streams_on_others:
+            self._streams_on_others[gpu] = torch.cuda.Stream(gpu)
+        return torch.cuda.stream(self._streams_on_others[gpu])
 
     # For the stream's bookkeeping
 

@@ -6,24 +6,28 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
+from itertools import groupby
 
 import torch
 
 from streamscope.common.units import size
 from streamscope.runtime.cuda.backend import CudaBackend, TimedCudaBackend
+from streamscope.runtime.cuda.clock import Clock
 from streamscope.runtime.cuda.compiled import Compiled
+from streamscope.runtime.cuda.current import on_stream
+from streamscope.runtime.cuda.event_cost import measure_event_cost
 from streamscope.runtime.cuda.failures import cause_of_fault, cuda_cause, explaining, pinned_memory
 from streamscope.runtime.cuda.graphs import CudaGraph, GraphTimedByKernel, GraphTimedByLayer, marks_work
+from streamscope.runtime.cuda.groups import described_as_one, launch_each
 from streamscope.runtime.cuda.requirements import check_requirements
 from streamscope.runtime.cuda.targets import caveat, dtype_for
-from streamscope.runtime.cuda.timing import Clock
 from streamscope.runtime.device import Bound, Device
 from streamscope.runtime.errors import KernelFaultError, OutOfDeviceMemoryError
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.operations import Graph, HostBuffer, Operation, Shape
-from streamscope.tracing.records import CallKind, Place, StreamKind
+from streamscope.tracing.records import CallKind, EventCost, Place, StreamKind
 
-_GRAPH_TIMING = "STREAMSCOPE_GRAPH_TIMING"
+_GRAPH_TIMING, _TIME_EVERY = "STREAMSCOPE_GRAPH_TIMING", "STREAMSCOPE_TIME_EVERY"
 
 
 class CudaDevice(Device):
@@ -38,6 +42,10 @@ class CudaDevice(Device):
         self._graph_timing = os.environ.get(_GRAPH_TIMING) or "kernel"
         if self._graph_timing not in ("kernel", "layer"):
             raise ValueError(f"{_GRAPH_TIMING} must be kernel or layer, not {self._graph_timing!r}")
+        every = os.environ.get(_TIME_EVERY) or "64"
+        if not every.isdecimal() or int(every) < 1:
+            raise ValueError(f"{_TIME_EVERY} must be a whole number of at least 1, not {every!r}")
+        self.time_every = int(every)
         super().__init__()
         self.memory = torch.device("cuda", index)
         major, minor = torch.cuda.get_device_capability(self.memory)
@@ -60,6 +68,10 @@ class CudaDevice(Device):
         support = " (not officially supported by Triton)" if caveat(self.capability) else ""
         return f"{self.memory}, {self.hardware()}{support}"
 
+    @property
+    def architecture(self) -> str:
+        return f"sm_{self.capability}"
+
     def hardware(self) -> str:
         return torch.cuda.get_device_name(self.memory)
 
@@ -68,6 +80,10 @@ class CudaDevice(Device):
         if self.times_kernels_in_graphs:
             return "times are intervals between CUDA events"
         return "graphs are timed per layer; a kernel's part is estimated"
+
+    @cached_property
+    def event_cost(self) -> EventCost:  # type: ignore[override]
+        return measure_event_cost(self._setup_stream)
 
     @cached_property
     def times_kernels_in_graphs(self) -> bool:
@@ -91,19 +107,20 @@ class CudaDevice(Device):
         # torch reuses freed memory at once, trusting the current stream to order the old work and the new.
         # Our work runs on other streams, so it must not get memory that the caller's queued work still uses.
         what = f"a buffer of {size(math.prod(shape) * dtype.itemsize)}"
-        with explaining(what), torch.cuda.stream(self._setup_stream):
+        with explaining(what), on_stream(self._setup_stream):
             return super().empty(shape, dtype)
 
     def fill(self, tensor: torch.Tensor, values: torch.Tensor) -> None:
         # Converted on the host: torch would do it on the GPU, in memory that `require_memory` did not count.
         values = values.to(tensor.dtype)
-        with torch.cuda.stream(self._setup_stream):
+        with on_stream(self._setup_stream):
             tensor.copy_(values, non_blocking=True)
         self._setup_stream.synchronize()  # nothing else orders this stream with the ones that will read
 
     def host_buffer(self, shape: Shape, dtype: torch.dtype, *, pinned: bool = True) -> HostBuffer:
         try:
-            tensor = torch.zeros(shape, dtype=dtype, pin_memory=pinned)
+            with torch.cuda.device(self.memory):
+                tensor = torch.zeros(shape, dtype=dtype, pin_memory=pinned)
         except RuntimeError as error:
             if "out of memory" not in (cuda_cause(error) or ""):
                 raise
@@ -125,10 +142,20 @@ class CudaDevice(Device):
             graph = GraphTimedByKernel if self.times_kernels_in_graphs else GraphTimedByLayer
         return Graph(kernels, graph(kernels, self._setup_stream))
 
+    def timed_together(self, kernels: Sequence[Operation], graph: Graph | None) -> Sequence[Operation]:
+        if graph:
+            replay = graph.executable.captured.replay
+            return [self.operation(described_as_one("graph", kernels), replay, graph)]
+        # A layer at a time, so that it still shows whether the launches keep ahead of the GPU.
+        layers = [list(layer) for _, layer in groupby(kernels, key=lambda kernel: kernel.info.layer)]
+        return [
+            self.operation(described_as_one("kernel", each), partial(launch_each, each)) for each in layers
+        ]
+
     def warm_up(self, kernels: Sequence[Operation]) -> None:
         # CUDA loads a kernel's code on its first launch, which can stall every stream.
         try:
-            with torch.cuda.stream(self._setup_stream):
+            with on_stream(self._setup_stream):
                 for kernel in kernels:
                     kernel.executable()
             self._setup_stream.synchronize()

@@ -56,6 +56,10 @@ class DryRunDevice(Device):
         self.capability = capability
         self.launches: list[Launch] = []  # all that have been bound
 
+    @property
+    def architecture(self) -> str:
+        return f"sm_{self.capability}"
+
     def choose_dtype(self, requested: torch.dtype | None, checkpoint: torch.dtype) -> torch.dtype:
         return requested or dtype_for(self.capability, checkpoint)
 

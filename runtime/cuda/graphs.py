@@ -12,20 +12,21 @@ from itertools import groupby
 
 import torch
 
+from streamscope.common.defaults import BURST
+from streamscope.runtime.cuda.clock import timing_event
+from streamscope.runtime.cuda.current import on_stream
 from streamscope.runtime.cuda.failures import explaining
-from streamscope.runtime.cuda.timing import EventTimer, timing_event
+from streamscope.runtime.cuda.timing import EventTimer
 from streamscope.runtime.operations import Operation
 
 # A kernel with its arguments. Calling it puts the kernel on torch's current stream, and returns.
 Launcher = Callable[[], object]
 
-_CAPTURES_AT_FIRST = 3  # one running, one queued ahead, and one being read
-
 
 def capture(calls: Sequence[Launcher], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
     """Make the calls, but have what they enqueue go into a graph."""
     graph = torch.cuda.CUDAGraph()
-    with explaining("a CUDA graph"), _without_garbage_collection(), torch.cuda.stream(stream):
+    with explaining("a CUDA graph"), _without_garbage_collection(), on_stream(stream):
         # `with torch.cuda.graph(...)` would synchronize the device, and let other threads spoil this.
         graph.capture_begin(capture_error_mode="thread_local")
         try:
@@ -68,13 +69,13 @@ def marks_work(work: Launcher, stream: torch.cuda.Stream) -> bool:
     before, after = timing_event(), timing_event()
     try:
         trial = MarkedCapture([work], stream)
-        with torch.cuda.stream(stream):
+        with on_stream(stream):
             trial.graph.replay()
             before.record()
             trial.graph.replay()
             after.record()
-        after.synchronize()
-        times = [0.0, *(before.elapsed_time(event) for event in [*trial.marks, after])]
+            after.synchronize()
+            times = [0.0, *(before.elapsed_time(event) for event in [*trial.marks, after])]
     except (RuntimeError, ValueError):
         return False
     return times == sorted(times)
@@ -99,7 +100,7 @@ class GraphTimedByKernel(CudaGraph):
     def __init__(self, kernels: Sequence[Operation], stream: torch.cuda.Stream) -> None:
         super().__init__(kernels, stream)
         self._stream = stream
-        self._spare = [MarkedCapture(self._calls, stream) for _ in range(_CAPTURES_AT_FIRST)]
+        self._spare = [MarkedCapture(self._calls, stream) for _ in range(BURST)]  # none is read during one
 
     def replay_timed(self, timer: EventTimer) -> None:
         if not self._spare:

@@ -14,7 +14,7 @@ import torch
 from streamscope.runtime.cpu.backend import CpuBackend
 from streamscope.runtime.cpu.native import Command, Commands
 from streamscope.runtime.torch_cuda.races import Access, Clock
-from streamscope.tracing.records import OpInfo, Place
+from streamscope.tracing.records import OpInfo, Place, StreamOpened
 from streamscope.tracing.tracer import Times, Tracer
 
 _Program = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
@@ -73,7 +73,7 @@ class Queue:
             return backend.read_times()
 
         self.name, self.backend = name, backend
-        log = tracer.open_stream(name.removeprefix("the ").removesuffix(" stream"), "compute", read_times)
+        log = tracer.open_stream(StreamOpened(name.removeprefix("the ").removesuffix(" stream")), read_times)
         assert log
         self.log = log
         self.order = Order()

@@ -10,7 +10,6 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from streamscope.kernels.add import add
 from streamscope.kernels.argmax import argmax
-from streamscope.kernels.cutoff import cutoff
 from streamscope.kernels.draw import draw, weigh
 from streamscope.kernels.tiles import TILES
 from streamscope.llama import Context
@@ -21,6 +20,7 @@ from streamscope.runtime.errors import KernelFaultError
 from streamscope.runtime.launch import Label, Launch
 from support.checkpoints import relative_error, some_tokens
 from support.devices import GPU, GPU_TILES, download, full, on, poisoned, run
+from support.operations import cutting_off
 
 LABEL = Label("test")
 N_PROMPT, N_OUTPUTS = 67, 3  # more than one tile of tokens
@@ -86,8 +86,8 @@ def test_sampling_over_a_real_vocabulary(device, size):
         device,
         argmax(LABEL, token, logits, tiles),
         weigh(LABEL, weights, logits, token, 1.0, tiles),
-        cutoff(LABEL, weights, logits, 40, tiles, by_weight=False),
-        cutoff(LABEL, weights, logits, 0.5, tiles, by_weight=True),
+        *cutting_off(device, weights, logits, 40, by_weight=False),
+        *cutting_off(device, weights, logits, 0.5, by_weight=True),
         draw(LABEL, token, weights, position, 1, 7, tiles),
     )
     best = values.topk(40)
@@ -112,7 +112,7 @@ def test_every_program_runs_and_not_in_order(device):
     run(device, Launch(LABEL, count_up_kernel, (3, 4, 5), (x,)))
     assert x[1:].min() == 1
     assert x.max() < 10
-    assert TILES[device.kind] == TILES["cuda"]
+    assert TILES[device.kind] == TILES["sm_90"]
 
 
 @on(GPU_TILES)

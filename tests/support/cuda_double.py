@@ -31,13 +31,15 @@ POOL_SIZE = 32
 class Stream:
     def __new__(cls, device=None, priority=0, **kwargs):
         """As in torch, each priority has a pool of streams, which are dealt out in turn."""
-        pool = state.pools[priority]
-        pool.append(pool.popleft() if len(pool) == POOL_SIZE else cls.create())
+        gpu = state.index_of(device)
+        pool = state.pools[gpu, priority]
+        pool.append(pool.popleft() if len(pool) == POOL_SIZE else cls.create(gpu))
         return pool[-1]
 
     @classmethod
-    def create(cls):
+    def create(cls, gpu):
         self = object.__new__(cls)
+        self.device = torch.device("cuda", gpu)
         self.queue = deque()
         self.capturing_into = None
         self.cuda_stream = len(state.streams)
@@ -84,7 +86,7 @@ class _Mark:
         self.time = None
 
     def fire(self):
-        self.time = time.monotonic_ns()
+        self.time = state.clock()
 
     def force(self):
         self.stream.run_until(lambda: self.time is not None)
@@ -127,12 +129,15 @@ class _Schedule:
 class Event:
     def __init__(self, enable_timing=False, blocking=False, interprocess=False, external=False):
         self.enable_timing, self.external = enable_timing, external
-        self.mark = None
+        self.mark = self.device = None
         self.is_captured = False
         state.frees(self)
 
     def record(self, stream=None):
         stream = stream or state.current_stream()
+        self.device = self.device or stream.device
+        if self.device != stream.device:
+            raise RuntimeError("an event is recorded on another GPU than its own")
         self.is_captured = stream.capturing_into is not None and not self.external
         if stream.capturing_into is None:
             self.mark = _Mark(stream)
@@ -151,6 +156,7 @@ class Event:
 
     def query(self):
         state.forbid_during_capture("Event.query")
+        state.contexts.add(state.current_device())  # torch does not make the event's own GPU current
         if self.is_captured:
             raise RuntimeError("an event recorded during capture cannot be queried")
         return self.mark is None or self.mark.time is not None
@@ -164,6 +170,8 @@ class Event:
             raise ValueError("both events must be created with enable_timing=True")
         if not all(event.query() and event.mark for event in (self, end_event)):
             raise RuntimeError("both events must be recorded and complete")
+        if self.device != end_event.device:
+            raise RuntimeError("two GPUs have two clocks")
         return torch.tensor((end_event.mark.time - self.mark.time) / 1e6, dtype=torch.float32).item()
 
 
@@ -177,7 +185,7 @@ class CUDAGraph:
 
     def capture_begin(self, pool=None, capture_error_mode="global", check_input_liveness=False):
         self._stream = state.current_stream()
-        if self._stream is state.default_stream:
+        if self._stream in state.default_streams:
             raise RuntimeError("a graph must be captured on a non-default stream")
         self._stream.capturing_into = self
         state.capture = (threading.get_ident(), capture_error_mode)
@@ -198,12 +206,14 @@ class CUDAGraph:
             raise RuntimeError("replay without a finished capture")
         state.replays += 1
         for node in self.nodes:
-            state.current_stream().put(node)
+            state.current_stream(self._stream.device).put(node)
 
 
 class Cuda:
-    def __init__(self, capability, seed=None):
-        self.capability = capability
+    def __init__(self, capability, seed=None, n_gpus=1):
+        self.capability, self.n_gpus = capability, n_gpus
+        self.clock = time.monotonic_ns
+        self.contexts = set()  # the GPUs on which the process has one
         self.schedule = _Schedule(self, seed)
         self.pools = defaultdict(deque)
         self.graph_events = "recorded"  # or how they fail: "refused", "lost" or "stale"
@@ -224,16 +234,44 @@ class Cuda:
     def default_stream(self):
         return self.streams[0]
 
+    @property
+    def default_streams(self):
+        return self.streams[: self.n_gpus]
+
+    def current_device(self):
+        return getattr(self._thread, "gpu", 0)
+
+    def index_of(self, device):
+        index = device if isinstance(device, int | None) else torch.device(device).index
+        return self.current_device() if index is None else index
+
     def current_stream(self, device=None):
-        return getattr(self._thread, "stream", self.default_stream)
+        gpu = self.index_of(device)
+        return vars(self._thread).get(f"stream on {gpu}", self.streams[gpu])
 
     @contextmanager
     def stream(self, stream):
-        previous, self._thread.stream = self.current_stream(), stream
+        """It ends by setting the stream that was current, and that makes a context on that stream's GPU."""
+        previous = self.current_stream(stream.device), self.current_stream()
+        self._set_stream(stream)
         try:
             yield
         finally:
-            self._thread.stream = previous
+            for each in previous:
+                self._set_stream(each)
+
+    def _set_stream(self, stream):
+        vars(self._thread).update({"gpu": stream.device.index, f"stream on {stream.device.index}": stream})
+        self.contexts.add(stream.device.index)
+
+    @contextmanager
+    def device(self, device):
+        previous, self._thread.gpu = self.current_device(), self.index_of(device)
+        self.contexts.add(self._thread.gpu)
+        try:
+            yield
+        finally:
+            self._thread.gpu = previous
 
     def synchronize(self, device=None):
         for stream in self.streams:
@@ -262,11 +300,6 @@ class Cuda:
             raise RuntimeError(f"{what} is not permitted during capture")
 
 
-@contextmanager
-def _device_guard(device):
-    yield
-
-
 def replacements(cuda):
     """Each name in `torch.cuda` that the double stands in for."""
     return {
@@ -276,9 +309,9 @@ def replacements(cuda):
         "stream": cuda.stream,
         "current_stream": cuda.current_stream,
         "synchronize": cuda.synchronize,
-        "device": _device_guard,
+        "device": cuda.device,
         "is_available": lambda: True,
-        "device_count": lambda: 1,
+        "device_count": lambda: cuda.n_gpus,
         "get_device_name": lambda device=None: "test double, not hardware",
         "get_device_capability": lambda device=None: divmod(cuda.capability, 10),
         "mem_get_info": lambda device=None: (8 << 30, 8 << 30),
@@ -290,10 +323,11 @@ def replacements(cuda):
 
 
 @contextmanager
-def cuda_double(capability=80, seed=None):
+def cuda_double(capability=80, seed=None, n_gpus=1):
     global state
-    state = cuda = Cuda(capability, seed)
-    Stream.create()  # the default stream
+    state = cuda = Cuda(capability, seed, n_gpus)
+    for gpu in range(n_gpus):
+        Stream.create(gpu)  # its default stream
     with ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(torch.cuda, **replacements(cuda)))
         stack.enter_context(mock.patch.object(torch.cuda.nvtx, "range", cuda.nvtx_range))

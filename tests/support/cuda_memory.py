@@ -18,6 +18,10 @@ def kind_of(tensor):
     return getattr(tensor.untyped_storage(), "double_kind", "pageable")
 
 
+def gpu_of(tensor):
+    return getattr(tensor.untyped_storage(), "double_gpu", -1)
+
+
 class DeviceMemory(TorchFunctionMode):
     def __init__(self, cuda):
         super().__init__()
@@ -28,12 +32,15 @@ class DeviceMemory(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name == "is_pinned":
             return kind_of(args[0]) == "pinned"
+        if name == "get_device":
+            return gpu_of(args[0])
         if name == "copy_" and "device" in map(kind_of, args[:2]):
             return self._copy(*args, **kwargs)
         if kwargs.pop("pin_memory", False):
             self._cuda.forbid_during_capture("a pinned allocation")
             if (tensor := func(*args, **kwargs)).nbytes > self._cuda.largest_allocation:
                 raise RuntimeError("CUDA error: out of memory\nCUDA kernel errors might be reported later")
+            self._cuda.contexts.add(self._cuda.current_device())
             self._cuda.frees(tensor.untyped_storage())
             return _tagged(tensor, "pinned")
         if str(kwargs.get("device")).startswith("cuda"):
@@ -42,7 +49,10 @@ class DeviceMemory(TorchFunctionMode):
             if tensor.nbytes > self._cuda.largest_allocation:
                 raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate more than there is.")
             _spoil(tensor)
-            if (stream := self._cuda.current_stream()).queue:  # it may be what that work writes, freed since
+            tensor.untyped_storage().double_gpu = gpu = self._cuda.index_of(kwargs["device"])
+            if (
+                stream := self._cuda.current_stream(gpu)
+            ).queue:  # it may be what that work writes, freed since
                 stream.put(partial(_spoil, tensor))
             return _tagged(tensor, "device")
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
@@ -55,16 +65,25 @@ class DeviceMemory(TorchFunctionMode):
             with torch._C.DisableTorchFunction():
                 to.copy_(source)  # the source is read now, not when the copy was enqueued
 
-        stream = self._cuda.current_stream()
+        gpus = [gpu for gpu in (gpu_of(source), gpu_of(to)) if gpu >= 0]
+        stream, other = (self._cuda.current_stream(gpu) for gpu in (gpus[0], gpus[-1]))
         is_pageable = "pageable" in (kind_of(to), kind_of(source))
         if is_pageable or not non_blocking:
             self._cuda.forbid_during_capture("a blocking copy")
+        _order(other, stream)  # as in torch, a copy between GPUs runs on the source's, and both wait
         stream.put(run)
+        _order(stream, other)
         if not non_blocking:
             stream.synchronize()
         elif is_pageable and self._cuda.schedule.pageable_copy_blocks():
             stream.run_until(lambda: False)  # in the driver, where torch's sync debug mode does not see it
         return to
+
+
+def _order(first, second):
+    if first is not second:
+        (event := torch.cuda.Event()).record(first)
+        second.wait_event(event)
 
 
 def _spoil(tensor):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 _WAITS = {"synchronize", "synchronize_event", "wait_event", "_wait_until_empty", "record"}
 _GUARDS = {
     "stream",
+    "on_stream",
     "made_current",
     "catch_warnings",
     "_without_garbage_collection",

@@ -23,8 +23,8 @@ const char *shuffled(const Shuffled *kernel, const int *id, const int *grid) {
 """
 
 
-def gpu_tiles_on_cpu():
-    return mock.patch.dict(TILES, cpu=TILES["cuda"])
+def gpu_tiles_on_cpu(architecture):
+    return mock.patch.dict(TILES, cpu=TILES[architecture])
 
 
 class ShuffledCpuDevice(CpuDevice):

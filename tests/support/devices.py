@@ -14,7 +14,7 @@ from streamscope.tracing.records import OpInfo
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 ALL = ["cpu", "interpreter", "cuda-double", GPU]
 ASYNCHRONOUS = ["cpu", "cuda-double", GPU]
-GPU_TILES = "cpu-as-gpu"  # the GPU's tile sizes on `cpu`, bounds-checked, with the programs shuffled
+GPU_TILES = "cpu-as-sm_90"  # a GPU's tile sizes on `cpu`, bounds-checked, with the programs shuffled
 
 _SLEEP_CYCLES = 2_000_000_000  # about a second
 _GATE_TIMEOUT_S = 60

@@ -3,6 +3,7 @@
 import torch
 
 from streamscope.kernels.add import add
+from streamscope.kernels.cutoff import Search, cutoff
 from streamscope.kernels.tiles import TILES
 from streamscope.runtime.launch import Label
 
@@ -29,3 +30,11 @@ def adding(device, x, delta, name="add"):
 def value_of(host):
     (value,) = host.tensor.unique().tolist()
     return value
+
+
+def cutting_off(device, weights, logits, limit, *, by_weight):
+    """The launches of top-k or top-p, with memory for the search that holds anything at first."""
+    tiles = TILES[device.kind]
+    layout = Search.layout(len(logits), tiles)
+    search = Search(*(device.upload(torch.full(shape, 77), dtype) for shape, dtype in layout))
+    return cutoff(Label("cutoff"), weights, logits, search, limit, tiles, by_weight=by_weight)

@@ -11,10 +11,10 @@ from streamscope.tracing.track import NEVER
 
 
 @contextmanager
-def recorded(device):
+def recorded(device, **options):
     """Trace the streams made inside this block. The recording is whole once the block is left."""
     recording = Recording()
-    with Recorder(recording.extend) as recorder:
+    with Recorder(recording.extend, **options) as recorder:
         device.trace(recorder)
         yield recording
 

@@ -13,11 +13,10 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
 from streamscope.runtime.cpu.device import CpuDevice
+from streamscope.runtime.cuda.targets import TARGETS
 from streamscope.runtime.errors import KernelFaultError
 from streamscope.runtime.launch import Label, Launch
-from support.cuda_memory import kind_of
-
-_SHARED_MEMORY_LIMIT = 64 << 10  # the smallest of any target
+from support.cuda_memory import gpu_of, kind_of
 
 _active = None
 
@@ -37,6 +36,8 @@ class _Launcher:
         assert max(y, z) < 1 << 16, "a grid's second and third sizes stop at 65,535"
         with torch._C.DisableTorchFunction():
             self._check(args)
+            gpus = {gpu_of(arg) for arg in args if isinstance(arg, torch.Tensor)} - {-1}
+            assert gpus <= {_active.streams[stream].device.index}, "a pointer to another GPU's memory"
             device, cpu_stream = _executor()
             # Addresses and scalars are frozen here, as a launch or a capture freezes them.
             bound = device.bind(Launch(Label(self.source.name), self.source.fn, (x, y, z), args))
@@ -85,7 +86,7 @@ def stub_driver(cuda):
         utils=SimpleNamespace(
             load_binary=_load_binary,
             unload_module=lambda module: None,
-            get_device_properties=lambda device: {"max_shared_mem": _SHARED_MEMORY_LIMIT},
+            get_device_properties=lambda device: {"max_shared_mem": TARGETS[cuda.capability].shared_limit},
         ),
     )
     with mock.patch.object(driver, "_active", stub):

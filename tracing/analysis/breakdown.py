@@ -9,11 +9,12 @@ from operator import itemgetter
 from typing import Any, Self
 
 from streamscope.tracing.analysis.callers import CallPath, path_of
+from streamscope.tracing.analysis.intervals import WORTH_SAYING, event_part, launch_part
 from streamscope.tracing.analysis.phases import Stretch, stretches, time_in_phases
 from streamscope.tracing.analysis.steps import Step
 from streamscope.tracing.host_thread import Span, during
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.records import OpInfo
+from streamscope.tracing.records import EventCost, OpInfo
 from streamscope.tracing.track import NEVER
 
 KernelUse = tuple[str, str]  # a kernel, and what the model uses it for
@@ -24,6 +25,7 @@ IDLE, NOT_IN_FILE = "idle", "not in the file"
 BETWEEN_OPERATIONS = "between queued operations"
 BETWEEN_STREAMS = "passing from one stream to another"
 UNEXPLAINED = "probably on work that is not in the file"
+TRACING = "tracing held up the run"
 _CAUSES = {
     "enqueue": "the host was still launching",
     "wait": "the host was waking from a wait",
@@ -59,6 +61,11 @@ class Breakdown:
     # The device. `busy` and `idle` add up to the duration.
     busy: int = 0
     idle: dict[str, int] = field(default_factory=_totals)
+    # Of `busy`, on `cuda`: what may be launches on an empty queue, and the events. See `intervals.py`.
+    in_launches: int = 0
+    in_events: int = 0
+    n_on_empty_queue: int = 0
+    n_timed_together: int = 0  # kernels that have no time of their own
     # Of the idle time during other work, by the host's call, and whether that was a call of CUDA.
     idle_in: dict[tuple[str, bool], int] = field(default_factory=_totals)
     streams: dict[str, int] = field(default_factory=_totals)
@@ -91,6 +98,18 @@ class Breakdown:
 
     def share(self, time: float) -> float:
         return time / max(1, self.duration)
+
+    @property
+    def least_busy(self) -> int:
+        return max(0, self.busy - self.in_launches - self.in_events)
+
+    @property
+    def busy_is_upper_bound(self) -> bool:
+        return self.share(self.busy - self.least_busy) > WORTH_SAYING
+
+    @property
+    def in_tracing(self) -> int:
+        return self.idle.get(TRACING, 0) + self.in_events
 
     @property
     def tokens_per_s(self) -> float:
@@ -132,22 +151,51 @@ def breakdown(step: Step, *, with_calls: bool = True) -> Breakdown:
     if with_calls:
         _add_calls(result, step)
 
-    for op in step.running:
-        if op.start >= step.begin and op.info.kind != "wait":
-            use = _use_of(op.info)
-            result.runs[use] += 1
-            result.times[use] += op.end - op.start
-            result.bytes[use] += op.bytes
-            result.flops[use] += op.flops
+    _add_operations(result, step)
+    if recording.info and recording.info.event_cost:
+        _add_events(result, step, recording.info.event_cost)
     launched = zip(enqueued, map(recording.launch_time, enqueued), strict=True)
     delays = [op.start - time for op, time in launched if op.start != NEVER and time is not None]
-    result.n_ops, result.n_started = len(enqueued), len(delays)
+    result.n_ops, result.n_started = sum(op.info.n_kernels for op in enqueued), len(delays)
     result.delay, result.max_delay = sum(delays), max(delays, default=0)
-    result.n_launches = sum(op.cost > 0 for op in enqueued)
+    result.n_launches = sum(op.info.n_launches for op in enqueued if op.cost)
     result.launch_time = sum(op.cost for op in enqueued)
     if read := step.read:
         result.reads[read.freshness] += 1
     return result
+
+
+def _add_operations(result: Breakdown, step: Step) -> None:
+    """Each counts in the step in which it starts. A whole pass is too long for that, and is shared out."""
+    for op in step.running:
+        part: float = op.start >= step.begin
+        if op.info.n_kernels > 1:
+            part = (min(op.end, step.end) - max(op.start, step.begin)) / max(1, op.duration)
+            result.n_timed_together += op.info.n_kernels
+        if part and op.info.kind != "wait":
+            use = _use_of(op.info)
+            result.runs[use] += op.info.n_kernels * (op.start >= step.begin)
+            result.times[use] += round(part * op.duration)
+            result.bytes[use] += round(part * op.bytes)
+            result.flops[use] += round(part * op.flops)
+
+
+def _add_events(result: Breakdown, step: Step, cost: EventCost) -> None:
+    n_queued = 0  # of the operations with a pair of events of their own
+    for op in (each for each in step.running if each.start >= step.begin):
+        result.in_launches += (launch := launch_part(step.recording, op))
+        result.in_events += event_part(step.recording, op)
+        result.n_on_empty_queue += launch > 0
+        n_queued += op.cost > 0 and not launch
+    # An idle GPU also waited while the host recorded two events. A busy one has an event in each gap.
+    estimates = {
+        LAUNCHING: 2 * cost.host * result.n_on_empty_queue,
+        BETWEEN_OPERATIONS: cost.device * n_queued,
+    }
+    for cause, estimate in estimates.items():
+        if time := min(result.idle.get(cause, 0), estimate):
+            result.idle[cause] -= time
+            result.idle[TRACING] += time
 
 
 def _add_calls(result: Breakdown, step: Step) -> None:
@@ -170,7 +218,7 @@ def _add_calls(result: Breakdown, step: Step) -> None:
                     result.depth_at_return = recording.depth_at(span.end)
 
 
-_BLOCK, _WAKE, _PHASE, _ENQUEUE, _START, _END, _LAUNCHING, _UNEXPLAINED = range(8)
+_BLOCK, _WAKE, _PHASE, _ENQUEUE, _START, _END, _LAUNCHING, _UNEXPLAINED, _COLLECTING = range(9)
 
 # The host's waits and its phase; each working stream and its kernel; and if none works, why not.
 _State = tuple[tuple[Span, ...], Stretch, tuple[tuple[int, str], ...], str]
@@ -192,6 +240,9 @@ def _changes(step: Step, phases: list[Stretch], waits: list[Span]) -> list[tuple
                     (op.enqueued, _LAUNCHING, 1),
                     (min(op.start, op.enqueued + op.cost), _LAUNCHING, -1),
                 )
+    else:
+        for begin, end in step.recording.collections_in(step.begin, step.end):
+            changes += (begin, _COLLECTING, 1), (end, _COLLECTING, -1)
     for begin, end in step.recording.unexplained_in(step.begin, step.end):
         changes += (begin, _UNEXPLAINED, True), (end, _UNEXPLAINED, False)
     changes.sort(key=itemgetter(0))
@@ -208,7 +259,7 @@ def _states(result: Breakdown, step: Step, phases: list[Stretch], waits: list[Sp
     working: dict[tuple[int, int], tuple[int, str]] = {}
     blocked: tuple[Span, ...] = ()
     now, stretch, is_unexplained = step.begin, phases[0], False
-    n_waiting, n_launching, depth = 0, 0, step.recording.depth_at(step.begin - 1)
+    n_waiting, n_launching, n_collecting, depth = 0, 0, 0, step.recording.depth_at(step.begin - 1)
     for time, change, what in _changes(step, phases, waits):
         if time > now:
             if working:
@@ -220,6 +271,8 @@ def _states(result: Breakdown, step: Step, phases: list[Stretch], waits: list[Sp
             else:
                 is_queued = depth > (0 if blocked else n_launching)
                 why_idle = BETWEEN_OPERATIONS if is_queued else _CAUSES[stretch.phase]
+                if n_collecting and why_idle not in (BETWEEN_OPERATIONS, WORKING):  # those need no GIL
+                    why_idle = TRACING
             totals[blocked, stretch, tuple(working.values()), why_idle] += time - now
             result.depth_time += depth * (time - now)
             if depth > result.max_depth:
@@ -240,6 +293,8 @@ def _states(result: Breakdown, step: Step, phases: list[Stretch], waits: list[Sp
                 del working[what.stream, what.number]
         elif change == _LAUNCHING:
             n_launching += what
+        elif change == _COLLECTING:
+            n_collecting += what
         elif change == _PHASE:
             stretch = what
         elif change == _UNEXPLAINED:

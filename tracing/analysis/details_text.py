@@ -5,6 +5,7 @@ from itertools import islice
 
 from streamscope.common.text import one_line
 from streamscope.common.units import duration
+from streamscope.tracing.analysis.intervals import at_most
 from streamscope.tracing.analysis.overall import Figures
 
 _NAME_WIDTH = 44
@@ -14,13 +15,18 @@ def table_heading(word: str) -> str:
     return f"{word:>6}{'time':>10}{'enqueue':>10}{'wait':>10}{'busy':>6}{'launches':>10}{'depth':>7}  "
 
 
-def table_row(step: Figures) -> str:
-    phases, queue, total = step["host"]["phases_ns"], step["queue"], step["duration_ns"]
-    times = (total, phases["enqueue"], phases["wait"] + phases["copy"])
-    return (
-        f"{step['number']:>6}{''.join(f'{duration(time):>10}' for time in times)}"
-        f"{step['device']['busy_ns'] / max(1, total):>6.0%}{queue['launches']:>10}{queue['max_depth']:>7}  "
+def table_row(step: Figures, mark: str = "") -> str:
+    phases, device, queue, total = (
+        step["host"]["phases_ns"],
+        step["device"],
+        step["queue"],
+        step["duration_ns"],
     )
+    times = "".join(
+        f"{duration(time):>10}" for time in (total, phases["enqueue"], phases["wait"] + phases["copy"])
+    )
+    busy = f"{at_most(device['busy_is_upper_bound'])}{device['busy_ns'] / max(1, total):.0%}"
+    return f"{mark + str(step['number']):>6}{times}{busy:>6}{queue['launches']:>10}{queue['max_depth']:>7}  "
 
 
 def details(title: str, figures: Figures, most_rows: int | None = None) -> Iterator[str]:
@@ -54,6 +60,11 @@ def details(title: str, figures: Figures, most_rows: int | None = None) -> Itera
         runs = kernel["runs"] / n
         decimals = 0 if runs >= 1 or has_tokens else 2
         yield f"{row(kernel['name'], kernel['time_ns'])}{runs:>7.{decimals}f}{rates}"
+    if device["busy_is_upper_bound"]:
+        least, most = device["least_busy_ns"] / total, device["busy_ns"] / total
+        yield f"  These are upper bounds: the device was busy {least:.0%} to {most:.0%} of the time."
+        n_with_launch = queue["timed_with_launch"] / n
+        yield f"  Each time includes an event, and {n_with_launch:,.0f} their launch, on an empty queue."
     if has_streams:
         yield from table("Busy time by stream", device["streams_busy_ns"].items())
     yield from table("Device idle time by cause", device["idle_ns"].items())

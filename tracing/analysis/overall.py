@@ -25,7 +25,8 @@ def overall(recording: Recording, until: int = NEVER) -> Figures:
     kinds, work = Counter[str](), {track: _work(recording, track, until) for track in recording.tracks}
     for track, indices in work.items():
         for index, n_runs in Counter(map(track.ops.__getitem__, indices)).items():
-            kinds[recording.table[index].kind] += n_runs
+            info = recording.table[index]
+            kinds["kernel" if info.n_kernels > 1 else info.kind] += n_runs * info.n_kernels
     busy, idle = _busy_and_idle(work)
     waits = [span for span in longest_first(recording) if until == NEVER or span.end < until]
     devices = dict.fromkeys(track.device for track in recording.tracks if track.device)

@@ -24,12 +24,15 @@ _COUNTS = ("n_steps", "n_tokens", "reads", "depth_at_return", "n_ops", "n_launch
 class _Totals:
     prompt: Breakdown = field(default_factory=Breakdown)
     decode: Breakdown = field(default_factory=Breakdown)
+    by_kernel: Breakdown = field(default_factory=Breakdown)  # those of `decode` that were timed so
 
     def add(self, step: Step, part: Breakdown, prompt_ends: int) -> None:
         if step.n_prompt_tokens:
             self.prompt += part
         elif step.begin >= prompt_ends:
             self.decode += part
+            if step.is_timed_by_kernel:
+                self.by_kernel += part
         else:  # the host did not wait, so the device is still on the prompt: the time counts as the prompt's
             counts = {name: getattr(part, name) for name in _COUNTS}
             self.prompt += replace(part, **{name: getattr(Breakdown(), name) for name in _COUNTS})
@@ -44,7 +47,8 @@ class _Totals:
         prompt, decode = judged(self.prompt), judged(self.decode)
         longer = prompt if self.prompt.duration > self.decode.duration else decode
         sentence = longer["verdict"] if longer else "No token was completed."
-        return {"prompt": prompt, "decode": decode, "verdict": sentence}
+        by_kernel = judged(self.by_kernel) if self.decode.n_timed_together else None
+        return {"prompt": prompt, "decode": decode, "decode_by_kernel": by_kernel, "verdict": sentence}
 
 
 def report(recording: Recording, *, with_tokens: bool = True) -> Figures:
@@ -136,6 +140,8 @@ def figures(b: Breakdown) -> Figures:
         },
         "device": {
             "busy_ns": b.busy,
+            "least_busy_ns": b.least_busy,
+            "busy_is_upper_bound": b.busy_is_upper_bound,
             "gb_s": b.bandwidth,
             "streams_busy_ns": dict(b.streams),
             "idle_ns": _largest_first(dict(b.idle)),
@@ -153,6 +159,7 @@ def figures(b: Breakdown) -> Figures:
         "queue": {
             "operations": b.n_ops,
             "launches": b.n_launches,
+            "timed_with_launch": b.n_on_empty_queue,
             "mean_launch_ns": round(b.launch_time / max(1, b.n_launches)),
             "mean_delay_ns": round(b.delay / max(1, b.n_started)),
             "max_delay_ns": b.max_delay,
@@ -173,6 +180,7 @@ def _token(step: Step) -> Figures:
         "id": token.id,
         "text": token.text,
         "prompt_tokens": step.n_prompt_tokens,
+        "timed_by_kernel": step.is_timed_by_kernel,
         "read": read.freshness if read else None,
         "read_from_token": source,
     }

@@ -12,6 +12,11 @@ from streamscope.tracing.analysis.phases import PHASES
 from streamscope.tracing.analysis.program_text import program_report, program_summary
 
 _WIDTH = 80
+_PARTS = [
+    ("The prompt", "prompt"),
+    ("A token after the prompt", "decode"),
+    ("A token that was timed kernel by kernel", "decode_by_kernel"),
+]
 
 
 def summary(report: Figures) -> str:
@@ -21,7 +26,7 @@ def summary(report: Figures) -> str:
     last = (report["switches"] or [report])[-1]
     if not (figures := last["decode"] or last["prompt"]):
         return str(report["verdict"])
-    n, total, queue = figures["steps"], figures["duration_ns"], figures["queue"]
+    n, total = figures["steps"], figures["duration_ns"]
     if last["decode"]:
         speed = f"{figures['tok_s']:.1f} tokens/s (mean of {counted(n, 'token')})"
         heading = f"Where a token's time went: {duration(total / n)}, or {speed}"
@@ -32,7 +37,8 @@ def summary(report: Figures) -> str:
         for name, time in figures["host"]["phases_ns"].items()
         if time or name != "work"
     ]
-    waits = figures["host"]["waits"]
+    waits, in_detail = figures["host"]["waits"], last["decode_by_kernel"] or figures
+    depth = in_detail["queue"]["depth_when_decode_returned"]
     longest = max(waits, key=lambda wait: sum(wait["during_ns"].values()))["call"] if waits else None
     return _joined(
         *_model(report),
@@ -40,8 +46,10 @@ def summary(report: Figures) -> str:
         heading,
         *phases,
         *([f"The host waited in {longest}."] if longest else []),
-        f"When decode() returned, {queue['depth_when_decode_returned']:.0f} operations were still queued; "
-        f"a token has {queue['operations'] / n:.0f}.",
+        f"When decode() returned, {depth:.0f} operations were still queued; "
+        f"a token has {figures['queue']['operations'] / n:.0f}.",
+        *[f"Of those tokens, {in_detail['steps']:,} were timed kernel by kernel."]
+        * (in_detail is not figures),
         *_conclusion(report, figures["verdict"]),
     )
 
@@ -60,15 +68,19 @@ def full_report(report: Figures, token: int | None = None) -> str:
         ]
         if run["timing"]:
             lines.append(f"The {run['timing']}, aligned to within {duration(report['clock_error_ns'])}.")
+        if not all(each["timed_by_kernel"] for each in report["tokens"]):
+            lines.append(
+                "So that tracing costs little, only the tokens with a * were timed kernel by kernel."
+            )
     if token is not None:
         if not (chosen := [each for each in report["tokens"] if each["number"] == token]):
             raise ValueError(f"there is no token {token}: the recording has {len(report['tokens'])}")
-        return _joined(*lines, "", *_token_table(chosen), *details(f"Token {token}", chosen[0]))
-    lines += ["", *_token_table(report["tokens"])]
+        return _joined(*lines, "", *_token_table(report, chosen), *details(f"Token {token}", chosen[0]))
+    lines += ["", *_token_table(report, report["tokens"])]
     for each in report["switches"] or [report]:
         if len(report["switches"]) > 1:
             lines += ["", "", _switches(each)]
-        for title, key in [("The prompt", "prompt"), ("A token after the prompt", "decode")]:
+        for title, key in _PARTS:
             if part := each[key]:
                 lines += [*details(title, part), "", *textwrap.wrap(part["verdict"], _WIDTH)]
     return _joined(*lines, *_conclusion(report, ""))
@@ -107,8 +119,10 @@ def _conclusion(report: Figures, verdict: str) -> Iterator[str]:
         yield from textwrap.wrap(sentence, _WIDTH)
 
 
-def _token_table(tokens: list[Figures]) -> Iterator[str]:
+def _token_table(report: Figures, tokens: list[Figures]) -> Iterator[str]:
+    has_marks = not all(each["timed_by_kernel"] for each in report["tokens"])
     yield f"{table_heading('token')}{'read':<16}text"
     for token in tokens:
         source = f" ({token['read_from_token']}'s)" if token["read"] in ("stale", "torn") else ""
-        yield f"{table_row(token)}{(token['read'] or '') + source:<16}{one_line(token['text'])}"
+        row = table_row(token, "*" if has_marks and token["timed_by_kernel"] else "")
+        yield f"{row}{(token['read'] or '') + source:<16}{one_line(token['text'])}"

@@ -4,7 +4,7 @@ In a profile, it is all the steps but for what comes before the first and after 
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from streamscope.tracing.analysis.breakdown import Breakdown, breakdown
 from streamscope.tracing.analysis.steps import Step, step, step_number_at, step_numbers
@@ -47,10 +47,14 @@ class Run:
         return Run(self.recording, self.numbers[first : first + n_steps])
 
     def peers_of(self, chosen: Step, n_steps: int) -> "Run":
-        """The steps that can be averaged with this one. A prompt has none."""
+        """The steps that can be averaged with this one: those near it, timed alike. A prompt has none."""
         if chosen.n_prompt_tokens:
             return self.around(chosen.number, 1)
-        return self.after_prompt.around(chosen.number, n_steps)
+        near = self.after_prompt.around(chosen.number, n_steps)
+        for _, group in groupby(near.numbers, lambda n: step(self.recording, n).is_timed_by_kernel):
+            if chosen.number in (alike := list(group)):
+                return Run(self.recording, range(alike[0], alike[-1] + 1))
+        return near
 
     def breakdown(self, *, with_calls: bool = True) -> Breakdown:
         total = Breakdown()

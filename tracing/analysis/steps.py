@@ -65,6 +65,16 @@ class Step:
         return max(1, durations[len(durations) * 97 // 100]) if durations else 1
 
     @property
+    def is_timed_by_kernel(self) -> bool:
+        """Of the pass that gives its token, which may have been enqueued a step earlier."""
+        passes = self.recording.passes
+        n = passes.count_at(self.end - 1)
+        own = (
+            each for each in passes[max(0, n - 2) : n][::-1] if each.position + each.n_tokens == self.position
+        )
+        return next((each.is_timed_by_kernel for each in own), True)
+
+    @property
     def token(self) -> Token | None:
         return self.recording.tokens.first_between(self.begin, self.end)
 

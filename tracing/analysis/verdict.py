@@ -1,9 +1,12 @@
 """One sentence on what limits a run, from its figures alone."""
 
+from collections import Counter
+
 from streamscope.common.units import counted, duration
 from streamscope.tracing.analysis import breakdown as causes
 from streamscope.tracing.analysis.breakdown import Breakdown, by_kernel
-from streamscope.tracing.records import RunInfo
+from streamscope.tracing.analysis.intervals import WORTH_SAYING
+from streamscope.tracing.records import TIMED_AS_ONE, RunInfo
 
 BUSY_ENOUGH = 0.75
 _OVERLAP_WORTH_NAMING = 1.15
@@ -15,7 +18,11 @@ def verdict(b: Breakdown, info: RunInfo) -> str:
         return f"The interpreter limits this run: {reason}."
     if not b.times:
         return "No operation finished, so nothing can be said."
-    sentence = _device_bound(b, info) if b.share(b.busy) >= BUSY_ENOUGH else _host_bound(b)
+    # Only the time in which the device surely worked counts, and not the time that tracing added.
+    is_device_bound = b.least_busy >= BUSY_ENOUGH * max(1, b.duration - b.in_tracing)
+    sentence = _device_bound(b, info) if is_device_bound else _host_bound(b)
+    if b.share(b.in_tracing) > WORTH_SAYING:
+        sentence += f"; tracing itself takes about {b.share(b.in_tracing):.0%} of the time"
     if n_wrong := sum(b.reads.values()) - b.reads.get("fresh", 0):
         sentence += f"; without the wait, {n_wrong} of {counted(sum(b.reads.values()), 'read')} went wrong"
     return sentence.replace("this run", "the prompt" if b.n_tokens > b.n_steps else "this run") + "."
@@ -30,10 +37,13 @@ def _device_bound(b: Breakdown, info: RunInfo) -> str:
     else:
         speed = f"reads memory at {bandwidth:,.1f} GB/s"
         speed += f" of a measured {info.bandwidth:,.1f}" if info.bandwidth else ""
-    sentence = (
-        f"The device limits this run: it is busy {b.share(b.busy):.0%} of the time, "
-        f"{time / max(1, sum(b.times.values())):.0%} of that in {kernel}, which {speed}"
-    )
+    busy = f"{b.share(b.busy):.0%}"
+    if b.busy_is_upper_bound:
+        busy = f"{b.share(b.least_busy):.0%} to {busy}"
+    where = f"{time / max(1, sum(b.times.values())):.0%} of that in {kernel}, which"
+    if kernel == TIMED_AS_ONE:
+        where = "and in its kernels it"
+    sentence = f"The device limits this run: it is busy {busy} of the time, {where} {speed}"
     stages = b.stages.values()
     if (n := len(stages)) < 2:
         return sentence
@@ -43,8 +53,14 @@ def _device_bound(b: Breakdown, info: RunInfo) -> str:
 
 
 def _host_bound(b: Breakdown) -> str:
-    idle = f"the device is idle {1 - b.share(b.busy):.0%} of the time"
-    cause = max(b.idle, key=b.idle.__getitem__, default=causes.BETWEEN_OPERATIONS)
+    at_least, at_most = ("at least ", "at most ") if b.busy_is_upper_bound else ("", "")
+    idle = f"the device is idle {at_least}{1 - b.share(b.busy):.0%} of the time"
+    if b.in_launches > b.duration - b.busy:  # that figure would say little
+        idle = "the device keeps running out of work"
+    times = Counter(b.idle) + Counter({causes.LAUNCHING: b.in_launches})
+    cause = max(
+        sorted(times.keys() - {causes.TRACING}), key=times.__getitem__, default=causes.BETWEEN_OPERATIONS
+    )
     n_waits = sum(b.n_waits.values()) // b.n_steps
     if n_waits > 8 and n_waits >= b.n_launches // b.n_steps:
         runs_dry = f"the queue runs dry {n_waits:,} times a token"
@@ -55,7 +71,7 @@ def _host_bound(b: Breakdown) -> str:
         cost, run = b.phases["enqueue"] / max(1, b.n_launches), b.busy / max(1, b.n_launches)
         return (
             f"Launching limits this run: the host spends {duration(cost)} on a launch that gives the device "
-            f"{duration(run)} of work, so {idle}"
+            f"{at_most}{duration(run)} of work, so {idle}"
         )
     if cause in (causes.BETWEEN_OPERATIONS, causes.BETWEEN_STREAMS):
         return f"Starting operations limits this run: {idle}, mostly {cause}"

@@ -11,7 +11,7 @@ from streamscope.kernels.matmul import matmul
 from streamscope.kernels.matvec import matvec
 from streamscope.kernels.rmsnorm import rmsnorm
 from streamscope.kernels.rope import rope
-from streamscope.kernels.tiles import TILES
+from streamscope.kernels.tiles import tiles_for
 from streamscope.runtime.device import Device
 from streamscope.runtime.launch import Label, Launch
 
@@ -25,7 +25,7 @@ class Examples:
     """Each tensor has the dtype that it has in a model of `dtype`. What must not be read holds NaN."""
 
     def __init__(self, device: Device, dtype: torch.dtype) -> None:
-        self._device, self._dtype, self._tiles = device, dtype, TILES[device.kind]
+        self._device, self._dtype, self._tiles = device, dtype, tiles_for(device.architecture, dtype)
         self._generator = torch.Generator().manual_seed(0)
 
     def add(self, rows: int, width: int) -> Launch:

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from streamscope.tracing.analysis.callers import launch_of
+from streamscope.tracing.analysis.intervals import launch_part
 from streamscope.tracing.analysis.steps import all_steps
 from streamscope.tracing.analysis.waits import Wait
 from streamscope.tracing.recording import Recording
@@ -82,20 +83,20 @@ def _events(recording: Recording) -> Iterator[TraceEvent]:
         ops = list(recording.ops(stream, 0, len(track.ops)))
         yield _named("thread", lane, track.title)
         if recording.has_tokens:
-            yield from _operations(ops, lane, flow_ids, recording.horizon)
+            yield from _operations(recording, ops, lane, flow_ids)
         else:
             yield from _operations_of_a_program(recording, ops, lane, flow_ids)
     yield from _queue_depth(recording)
 
 
 def _operations(
-    ops: list[Op], lane: TraceEvent, flow_ids: Iterator[int], horizon: int
+    recording: Recording, ops: list[Op], lane: TraceEvent, flow_ids: Iterator[int]
 ) -> Iterator[TraceEvent]:
     free_from = 0
     for op, following in zip(ops, [*ops[1:], None], strict=False):
         if op.cost:
             name = "launch graph" if following and not following.cost else f"launch {op.info.title}"
-            returned = min(op.enqueued + op.cost, max(horizon, op.enqueued))
+            returned = min(op.enqueued + op.cost, max(recording.horizon, op.enqueued))
             yield _slice(_CALLS, name, "launch", op.enqueued, returned)
         if op.end == NEVER:
             continue
@@ -103,6 +104,8 @@ def _operations(
         start, free_from = max(op.start, free_from), max(op.end, free_from)
         details = {"kernel": op.info.kernel, "grid": op.info.grid, "bytes": op.bytes, "flops": op.flops}
         details["queued_ns"] = op.start - op.enqueued
+        if launch_part(recording, op):
+            details["includes_its_launch"] = True
         yield _slice(lane, op.info.title, op.info.kind, start, free_from, **details)
         yield from _flow(next(flow_ids), _CALLS, op.enqueued, lane, start)
 

@@ -1,10 +1,11 @@
 """Two runs on one time scale, with their texts, their figures and the switches that differ."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from streamscope.common.switches import Switches, flag
 from streamscope.common.units import counted, duration
 from streamscope.tracing.analysis.breakdown import Breakdown
+from streamscope.tracing.analysis.intervals import at_most
 from streamscope.tracing.analysis.moment import Moment
 from streamscope.tracing.analysis.program_verdict import program_verdict
 from streamscope.tracing.analysis.runs import Run, run_of, runs
@@ -154,8 +155,9 @@ def _timeline(
 def _figures(both: list[Breakdown], width: int, height: int, *, is_prompt: bool, has_tokens: bool) -> Picture:
     name_width, bar_width = min(22, width - 29), (width - 55) // 2
 
-    def row(name: str, values: list[float], form: str = "") -> Line:
-        a, b = (format(value, form) if form else duration(value) for value in values)
+    def row(name: str, values: list[float], form: str = "", marks: Sequence[str] = ("", "")) -> Line:
+        texts = (format(value, form) if form else duration(value) for value in values)
+        a, b = map(str.__add__, marks, texts)
         ratio = f"{values[1] / values[0]:.2f}×" if values[0] and 0.01 <= values[1] / values[0] < 100 else ""
         line: Line = [(fit(name, name_width), "dim"), (f"{a:>9}{b:>9}", "strong"), (f"{ratio:>7}", "brand")]
         if bar_width > 4:
@@ -176,7 +178,7 @@ def _figures(both: list[Breakdown], width: int, height: int, *, is_prompt: bool,
         if has_tokens
         else row("enqueue", phase("enqueue")),
         row("blocked", phase("wait", "copy")),
-        row("busy", [b.share(b.busy) for b in both], ".0%"),
+        row("busy", [b.share(b.busy) for b in both], ".0%", [at_most(b.busy_is_upper_bound) for b in both]),
         row("launches", [b.n_launches / b.n_steps for b in both], ",.0f"),
         row("max queue", [b.max_depth for b in both], ",.0f"),
         *[row("bad reads", bad_reads, ".0%"), row("GB/s", [b.bandwidth for b in both], ",.1f")] * has_tokens,

@@ -4,6 +4,7 @@ import math
 
 from streamscope.common.units import counted, duration, size
 from streamscope.tracing.analysis.callers import launch_of
+from streamscope.tracing.analysis.intervals import at_most, launch_part
 from streamscope.tracing.analysis.moment import Moment
 from streamscope.tracing.records import Place
 from streamscope.tracing.track import Op
@@ -16,6 +17,10 @@ from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import call_stack, timeline
 
 _NO_KERNEL = "A copy runs no kernel: it is a memcpy that waits for its turn in the queue."
+_TIMED_AS_ONE = (
+    "Timing each kernel would slow a GPU down, so at real time most tokens have their kernels timed as one. "
+    "The first tokens of an answer have each kernel's time and code, and so do those made in slow motion."
+)
 
 
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
@@ -40,11 +45,12 @@ def _times(scene: Scene, op: Op, width: int, height: int) -> Picture:
         ("queue delay", delay, "wait"),
         ("run time", op.duration, op_style(op.info)),
     ]
+    bound = at_most(launch_part(scene.recording, op))
     longest = max(1, *(time for _, time, _ in parts))
     lines: list[Line] = [
         [
             (f"{name:<12}", "dim"),
-            (f"{duration(max(0, time)):>8} ", "strong"),
+            (f"{bound * (name == 'run time') + duration(max(0, time)):>8} ", "strong"),
             *meter(time / longest, width - 25, style),
         ]
         for name, time, style in parts
@@ -57,7 +63,8 @@ def _times(scene: Scene, op: Op, width: int, height: int) -> Picture:
         lines[1] = [("queue delay ", "dim"), ("unknown: the clocks disagree", "plain")]
     is_interval = scene.recording.info and scene.recording.info.timing
     lines.append([(f"on {scene.recording.tracks[op.stream].title}, operation {op.number + 1:,}", "dim")])
-    return boxed(lines, width, height, op.info.title, "between events" if is_interval else "")
+    note = "includes the launch" if bound else "between events" if is_interval else ""
+    return boxed(lines, width, height, op.info.title, note)
 
 
 def _traffic(scene: Scene, op: Op, width: int, height: int) -> Picture:
@@ -75,6 +82,8 @@ def _traffic(scene: Scene, op: Op, width: int, height: int) -> Picture:
         row("bytes", size(op.bytes), f"{op.flops / time:,.1f} GFLOP/s" if op.flops else ""),
         row("memory", f"{op.bytes / time:,.1f} GB/s", f"of a measured {ceiling:,.0f}" if ceiling else ""),
     ]
+    if op.info.n_kernels > 1:
+        lines[0] = row("kernels", f" {op.info.n_kernels:,}", "")
     if not recording.has_tokens:
         lines[0] = row("grid", grid, "blocks") if min(axes) and (op.info.full_name or op.info.variant) else []
         if not op.bytes:
@@ -99,7 +108,8 @@ def _neighbours(scene: Scene, op: Op, width: int, height: int) -> Picture:
     for y, each in enumerate(ops):
         mark, look = ("▶ ", " bold raised") if each == op else ("  ", "")
         name: Line = [(mark + each.info.title, op_style(each.info) + look)]
-        lines.append(spread(name, [(duration(each.duration), f"dim{look}")], width - 4, f"plain{look}"))
+        time = at_most(launch_part(scene.recording, each)) + duration(each.duration)
+        lines.append(spread(name, [(time, f"dim{look}")], width - 4, f"plain{look}"))
         zones.append(Zone(0, y, width - 4, 1, f"app.inspect({each.stream}, {each.number})"))
     zones.append(Zone(0, 0, width, height, wheel="app.operation_back({by})"))
     return boxed(lines, width, height, "Before and after", zones=zones)
@@ -127,6 +137,7 @@ def _code(scene: Scene, op: Op, width: int, height: int) -> Picture:
         return _origin(scene, op, width, height)
     if not (code and code.listings):
         why = "The recording has no code for this kernel." if op.info.kernel else _NO_KERNEL
+        why = _TIMED_AS_ONE if op.info.n_kernels > 1 else why
         return boxed(wrapped([(why, "dim")], width - 4), width, height, "Code")
     languages = list(code.listings)
     language = languages[scene.listing % len(languages)]

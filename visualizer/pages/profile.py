@@ -166,10 +166,11 @@ def _device(b: Breakdown, colours: dict[str, Style], width: int, height: int) ->
     kernels, n_bytes = by_kernel(b.times), by_kernel(b.bytes)
     scale = b.busy / max(1, kernels.total())  # streams that overlap share the time
     stacks: dict[CallPath, float] = {}
-    styles: dict[CallPath, Style] = {("busy",): "dim", (NOT_IN_FILE,): "depth", (IDLE,): "faint"}
+    busy = "busy, at most" if b.busy_is_upper_bound else "busy"
+    styles: dict[CallPath, Style] = {(busy,): "dim", (NOT_IN_FILE,): "depth", (IDLE,): "faint"}
     for kernel, use in sorted(b.times, key=lambda use: (-kernels[use[0]], use[0], -b.times[use])):
-        stacks["busy", kernel, use] = b.times[kernel, use] * scale
-        styles["busy", kernel] = styles["busy", kernel, use] = colours[kernel]
+        stacks[busy, kernel, use] = b.times[kernel, use] * scale
+        styles[busy, kernel] = styles[busy, kernel, use] = colours[kernel]
     stacks[(NOT_IN_FILE,)] = b.idle.get(UNEXPLAINED, 0)
     stacks[(IDLE,)] = b.duration - b.busy - stacks[(NOT_IN_FILE,)]
     rows = [
@@ -184,4 +185,5 @@ def _device(b: Breakdown, colours: dict[str, Style], width: int, height: int) ->
     flames = _flames(stacks, styles, b.duration, width, height)
     n_kernels = max(3, height - len(flames) - 4 - min(len(idle), 3))
     heading = "Time in each kernel" + (", on all streams" if scale < 0.99 else "")
+    heading += ", at most" * b.busy_is_upper_bound
     return flames + _table(heading, rows[:n_kernels], b, width) + _table("Idle, by cause", idle, b, width)

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 from streamscope.common.units import counted
+from streamscope.tracing.analysis.intervals import at_most
 from streamscope.tracing.analysis.rates import Rates, rates
 from streamscope.tracing.analysis.runs import run_of
 from streamscope.visualizer.drawing.lines import LEVELS, Line, first_that_fits, meter
@@ -40,6 +41,10 @@ def _speed(tokens_per_s: float) -> str:
     return f"{tokens_per_s:,.0f}" if tokens_per_s >= 100 else f"{tokens_per_s:.1f}"
 
 
+def _busy(now: Rates) -> str:
+    return f"{at_most(now.busy_is_upper_bound)}{now.busy:.0%}"
+
+
 def _ceiling(scene: Scene) -> float:
     return (scene.recording.info and scene.recording.info.bandwidth) or 0.0
 
@@ -52,7 +57,7 @@ def as_line(scene: Scene, width: int) -> Line:
     speed: Line = [(_speed(now.tokens_per_s), "strong"), (" tok/s  ", "dim")]
     unit = f" of {ceiling:,.0f} GB/s  " if ceiling else " GB/s  "
     memory: Line = [(f"{now.bandwidth:,.1f}", "strong"), (unit, "dim")]
-    busy: Line = [(f"{now.busy:.0%}", "strong"), (" busy", "dim")]
+    busy: Line = [(_busy(now), "strong"), (" busy", "dim")]
     launches: Line = [(f"  {now.launches:,.0f}", "strong"), (" launches", "dim")]
     return first_that_fits(width, speed + memory + busy + launches, speed + memory + busy, speed)
 
@@ -74,7 +79,7 @@ def draw(scene: Scene, width: int, height: int) -> Picture:
             f"of {ceiling:,.0f} GB/s" if ceiling else "GB/s",
             meter(now.bandwidth / ceiling, room, "product") if ceiling else [],
         ),
-        row("device", f"{now.busy:.0%}", "busy", meter(now.busy, room, "small")),
+        row("device", _busy(now), "busy", meter(now.busy, room, "small")),
         row("launches", f"{now.launches:,.0f}", f"for {now.operations:,.0f} operations", []),
     ]
     if height >= 9:

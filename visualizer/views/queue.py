@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left, bisect_right
 
 from streamscope.common.units import duration, size
+from streamscope.tracing.analysis.intervals import at_most, launch_part
 from streamscope.tracing.analysis.moment import Moment, Queue
 from streamscope.tracing.analysis.waits import Wait
 from streamscope.tracing.records import OpInfo, Place
@@ -175,7 +176,7 @@ def _op_line(moment: Moment, op: Op, width: int) -> Line:
     style = "dim" if is_done else op_style(op.info)
     right: Line = []
     if is_done:
-        right = [(duration(op.duration), "dim")]
+        right = [(at_most(launch_part(moment.recording, op)) + duration(op.duration), "dim")]
     elif mark[0] == "▶ ":
         right = [("inferred", "dim")] if op.end == NEVER else [(duration(so_far), f"{style} bold")]
     if width >= _WIDTH_FOR_DETAILS and not moment.recording.has_tokens:

@@ -109,6 +109,8 @@ def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True, p
     )
     if first == last and (step := scene.playback.step(first - 1)).n_prompt_tokens:
         subject += ", from the prompt"
+    elif first == last and not step.is_timed_by_kernel:
+        subject += ", not timed by kernel"
     elif first == last and step.name:
         subject += f" of {step_numbers(recording).stop:,}, {fit(step.name, width // 3).rstrip()}"
     notes = [f"{duration(axis.end - axis.begin)} across"]

@@ -205,7 +205,7 @@ def test_after_a_fault_the_process_says_so_and_ends_in_order(where):
         [sys.executable, "-c", FAULTY, where], cwd=ROOT / "tests", capture_output=True, text=True
     )
     assert (result.returncode, "CUDA warning" in result.stderr) == (0, False), result.stderr
-    assert "known to have finished" in result.stdout or "None had finished" in result.stdout
+    assert "known to have finished" in result.stdout
 
 
 def test_the_doctor_runs_a_kernel_on_each_gpu_and_checks_its_result(monkeypatch):

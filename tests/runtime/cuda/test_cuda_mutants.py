@@ -9,7 +9,7 @@ import pytest
 
 from streamscope.llama import pipeline, sampling, transfers
 from streamscope.runtime import stream
-from streamscope.runtime.cuda import backend, device, graphs, timing
+from streamscope.runtime.cuda import backend, clock, current, device, graphs, timing
 from streamscope.runtime.devices import open_device
 from support import ROOT
 from support.cuda_double import cuda_double
@@ -23,9 +23,13 @@ HARMLESS = (
     # The double holds what it has queued, as torch does. Only `cpu` needs these, and tests them.
     *("Stream.copy: no keep_alive", "Stream.wait_event: no keep_alive", "Stream._fault"),
     "marks_work: not inside",  # the trial works on any stream
+    *(
+        f"EventTimer.{each}.record on the current"
+        for each in ("time: start", "time: end", "time_marked: done")
+    ),  # it is
 )
 
-MODULES = (backend, device, graphs, timing, stream, pipeline, sampling, transfers)
+MODULES = (backend, clock, current, device, graphs, timing, stream, pipeline, sampling, transfers)
 MUTANTS = [each for module in MODULES for each in mutants_of(module) if not str(each).startswith(HARMLESS)]
 
 

@@ -25,6 +25,7 @@ from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.sampling import Sampler
 from streamscope.runtime import bandwidth
 from streamscope.runtime.devices import open_device
+from streamscope.tracing.analysis.overall import overall
 from streamscope.tracing.recording import Recording
 from support import cuda_double as double
 from support.checkpoints import reference_greedy
@@ -98,7 +99,8 @@ def test_generates_the_right_tokens(small, launch, replays, traced, monkeypatch)
     assert generation.tokens == reference_greedy(small, generation.prompt.ids, 12)
     if traced:
         assert all(".entry" in code.listings["PTX"] for code in recording.code.values())
-        assert len(recording.tracks[0].ends) == len(recording.tracks[0].ops) > 12 * 24
+        assert len(recording.tracks[0].ends) == len(recording.tracks[0].ops)
+        assert overall(recording)["kernels"] > 12 * 24
         assert recording.clock_error > 0
 
 

@@ -106,7 +106,7 @@ def test_neither_timing_nor_loading_waits_for_work_however_many_streams_there_ar
         streams = [device.stream() for _ in range(double.POOL_SIZE)]
         for stream in streams:
             stream.copy("out", result, x)
-        device.clock._anchor = None  # as if it had grown old
+        device.clock._expires = 0  # as if it had grown old
         streams[0].copy("out", result, filled(device, 1))
         assert value_of(result) == 0
         for stream in streams:

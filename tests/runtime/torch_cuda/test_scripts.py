@@ -25,6 +25,7 @@ def test_a_script_passes_with_no_race_and_no_warning(script):
 
 
 @pytest.mark.gpu
+@pytest.mark.hardware
 @pytest.mark.parametrize("script", SCRIPTS + EXAMPLES, ids=lambda path: path.stem)
 def test_the_same_script_passes_on_a_gpu(script):
     result = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
@@ -32,6 +33,7 @@ def test_the_same_script_passes_on_a_gpu(script):
 
 
 @pytest.mark.gpu
+@pytest.mark.hardware
 def test_on_a_gpu_a_script_is_profiled_or_with_device_cpu_checked(tmp_path):
     script, trace = ROOT / "tutorials/examples/early_read.py", tmp_path / "run.jsonl"
     assert streamscope("run", "--trace", trace, script).returncode == 0

@@ -5,10 +5,12 @@ import math
 from collections import defaultdict
 
 import pytest
+from msgspec import structs
 
 from streamscope.cli.main import main
 from streamscope.tracing import records as r
 from streamscope.tracing.analysis.report import report
+from streamscope.tracing.analysis.report_text import full_report
 from streamscope.tracing.file import read_recording
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer.bundled import BUNDLED, bundled_path
@@ -48,6 +50,50 @@ def by_hand(enqueued=(10, 20, 30), times=(15, 100, 104, 904, 904, 924), work=Non
             *(r.Read(945, "fresh", 11), r.Token(995, 7, "x", []), r.Stopped(1000, "length"), r.Horizon(1000)),
         ]
     )
+
+
+def test_the_collectors_time_is_a_cause_of_idleness():
+    recording = by_hand()
+    before = report(recording)["decode"]["device"]["idle_ns"]
+    recording.add(r.Collected(500, 960))
+    after = report(recording)["decode"]["device"]["idle_ns"]
+    assert (after["tracing held up the run"], sum(after.values())) == (960 - 924, sum(before.values()))
+
+
+def between_events(cost, start_after, duration, period):
+    """A token of 100 launches, timed by events that cost the host 1 µs and the device 2 µs. All is in µs."""
+    launches = [1000 * period * i for i in range(100)]
+    times = [time + 1000 * after for time in launches for after in (start_after, start_after + duration)]
+    end = max(times[-1], launches[-1] + 1000 * cost)
+    return report(
+        Recording(
+            [
+                structs.replace(INFO, device="cuda", event_cost=r.EventCost(1000, 2000)),
+                *(r.StreamOpened("stream"), r.OpTable([r.OpInfo("kernel", "add", 0, "add_kernel")])),
+                *(r.StepBegan(0, 11), r.Pass(0, 10, 1)),
+                *(r.Enqueued(0, [0] * 100, launches, [1000 * cost] * 100), r.Finished(0, times)),
+                r.Calls([0, launches[-1] + 1000 * cost], [r.Call("decode", kind="enqueue"), None]),
+                *(r.Token(end - 1, 7, "x", []), r.Stopped(end, "length")),
+            ]
+        )
+    )
+
+
+def test_intervals_on_an_empty_queue_are_an_upper_bound_and_never_device_bound():
+    figures = between_events(cost=20, start_after=1, duration=18, period=20)
+    device = figures["decode"]["device"]
+    assert (device["busy_ns"], device["least_busy_ns"], device["busy_is_upper_bound"]) == (1_800_000, 0, True)
+    assert figures["verdict"].startswith("Launching limits this run")
+    assert ("≤90%" in full_report(figures), "busy 0% to 90%" in full_report(figures)) == (True, True)
+
+
+def test_the_events_on_a_full_queue_count_as_tracing_and_leave_it_device_bound():
+    figures = between_events(cost=1, start_after=10, duration=8, period=10)
+    device = figures["decode"]["device"]
+    assert (device["busy_ns"], device["least_busy_ns"]) == (800_000, 600_000)
+    assert device["idle_ns"]["tracing held up the run"] == 200_000
+    assert figures["verdict"].startswith("The device limits this run: it is busy 60% to 79% of the time")
+    assert figures["verdict"].endswith("tracing itself takes about 40% of the time.")
 
 
 def test_every_figure_of_a_token_made_by_hand():
