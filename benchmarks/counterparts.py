@@ -14,6 +14,8 @@ from streamscope.llama.buffers import Activations, Outputs
 from streamscope.llama.forward import forward
 from streamscope.llama.kv_cache import KVCache
 from streamscope.llama.model import Model
+from streamscope.runtime.cuda.current import on_stream
+from streamscope.runtime.cuda.graphs import capture
 from streamscope.runtime.launch import Launch
 
 
@@ -53,7 +55,7 @@ def pairs(model: Model, n_tokens: int, depth: int) -> Iterator[Pair]:
     def rope(launch: Launch) -> object:
         heads, cells = a.qkv.view(n_tokens, -1, c.head_dim), slice(depth, depth + n_tokens)
         x, y = heads[:, : -c.n_kv_heads].chunk(2, -1)
-        cos, sin = kv_cache.cos[cells, None], kv_cache.sin[cells, None]
+        cos, sin = (table[cells, None] for table in kv_cache.angles[0])
         rotated = torch.cat([x * cos - y * sin, x * sin + y * cos], -1)
         cache = caches[launch.label.layer or 0]
         cache.keys[:, cells] = rotated[:, c.n_heads :].transpose(0, 1)
@@ -76,16 +78,28 @@ def pairs(model: Model, n_tokens: int, depth: int) -> Iterator[Pair]:
         **dict.fromkeys(["matvec", "matmul"], product),
         **dict.fromkeys(["split_attention", "flash_attention"], attention),
     }
-    stream = device.stream()
+    stream, wait_for_torch = device.stream(), partial(_wait_for_torch, model)
     for name, each in launches.items():
         kernels = device.bind_all(each)
         device.warm_up(kernels)
         jobs = [launch for launch in each if "merge" not in launch.kernel.__name__]
         ours = partial(seconds, partial(stream.replay, device.capture(kernels)), stream.synchronize)
-        theirs = partial(seconds, partial(_for_each, in_torch[name], jobs), partial(_wait_for_torch, model))
+        theirs = partial(
+            seconds, launched_alike(model, partial(_for_each, in_torch[name], jobs)), wait_for_torch
+        )
         if n_tokens == 1:
             ours, theirs = partial(_second_time, ours), partial(_second_time, theirs)
         yield Pair(name, len(jobs), ours, theirs)
+
+
+def launched_alike(model: Model, run: Callable[[], object]) -> Callable[[], object]:
+    """Our side is a graph. On a GPU torch's must be one too, or it would be timed at the speed of Python."""
+    if model.device.kind != "cuda":
+        return run
+    with on_stream(stream := torch.cuda.Stream(model.device.memory)):
+        run()  # libraries set themselves up in their first call on a stream, which a capture forbids
+    stream.synchronize()
+    return capture([run], stream).replay
 
 
 def matmul_meter(model: Model) -> Callable[[], float]:

@@ -64,9 +64,15 @@ class _Ceiling:
 
 
 def measure(
-    name: str, model: Model, formats: Sequence[str], threads: int, n_rounds: int, progress: Progress
+    name: str,
+    model: Model,
+    formats: Sequence[str],
+    threads: int,
+    n_rounds: int,
+    progress: Progress,
+    on_case: Callable[[dict[str, Any]], None],
 ) -> dict[str, Any]:
-    """`formats` are values of the `weights` switch."""
+    """`formats` are values of the `weights` switch. `on_case` gets each case as soon as it is measured."""
     torch.set_num_threads(threads)
     work, race = _workload(model), partial(_race, n_rounds, progress)
     memory, arithmetic = _Ceiling(bandwidth_meter(model.device)), _Ceiling(matmul_meter(model))
@@ -75,8 +81,9 @@ def measure(
         progress("Filling the caches", None)
         ours = our_engines(quantized := model.quantized_as(weights), work)
         contest = _Contest(ours, _peers(quantized, work, threads, ours[0], progress, absent), work, race)
-        cases += [_decoding(contest, quantized, depth, memory) for depth in work.depths]
-        cases += [_prompt(contest, quantized, n_tokens, memory, arithmetic) for n_tokens in work.prompts]
+        for case in _cases(contest, quantized, memory, arithmetic):
+            cases.append(case)
+            on_case(case)
         del ours, contest, quantized
     info = describe_run(name, model.device, model, memory.usual())
     return {
@@ -87,6 +94,13 @@ def measure(
         "new_shape_ms": _new_shape_ms(model, work),
         "kernels": list(_kernels(race, work, model)) if model.quantization == "auto" else [],
     }
+
+
+def _cases(
+    contest: _Contest, model: Model, memory: _Ceiling, arithmetic: _Ceiling
+) -> Iterator[dict[str, Any]]:
+    yield from (_decoding(contest, model, depth, memory) for depth in contest.work.depths)
+    yield from (_prompt(contest, model, n_tokens, memory, arithmetic) for n_tokens in contest.work.prompts)
 
 
 def _workload(model: Model) -> Workload:

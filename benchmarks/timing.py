@@ -19,9 +19,9 @@ def seconds(run: Callable[[], object], wait: Callable[[], object] = lambda: None
     return time.perf_counter() - begin
 
 
-def chat_for(model: Model, switches: Switches, n_tokens: int, n_ctx: int = 128) -> Chat:
+def chat_for(model: Model, switches: Switches, n_tokens: int, n_ctx: int | None = None) -> Chat:
     """Its answers are always this many tokens long."""
-    ctx = Context(model, n_ctx=n_ctx, _switches=switches)
+    ctx = Context(model, n_ctx=n_ctx or n_tokens + 128, _switches=switches)
     return Chat(ctx, IdsAsText(model.config.vocab_size), frozenset(), n_tokens)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,24 +22,38 @@ from streamscope.tracing import wire
 from streamscope.tracing.analysis.report import report
 from streamscope.tracing.file import read_recording
 from streamscope.tracing.recorder import Recorder
+from streamscope.tracing.records import Record
+
+
+class Cost(NamedTuple):
+    """The share of its speed that a run keeps when it is traced."""
+
+    kept: float
+    quartiles: tuple[float, float]
+    untraced: float  # tokens/s
+
+    def __str__(self) -> str:
+        low, high = self.quartiles
+        quartiles = f"quartiles {low:.1%} to {high:.1%}"
+        return f"traced, it keeps {self.kept:.1%} ({quartiles}) of {self.untraced:.1f} tokens/s"
 
 
 def tracing_cost(
     model: Model, switches: Switches, n_tokens: int, n_rounds: int, limit_s: float = math.inf
-) -> str:
+) -> Cost:
     """The same generation with and without a recording to a file. `make gpu-check` measures it here too."""
     traced = replace(model, device=copy.copy(model.device))
-    with (
-        tempfile.TemporaryFile(buffering=0) as file,
-        Recorder(lambda records: file.writelines([wire.encode(records)])) as recorder,
-    ):
-        traced.device.trace(recorder)
-        rounds = speeds_in_turns(
-            [chat_for(each, switches, n_tokens) for each in (model, traced)], n_rounds, limit_s
-        )
-    low, middle, high = np.quantile([1 - with_it / without for without, with_it in rounds], [0.25, 0.5, 0.75])
-    speed = median(without for without, _ in rounds)
-    return f"tracing costs {middle:.1%} (quartiles {low:.1%} to {high:.1%}) of {speed:.1f} tokens/s"
+    with tempfile.TemporaryFile(buffering=0) as file:
+
+        def write(records: list[Record]) -> None:
+            file.write(wire.encode(records))
+
+        with Recorder(write, time_every=model.device.time_every) as recorder:
+            traced.device.trace(recorder)
+            chats = [chat_for(each, switches, n_tokens) for each in (model, traced)]
+            rounds = speeds_in_turns(chats, n_rounds, limit_s)
+    low, middle, high = np.quantile([with_it / without for without, with_it in rounds], [0.25, 0.5, 0.75])
+    return Cost(middle, (low, high), median(without for without, _ in rounds))
 
 
 def growth() -> None:

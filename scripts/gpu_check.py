@@ -1,7 +1,7 @@
 """Everything that needs a GPU, in one run: offline, within eight minutes, and going on after a failure.
 
-Only the lack of a usable GPU stops it. It leaves report.md and recordings.tar.gz. `--device cpu`
-rehearses all but the hardware probes.
+Only the lack of a usable GPU stops it. It prints each result as it comes, and leaves report.md and
+recordings.tar.gz. `--device cpu` rehearses all but the hardware probes.
 """
 
 import argparse
@@ -26,6 +26,7 @@ _TESTS_S = 210
 _TIME_TO_SUM_UP_S = 5
 _LINES_KEPT = 300
 _VERDICTS = {0: "passed", os.EX_UNAVAILABLE: "no usable GPU"}  # by a step's exit code
+_CUT_OFF = "cut off"
 _MOST_TEST_PROCESSES = 8  # compiling takes most of their time, but each needs memory on the GPU too
 _CORES_FOR_EACH = 2
 
@@ -34,6 +35,7 @@ class Step(NamedTuple):
     name: str
     command: Sequence[str]
     limit_s: float = TIME_LIMIT_S
+    may_be_cut_off: bool = False  # it gets the time that is left, and that is no failure
 
 
 class Result(NamedTuple):
@@ -41,6 +43,10 @@ class Result(NamedTuple):
     verdict: str
     seconds: float
     output: str
+
+    @property
+    def is_failure(self) -> bool:
+        return self.verdict not in ("passed", _CUT_OFF)
 
 
 class Running:
@@ -59,30 +65,45 @@ class Running:
             env=os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"},
             start_new_session=True,
         )
-        self._interrupted = False
+        self._interrupted, self._n_printed = False, 0
 
     def poll(self) -> bool:
         """Whether it is over. One that is late is interrupted first, so that pytest can say what it found."""
+        self._print_news()
         overdue = time.monotonic() - self._deadline
         if self._process.poll() is None and overdue > 0 and not self._interrupted:
             self._interrupted = True
             self._process.send_signal(signal.SIGINT)
         return self._process.returncode is not None or overdue > _TIME_TO_SUM_UP_S
 
+    def _print_news(self, *, is_over: bool = False) -> None:
+        """Whole lines, since several steps may be printing."""
+        news = os.pread(self._log.fileno(), 1 << 20, self._n_printed)
+        lines = news if is_over else news[: news.rfind(b"\n") + 1]
+        self._n_printed += len(lines)
+        for line in lines.decode(errors="replace").splitlines():
+            print(f"{self._step.name} | {line}", flush=True)
+
     def finish(self) -> Result:
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)  # with any compiler that it has started
         exit_code = self._process.wait()
+        self._print_news(is_over=True)
         with self._log as log:
             log.seek(0)
             output = log.read().decode(errors="replace")
-        verdict = "out of time" if self._interrupted else _VERDICTS.get(exit_code, "FAILED")
+        verdict = _VERDICTS.get(exit_code, "FAILED")
+        if self._interrupted:
+            verdict = _CUT_OFF if self._step.may_be_cut_off else "out of time"
         return Result(self._step.name, verdict, time.monotonic() - self._began, output)
 
 
 def run_together(steps: Sequence[Step], deadline: float) -> list[Result]:
     if time.monotonic() >= deadline:
-        return [Result(step.name, "not run", 0, "No time was left.") for step in steps]
+        return [
+            Result(step.name, _CUT_OFF if step.may_be_cut_off else "not run", 0, "No time was left.")
+            for step in steps
+        ]
     running = [Running(step, deadline) for step in steps]
     try:
         while not all([each.poll() for each in running]):  # noqa: C419 (each must be polled)
@@ -93,7 +114,7 @@ def run_together(steps: Sequence[Step], deadline: float) -> list[Result]:
 
 
 def plan(device: str, models: Sequence[str], tests: Sequence[str], recordings: Path) -> list[list[Step]]:
-    """What is timed has the GPU to itself; the tests share it. `bench` gets the time that is left."""
+    """Correctness comes before speed. What is timed has the GPU to itself; the tests share it."""
 
     def step(name: str, limit_s: float, only: str | None = None) -> Step:
         command = [sys.executable, str(ROOT / "scripts" / "gpu_step.py"), name, device, str(recordings)]
@@ -110,13 +131,14 @@ def plan(device: str, models: Sequence[str], tests: Sequence[str], recordings: P
     return [
         *([[step("requirements", 60)]] if device == "cuda" else []),
         [step("machine", 60), *(step("kernels", 90, model) for model in models)],  # fills Triton's cache
-        *([[step("probes", 30)]] if device == "cuda" else []),
-        [step("switches", 70)],
-        [step("profiler", 30)],
-        [step("tracing", 30)],
-        [step("speed", 70)],
         [Step(f"tests {i} of {n}", [*pytest, "--shard", f"{i}/{n}"], _TESTS_S) for i in range(1, n + 1)],
-        [Step("bench", bench)],
+        [step("switches", 70)],
+        [step("profiler", 40)],
+        *([[step("probes", 30)]] if device == "cuda" else []),
+        [step("tracing", 30)],
+        [step("sampling", 20)],
+        [step("speed", 70)],
+        [Step("bench", bench, may_be_cut_off=True)],
     ]
 
 
@@ -133,9 +155,8 @@ def run_all(
         with tarfile.open(out / "recordings.tar.gz", "w:gz", compresslevel=1) as archive:
             archive.add(recordings, "recordings")
         if results[-1].verdict == _VERDICTS[os.EX_UNAVAILABLE]:  # every other step would only say the same
-            print(results[-1].output, end="")
             break
-    return all(result.verdict == "passed" for result in results)
+    return not any(result.is_failure for result in results)
 
 
 def _report(title: str, results: Sequence[Result]) -> str:

@@ -7,18 +7,23 @@ import re
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
-from gpu_setting import Finding, Setting
+import torch
+from gpu_setting import LEAST_SPEED_KEPT, Finding, Setting
 
 from streamscope.benchmarks.model_speed import model_speed, quick_model
+from streamscope.benchmarks.timing import seconds
 from streamscope.benchmarks.tracing_cost import tracing_cost
 from streamscope.cli.checkup import examine, software
 from streamscope.cli.main import main
 from streamscope.cli.survey import every_context, survey
 from streamscope.common.defaults import DEFAULT_PROMPT
 from streamscope.common.switches import SWITCHES, Switches, flag
-from streamscope.common.units import duration
+from streamscope.common.units import counted, duration
+from streamscope.llama.batch import HEADER_SIZE, Inputs
+from streamscope.llama.sampling import DeviceSampler, Sampler
 from streamscope.runtime.cuda.device import CudaDevice
 from streamscope.runtime.cuda.dry_run import compile_for
 from streamscope.tracing.file import read_recording
@@ -34,7 +39,14 @@ FLAGS = [""] + [
 FLAGS += ["--stages 2 --ubatch 4", "--launch-cost 150"]
 _MAY_CHANGE_THE_TOKENS = ("never", "--fuse", "--ubatch", "--weights")  # stale reads, or other rounding
 _N_RECORDED = 12
-_N_TIMED_AND_ROUNDS = {"cuda": (64, 5), "cpu": (8, 2)}
+_N_SAMPLES = 16
+_SAMPLERS = {
+    "the likeliest": Sampler(),
+    "a temperature": Sampler(0.8),
+    "and top-k 40": Sampler(0.8, top_k=40),
+    "and top-p 0.9": Sampler(0.8, top_p=0.9),
+}
+_N_TIMED_AND_ROUNDS = {"cuda": (256, 5), "cpu": (8, 2)}
 _ENOUGH_S = 4  # or a large model on a slow card would use up its step's time
 
 
@@ -90,7 +102,25 @@ def tracing(setting: Setting) -> Iterator[Finding]:
         cost = tracing_cost(
             model, Switches(launch=launch), *_N_TIMED_AND_ROUNDS[model.device.kind], _ENOUGH_S
         )
-        yield Finding(f"{launch}: {cost} ({note})")
+        is_judged = model.device.kind == "cuda" and (launch, timing) == ("graph", "kernel")  # the default
+        yield Finding(f"{launch}: {cost} ({note})", cost.kept >= LEAST_SPEED_KEPT if is_judged else None)
+
+
+def sampling(setting: Setting, name: str) -> Iterator[Finding]:
+    """Each sampler's kernels alone, many times over in one graph."""
+    device = setting.open()
+    model = quick_model(replace(setting.config(name), n_layers=1), device)
+    logits = device.upload(3 * torch.randn(model.config.vocab_size))
+    inputs = Inputs.unpack(device.upload(torch.zeros(HEADER_SIZE + 2, dtype=torch.int32)), 1, 1)
+    stream = device.stream()
+    for title, sampler in _SAMPLERS.items():
+        kernels = device.bind_all(list(DeviceSampler(model, sampler, "async").launches(logits, inputs)))
+        device.warm_up(kernels)
+        replay = partial(stream.replay, device.capture(kernels * _N_SAMPLES))
+        each = min(seconds(replay, stream.synchronize) for _ in range(3)) / _N_SAMPLES
+        yield Finding(
+            f"{len(logits):,} logits, {title}: {duration(each * 1e9)} in {counted(len(kernels), 'kernel')}"
+        )
 
 
 def speed(setting: Setting, name: str) -> Iterator[Finding]:

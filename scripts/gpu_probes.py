@@ -19,8 +19,8 @@ from triton.language.extra.cuda import globaltimer
 from streamscope.common.units import duration
 from streamscope.kernels.add import add
 from streamscope.kernels.tiles import TILES
+from streamscope.runtime.cuda.clock import Anchor, timing_event
 from streamscope.runtime.cuda.graphs import Launcher, MarkedCapture, capture, marks_work
-from streamscope.runtime.cuda.timing import MAX_DRIFT, Anchor, timing_event
 from streamscope.runtime.launch import Label, Launch
 
 _HOLD_CYCLES = 1_000_000_000  # about half a second
@@ -114,14 +114,16 @@ def alignment_of_the_clocks(setting: Setting) -> Iterator[Finding]:
         torch.cuda._sleep(_HOLD_CYCLES)
         beside_work = anchor()
         time.sleep(_DRIFT_S)
+        middle = anchor().with_rate_since(first)
+        time.sleep(_DRIFT_S)
         last = anchor()
     yield Finding(
         f"an anchor is good to {duration(first.error)}, or {duration(beside_work.error)} beside work"
     )
-    gap, apart = first.time_of(last.event) - last.time, last.time - first.time
+    miss, allowed = abs(middle.time_of(last.event) - last.time), middle.error_at(last.time) + last.error
+    yield Finding(f"the clocks drift by {1e6 * (1 / middle.rate - 1):+.1f} in a million")
     yield Finding(
-        f"the clocks drift by {1e6 * gap / apart:+.1f} in a million; we allow for {1e6 * MAX_DRIFT:.0f}",
-        abs(gap) <= first.error_at(last.time) + last.error,
+        f"at that rate, {_DRIFT_S} s later they are {duration(miss)} apart; we expect {duration(allowed)}"
     )
 
 

@@ -9,6 +9,8 @@ from streamscope.llama.config import Config
 from streamscope.runtime.device import Device
 from streamscope.runtime.devices import open_device
 
+LEAST_SPEED_KEPT = 0.9  # by a traced run on a GPU
+
 
 class Finding(NamedTuple):
     text: str

@@ -34,7 +34,11 @@ def checks_of(step: str, setting: Setting) -> Sequence[Check]:
         "kernels": [gpu_measures.kernels],
         "probes": gpu_probes.PROBES,
         "switches": [partial(gpu_measures.switch, flags=flags) for flags in gpu_measures.FLAGS],
-        "profiler": [partial(gpu_profiler.timestamps, launch=launch) for launch in ("eager", "graph")],
+        "profiler": [
+            *(partial(gpu_profiler.kernel_times, launch=launch) for launch in ("eager", "graph")),
+            gpu_profiler.traced_speed,
+        ],
+        "sampling": [partial(gpu_measures.sampling, name=name) for name in setting.models[:2]],
         "tracing": [gpu_measures.tracing],
         "speed": [partial(gpu_measures.speed, name=name) for name in setting.models],
     }

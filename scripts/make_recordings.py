@@ -1,5 +1,6 @@
 """Makes the bundled recordings again, on this machine. Arguments are passed on to `streamscope generate`."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -22,8 +23,7 @@ def remove_labels(path: Path) -> None:
 
 for name, bundled in (BUNDLED | UNLABELLED).items():
     options = [*bundled.options.split(), *sys.argv[1:], "--trace", str(bundled_path(name))]
-    subprocess.run(
-        [sys.executable, "-P", "-m", "streamscope.cli", "generate", bundled.prompt, *options], check=True
-    )
+    command = [sys.executable, "-P", "-m", "streamscope.cli", "generate", bundled.prompt, *options]
+    subprocess.run(command, check=True, env=os.environ | {"STREAMSCOPE_TIME_EVERY": "1"})  # for slow motion
     if name in UNLABELLED:
         remove_labels(bundled_path(name))

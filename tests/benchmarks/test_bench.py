@@ -2,21 +2,30 @@
 
 import json
 import sys
+from unittest import mock
 
 import pytest
 import torch
 
 from streamscope.benchmarks import measure, peer_transformers
+from streamscope.benchmarks.counterparts import launched_alike, matmul_meter
 from streamscope.benchmarks.engines import Workload
 from streamscope.cli.commands import bench
 from streamscope.cli.main import main
+from streamscope.runtime import bandwidth
+from streamscope.runtime.devices import open_device
 from support.checkpoints import load_on, some_tokens
+from support.cuda_double import cuda_double
 
 
 @pytest.fixture
 def results(small, capsys, monkeypatch):
     for name, value in [("_DEEP", 70), ("_PROMPTS", (66, 4)), ("_GENERATED", 3), ("_REST_S", 0)]:
         monkeypatch.setattr(measure, name, value)
+    monkeypatch.setattr(
+        measure, "matmul_meter", lambda model: lambda: 1.0
+    )  # the ceilings take most of the time
+    monkeypatch.setitem(bandwidth._ROWS_AND_PASSES, "cpu", (8, 1))
     monkeypatch.setitem(sys.modules, "streamscope.benchmarks.peer_llama_cpp", None)
 
     def run(*weights):
@@ -42,6 +51,27 @@ def test_every_case_has_us_and_each_installed_peer(results):
         *("split_attention", "flash_attention"),
     }
     assert "Without llama.cpp" in "\n".join(bench._lines(figures))
+    assert "transformers" in "\n".join(bench._table(figures["cases"][0]))
+
+
+def test_on_a_gpu_torchs_side_is_one_graph_too():
+    with cuda_double() as cuda:
+        calls, ran = [], []
+
+        def work():
+            calls.append(torch.cuda.current_stream())
+            calls[-1].put(lambda: ran.append(1))
+
+        run = launched_alike(mock.Mock(device=open_device("cuda")), work)
+        for _ in range(3):
+            run()
+        torch.cuda.synchronize()
+    assert (len(calls), len(set(calls)), cuda.replays, len(ran)) == (2, 1, 3, 1 + 3)
+
+
+@pytest.mark.full
+def test_the_ceiling_of_arithmetic_is_measured(device, small):
+    assert matmul_meter(load_on(device, small))() > 0
 
 
 def test_a_peer_that_computes_something_else_is_left_out(results, monkeypatch):

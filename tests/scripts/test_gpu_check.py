@@ -1,6 +1,7 @@
 """`make gpu-check` without a GPU, so that a typo cannot waste a run on one."""
 
 import importlib
+import math
 import os
 import re
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 import torch
 
 from streamscope.benchmarks import timing
+from streamscope.benchmarks.tracing_cost import Cost
 from streamscope.common.switches import SWITCHES, flag
 from streamscope.runtime import bandwidth
 from streamscope.runtime.cuda.dry_run import compile_for
@@ -67,6 +69,25 @@ def test_it_goes_on_after_a_failure_and_a_hang_and_keeps_to_its_time(script, tmp
     assert check.TIME_LIMIT_S + check._TIME_TO_SUM_UP_S < 8 * 60
 
 
+def test_the_benchmark_comes_last_and_may_be_cut_off(script, tmp_path):
+    check = script("gpu_check")
+    groups = check.plan("cuda", ["any"], [], tmp_path)
+    names = [group[0].name.split()[0] for group in groups]
+    assert (names[:4], names[-1]) == (["requirements", "machine", "tests", "switches"], "bench")
+    (recordings := tmp_path / "recordings").mkdir()
+    for code, has_passed in [("exec sleep 60", True), ("exit 1", False)]:
+        bench = groups[-1][0]._replace(command=["sh", "-c", code])
+        assert check.run_all([[bench], [bench]], "Title", tmp_path, recordings, 1) == has_passed
+
+
+def test_a_step_is_heard_while_it_runs(script, tmp_path, capsys):
+    check, printed = script("gpu_check"), ""
+    running = check.Running(check.Step("slow", ["sh", "-c", "echo so far; exec sleep 60"]), math.inf)
+    while not printed and not running.poll():
+        printed = capsys.readouterr().out
+    assert (printed, running.finish().output) == ("slow | so far\n", "so far\n")
+
+
 def test_with_no_usable_gpu_it_stops_at_once_with_the_doctors_reason(tmp_path):
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     command = [sys.executable, SCRIPTS / "gpu_check.py", "--out", tmp_path]
@@ -100,7 +121,7 @@ def test_a_test_file_that_cannot_be_imported_stops_no_other(script, tmp_path):
     check, files = script("gpu_check"), {"broken": "import no_such_package", "sound": "def test(): pass"}
     for name, source in files.items():
         (tmp_path / f"test_{name}.py").write_text(source)
-    command = check.plan("cuda", ["any"], [str(tmp_path)], tmp_path)[-2][0].command
+    command = check.plan("cuda", ["any"], [str(tmp_path)], tmp_path)[2][0].command
     command = command[: command.index("gpu") - 1]  # what follows needs our conftest.py
     assert "1 passed, 1 error" in subprocess.run(command, capture_output=True, text=True).stdout
 
@@ -120,17 +141,30 @@ def test_every_value_of_every_switch_is_tried(script):
 
 
 @pytest.mark.parametrize(
-    "step", ["machine", *map(full, ["kernels", "switches", "profiler", "tracing", "speed"])]
+    "step", ["machine", *map(full, ["kernels", "switches", "profiler", "tracing", "sampling", "speed"])]
 )
 def test_each_step_on_cpu(passes, capsys, step):
     assert passes("cpu", step)
     assert capsys.readouterr().out
 
 
-@pytest.mark.parametrize("step", ["machine", "tracing", "speed", *map(full, ["kernels", "switches"])])
-def test_each_step_on_the_double(passes, step):
+@pytest.mark.parametrize(
+    "step", ["machine", "tracing", "sampling", "speed", *map(full, ["kernels", "switches"])]
+)
+def test_each_step_on_the_double(passes, script, monkeypatch, step):
+    monkeypatch.setattr(script("gpu_measures"), "LEAST_SPEED_KEPT", 0)  # the double's speed means nothing
+    monkeypatch.setattr(script("gpu_measures"), "_N_SAMPLES", 1)
     with cuda_double():
         assert passes("cuda", step)
+
+
+def test_a_traced_run_that_is_too_slow_fails(passes, script, monkeypatch):
+    for kept, has_passed in [(0.91, True), (0.89, False)]:
+        monkeypatch.setattr(
+            script("gpu_measures"), "tracing_cost", lambda *_, kept=kept: Cost(kept, (0, 1), 1)
+        )
+        with cuda_double():
+            assert passes("cuda", "tracing") == has_passed
 
 
 def test_the_probes_run_on_the_double_whose_figures_mean_nothing(passes, script, monkeypatch, capsys):
@@ -169,7 +203,7 @@ def test_timestamps_that_disagree_with_the_profiler_are_noticed(script):
     profiler = script("gpu_profiler")
 
     def intervals(offset, length, period=100):
-        return [profiler.Interval("k", offset + period * i, offset + period * i + length) for i in range(100)]
+        return [mock.Mock(start=offset + period * i, end=offset + period * i + length) for i in range(100)]
 
     assert profiler.share_inside(intervals(7777, 50), intervals(0, 60), 1) == 1
     assert profiler.share_inside(intervals(0, 70), intervals(0, 60), 1) == 0
