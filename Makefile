@@ -11,7 +11,11 @@ OTHER_TRITONS := 3.6.0 3.9.0
 TRITON_TESTS := tests/kernels tests/runtime tests/tutorials/test_learners_kernels.py \
 	tests/llama/test_faults.py tests/cli/test_gpu_commands.py
 
-.PHONY: demo test test-full lint check-wheel gpu-check tune recordings capture
+# torch's build for CUDA 13, whose calls the mock answers. constraints.txt would give another.
+MOCK_VENV := build/mock-cuda/venv
+MOCK_TORCH := 2.14.1
+
+.PHONY: demo test test-full test-mock-cuda lint check-wheel gpu-check tune recordings capture
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
@@ -33,6 +37,20 @@ test-triton-%: $(VENV)/.has-test build/triton-%/.installed
 build/triton-%/.installed: | $(VENV)/.has-test
 	@rm -rf $(@D)
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --target $(@D) triton==$*
+	@touch $@
+
+# Two GPUs, each with so little memory that no run measures the bandwidth, which is slow on the mock.
+test-mock-cuda: $(MOCK_VENV)/.installed
+	PYTHON=$(MOCK_VENV)/bin/python MOCK_CUDA_DEVICES=2 MOCK_CUDA_MEMORY_MB=1000 tests/mock_cuda/run \
+		$(MOCK_VENV)/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal \
+		--require-gpu -m '(gpu and not hardware) or mock_cuda' $(ARGS)
+
+$(MOCK_VENV)/.installed: pyproject.toml constraints.txt
+	@echo "Installing torch's CUDA build into $(MOCK_VENV). It takes about 6 GB." >&2
+	$(MAKE) VENV=$(MOCK_VENV) $(MOCK_VENV)/bin/pip
+	grep -v '^torch==\|^triton==' constraints.txt > $(MOCK_VENV)/constraints.txt
+	$(MOCK_VENV)/bin/pip install --quiet --disable-pip-version-check --constraint $(MOCK_VENV)/constraints.txt \
+		'torch===$(MOCK_TORCH)' --editable '.[test]'
 	@touch $@
 
 lint: $(VENV)/.has-lint $(LINKED)

@@ -40,7 +40,8 @@ def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         device = item.callspec.params.get("device") if hasattr(item, "callspec") else None
         is_too_slow = item.get_closest_marker("full") and not config.getoption("--full")
-        return not is_too_slow and config.getoption("--only-device") in (None, device)
+        lacks_the_mock = item.get_closest_marker("mock_cuda") and "MOCK_CUDA_NOTES" not in os.environ
+        return not (is_too_slow or lacks_the_mock) and config.getoption("--only-device") in (None, device)
 
     shard, n_shards = map(int, config.getoption("--shard").split("/"))
     chosen = dict.fromkeys([item for item in items if is_wanted(item)][shard - 1 :: n_shards])
@@ -71,8 +72,8 @@ def device(request):
         seed = name.removeprefix("cuda-double").removeprefix("-seed-")
         with cuda_double(seed=int(seed) if seed else None):
             yield open_device("cuda")
-    elif name == "cpu-as-gpu":
-        with gpu_tiles_on_cpu():
+    elif name.startswith("cpu-as-"):
+        with gpu_tiles_on_cpu(name.removeprefix("cpu-as-")):
             yield ShuffledCpuDevice()
     elif name in ("cpu", "cpu-checked"):
         device = _cpu(checked=name == "cpu-checked")
