@@ -143,7 +143,7 @@ def _made_current(stream: Stream) -> Iterator[None]:
 
 
 class _StandIn(cuda_device.CudaDevice):
-    """Its memory is the host's, and stays untouched but for the logits."""
+    """Its memory is the host's. The weights stay untouched, and the logits are random."""
 
     duration_of: Callable[[Launch], int]
 
@@ -151,7 +151,7 @@ class _StandIn(cuda_device.CudaDevice):
         return 1 << 50
 
     def empty(self, shape: Shape, dtype: torch.dtype) -> torch.Tensor:
-        if dtype == torch.float32 and shape[0] == 1:
+        if dtype == torch.float32:
             return torch.randn(shape)
         return (torch.zeros if dtype == torch.int32 else torch.empty)(shape, dtype=dtype)
 

@@ -51,7 +51,7 @@ def test_a_token_that_was_timed_as_one_says_so():
     assert "token 6, not timed by kernel" in shown(recording, in_token_6)
     assert "not timed by kernel" not in shown(recording, "right right")
     inspected = shown(recording, in_token_6 + "i")
-    assert ("37 kernels, timed as one" in inspected, "would slow a GPU down" in inspected) == (True, True)
+    assert ("40 kernels, timed as one" in inspected, "would slow a GPU down" in inspected) == (True, True)
 
 
 @pytest.mark.parametrize("launch", ["eager", "graph"])

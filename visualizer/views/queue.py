@@ -186,7 +186,8 @@ def _op_line(moment: Moment, op: Op, width: int) -> Line:
         left = [mark, (fit(title, min(50, width - 35)), title_style), (" " + fit(detail, 22), "dim")]
     elif width >= _WIDTH_FOR_DETAILS:
         title_width = min(34 if moment.step.switches.get("fuse") else 26, width - 38)
-        left = [mark, (fit(title, title_width), title_style), (fit(op.info.kernel_name, 16), style)]
+        kernel = op.info.kernel_name if op.info.n_kernels == 1 else ""
+        left = [mark, (fit(title, title_width), title_style), (fit(kernel, 16), style)]
         left.append((f"{size(op.bytes) if op.bytes else '':>10}", "dim"))
         if (room := width - title_width - 50) >= 0 and so_far > 0:
             speed = f"{op.bytes / max(1, op.duration):,.1f} GB/s" if is_done and op.bytes else ""

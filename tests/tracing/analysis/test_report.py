@@ -129,7 +129,7 @@ def test_every_figure_of_a_token_made_by_hand():
     }
     assert decode["queue"] == {
         **{"operations": 3, "launches": 3, "mean_launch_ns": 10, "mean_delay_ns": 321, "max_delay_ns": 874},
-        **{"mean_depth": 1.868, "max_depth": 3, "depth_when_decode_returned": 3},
+        **{"mean_depth": 1.868, "max_depth": 3, "depth_when_decode_returned": 3, "timed_with_launch": 0},
     }
 
 
