@@ -62,7 +62,6 @@ def _setting(scene: Scene, width: int) -> Line:
         brand + model + device + chosen,
         brand + device + chosen,
         device + chosen,
-        chosen,
     )
 
 
