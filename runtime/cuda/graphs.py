@@ -25,8 +25,8 @@ Launcher = Callable[[], object]
 
 def capture(calls: Sequence[Launcher], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
     """Make the calls, but have what they enqueue go into a graph."""
-    graph = torch.cuda.CUDAGraph()
     with explaining("a CUDA graph"), _without_garbage_collection(), on_stream(stream):
+        graph = torch.cuda.CUDAGraph()  # this alone makes a context on the current GPU
         # `with torch.cuda.graph(...)` would synchronize the device, and let other threads spoil this.
         graph.capture_begin(capture_error_mode="thread_local")
         try:

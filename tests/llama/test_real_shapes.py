@@ -13,6 +13,7 @@ from streamscope.kernels.argmax import argmax
 from streamscope.kernels.draw import draw, weigh
 from streamscope.kernels.tiles import TILES
 from streamscope.llama import Context
+from streamscope.llama.loading.memory import weight_bytes
 from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.model import Model
 from streamscope.llama.weights import expected_tensors, random_tensors, upload_weights
@@ -60,6 +61,8 @@ def transformers_logits(config, tensors, tokens, dtype):
 def test_a_layer_and_the_head_are_no_worse_than_transformers_own(device, name):
     config = replace(PRESETS[name], n_layers=1, tied_embeddings=True)  # half the memory, and the same kernels
     dtype, source = device.choose_dtype(None, torch.bfloat16), random_tensors()
+    if device.free_memory() < 1.2 * sum(weight_bytes(config, dtype).values()):
+        pytest.skip("the device has too little memory")
     tensors = {key: source(key, shape).to(dtype) for key, shape in expected_tensors(config).items()}
     tokens = some_tokens(N_PROMPT + 1, vocab_size=config.vocab_size)
     exact = transformers_logits(config, tensors, tokens, torch.float32)

@@ -11,6 +11,7 @@ RUNTIME(cudaRuntimeGetVersion, NOTHING, (int *version), *version = VERSION)
 RUNTIME(cudaGetDeviceCount, DRIVER, (int *count), *count = n_devices)
 RUNTIME(cudaGetDevice, DRIVER, (int *device), *device = current_device)
 RUNTIME(cudaSetDevice, DRIVER, (int device),
+    describe(to_string(device));
     TRY(check_device(device));
     is_bound = g.has_context[current_device = device] = true)
 RUNTIME(cudaDeviceGetAttribute, DRIVER, (int *value, cudaDeviceAttr which, int device), return attribute(value, which, device))

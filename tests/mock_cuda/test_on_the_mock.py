@@ -75,11 +75,9 @@ print([torch._C._cuda_hasPrimaryContext(i) for i in range(3)])
 """
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"), [("cuda:1", [False, True, False]), ("cuda:2,cuda:1", [False, True, True])]
-)
-def test_no_other_gpu_gets_a_context(small, tmp_path, name, expected):
-    command = [sys.executable, "-c", CONTEXTS, "generate", "Hi", "--model", small, "--device", name]
-    command += ["--max-tokens", "8", "--ignore-eos", "--copy-stream", "--trace", tmp_path / "run"]
+@pytest.mark.parametrize("switches", ["--copy-stream", "--stages 2 --sample ahead --launch eager"])
+def test_no_other_gpu_gets_a_context(small, tmp_path, switches):
+    command = [sys.executable, "-c", CONTEXTS, "generate", "Hi", "--model", small, "--device", "cuda:1"]
+    command += ["--max-tokens", "8", "--ignore-eos", "--trace", tmp_path / "run", *switches.split()]
     output = subprocess.check_output(command, env=os.environ | {"MOCK_CUDA_DEVICES": "3"}, text=True)
-    assert output.splitlines()[-1] == str(expected)
+    assert output.splitlines()[-1] == "[False, True, False]"
