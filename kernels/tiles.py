@@ -80,8 +80,8 @@ _ANY_GPU = Tiles(
     attention_bytes=8192,
     vocabulary=2048,  # one 16-byte load for each thread; with two, Triton 3.9 spills
 )
-_WITH_99_KIB = replace(_ANY_GPU, matmul=MatmulTile(128, 64, 32, stages=4), attention_bytes=16384)
-_WITH_163_KIB = replace(_ANY_GPU, matmul=MatmulTile(128, 64, 64, stages=4), attention_bytes=16384)
+_WITH_99_KIB = replace(_ANY_GPU, matmul=MatmulTile(128, 64, 32, stages=4))
+_WITH_163_KIB = replace(_ANY_GPU, matmul=MatmulTile(128, 64, 64, stages=4))
 
 # `make tune` writes what it finds on a card into that card's entry.
 TILES = {
@@ -90,9 +90,9 @@ TILES = {
     "sm_80": replace(_WITH_163_KIB),
     "sm_86": replace(_WITH_99_KIB),
     "sm_89": replace(_WITH_99_KIB),
-    "sm_90": replace(_WITH_163_KIB),
-    "sm_100": replace(_WITH_163_KIB),
-    "sm_120": replace(_WITH_99_KIB),
+    "sm_90": replace(_WITH_163_KIB, attention_bytes=16384),  # the other cards spill at a head size of 128
+    "sm_100": replace(_WITH_163_KIB, attention_bytes=16384),
+    "sm_120": replace(_ANY_GPU),  # it has 99 KiB too, but a larger tile or a fourth stage spills
     "cpu": Tiles(
         elementwise=512,
         matvec=(4, 64 if _HAS_WIDE_VECTORS else 16),  # partial sums in half of the vector registers

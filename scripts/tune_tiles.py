@@ -80,7 +80,7 @@ class Trial:
     """One model with one set of tiles, plain and fused."""
 
     def __init__(self, model: Model, tiles: Tiles, load: Load) -> None:
-        self._architecture, self._tiles, self._load = model.device.architecture, tiles, load
+        self._architecture, self.tiles, self._load = model.device.architecture, tiles, load
         TILES[self._architecture] = tiles
         model = model.quantized_as(load.weights)  # only now, since the tiles decide how the weights lie
         n_ctx = load.depth + load.n_tokens * load.n_batches
@@ -91,7 +91,7 @@ class Trial:
         self.logits = torch.cat([self._run(ctx) for ctx in self._contexts])
 
     def seconds(self) -> float:
-        TILES[self._architecture] = self._tiles
+        TILES[self._architecture] = self.tiles
         return geometric_mean(seconds(partial(self._run, ctx)) for ctx in self._contexts)
 
     def _run(self, ctx: Context) -> torch.Tensor:
@@ -120,8 +120,9 @@ def _speedup(models: list[Model], present: list[Trial], tiles: Tiles, load: Load
     """How many times as fast these tiles are as the present ones, or why they will not do."""
     ratios = []
     for model, old in zip(models, present, strict=True):
-        if objection := next(_objections_of_the_compiler(model, tiles, load), None):
-            return objection
+        known = set(_objections_of_the_compiler(model, old.tiles, load))  # not the candidate's fault
+        if objections := set(_objections_of_the_compiler(model, tiles, load)) - known:
+            return min(objections)
         new = Trial(model, tiles, load)
         if not (new.logits - old.logits).norm() <= _LARGEST_DIFFERENCE * old.logits.norm():
             return "WRONG LOGITS"
@@ -162,13 +163,14 @@ def rewritten(source: str, architecture: str, field: str, value: object) -> str:
     if not isinstance(entry, ast.Call):
         raise SystemExit(f"kernels/tiles.py has no entry for {architecture}: add one, and run this again")
     new = f"        {field}={value!r},\n"
-    if old := next((keyword for keyword in entry.keywords if keyword.arg == field), None):
+    if entry.end_lineno == entry.lineno:  # it becomes a line for each argument
+        kept = [*entry.args, *(keyword for keyword in entry.keywords if keyword.arg != field)]
+        arguments = "".join(f"        {ast.unparse(each)},\n" for each in kept)
+        lines[entry.lineno - 1] = f'    "{architecture}": replace(\n{arguments}{new}    ),\n'
+    elif old := next((keyword for keyword in entry.keywords if keyword.arg == field), None):
         lines[old.lineno - 1 : old.end_lineno] = [new]
-    elif entry.end_lineno and entry.end_lineno > entry.lineno:
+    elif entry.end_lineno:
         lines.insert(entry.end_lineno - 1, new)
-    else:
-        base = ast.unparse(entry.args[0])
-        lines[entry.lineno - 1] = f'    "{architecture}": replace(\n        {base},\n{new}    ),\n'
     return "".join(lines)
 
 

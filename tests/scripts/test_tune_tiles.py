@@ -34,7 +34,7 @@ def test_only_a_clear_gain_changes_the_table(sweep, device, small, monkeypatch, 
 
     def rigged(trial):
         assert measured(trial) > 0
-        return seconds if trial._tiles.attention_splits == 4 else 1
+        return seconds if trial.tiles.attention_splits == 4 else 1
 
     monkeypatch.setattr(sweep.Trial, "seconds", rigged)
     after = sweep.tune([load_on(device, small)], "attention_splits", before, rounds=1)
