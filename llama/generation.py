@@ -89,7 +89,8 @@ class Generation:
     # What the loops call
 
     def _sample(self, logits: torch.Tensor) -> int:
-        self._logits = logits
+        # Finding the candidates takes a third of a fast GPU's token, so they go with the detailed tokens.
+        self._logits = logits if self._tracer.times_each_kernel else None
         with self._device.span("sample", "sample"):
             return self.ctx.sampler(logits)
 

@@ -115,7 +115,8 @@ class LoopTrace:
         self._steps[-1].has_read = True
         if self._has_logits:
             trace_of_logits[values.untyped_storage()] = self
-            if values.numel() == values.shape[-1]:  # a copy, for the candidates: the caller may change them
+            if values.numel() == values.shape[-1] and self._recorder.times_each_kernel:
+                # A copy, for the candidates: the caller may change them.
                 self._steps[-1].logits = torch.from_numpy(values.numpy().flatten())
 
     def sample(self, choose: Callable[[torch.Tensor], int], logits: torch.Tensor) -> int:

@@ -49,6 +49,7 @@ def test_intervals_on_an_empty_queue_are_marked_on_every_page():
 def test_a_token_that_was_timed_as_one_says_so():
     recording, in_token_6 = recording_of("graph"), "right " * 5 + "full_stop " * 2
     assert "token 6, not timed by kernel" in shown(recording, in_token_6)
+    assert "Candidates are kept only" in shown(recording, in_token_6)
     assert "not timed by kernel" not in shown(recording, "right right")
     inspected = shown(recording, in_token_6 + "i")
     assert ("40 kernels, timed as one" in inspected, "would slow a GPU down" in inspected) == (True, True)

@@ -70,8 +70,11 @@ def draw_candidates(scene: Scene, width: int, height: int) -> Picture:
             if token.id is None
             else f"The loop chose id {token.id} by itself."
         )
-        if step(recording, step_number_at(recording, token.time)).samples_on_device and token.id is not None:
+        its_step = step(recording, step_number_at(recording, token.time))
+        if its_step.samples_on_device and token.id is not None:
             why = f"Only its id, {token.id}, came to the host."
+        elif not its_step.is_timed_by_kernel:
+            why = "Candidates are kept only for tokens that are timed by kernel."
         lines = wrapped([(why, "dim")], width - 4)
     number = recording.first_step + recording.steps.count_at(token.time)
     read = recording.reads.latest(token.time)

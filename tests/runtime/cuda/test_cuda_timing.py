@@ -45,6 +45,8 @@ def test_only_some_tokens_are_timed_by_kernel_and_the_report_says_which(device, 
     assert made.tokens == reference_greedy(small, made.prompt.ids, 10)
     assert timed_by_kernel(recording) == [1, 2, 3, 5, 9]
     assert sum(op.info.n_kernels > 1 for op in step(recording, 6).ops) == n_groups
+    with_candidates = [number for number, token in enumerate(recording.tokens, 1) if token.candidates]
+    assert with_candidates == ([] if "sample" in switches else [1, 2, 3, 5, 9])
     figures = report(recording)
     assert [token["number"] for token in figures["tokens"] if token["timed_by_kernel"]] == [1, 2, 3, 5, 9]
     assert (figures["decode"]["steps"], figures["decode_by_kernel"]["steps"]) == (9, 4)
