@@ -159,6 +159,7 @@ class NormProduct(NamedTuple):
     ) -> Launch:
         n_rows, (n, k) = self.x.shape[0], self.weight.shape
         n_tiles = 4 if constants["BITS"] else 2  # a group's result is a tile of its own
+        tile = tiles.matmul_for(n_rows)._replace(n=constants["BLOCK_N"])
         return Launch(
             label,
             kernel,
@@ -168,7 +169,7 @@ class NormProduct(NamedTuple):
             family="product",
             bytes=n_bytes_stored + self.weight.nbytes + size_of(self.x, self.norm, self.bias),
             flops=2 * n_rows * n * k,
-            num_warps=tiles.matvec_warps if n_rows == 1 else tiles.matmul_for(n_rows).warps_for(n_tiles),
+            num_warps=tiles.matvec_warps if n_rows == 1 else tile.warps_for(n_tiles),
         )
 
 
