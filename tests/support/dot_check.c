@@ -32,7 +32,7 @@ int main(void) {
                 }
                 for (int format = F32; format <= F16; format++) {
                     float *out = tile(m * n), *by_rows = tile(m * n);
-                    transpose(n, k, b, stored(rows, n, k, format), NULL);
+                    transpose(n, k, b, stored(rows, n, k, format), NULL, 0);
                     dot(m, n, k, out, a, stored(b, k, n, format), acc);
                     dot_of_rows(m, m, n, k, by_rows, a, stored(rows, n, k, format), acc);
                     for (int i = 0; i < m * n; i++)
@@ -47,6 +47,15 @@ int main(void) {
                     for (int i = 0; i < used * n; i++)
                         if (few[i] != expected[i] - acc[i] || few_by_rows[i] != few[i])
                             return printf("wrong at %d of %d x %d x %d in format %d\n", used, m, n, k, format);
+                }
+                for (int format = F32; format <= BF16 && MULTIPLIES_PAIRS && n >= LANES && k >= 2 * LANES; format++) {
+                    float *left = tile(m * k / 2), *right = tile(k * n / 2), *out = tile(m * n);
+                    pair_up_columns(m, k, left, stored(a, m, k, format));
+                    if (format == BF16) transpose(n, k, right, stored(rows, n, k, BF16), NULL, 1);
+                    else pair_up_rows(k, n, right, stored(b, k, n, F32));
+                    dot(m, n, k / 2, out, left, (Matrix){right, n, PAIRS}, acc);
+                    for (int i = 0; i < m * n; i++)
+                        if (out[i] != expected[i]) return printf("wrong at %d x %d x %d in pairs\n", m, n, k);
                 }
             }
     printf("%d shapes agree\n", shapes);

@@ -14,13 +14,15 @@ INLINE void dot_patch(int rows, int columns, int n, int k, float *out, const flo
     _Pragma("GCC unroll 4") for (int p = 0; p < k; p++) {
         prefetch_row(b, p, columns * LANES);
         UNROLLED for (int r = 0; r < rows; r++)
-            UNROLLED for (int c = 0; c < columns; c++) patch[r][c] += a[r * k + p] * vector_at(b, p, c * LANES);
+            UNROLLED for (int c = 0; c < columns; c++)
+                patch[r][c] = multiply_add(patch[r][c], &a[r * k + p], vector_at(b, p, c * LANES), b.format == PAIRS);
     }
     UNROLLED for (int r = 0; r < rows; r++)
         UNROLLED for (int c = 0; c < columns; c++) ((Vector *)&out[at + r * n])[c] = patch[r][c];
 }
 
 // out[m, n] = acc[m, n] + a[m, k] @ b[k, n]. `acc` may be `out`, or NULL for zeros. Only m may be unknown.
+// If b is PAIRS, so is a, and k counts pairs.
 INLINE void dot(int m, int n, int k, float *out, const float *a, Matrix b, const float *acc) {
     if (n < LANES) {
         for (int i = 0; i < m; i++)
@@ -75,7 +77,8 @@ INLINE void dot_of_rows(int m, int used, int n, int k, float *out, const float *
 }
 
 // out[columns, rows] = in[rows, columns].T, a square of vectors at a time. As many bytes at `later` are prefetched.
-INLINE void transpose(int rows, int columns, float *out, Matrix in, const char *later) {
+// With `keeps_pairs`, out is [columns / 2, rows] of PAIRS.
+INLINE void transpose(int rows, int columns, float *out, Matrix in, const char *later, int keeps_pairs) {
     if (rows < LANES || columns < LANES) {
         for (int i = 0; i < rows; i++)
             for (int j = 0; j < columns; j++) out[j * rows + i] = element_at(in, i, j);
@@ -87,15 +90,16 @@ INLINE void transpose(int rows, int columns, float *out, Matrix in, const char *
         for (int j = 0; j < columns; j += per_lane * LANES) {
             Vector square[LANES];
             UNROLLED for (int r = 0; r < LANES; r++) prefetch_row(corner(in, 0, j), i + r, per_lane * LANES);
-            const int size = per_lane * LANES * LANES, bytes = in.format == F32 ? 4 : 2;
+            const int size = per_lane * LANES * LANES, bytes = element_size(in);
             if (later) prefetch(later, rows * columns * bytes, (i * columns + j * LANES) / size, rows * columns / size);
             UNROLLED for (int r = 0; r < LANES; r++)
                 square[r] = per_lane == 2 ? *(const Vector *)corner(in, i + r, j).data : vector_at(in, i + r, j);
             transpose_square(square);
             UNROLLED for (int r = 0; r < LANES; r++) {
-                float *to = &out[(j + per_lane * r) * rows + i];
-                *(Vector *)to = per_lane == 2 ? (Vector)((Words)square[r] << 16) : square[r];
-                if (per_lane == 2) *(Vector *)&to[rows] = (Vector)((Words)square[r] & 0xFFFF0000);
+                const int parts = per_lane == 2 && !keeps_pairs;
+                float *to = &out[(keeps_pairs ? j / 2 + r : j + per_lane * r) * rows + i];
+                *(Vector *)to = parts ? (Vector)((Words)square[r] << 16) : square[r];
+                if (parts) *(Vector *)&to[rows] = (Vector)((Words)square[r] & 0xFFFF0000);
             }
         }
 }

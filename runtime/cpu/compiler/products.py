@@ -1,12 +1,28 @@
 """`dot`: chooses a micro-kernel of dot.h, and gets the operands into the form that it wants."""
 
-from streamscope.runtime.cpu.compiler.ir import Op
+from typing import NamedTuple
+
+from streamscope.runtime.cpu.compiler.ir import Op, Type
 from streamscope.runtime.cpu.compiler.memory import widened
 from streamscope.runtime.cpu.compiler.scope import Rule, Scope
-from streamscope.runtime.cpu.compiler.values import Value
+from streamscope.runtime.cpu.compiler.values import WIDEST_VECTOR, Value
 
 # With no more rows than this, b is used too few times to be worth widening or transposing first.
 _FEW_ROWS = 8
+
+
+class _Product(NamedTuple):
+    """result[m, n] = start + a[m, k] @ b[k, n]. The names are those in the IR."""
+
+    m: int
+    n: int
+    k: int
+    a_name: str
+    a: Value
+    b_name: str
+    b: Value
+    result: Value
+    start: str  # C for the accumulator's tile, or NULL for zeros
 
 
 def _dot(scope: Scope, op: Op) -> list[Value]:
@@ -22,22 +38,51 @@ def _dot(scope: Scope, op: Op) -> list[Value]:
 def _dot_of_matrices(scope: Scope, op: Op) -> Value:
     (a, b, acc), (a_name, b_name, _) = scope.operands(op), op.operands
     (m, k), (_, n) = a.type.shape, b.type.shape
-    a = _float_tile(scope, a_name, a)
+    # What is computed is computed here. What still lies in its tensor is read by the micro-kernel's helpers.
+    a = a if a.rows else _float_tile(scope, a_name, a)
+    if m > _FEW_ROWS and not (b.transpose_of and b.transpose_of.rows):
+        b = _float_tile(scope, b_name, b.reshape_of or b)
     result = acc if _is_running_total(scope, op) else scope.declare(op.results[0], acc.type)
-    rows = result.used_rows or str(m)
+    if not acc.tile and acc.at(("i", "j")) != "0.0f":
+        scope.c.assign(result, acc)
+        acc = result
+    product = _Product(m, n, k, a_name, a, b_name, b, result, f"*{acc.tile}" if acc.tile else "NULL")
+
+    if a.type.element == "bf16" and m > _FEW_ROWS and n >= WIDEST_VECTOR and k >= 2 * WIDEST_VECTOR:
+        with scope.c.block("if (MULTIPLIES_PAIRS)"):  # only the C compiler knows the processor
+            _dot_of_pairs(scope, product)
+        with scope.c.block("else"):
+            _dot_of_floats(scope, product)
+    else:
+        _dot_of_floats(scope, product)
+    return result
+
+
+def _dot_of_floats(scope: Scope, product: _Product) -> None:
+    m, n, k, a_name, a, b_name, b, result, start = product
+    a, rows = _float_tile(scope, a_name, a), result.used_rows or str(m)
     if m > _FEW_ROWS:
-        call, matrix = f"dot({rows}", _matrix(scope, b_name, _float_tile(scope, b_name, b.reshape_of or b), n)
+        call, matrix = f"dot({rows}", _matrix(scope, b_name, _float_tile(scope, b_name, b), n)
     elif b.transpose_of:
         call, matrix = f"dot_of_rows({m}, {rows}", _matrix(scope, b_name, b.transpose_of, k)
     else:
         call, matrix = f"dot({rows}", _matrix(scope, b_name, b, n)
-
-    if not acc.tile and acc.at(("i", "j")) != "0.0f":
-        scope.c.assign(result, acc)
-        acc = result
-    start = f"*{acc.tile}" if acc.tile else "NULL"
     scope.c.line(f"{call}, {n}, {k}, *{result.tile}, *{a.tile}, {matrix}, {start});")
-    return result
+
+
+def _dot_of_pairs(scope: Scope, product: _Product) -> None:
+    """Two bf16 that are neighbours along k share a lane, so there are half as many steps."""
+    (m, n, k, a_name, a, b_name, b, result, start), c = product, scope.c
+    left, right = c.declare(a_name, Type("f32", (m, k // 2))), c.declare(b_name, Type("f32", (k // 2, n)))
+    rows = result.used_rows or str(m)
+    c.line(f"pair_up_columns({rows}, {k}, *{left.tile}, {_matrix(scope, a_name, a, k)});")
+    if (source := b.transpose_of) and source.rows:
+        matrix = _matrix(scope, b_name, source, k)
+        c.line(f"transpose({n}, {k}, *{right.tile}, {matrix}, {source.rows.below}, 1);")
+    else:
+        c.line(f"pair_up_rows({k}, {n}, *{right.tile}, {_matrix(scope, b_name, b, n)});")
+    pairs = f"(Matrix){{{right.tile}, {n}, PAIRS}}"
+    c.line(f"dot({rows}, {n}, {k // 2}, *{result.tile}, *{left.tile}, {pairs}, {start});")
 
 
 def _dot_of_batches(scope: Scope, op: Op) -> Value:
@@ -88,7 +133,7 @@ def _float_tile(scope: Scope, name: str, value: Value) -> Value:
     result = scope.c.declare(name, value.type)
     columns, rows = value.type.shape
     below = value.transpose_of.rows.below if value.transpose_of.rows else "NULL"
-    scope.c.line(f"transpose({rows}, {columns}, *{result.tile}, {source}, {below});")
+    scope.c.line(f"transpose({rows}, {columns}, *{result.tile}, {source}, {below}, 0);")
     return result
 
 

@@ -32,12 +32,14 @@ typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef struct {
     const void *data;
     long stride;
-    enum { F32, BF16, F16 } format;
+    enum { F32, BF16, F16, PAIRS } format;  // the last has two bf16 in the place of each float
     long ahead;  // in a tensor, the elements from here to the block that is likely to be next; else 0
 } Matrix;
 
+INLINE int element_size(Matrix m) { return m.format == F32 || m.format == PAIRS ? 4 : 2; }
+
 INLINE Matrix corner(Matrix m, int row, int column) {
-    m.data = (const char *)m.data + (row * m.stride + column) * (m.format == F32 ? 4 : 2);
+    m.data = (const char *)m.data + (row * m.stride + column) * element_size(m);
     return m;
 }
 
@@ -51,7 +53,7 @@ INLINE float element_at(Matrix m, int row, int column) {
 INLINE void prefetch_row(Matrix m, int row, int n_columns) {
     if (!m.ahead) return;
     const char *start = corner(m, row, m.ahead).data;
-    for (int line = 0; line < n_columns * (m.format == F32 ? 4 : 2); line += 64) __builtin_prefetch(start + line, 0, 2);
+    for (int line = 0; line < n_columns * element_size(m); line += 64) __builtin_prefetch(start + line, 0, 2);
 }
 
 // x86 has an instruction for it, which C cannot name without a header that takes 0.3 s to compile.
@@ -71,7 +73,7 @@ INLINE Vector widen_f16(const f16 *halves) {
 
 INLINE Vector vector_at(Matrix m, int row, int column) {
     const uint16_t *halves = corner(m, row, column).data;
-    if (m.format == F32) return *(const Vector *)halves;
+    if (element_size(m) == 4) return *(const Vector *)halves;
     if (m.format == BF16) return (Vector)((Words){EACH_LANE(ELEMENT, halves)} << 16);
     return widen_f16(halves);
 }
@@ -80,6 +82,45 @@ INLINE Vector vector_at(Matrix m, int row, int column) {
 INLINE void widen(int rows, int columns, float *out, Matrix in) {
     for (int i = 0; i < rows; i++)
         for (int j = 0; j < columns; j += LANES) *(Vector *)&out[i * columns + j] = vector_at(in, i, j);
+}
+
+// AMD's Zen 4 and 5 multiply two pairs of bf16 in each lane, in the time of one pair of floats. Only AMD has SSE4A.
+#if defined(__AVX512BF16__) && defined(__SSE4A__)
+#define MULTIPLIES_PAIRS 1
+#else
+#define MULTIPLIES_PAIRS 0
+#endif
+
+typedef uint32_t Pair __attribute__((may_alias));
+
+// sum + *a * b, with the same a in each lane.
+INLINE Vector multiply_add(Vector sum, const float *a, Vector b, int are_pairs) {
+    if (!are_pairs) return sum + *a * b;
+#if MULTIPLIES_PAIRS
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"((Words){0} + *(const Pair *)a), "v"(b));
+#endif
+    return sum;
+}
+
+// Both have already been rounded to bf16.
+INLINE Vector paired(Vector first, Vector second) { return (Vector)((Words)first >> 16 | ((Words)second & 0xFFFF0000)); }
+
+// out[rows, columns / 2] = in[rows, columns], with each two columns as one of PAIRS.
+#define EVERY_OTHER(first, lane) 2 * lane + first
+INLINE void pair_up_columns(int rows, int columns, float *out, Matrix in) {
+    for (int i = 0; i < rows; i++)
+        for (int j = 0; j < columns; j += 2 * LANES) {
+            const Vector *from = corner(in, i, j).data;
+#define COLUMNS(first) SHUFFLE(from[0], from[1], EACH_LANE(EVERY_OTHER, first))
+            *(Vector *)&out[(i * columns + j) / 2] = in.format == BF16 ? *from : paired(COLUMNS(0), COLUMNS(1));
+        }
+}
+
+// out[rows / 2, columns] = in[rows, columns], with each two rows as one of PAIRS.
+INLINE void pair_up_rows(int rows, int columns, float *out, Matrix in) {
+    for (int i = 0; i < rows; i += 2)
+        for (int j = 0; j < columns; j += LANES)
+            *(Vector *)&out[i / 2 * columns + j] = paired(vector_at(in, i, j), vector_at(in, i + 1, j));
 }
 
 // Cut two vectors into runs of `size` lanes. The even runs of both go to one, and the odd to the other.
