@@ -125,7 +125,7 @@ class NormProduct(NamedTuple):
     """rmsnorm(x) @ weight.T + bias: what each of these kernels begins with."""
 
     x: torch.Tensor
-    norm: torch.Tensor
+    norm: torch.Tensor | None  # None for several rows, which `rmsnorm` has normed already
     eps: float
     weight: Matrix
     bias: torch.Tensor | None

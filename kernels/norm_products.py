@@ -1,7 +1,8 @@
 """The first half of a fused kernel: RMSNorm, and two tiles of a matrix product, in one loop.
 
 The norm needs a row's sum of squares, and programs cannot share one. So every program sums the row again for
-itself. That is cheap beside its weights, and saves a launch. The weights are quantized if there are scales.
+itself. For one token that is cheap beside its weights, and saves a launch. For many it costs more than it
+saves, so they come here already normed. The weights are quantized if there are scales.
 """
 
 import triton
@@ -18,7 +19,7 @@ from streamscope.kernels.quantized_weights import GROUP
 @triton.jit
 def two_products(
     x_ptr: tl.tensor,  # [rows, K]
-    norm_ptr: tl.tensor,  # [K]
+    norm_ptr: tl.tensor,  # [K], or None if there are several rows
     eps: tl.tensor,
     weight_ptr: tl.tensor,  # [outputs, K]
     scales_ptr: tl.tensor,
@@ -40,10 +41,10 @@ def two_products(
             x_ptr, norm_ptr, eps, weight_ptr, scales_ptr, near_n, far_n, mask_n, K, BITS, BAND, BLOCK_K
         )
     else:
+        tl.static_assert(norm_ptr is None, "the norm is fused only for one token")
         near, far = two_matmuls(
-            x_ptr, norm_ptr, eps, weight_ptr, scales_ptr, offs_m, mask_m, near_n, far_n, mask_n,
-            K, BITS, BAND, BLOCK_K,
-        )  # fmt: skip
+            x_ptr, weight_ptr, scales_ptr, offs_m, mask_m, near_n, far_n, mask_n, K, BITS, BAND, BLOCK_K
+        )
     return add_bias(near, bias_ptr, near_n, mask_n), add_bias(far, bias_ptr, far_n, mask_n)
 
 
@@ -87,8 +88,6 @@ def two_matvecs(
 @triton.jit
 def two_matmuls(
     x_ptr: tl.tensor,
-    norm_ptr: tl.tensor,
-    eps: tl.tensor,
     weight_ptr: tl.tensor,
     scales_ptr: tl.tensor,
     offs_m: tl.tensor,
@@ -101,15 +100,11 @@ def two_matmuls(
     BAND: tl.constexpr,
     BLOCK_K: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Here it cannot wait: `tl.dot` takes x in the model's dtype, and before the norm x may overflow fp16."""
-    scale = tl.rsqrt(sum_of_squares(x_ptr, offs_m, mask_m, K, BLOCK_K) / K + eps)
     near = tl.zeros((offs_m.shape[0], near_n.shape[0]), dtype=tl.float32)
     far = near
     for k in range(0, K, BLOCK_K):
         offs_k = k + tl.arange(0, BLOCK_K)[None, :]
-        x = tl.load(x_ptr + offs_m * K + offs_k, mask=mask_m & (offs_k < K), other=0.0).to(tl.float32)
-        norm = tl.load(norm_ptr + offs_k, mask=offs_k < K, other=0.0)
-        x = (x * scale * norm.to(tl.float32)).to(norm.dtype)
+        x = tl.load(x_ptr + offs_m * K + offs_k, mask=mask_m & (offs_k < K), other=0.0)
         if scales_ptr is None:
             near = matmul_step(near, x, weight_ptr, near_n, mask_n, offs_k, K)
             far = matmul_step(far, x, weight_ptr, far_n, mask_n, offs_k, K)
@@ -117,15 +112,3 @@ def two_matmuls(
             near += quantized_matmul_step(x, weight_ptr, scales_ptr, near_n, mask_n, k, K, BITS, BAND)
             far += quantized_matmul_step(x, weight_ptr, scales_ptr, far_n, mask_n, k, K, BITS, BAND)
     return near, far
-
-
-@triton.jit
-def sum_of_squares(
-    x_ptr: tl.tensor, offs_m: tl.tensor, mask_m: tl.tensor, K: tl.constexpr, BLOCK_K: tl.constexpr
-) -> tl.tensor:
-    squares = tl.zeros((offs_m.shape[0], BLOCK_K), dtype=tl.float32)
-    for k in range(0, K, BLOCK_K):
-        offs_k = k + tl.arange(0, BLOCK_K)[None, :]
-        x = tl.load(x_ptr + offs_m * K + offs_k, mask=mask_m & (offs_k < K), other=0.0).to(tl.float32)
-        squares += x * x
-    return tl.sum(squares, axis=1)[:, None]

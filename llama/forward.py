@@ -47,6 +47,8 @@ def forward(
     """One micro-batch through these layers: with the embedding before layer 0, the head after the last."""
     weights, eps, tiles = model.weights, model.config.norm_eps, tiles or model.tiles
     angles = kv_cache.angles[layers.start]
+    fuse_norm = fuse and len(a.x) == 1  # kernels/norm_products.py says why
+    and_norm = "norm + " if fuse_norm else ""
 
     def linear(
         label: Label, out: torch.Tensor, x: torch.Tensor, w: Linear, residual: torch.Tensor | None = None
@@ -55,6 +57,9 @@ def forward(
             product = quantized_matvec if x.shape[0] == 1 else quantized_matmul
             return product(label, out, x, w.weight, tiles, w.bias, residual)
         return (matvec if x.shape[0] == 1 else matmul)(label, out, x, w.weight, tiles, w.bias, residual)
+
+    def normed_product(norm: torch.Tensor, w: Linear) -> NormProduct:
+        return NormProduct(a.x, norm, eps, *w) if fuse_norm else NormProduct(a.normed, None, eps, *w)
 
     def add_to_x(label: Label, x: torch.Tensor, w: Linear) -> Iterator[Launch]:
         if fuse:
@@ -73,16 +78,18 @@ def forward(
         w, cache, label = weights.layers[layer], kv_cache.of_layer(layer, inputs), partial(Label, layer=layer)
 
         # Attention: each token gathers from the tokens before it.
-        if not fuse:
+        if not fuse_norm:
             yield rmsnorm(label("attention norm"), a.normed, a.x, w.attention_norm, eps)
-            yield linear(label("q, k, v"), a.qkv, a.normed, w.qkv)
-            yield rope(label("rope, cache"), a.q, cache, a.qkv, *angles, w.head_norm, eps)
-        elif w.head_norm is None:
-            qkv = NormProduct(a.x, w.attention_norm, eps, *w.qkv)
-            yield fused_rope(label("norm + q, k, v + rope"), a.q, cache, qkv, *angles, tiles)
+        if fuse and w.head_norm is None:
+            qkv = normed_product(w.attention_norm, w.qkv)
+            yield fused_rope(label(f"{and_norm}q, k, v + rope"), a.q, cache, qkv, *angles, tiles)
         else:
-            qkv = NormProduct(a.x, w.attention_norm, eps, *w.qkv)
-            yield fused_norm(label("norm + q, k, v"), a.qkv, qkv, tiles)
+            if fuse_norm:
+                yield fused_norm(
+                    label("norm + q, k, v"), a.qkv, normed_product(w.attention_norm, w.qkv), tiles
+                )
+            else:
+                yield linear(label("q, k, v"), a.qkv, a.normed, w.qkv)
             yield rope(label("rope, cache"), a.q, cache, a.qkv, *angles, w.head_norm, eps)
         if len(a.x) == 1:
             yield split_attention(label("attention"), a.partials, a.q, cache, tiles)
@@ -92,13 +99,14 @@ def forward(
         yield from add_to_x(label("attention out"), a.attended, w.attention_out)
 
         # Feed-forward: each token on its own.
-        if not fuse:
+        if not fuse_norm:
             yield rmsnorm(label("ffn norm"), a.normed, a.x, w.ffn_norm, eps)
+        if fuse:
+            gate_up = normed_product(w.ffn_norm, w.gate_up)
+            yield fused_swiglu(label(f"{and_norm}gate, up + swiglu"), a.gated, gate_up, tiles)
+        else:
             yield linear(label("gate, up"), a.gate_up, a.normed, w.gate_up)
             yield swiglu(label("swiglu"), a.gated, a.gate_up, tiles)
-        else:
-            gate_up = NormProduct(a.x, w.ffn_norm, eps, *w.gate_up)
-            yield fused_swiglu(label("norm + gate, up + swiglu"), a.gated, gate_up, tiles)
         yield from add_to_x(label("down"), a.gated, w.down)
 
     if layers.stop == model.config.n_layers:

@@ -166,6 +166,8 @@ def normed_product(device, dtype, m, n, k, bits=0):
     weight, weight64 = random_matrix(device, dtype, bits, n, k, scale=k**-0.5)
     bias, bias64 = random(device, dtype, n)
     normed = x64 / (x64.square().mean(-1, keepdim=True) + 1e-5).sqrt() * norm64
+    if m > 1:
+        (x, normed), norm = random(device, dtype, m, k), None
     return NormProduct(x, norm, 1e-5, weight, bias), normed @ weight64.T + bias64
 
 
@@ -183,10 +185,9 @@ def test_fused_swiglu(device, dtype, tiles, m, width, k, bits):
     )  # the input, then the result
 
 
-@pytest.mark.parametrize("m", [1, 5])
-def test_fused_norm(device, dtype, tiles, m):
-    arguments, product = normed_product(device, dtype, m, 2 * 67, 72)
-    out = poisoned(device, (m, 2 * 67), dtype)
+def test_fused_norm(device, dtype, tiles):
+    arguments, product = normed_product(device, dtype, 1, 2 * 67, 72)
+    out = poisoned(device, (1, 2 * 67), dtype)
     run(device, fused_norm(LABEL, out, arguments, tiles))
     assert_matches(device, out, product, roundings=2)
 
