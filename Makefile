@@ -15,7 +15,7 @@ TRITON_TESTS := tests/kernels tests/runtime tests/tutorials/test_learners_kernel
 MOCK_VENV := build/mock-cuda/venv
 MOCK_TORCH := 2.14.1
 
-.PHONY: demo test test-full test-mock-cuda lint check-wheel gpu-check tune recordings capture
+.PHONY: demo test test-full test-mock-cuda lint check-wheel gpu-check tune recordings lesson-recordings capture
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
@@ -66,8 +66,11 @@ check-wheel: $(VENV)/.has-test
 recordings: $(VENV)/.has-app
 	$(VENV)/bin/python scripts/make_recordings.py $(ARGS)
 
-capture: $(VENV)/.has-app
-	$(VENV)/bin/python scripts/make_capture.py
+lesson-recordings: $(VENV)/.has-app
+	$(VENV)/bin/python scripts/record_lessons.py $(ARGS)
+
+capture: $(VENV)/.has-test
+	$(VENV)/bin/streamscope export default -o docs/two-tokens.gif --token 5-6
 
 # These two install and download nothing. They use the environment of `make test` if there is one, or else
 # $(PYTHON). ARGS='--device cpu' rehearses them without a GPU.

@@ -17,6 +17,7 @@ def add_look_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("screen").add_argument
     add("--theme", choices=["dark", "light"], default="dark")
     add("--ascii", action="store_true", help="draw with ASCII characters only")
+    add("--hide-verdicts", action="store_true", help="for a class: explain nothing until v is pressed")
 
 
 def wants_ascii(look: argparse.Namespace) -> bool:
@@ -26,6 +27,7 @@ def wants_ascii(look: argparse.Namespace) -> bool:
 def show_screen(scene: "Scene", live: "Live | LiveScript | None", look: argparse.Namespace) -> Failed | None:
     from streamscope.visualizer.app import StreamscopeApp
 
+    scene.hides_verdicts = look.hide_verdicts
     app = StreamscopeApp(scene, live, theme=look.theme, is_ascii=wants_ascii(look))
     if refusal := app.run():
         raise refusal

@@ -130,7 +130,10 @@ def flag(name: str, value: SwitchValue | None = None) -> str:
     return f"{option} {value if isinstance(value, str) else f'{value:g}'}"
 
 
-def flags(values: dict[str, SwitchValue]) -> str:
-    """The switches that are not at their defaults. `launch` never is, once `auto` has been decided."""
+def flags(values: dict[str, SwitchValue], device: str = "") -> str:
+    """The switches that are not at their defaults. On a known device, what `auto` becomes is one."""
     defaults = vars(Switches())
+    if device:
+        needs_eager = values.get("sync") == "every-op" or values.get("launch_cost")
+        defaults["launch"] = "graph" if device.startswith("cuda") and not needs_eager else "eager"
     return " ".join(flag(name, value) for name, value in values.items() if value != defaults.get(name))

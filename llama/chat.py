@@ -40,6 +40,8 @@ class Chat:
     system: str | None = None
     raw: bool = False
     _exchanges: list[_Exchange] = field(default_factory=list, init=False)
+    _newest: Generation | None = field(default=None, init=False)  # whose tokens are in the KV cache
+    _n_kept: int = field(default=0, init=False)  # of the last prompt, which the cache had already
 
     def ask(self, question: str, *, afresh: bool = False) -> Generation:
         """The answer, ready to be iterated. The one before must have ended. A refusal changes nothing."""
@@ -58,11 +60,22 @@ class Chat:
 
         # A template may write an earlier turn differently once it is over, so keep only what still agrees.
         # The prompt's last token is always fed, since its logits start the answer.
-        cached = last_answer.prompt.ids + last_answer.tokens if last_answer else []
+        cached = self._newest.prompt.ids + self._newest.tokens if self._newest and last_answer else []
         pairs = zip(cached[: self.ctx.lengths[0]], prompt.ids[:-1], strict=False)
-        self.ctx.lengths[0] = sum(takewhile(bool, (old == new for old, new in pairs)))
-
-        tracer.emit(Asked(tracer.now(), question))
-        answer = Generation(self.ctx, self.vocabulary, prompt, self.stop_ids, self.max_tokens)
+        self._n_kept = sum(takewhile(bool, (old == new for old, new in pairs)))
+        answer = self._answer(question, prompt)
         self._exchanges = [*exchanges, _Exchange(question, answer)]
         return answer
+
+    def repeat(self) -> Generation:
+        """The last answer once more, from the same place, to compare. The conversation keeps the first."""
+        question, answer = self._exchanges[-1]
+        if len(self._exchanges) == 1:
+            self.ctx.sampler.restart()
+        return self._answer(question, answer.prompt)
+
+    def _answer(self, question: str, prompt: Prompt) -> Generation:
+        self.ctx.lengths[0], tracer = self._n_kept, self.ctx.device.tracer
+        tracer.emit(Asked(tracer.now(), question))
+        self._newest = Generation(self.ctx, self.vocabulary, prompt, self.stop_ids, self.max_tokens)
+        return self._newest

@@ -24,7 +24,7 @@ sys.path.append(str(ROOT / "tests"))
 
 from support.terminal import terminal  # noqa: E402
 
-KINDS_OF_FILE = {".py", ".c", ".h", ".tcss", ".md", ".jsonl"}
+KINDS_OF_FILE = {".py", ".c", ".h", ".tcss", ".md", ".jsonl", ".html", ".js", ".zip", ".ipynb"}
 TINY_MODEL = {
     "model_type": "llama",
     "vocab_size": 256,

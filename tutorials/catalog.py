@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parent
+PRINTED = "printed.txt"  # in a lesson's archive
 
 _COURSE = [
     "streams/why_synchronize_looks_slow",
@@ -39,6 +40,15 @@ class Lesson:
     @property
     def module(self) -> str:
         return f"streamscope.tutorials.{self.folder}.{self.name}"
+
+    @property
+    def recorded(self) -> Path:
+        """Of a lesson on streams: an archive of its two runs, and of what it printed."""
+        return ROOT / "recordings" / f"{self.name}.zip"
+
+    @property
+    def run_names(self) -> list[str]:
+        return [f"lesson-{self.number}{letter}.jsonl" for letter in "ab"]
 
     def file(self, ending: str) -> Path:
         return ROOT / self.folder / f"{self.name}{ending}"

@@ -42,8 +42,8 @@ class StreamscopeApp(EngineControls):
     # those typed after enter would act on this screen, and not go into the dialog that enter opens.
     BINDINGS: ClassVar[list[BindingType]] = [
         *(Binding(key.keys, key.action, key.does, priority=True) for key in KEYS),
-        Binding("pageup", "vertical(8)", priority=True),
-        Binding("pagedown", "vertical(-8)", priority=True),
+        Binding("pageup", "leaf(1)", priority=True),
+        Binding("pagedown", "leaf(-1)", priority=True),
     ]
 
     def __init__(
@@ -105,7 +105,7 @@ class StreamscopeApp(EngineControls):
 
     def _draw_if_changed(self) -> None:
         scene = self.scene
-        state = (id(scene), scene.playback.time, scene.recording.version, scene.notice)
+        state = (id(scene), scene.playback.time, scene.recording.version, scene.notice, scene.awaited)
         if state != self._drawn:
             self._drawn = state
             self.canvas.redraw()
@@ -206,6 +206,7 @@ class StreamscopeApp(EngineControls):
 
     def _play_bundled(self, name: str | None) -> None:
         if name:
-            self.scene, self.live = Scene(read_recording(bundled_path(name)), name=name), None
+            recording, hides = read_recording(bundled_path(name)), self.scene.hides_verdicts
+            self.scene, self.live = Scene(recording, name=name, hides_verdicts=hides), None
         elif not self.scene.recording.steps:
             self.exit()

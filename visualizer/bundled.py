@@ -1,6 +1,7 @@
 """The recordings that come with streamscope. `make recordings` makes them again."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,3 +43,9 @@ def find_recording(name: str | os.PathLike[str]) -> Path:
     """A file of that name comes before a bundled recording."""
     path = Path(name)
     return bundled_path(str(name)) if name in BUNDLED | UNLABELLED and not path.is_file() else path
+
+
+def shown_names(paths: Sequence[str | os.PathLike[str]]) -> list[str]:
+    """Without their folders, unless those are all that tells two apart."""
+    names = [Path(path).name for path in paths]
+    return names if len(set(names)) == len(names) else list(map(os.fspath, paths))

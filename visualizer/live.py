@@ -15,7 +15,7 @@ from streamscope.visualizer.scene import Scene
 _LEAD = 2  # the next burst begins when the playback is only this many tokens behind
 _LONGEST_FREEZE_S = 0.6
 LARGEST_RECORDING = 1_000_000  # about 2,100 tokens of the default model: its whole default context
-_SWITCHED = "Switched. Press g to run the prompt again, or enter to go on chatting."
+_SWITCHED = "Switched. Press 4 to compare this with the run before."
 
 
 class Engine(Protocol):
@@ -47,7 +47,7 @@ class Live:
         self._n_made = 0
         self._last_poll = monotonic()
         self._jump_after: type | None = None  # the playhead goes to the first step after such a record
-        self._is_jump_due = False
+        self._is_jump_due = self._is_switching = False
         self._is_answering = True
         self._problem: str | None = None  # the last that was shown
 
@@ -85,8 +85,6 @@ class Live:
                 self._is_answering = True
             case records.Stopped():
                 self._is_answering = False
-                if self._jump_after is records.Switched or self._is_jump_due:  # too late for this answer
-                    self._settle(_SWITCHED)
             case records.Status() if self._scene.awaited:
                 self._scene.awaited = record.text
             case records.Failed():
@@ -95,14 +93,14 @@ class Live:
                 self._settle(record.message)
                 self._adopt_the_engines_switches()
             case records.StepBegan() if self._is_jump_due:
-                self._settle("")
+                self._settle(_SWITCHED if self._is_switching and self._scene.page != "compare" else "")
                 self._scene.playback.seek(record.time)
         if type(record) is self._jump_after:
             self._jump_after, self._is_jump_due = None, True
 
     def _await(self, record_class: type | None, doing: str) -> None:
         self._jump_after, self._is_jump_due = record_class, False
-        self._scene.awaited = doing
+        self._is_switching, self._scene.awaited = record_class is records.Switched, doing
 
     def _settle(self, notice: str) -> None:
         self._await(None, "")
@@ -133,19 +131,17 @@ class Live:
             self._allowed, self._last_poll = n_tokens, monotonic()
             self.engine.allow(n_tokens)
 
-    def switch(self, switches: Switches) -> None:
+    def switch(self, switches: Switches) -> bool:
+        """Whether it was passed on. If the answer has ended, the engine makes it again."""
         if (info := self._recording.info) and switches.stages > info.n_layers:
             reason = f"the model has only {info.n_layers} layers"
             self._scene.notice = f"{switches.stages} stages are too many: {reason}"
-            return
+            return False
         self.switches = switches
         self.engine.switch(switches)
-        if self._jump_after is records.Asked:
-            return
-        if self._is_answering:
+        if self._jump_after is not records.Asked:
             self._await(records.Switched, "Switching")
-        else:
-            self._scene.notice = _SWITCHED
+        return True
 
     def ask(self, question: str, *, afresh: bool = False) -> None:
         self.engine.ask(question, afresh=afresh)
@@ -153,4 +149,6 @@ class Live:
 
     def stop(self) -> None:
         self.engine.stop()
+        if self._is_switching:  # there may be no further token to go to
+            self._settle("")
         self._scene.playback.seek(self._scene.playback.bounds[1])

@@ -15,7 +15,8 @@ from streamscope.visualizer.playback import Playback
 from streamscope.visualizer.viewport import Viewport
 
 T = TypeVar("T")
-PAGES = ("stream", "inspect", "profile", "compare", "waits")
+PAGES = ("stream", "inspect", "profile", "compare", "waits", "text")
+HIDDEN = "What do you think? Press v to see the answer."
 _STEPS_TO_START = 16
 
 
@@ -34,6 +35,9 @@ class Scene:
     page: str = PAGES[0]
     listing: int = 0  # which form of the inspected kernel
     scroll: int = 0
+    text_scroll: int = 0  # in lines, back from the newest
+    hides_verdicts: bool = False  # and all else that would answer an instructor's question for the class
+    greys_the_future: bool = True  # on the timeline. A picture that does not move has no future
     chosen_race: int | None = None
     lanes_page: int = 0  # from 1, the timeline fills the screen with that page of its lanes
     compared_step: int | None = None
@@ -69,6 +73,10 @@ class Scene:
         return not self.loading or (is_in_order and len(self.recording.steps) > _STEPS_TO_START)
 
     @property
+    def has_text(self) -> bool:
+        return self.recording.has_tokens or self.recording.is_script
+
+    @property
     def waits(self) -> dict[Span, int]:
         """Every wait with its rank, longest first. In a script, one wait stands for all those of its line."""
 
@@ -87,12 +95,15 @@ class Scene:
             run = main_run(self.recording)
             return program_verdict(run.breakdown(with_calls=False), run)
 
+        if self.hides_verdicts:
+            return HIDDEN
         if self.is_live and not (self.recording.stops or self.recording.failure):
             return "What limits it is said when the script has ended."
         return self.remember("verdict", self.recording.version, judge)
 
     def remember(self, name: str, key: Hashable, compute: Callable[[], T]) -> T:
         """Most of a frame is the same as the last one."""
+        key = key, self.hides_verdicts
         if name not in self._remembered or self._remembered[name][0] != key:
             self._remembered[name] = key, compute()
         result: T = self._remembered[name][1]

@@ -8,7 +8,7 @@ from streamscope.tracing.analysis.steps import Step, token_number
 from streamscope.visualizer.drawing.lines import Line
 from streamscope.visualizer.playback import Story
 from streamscope.visualizer.program_sentences import explain_program
-from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.scene import HIDDEN, Scene
 
 _STARVED_DEPTH = 3
 _LIVE_OFFERS = "enter to chat on, s to flip a switch"
@@ -34,6 +34,8 @@ def sentence(scene: Scene, moment: Moment) -> Line:
                 ("Press e to go to each race or warning.", "plain"),
             ]
         return [("Done. ", "good bold"), (_discard(moment) + advice, "plain")]
+    if scene.hides_verdicts:
+        return [(HIDDEN, "dim")]
     if not recording.has_tokens:
         return [(explain_program(moment, scene.playback.stretch), "plain")]
     if not recording.passes:

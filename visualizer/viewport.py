@@ -42,6 +42,9 @@ class Viewport:
     def fit_all(self) -> None:
         self._width = float("inf")
 
+    def fit(self, begin: int, end: int) -> None:
+        self._begin, self._width = begin, max(1, end - begin)
+
     def show(self, begin: int, end: int) -> None:
         """The playhead's token; or a closer look, if this stretch of it would be too small to see."""
         self.fit_token()

@@ -1,46 +1,116 @@
 """`streamscope export`."""
 
 import argparse
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from streamscope.cli.options import RECORDING_HELP
-from streamscope.cli.progress import read_with_progress
+from streamscope.cli.progress import ProgressLine, read_with_progress
 from streamscope.common.saving import saved_whole
+from streamscope.common.text import printable
+from streamscope.common.units import size
 from streamscope.tracing.file import is_profile, is_recording
-from streamscope.visualizer.bundled import find_recording
+from streamscope.visualizer.bundled import find_recording, shown_names
 from streamscope.visualizer.export.chrome import chrome_trace
+from streamscope.visualizer.export.framing import MOMENTS, Framing, scene_of
+from streamscope.visualizer.scene import PAGES
 
-SUMMARY = "convert a recording: to .json for Perfetto, or to .svg for a slide"
+SUMMARY = (
+    "share a recording: as .html, .gif or .cast that play, .svg or .png for a slide, or .json for Perfetto"
+)
+_MOVING, _STILL = (".html", ".gif", ".cast"), (".svg", ".png")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help=RECORDING_HELP)
-    parser.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="OUT", help="its ending is the format"
+    add = parser.add_argument
+    add("file", metavar="FILE", help=RECORDING_HELP)
+    add("other", nargs="?", metavar="OTHER", help="a second one, to compare with")
+    add("-o", "--output", type=Path, required=True, metavar="OUT", help="its ending is the format")
+    add(
+        "--token",
+        "--tokens",
+        "--step",
+        type=_range,
+        metavar="N[-M]",
+        help="which tokens, or a profile's steps",
     )
-    parser.add_argument(
-        "--token", "--step", type=int, metavar="N", help="the token or step that an .svg shows"
-    )
-    parser.add_argument("--theme", choices=["dark", "light"], default="dark")
+    add("--at", choices=MOMENTS, help="one moment of the token, which does not move")
+    add("--page", choices=PAGES, help="default: stream, or compare for two recordings")
+    add("--timeline", action="store_true", help="only the timeline")
+    add("--size", type=_size, metavar="COLUMNSxROWS", help="default: 100x30 if it moves, or else 150x40")
+    add("--theme", choices=["dark", "light"], default="dark")
+    add("--hide-verdicts", action="store_true", help="leave out the sentences and the verdicts")
+
+
+def _range(text: str) -> tuple[int, int]:
+    first, dash, last = text.rpartition("-")
+    try:
+        return (int(first), int(last)) if first and dash else (int(text), int(text))
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"write a number or a range, such as 5 or 2-4, not {text!r}"
+        ) from None
+
+
+def _size(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"(\d{1,9})[xX×](\d{1,9})", text)):
+        raise argparse.ArgumentTypeError(f"write columns and rows, such as 130x36, not {text!r}")
+    return int(found[1]), int(found[2])
 
 
 def run(arguments: argparse.Namespace) -> None:
     out: Path = arguments.output
-    is_picture = out.suffix.lower() == ".svg"
-    if not is_picture and out.suffix.lower() != ".json":
-        raise ValueError(f"cannot tell the format from the name {out}: end it with .json or .svg")
-    if not is_picture and arguments.token is not None:
-        raise ValueError("--token is for an .svg: a .json holds the whole run")
-    source = find_recording(arguments.file)
-    if is_recording(out) or is_profile(out) or (out.exists() and source.exists() and out.samefile(source)):
+    ending, names = (
+        out.suffix.lower(),
+        [each for each in (arguments.file, arguments.other) if each is not None],
+    )
+    if ending not in (*_MOVING, *_STILL, ".json"):
+        raise ValueError(
+            f"cannot tell the format from the name {out}: end it with {', '.join(_MOVING + _STILL)} or .json"
+        )
+    framing = Framing(arguments.page, arguments.token, arguments.at, arguments.timeline, arguments.size)
+    sources = list(map(find_recording, names))
+    is_source = out.exists() and any(each.exists() and out.samefile(each) for each in sources)
+    if is_source or is_recording(out) or is_profile(out):
         raise ValueError(f"{out} is a recording, so it is left alone. Choose another name.")
-    recording = read_with_progress(source)
-    if is_picture:
-        from streamscope.visualizer.export.stills import screen_still
-
-        parts: Iterable[str] = [screen_still(recording, arguments.token, arguments.theme)]
+    if ending != ".json":
+        _export_the_screen(sources, shown_names(names), framing, arguments)
+    elif framing != Framing() or len(names) > 1 or arguments.hide_verdicts:
+        raise ValueError(
+            "a .json holds one whole run: --token and the other choices are for pictures of the screen"
+        )
     else:
-        parts = chrome_trace(recording)
-    with saved_whole(out) as file:
-        file.writelines(text.encode() for text in parts)
+        _save(out, (text.encode() for text in chrome_trace(read_with_progress(sources[0]))))
+
+
+def _export_the_screen(
+    sources: list[Path], names: list[str], framing: Framing, arguments: argparse.Namespace
+) -> None:
+    from streamscope.visualizer.export import cast, html, raster, svg
+    from streamscope.visualizer.export.film import Film
+
+    out, ending = arguments.output, arguments.output.suffix.lower()
+    if ending in (".png", ".gif"):
+        raster.check_installed()
+    scene = scene_of(list(map(read_with_progress, sources)), names)
+    scene.hides_verdicts = arguments.hide_verdicts
+    film = Film(scene, framing, may_move=ending in _MOVING)
+    writers = {
+        ".html": html.to_html,
+        ".gif": raster.to_gif,
+        ".cast": cast.to_cast,
+        ".png": raster.to_png,
+        ".svg": lambda film, theme: svg.to_svg(next(film.pictures()), theme).encode(),
+    }
+    with ProgressLine() as progress:
+        film.on_progress = lambda share: progress("Drawing", share)
+        content = writers[ending](film, arguments.theme)
+    _save(out, [content])
+    if film.moves:  # it is only a part of the run, so say which
+        print(printable(f"{out}: {film.title}, {film.seconds:.0f} s, {size(len(content))}"))
+
+
+def _save(path: Path, parts: Iterable[bytes]) -> None:
+    with saved_whole(path) as file:
+        file.writelines(parts)

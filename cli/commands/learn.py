@@ -6,7 +6,9 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
+from zipfile import ZipFile
 
 from streamscope.cli.commands.replay import replay
 from streamscope.cli.screen import add_look_options, wants_ascii
@@ -14,7 +16,7 @@ from streamscope.cli.terminal import claim_terminal
 from streamscope.common.defaults import DEFAULT_MODEL, DEFAULT_PROMPT
 from streamscope.common.saving import saved_whole
 from streamscope.tracing.records import Failed
-from streamscope.tutorials.catalog import LESSONS, Lesson, find_lesson
+from streamscope.tutorials.catalog import LESSONS, PRINTED, Lesson, find_lesson
 
 SUMMARY = "lessons on asynchronous execution, and on writing kernels"
 _PYTHON = (sys.executable, "-P", "-m")
@@ -82,16 +84,31 @@ def _act(action: str, lesson: Lesson, arguments: argparse.Namespace) -> bool:
         except (ValueError, OSError) as refusal:
             print(refusal)
         return False
+    if not all(map(find_spec, ("torch", "triton"))):
+        return _show_what_was_recorded(action, lesson, arguments)
     if action == "run":
         options = [] if lesson.is_about_kernels else ["--model", arguments.model]
         subprocess.run([*_PYTHON, lesson.module, *options])
         return False
     with tempfile.TemporaryDirectory() as folder:
-        files = [str(Path(folder, name)) for name in ("a.jsonl", "b.jsonl")]
+        files = [str(Path(folder, name)) for name in lesson.run_names]
         print("Recording two runs...\n")
         if any(subprocess.run(each).returncode for each in experiment(lesson, arguments.model, files)):
             return False
         return replay(files, arguments) is None
+
+
+def _show_what_was_recorded(action: str, lesson: Lesson, arguments: argparse.Namespace) -> bool:
+    """For a system on which nothing can run."""
+    if lesson.is_about_kernels:
+        print("Kernels need torch and Triton, and one is missing. Use Linux, WSL or the Colab notebook.")
+        return False
+    with ZipFile(lesson.recorded) as archive, tempfile.TemporaryDirectory() as folder:
+        if action == "run":
+            print("torch and Triton are not both installed, so this is what the script printed elsewhere.")
+            print(archive.read(PRINTED).decode(), end="")
+            return False
+        return replay([archive.extract(name, folder) for name in lesson.run_names], arguments) is None
 
 
 def experiment(lesson: Lesson, model: str, files: list[str]) -> list[list[str]]:

@@ -13,7 +13,7 @@ from streamscope.tracing.analysis.report_text import summary
 from streamscope.tracing.file import read_gradually
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Failed
-from streamscope.visualizer.bundled import BUNDLED, find_recording
+from streamscope.visualizer.bundled import BUNDLED, find_recording, shown_names
 
 SUMMARY = "play a recording or a profile, compare two, or choose among the bundled ones"
 _RECORDS_BEFORE_THE_SCREEN, _SECONDS_BEFORE_THE_SCREEN = 500, 0.2
@@ -39,7 +39,7 @@ def replay(names: list[str], look: argparse.Namespace) -> Failed | None:
         return None
     from streamscope.visualizer.scene import Scene
 
-    scenes = [Scene(Recording(), name=name) for name in names]
+    scenes = [Scene(Recording(), name=name) for name in shown_names(names)]
     readers = [read_gradually(path, each.recording) for path, each in zip(paths, scenes, strict=True)]
     scene = scenes[0] if scenes else Scene(Recording(), name="")
     scene.loading = chain(*readers)

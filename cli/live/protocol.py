@@ -26,7 +26,7 @@ class Allow(Struct, tag=True):
 
 
 class SetSwitches(Struct, tag=True):
-    """Go on with these, from the next token."""
+    """Go on with these, from the next token. If the answer has ended, make it again with them."""
 
     switches: Switches
 

@@ -24,12 +24,13 @@ class Conversation:
     def __init__(self, chat: "Chat", screen: ScreenConnection, prompt: str) -> None:
         self._chat, self._screen, self._tracer = chat, screen, chat.ctx.device.tracer
         self._ask: Ask | None = Ask(prompt, afresh=False)  # the question to answer next
+        self._has_switched = False  # since the answer ended
         self._n_tokens = 0  # of all the answers
 
     def run(self) -> None:
         while True:
             with self._tracer.holding():
-                while self._ask is None:
+                while self._ask is None and not self._has_switched:
                     self._execute(self._screen.next_commands(n_tokens=None))
                 self._execute_until_allowed()
                 answer = self._begin_answer()  # tokenizing is no part of any token's time
@@ -37,10 +38,9 @@ class Conversation:
                 self._generate(answer)
 
     def _begin_answer(self) -> "Generation | None":
-        assert self._ask
-        ask, self._ask = self._ask, None
+        ask, self._ask, self._has_switched = self._ask, None, False
         try:
-            return self._chat.ask(ask.question, afresh=ask.afresh)
+            return self._chat.ask(ask.question, afresh=ask.afresh) if ask else self._chat.repeat()
         except ValueError as refusal:
             self._refuse(refusal)
             return None
@@ -57,6 +57,7 @@ class Conversation:
                 with self._tracer.holding():
                     if self._execute_until_allowed(may_stop=True):
                         answer.end("stopped")
+                self._has_switched = False
             self._tracer.is_in_burst = self._screen.is_in_slow_motion
 
     def _execute_until_allowed(self, *, may_stop: bool = False) -> bool:
@@ -75,6 +76,7 @@ class Conversation:
                 case SetSwitches(switches):
                     try:
                         self._chat.ctx.switch(switches)
+                        self._has_switched = True
                     except (ValueError, OSError, OutOfDeviceMemoryError, DeviceUnavailableError) as refusal:
                         self._refuse(refusal)
 

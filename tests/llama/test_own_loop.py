@@ -67,8 +67,8 @@ def waiting_last(ctx):
 
 def screen_at(recording, token):
     screens = pytest.importorskip("support.screens", exc_type=ImportError)
-    from streamscope.visualizer.export.stills import scene_at
     from streamscope.visualizer.pages import screen
+    from support.screens import scene_at
 
     scene, pages = scene_at(recording, token), []
     scene.playback.seek(scene.playback.moment.step.end - 1)  # all its calls have begun, whatever their times

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from streamscope.tracing.file import read_recording
 from streamscope.visualizer.app import StreamscopeApp
+from streamscope.visualizer.export.framing import pause_at
 from streamscope.visualizer.scene import Scene
 from support import FORMATS
 
@@ -14,6 +15,12 @@ SAMPLE = FORMATS / "version-1.jsonl"
 def paused(recording=SAMPLE):
     scene = Scene(read_recording(recording) if isinstance(recording, Path) else recording, name="sample")
     scene.playback.is_paused = True
+    return scene
+
+
+def scene_at(recording, token):
+    scene = Scene(recording)
+    pause_at(scene, token)
     return scene
 
 

@@ -5,13 +5,14 @@ import os
 import re
 import sys
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 
 from streamscope.cli.commands.learn import experiment
 from streamscope.cli.main import main
 from streamscope.tracing.analysis.report import report
-from streamscope.tutorials.catalog import LESSONS, ROOT, find_lesson
+from streamscope.tutorials.catalog import LESSONS, PRINTED, ROOT, find_lesson
 from streamscope.visualizer.bundled import UNLABELLED, bundled_path
 from support.commands import streamscope
 from support.recordings import opened
@@ -56,6 +57,18 @@ def test_a_lesson_runs_and_its_two_runs_can_be_watched(lesson, small, tmp_path, 
     scene = screens.paused(first)
     scene.other = screens.paused(second)
     assert "Figures" in screens.after_keys("full_stop i p c", scene)
+
+
+@pytest.mark.parametrize("lesson", STREAMS, ids=lambda lesson: lesson.name)
+def test_a_lesson_comes_with_its_two_runs_and_what_it_printed(lesson, tmp_path):
+    with ZipFile(lesson.recorded) as archive:
+        first, second = (opened(Path(archive.extract(name, tmp_path))) for name in lesson.run_names)
+        printed = archive.read(PRINTED).decode()
+    one, other = first.switches[-1].switches, second.switches[-1].switches
+    assert sum(value != other[name] for name, value in one.items()) == 1
+    assert printed.startswith(f"Recorded on {first.info.machine}.")
+    headings = re.findall(r'print\("(\d\. [^"\\]+)', lesson.file(".py").read_text())
+    assert [each for each in headings if each not in printed] == []
 
 
 def squeezed(code):

@@ -27,7 +27,6 @@ from streamscope.tracing.file import HEADER, VERSION, read_gradually, read_recor
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer import show
 from streamscope.visualizer.bundled import BUNDLED, UNLABELLED, bundled_path
-from streamscope.visualizer.export.stills import scene_at
 from streamscope.visualizer.input.navigation import Navigation
 from streamscope.visualizer.pages import screen
 from streamscope.visualizer.playback import BY_OPERATION
@@ -35,7 +34,7 @@ from streamscope.visualizer.scene import PAGES
 from streamscope.visualizer.views import timeline
 from streamscope.visualizer.views.axis import Axis
 from support.recordings import opened
-from support.screens import SAMPLE, after_keys, click_on, drive, paused, shown, strips, text_of
+from support.screens import SAMPLE, after_keys, click_on, drive, paused, scene_at, shown, strips, text_of
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
 NEWEST = FORMATS / f"version-{VERSION}.jsonl"
@@ -143,7 +142,7 @@ def test_the_screen_and_the_report_give_the_same_phases(name):
     for token in report(scene.recording)["tokens"]:
         scene.playback.seek(scene.playback.step(token["number"] - 1).end - 1)
         text = assert_whole(scene, 200, 50)
-        shown = dict(re.findall(r"│ [\d ] (\w+) +[━┈]+ +[\d.]+ [nµm]?s +([\d.]+%)", text))
+        shown = dict(re.findall(r"│ [»↓* ] (\w+) +[━┈]+ +[\d.]+ [nµm]?s +([\d.]+%)", text))
         times = {phase: time for phase, time in token["host"]["phases_ns"].items() if time}
         assert shown == {phase: f"{time / token['duration_ns']:.1%}" for phase, time in times.items()}
 
@@ -208,7 +207,7 @@ def test_the_mouse():
     async def script(pilot):
         scene = pilot.app.scene
         await pilot.press("right", "right")
-        await click_on(pilot, "2 wait")
+        await click_on(pilot, "wait ›")
         assert scene.playback.stretch.phase == "wait"
         await click_on(pilot, "4 compare")
         await click_on(pilot, "back")
@@ -262,14 +261,17 @@ def test_two_files_are_compared_by_the_switch_that_differs():
     scene = paused(bundled_path("default"))
     scene.other = paused(bundled_path("never"))
     text = after_keys("c", scene)
-    assert all(each in text for each in ("A  --sync on-read ─", "B  --sync never ─", "differs from token 1"))
+    assert all(
+        each in text
+        for each in ("A  sample  --sync on-read ─", "B  sample  --sync never ─", "differs from token 1")
+    )
     axes = [line for line in text.splitlines() if "╵0" in line]
     assert axes[0][:30] == axes[1][:30]
-    assert "A  --sync never" in after_keys("b", scene)
+    assert "A  sample  --sync never" in after_keys("b", scene)
 
 
 @pytest.mark.parametrize(
-    ("weights", "title"), [("auto", "A  the same switches"), ("int4", "A  --weights auto")]
+    ("weights", "title"), [("auto", "A  sample  the same switches"), ("int4", "A  sample  --weights auto")]
 )
 def test_a_recording_without_a_switch_has_its_default(weights, title):
     scene = paused(FORMATS / "version-1.jsonl")

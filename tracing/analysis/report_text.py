@@ -42,7 +42,7 @@ def summary(report: Figures) -> str:
     longest = max(waits, key=lambda wait: sum(wait["during_ns"].values()))["call"] if waits else None
     return _joined(
         *_model(report),
-        *map(_switches, report["switches"][-1:]),
+        *(_switches(each, report["run"]) for each in report["switches"][-1:]),
         heading,
         *phases,
         *([f"The host waited in {longest}."] if longest else []),
@@ -58,7 +58,7 @@ def full_report(report: Figures, token: int | None = None) -> str:
     """With a token's number, that token in as much detail as the whole run otherwise gets."""
     if "steps" in report:
         return _joined(*program_report(report, token))
-    lines = [*_model(report), *map(_switches, report["switches"])]
+    lines = [*_model(report), *(_switches(each, report["run"]) for each in report["switches"])]
     if run := report["run"]:
         lines.append(f"{run['machine']}; {run['software']}; {run['date']}")
         lines += [
@@ -79,7 +79,7 @@ def full_report(report: Figures, token: int | None = None) -> str:
     lines += ["", *_token_table(report, report["tokens"])]
     for each in report["switches"] or [report]:
         if len(report["switches"]) > 1:
-            lines += ["", "", _switches(each)]
+            lines += ["", "", _switches(each, report["run"])]
         for title, key in _PARTS:
             if part := each[key]:
                 lines += [*details(title, part), "", *textwrap.wrap(part["verdict"], _WIDTH)]
@@ -99,10 +99,10 @@ def _model(report: Figures) -> list[str]:
     return [f"{report['run']['model']} in {report['run']['dtype']}"] if report["run"] else []
 
 
-def _switches(each: Figures) -> str:
+def _switches(each: Figures, run: Figures | None) -> str:
     since = "On" if each["from_token"] == 1 else f"From token {each['from_token']}, on"
-    chosen = f", with {flags(each['values'])}" if each["values"] else ""
-    return f"{since} {each['device']}{chosen}"
+    chosen = flags(each["values"], run["device"] if run else "")
+    return f"{since} {each['device']}{f', with {chosen}' if chosen else ''}"
 
 
 def _conclusion(report: Figures, verdict: str) -> Iterator[str]:

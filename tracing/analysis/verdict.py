@@ -36,7 +36,8 @@ def _device_bound(b: Breakdown, info: RunInfo) -> str:
         speed = f"computes at {flops:,.0f} GFLOP/s"
     else:
         speed = f"reads memory at {bandwidth:,.1f} GB/s"
-        speed += f" of a measured {info.bandwidth:,.1f}" if info.bandwidth else ""
+        if info.bandwidth:
+            speed += f"{' of' if bandwidth <= info.bandwidth else ', above'} a measured {info.bandwidth:,.1f}"
     busy = f"{b.share(b.busy):.0%}"
     if b.busy_is_upper_bound:
         busy = f"{b.share(b.least_busy):.0%} to {busy}"

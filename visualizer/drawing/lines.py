@@ -48,6 +48,12 @@ def fit(text: str, width: int) -> str:
     return set_cell_size(text, max(0, width))
 
 
+def fit_path(path: str, width: int) -> str:
+    """At most this many cells. The end is kept, since that is where two files' names differ."""
+    path = flat(path)
+    return path if cell_len(path) <= width else "…" + set_cell_size(path[::-1], width - 1)[::-1]
+
+
 def crop(line: Line, width: int, padding: Style = "plain") -> Line:
     """Exactly this many cells. Every line passes through here before it is shown, and is sanitized."""
     result: Line = []

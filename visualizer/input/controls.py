@@ -35,7 +35,7 @@ class EngineControls(Navigation, TerminalApp[ValueError | None]):
 
     async def action_switches(self) -> None:
         if live := self._running_engine():
-            await self._ask_for(SwitchBoard(live.switches), self._switch)
+            await self._ask_for(SwitchBoard(live.switches), lambda chosen: self._switch(*chosen))
 
     def flip(self, name: str, value: SwitchValue) -> None:
         if live := self._running_engine():
@@ -71,10 +71,16 @@ class EngineControls(Navigation, TerminalApp[ValueError | None]):
             live.ask(question, afresh=afresh)
             self._play_on()
 
-    def _switch(self, switches: Switches) -> None:
-        if (live := self._running_engine()) and switches != live.switches:
-            live.switch(switches)
+    def _switch(self, switches: Switches, compares: bool = False) -> None:
+        if not (live := self._running_engine()):
+            return
+        compares |= self.scene.page == "compare"
+        if switches != live.switches:
+            if not live.switch(switches):
+                return
             self._play_on()
+        if compares:
+            self.action_page("compare")
 
     def _play_on(self) -> None:
         self.action_page("stream")

@@ -29,8 +29,8 @@ _LONGEST_MESSAGE = 100_000
 
 _HELP_NOTES = (
     "Click a queue's row to inspect it. On the timeline click, drag, or scroll.",
-    "▒ a wait, by kernel   ╷ a launch       ↓ a copy   ┄ waits for a stream",
-    "‖ the engine held     ✗ bad read, race ! a fault  ? not in the file",
+    "» decode   ╷ a launch   ▒ a wait   ↓ a copy   * sample  ┄ waits for a stream",
+    "‖ the engine held   ✗ bad read, race   ! a fault   ? not in the file",
 )
 
 
@@ -134,8 +134,14 @@ def _spelled(name: str, value: SwitchValue) -> str:
     return flag(name, value).split()[-1]
 
 
-class SwitchBoard(Drawn[Switches]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("left", "turn(-1)"), Binding("right,space", "turn(1)")]
+class SwitchBoard(Drawn[tuple[Switches, bool]]):
+    """It gives the switches, and whether to open the comparison."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("left", "turn(-1)"),
+        Binding("right,space", "turn(1)"),
+        Binding("4,c", "accept(True)"),
+    ]
     n_rows = len(SWITCHES)
 
     def __init__(self, current: Switches) -> None:
@@ -160,9 +166,13 @@ class SwitchBoard(Drawn[Switches]):
             zones += row_zones
         lines += [[], *(wrapped(self._remark(), width - 4) + [[]] * 3)[:3]]
         keys, key_zones = _keys(
-            len(lines), ("↑↓←→", "choose", ""), ("enter", "apply", "accept"), ("esc", "cancel", "close")
+            len(lines),
+            ("↑↓←→", "choose", ""),
+            ("enter", "apply", "accept"),
+            ("4", "apply and compare", "accept(True)"),
+            ("esc", "cancel", "close"),
         )
-        note = "they take effect at the next burst"
+        note = "for the next tokens; an ended answer is made again"
         return boxed([*lines, keys], width, height, "Switches", note, zones=zones + key_zones)
 
     def _buttons(self, y: int, name: str) -> list[Button]:
@@ -189,9 +199,9 @@ class SwitchBoard(Drawn[Switches]):
         name = list(self._values)[self.row]
         self.action_choose(self.row, self._values[name].index(self._chosen[name]) + by)
 
-    def action_accept(self) -> None:
+    def action_accept(self, compares: bool = False) -> None:
         if isinstance(outcome := self._outcome(), Switches):
-            self.dismiss(outcome)
+            self.dismiss((outcome, compares))
 
 
 class Shelf(Drawn[str]):

@@ -53,12 +53,14 @@ GROUPS = {
         Key("3,p", "3", "page('profile')", "profile: host and device"),
         Key("4,c", "4", "page('compare')", "compare two runs"),
         Key("5", "5", "page('waits')", "what each wait was for"),
+        Key("6", "6", "page('text')", "all the text", with_last="the waits; all the text"),
+        Key("v", "v", "verdicts", "show or hide the verdicts"),
         Key("tab", "tab", "listing()", "source, IR, or C or PTX"),
         Key("b", "b", "swap", "swap two recordings"),
         Key("o", "o", "open", "open a bundled recording"),
         Key("t", "t", "next_theme", "dark or light"),
         Key("question_mark,f1", "?", "help", "help"),
-        Key("q,ctrl+c", "q", "quit", "quit"),
+        Key("q,ctrl+c", "q", "quit", "quit", with_last="help; quit"),
     ],
 }
 KEYS = [key for group in GROUPS.values() for key in group]

@@ -6,7 +6,9 @@ from streamscope.tracing.analysis.waits import Wait
 from streamscope.tracing.records import Place
 from streamscope.tracing.track import NEVER
 from streamscope.visualizer.pages import compare
-from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.scene import PAGES, Scene
+
+_LINES_A_LEAF = 12
 
 
 class Navigation:
@@ -84,7 +86,9 @@ class Navigation:
 
     def action_vertical(self, by: int) -> None:
         scene = self.scene
-        if scene.page == "inspect":
+        if scene.page == "text":
+            scene.text_scroll += by
+        elif scene.page == "inspect":
             scene.scroll -= 3 * by
         elif scene.page == "waits":
             self.action_wait(-1 if by > 0 else 1)
@@ -92,6 +96,15 @@ class Navigation:
             scene.compared_zoom = max(1 / 64, min(1 << 14, scene.compared_zoom * 2.0**by))
         else:
             scene.viewport.zoom(2.0**by)
+
+    def action_leaf(self, by: int) -> None:
+        """Page up and page down. On the first page, up opens the text."""
+        if self.scene.page == "text":
+            self.scene.text_scroll += _LINES_A_LEAF * by
+        elif self.scene.page != "stream" or not self.scene.has_text:
+            self.action_vertical(8 * by)
+        elif by > 0:
+            self.action_page("text")
 
     def action_point(self, share: float) -> None:
         self.action_seek(self.scene.viewport.time_at(share))
@@ -124,7 +137,13 @@ class Navigation:
             playback.is_paused = self._resumes = True
         elif page == "stream" and self._resumes:
             self.action_pause()
-        self.scene.page, self.scene.lanes_page = page, 0
+        self.scene.page, self.scene.lanes_page, self.scene.text_scroll = page, 0, 0
+
+    def action_next_page(self) -> None:
+        self.action_page(PAGES[(PAGES.index(self.scene.page) + 1) % len(PAGES)])
+
+    def action_verdicts(self) -> None:
+        self.scene.hides_verdicts = not self.scene.hides_verdicts
 
     def action_inspect(self, stream: int, number: int) -> None:
         op = self.scene.recording.op_before(Place(stream, number + 1))
@@ -140,6 +159,6 @@ class Navigation:
     def action_swap(self) -> None:
         if (other := self.scene.other) and not self.scene.loading:  # this scene reads both files
             other.other = self.scene
-            other.page = self.scene.page
+            other.page, other.hides_verdicts = self.scene.page, self.scene.hides_verdicts
             other.playback.is_paused = self.scene.playback.is_paused
             self.scene = other

@@ -11,19 +11,18 @@ from streamscope.tracing.analysis.program_verdict import program_verdict
 from streamscope.tracing.analysis.runs import Run, run_of, runs
 from streamscope.tracing.analysis.steps import step, step_numbers
 from streamscope.tracing.analysis.verdict import verdict
-from streamscope.visualizer.drawing.lines import Line, Style, fit, meter
+from streamscope.visualizer.drawing.lines import Line, Style, fit, fit_path, meter
 from streamscope.visualizer.drawing.picture import Picture, Zone, beside, boxed, stacked
 from streamscope.visualizer.drawing.wrapping import wrapped
-from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.scene import HIDDEN, Scene
 from streamscope.visualizer.views import timeline
-from streamscope.visualizer.views.axis import Axis
+from streamscope.visualizer.views.axis import Axis, cut_at
 from streamscope.visualizer.views.text import token_style
 
 _TOKENS_AVERAGED = 6
-_TOKENS_ACROSS = 2
-_HOW_LIVE = (
-    "There is only one run so far. Flip a switch with s, or run the prompt again with g, and come back."
-)
+TOKENS_ACROSS = 2
+_LEARNERS = "your kernel"
+_HOW_LIVE = "There is only one run so far. Press s and flip a switch: this page then compares the two."
 _HOW = "This recording holds only one run. To compare two files: streamscope replay FILE FILE"
 
 
@@ -59,10 +58,17 @@ def compared_step(scene: Scene, both: tuple[Run, Run]) -> int:
     is_mostly_prompt = all(
         run[0].n_prompt_tokens and run.after_prompt.duration < run.duration / 3 for run in both
     )
-    return 0 if is_mostly_prompt else max(0, min(4, *(len(run.numbers) - 1 - _TOKENS_ACROSS for run in both)))
+    return 0 if is_mostly_prompt else max(0, min(4, *(len(run.numbers) - 1 - TOKENS_ACROSS for run in both)))
 
 
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
+    if scene.awaited or scene.notice:  # two earlier runs here would be taken for the effect of the switch
+        return boxed(
+            wrapped([(scene.notice or f"{scene.awaited}...", "brand bold")], width - 4),
+            width,
+            height,
+            "Compare",
+        )
     if not (both := pair(scene)):
         how = _HOW_LIVE if scene.is_live else _HOW
         if not scene.recording.has_tokens:
@@ -78,6 +84,30 @@ def _extent(both: tuple[Run, Run]) -> Hashable:
     return tuple((run.numbers, run[-1].end) for run in both)
 
 
+def draw_timelines(scene: Scene, both: tuple[Run, Run], width: int, height: int) -> Picture:
+    """The page's upper part by itself."""
+    offset = compared_step(scene, both)
+    deepest = max(
+        run.peers_of(run[offset], _TOKENS_AVERAGED).breakdown(with_calls=False).max_depth for run in both
+    )
+    return _timelines(scene, both, offset, deepest, width, height)
+
+
+def _timelines(
+    scene: Scene, both: tuple[Run, Run], offset: int, deepest: int, width: int, height: int
+) -> Picture:
+    is_prompt = any(run[offset].n_prompt_tokens for run in both)
+    last = offset if is_prompt else offset + TOKENS_ACROSS - 1
+    span = max(run[last].end - run[offset].begin for run in both)
+    span = max(1000, round(span / scene.compared_zoom))
+    names = (scene.name, scene.other.name) if scene.other else ("", "")
+    parts = []
+    for i, letter in enumerate("AB"):
+        title = _title(letter, names[i], both[i], both[1 - i], width // 3)
+        parts.append(_timeline(title, both, i, offset, span, deepest, width, (height + 1 - i) // 2))
+    return stacked(*parts)
+
+
 def _draw(scene: Scene, both: tuple[Run, Run], offset: int, width: int, height: int) -> Picture:
     averaged = [run.peers_of(run[offset], _TOKENS_AVERAGED) for run in both]
     has_tokens = all(run.recording.has_tokens for run in both)
@@ -88,37 +118,39 @@ def _draw(scene: Scene, both: tuple[Run, Run], offset: int, width: int, height: 
     breakdowns = scene.remember("compared", (offset, _extent(both)), averages)
     deepest = max(b.max_depth for b in breakdowns)
     is_prompt = any(run[offset].n_prompt_tokens for run in both)
-    last = offset if is_prompt else offset + _TOKENS_ACROSS - 1
-    span = max(run[last].end - run[offset].begin for run in both)
-    span = max(1000, round(span / scene.compared_zoom))
 
     lanes = max(6, min(16, (height - 10) // 2 - height // 12))
     rest, half = height - 2 * lanes, min(76, width // 2)
-    timelines, texts = [], []
+    texts = []
     for i, letter in enumerate("AB"):
-        run, other = both[i], both[1 - i]
-        timelines.append(_timeline(_title(letter, run, other), both, i, offset, span, deepest, width, lanes))
+        run, other, b, rows = both[i], both[1 - i], breakdowns[i], (rest + i) // 2
         if run.recording.has_tokens:
-            texts.append(_text(letter, run, other, breakdowns[i], width - half, (rest + i) // 2))
-        else:
-            verdict_lines = wrapped(
-                [(program_verdict(breakdowns[i], averaged[i]), "plain")], width - half - 4
+            said = verdict(b, run.recording.info) if run.recording.info else ""
+            texts.append(
+                _text(letter, run, other, HIDDEN if scene.hides_verdicts else said, width - half, rows)
             )
-            texts.append(boxed(verdict_lines, width - half, (rest + i) // 2, f"What limits {letter}"))
+        else:
+            said = HIDDEN if scene.hides_verdicts else program_verdict(b, averaged[i])
+            texts.append(
+                boxed(
+                    wrapped([(said, "plain")], width - half - 4), width - half, rows, f"What limits {letter}"
+                )
+            )
     figures = _figures(breakdowns, half, rest, is_prompt=is_prompt, has_tokens=has_tokens)
-    return stacked(*timelines, beside(figures, stacked(*texts)))
+    timelines = _timelines(scene, both, offset, deepest, width, 2 * lanes)
+    return stacked(timelines, beside(figures, stacked(*texts)))
 
 
-def _setting(run: Run) -> list[str]:
+def _setting(run: Run, *, with_switches: bool) -> list[str]:
     """All that could make it differ from another."""
     recording = run.recording
     # A recording that was made before a switch existed ran with its default.
-    switches = vars(Switches()) | run[0].switches if run[0].switches else {}
+    switches = vars(Switches()) | run[0].switches if with_switches else {}
     setting = [flag(name, value) for name, value in switches.items()]
     if switched := recording.switches.latest(run[0].begin):
         setting.append(switched.device)
     if any(op.info.is_learners for each in run.numbers[:2] for op in step(recording, each).ops):
-        setting.append("your kernel")
+        setting.append(_LEARNERS)
     if info := recording.info:
         setting += filter(None, [info.model, info.dtype, info.machine])
     if not recording.has_tokens and len(run.numbers) == 1 < len(recording.steps):
@@ -126,12 +158,23 @@ def _setting(run: Run) -> list[str]:
     return setting
 
 
-def _title(letter: str, run: Run, other: Run) -> Line:
-    ours, theirs = _setting(run), _setting(other)
-    badge = (f" {letter} ", "brand bar bold")
-    if differing := [each for each in ours if each not in theirs]:
-        return [badge, (" " + "  ".join(differing), "wait bold")]
-    return [badge, (" the same switches" if ours == theirs else " without that", "dim")]
+def _title(letter: str, name: str, run: Run, other: Run, longest_name: int) -> Line:
+    """The file, and how its run differs from the other."""
+    title: Line = [(f" {letter} ", "brand bar bold")]
+    if name:
+        title.append((f" {fit_path(name, longest_name)} ", "strong"))
+    are_known = bool(run[0].switches and other[0].switches)
+    ours, theirs = (_setting(each, with_switches=are_known) for each in (run, other))
+    if differing := [each for each in ours if each not in theirs and each != name]:
+        title.append((" " + "  ".join(differing) + " ", "wait bold"))
+    elif _LEARNERS in theirs and _LEARNERS not in ours:
+        title.append((" the project's kernels ", "dim"))
+    elif are_known:
+        title.append((" the same switches ", "dim"))
+    if run.recording.has_tokens and not run[0].switches:
+        title.append((" its switches were not recorded ", "dim"))
+    text, style = title.pop()
+    return [*title, (text if len(title) == 0 else text.rstrip(), style)]
 
 
 def _timeline(
@@ -143,7 +186,7 @@ def _timeline(
     n_own = axis.column(run[-1].end) + 1  # what follows belongs to another run
     *rows, (_, ticks) = timeline.rows_of(run.recording, axis, height - 2, deepest)
     lines = [
-        *(timeline.lane(label, labels, cells[:n_own]) for label, cells in rows),
+        *(timeline.lane(label, labels, cut_at(cells, n_own)) for label, cells in rows),
         timeline.lane("", labels, ticks),
     ]
     zone = Zone(0, 0, width - 4, height - 2, wheel="app.vertical({by})")
@@ -192,7 +235,7 @@ def _figures(both: list[Breakdown], width: int, height: int, *, is_prompt: bool,
     return boxed(lines, width, height, "Figures", "the prompt" if is_prompt else mean)
 
 
-def _text(letter: str, run: Run, other: Run, b: Breakdown, width: int, height: int) -> Picture:
+def _text(letter: str, run: Run, other: Run, said: str, width: int, height: int) -> Picture:
     tokens, is_comparable = run.tokens, other.recording.has_tokens and run[0].position == other[0].position
     pairs = enumerate(zip(tokens, other.tokens, strict=False))
     fork = next((i for i, (ours, theirs) in pairs if ours.id != theirs.id), None) if is_comparable else None
@@ -204,8 +247,7 @@ def _text(letter: str, run: Run, other: Run, b: Breakdown, width: int, height: i
     for i, token in enumerate(tokens[first : first + width * height // 3], first):
         style: Style = "plain" if fork is None or i < fork else "wait"
         line.append((token.text.replace("\n", "\\n"), token_style(run.recording, token, style)))
-    lines, info = wrapped(line, width - 4), run.recording.info
-    conclusion = wrapped([(verdict(b, info), "dim")], width - 4) if info else []
+    lines, conclusion = wrapped(line, width - 4), wrapped([(said, "dim")], width - 4)
     if height - 2 >= len(conclusion) + 2:
         lines = [*(lines + [[]] * height)[: height - 2 - len(conclusion)], *conclusion]
     return boxed(lines, width, height, f"Text of {letter}", note if is_comparable else "")

@@ -80,7 +80,7 @@ def _traffic(scene: Scene, op: Op, width: int, height: int) -> Picture:
     lines = [
         row("grid", grid, counted(math.prod(axes), "program") if len(axes) > 1 else ""),
         row("bytes", size(op.bytes), f"{op.flops / time:,.1f} GFLOP/s" if op.flops else ""),
-        row("memory", f"{op.bytes / time:,.1f} GB/s", f"of a measured {ceiling:,.0f}" if ceiling else ""),
+        row("memory", f"{op.bytes / time:,.1f} GB/s", f"a plain read: {ceiling:,.1f}" if ceiling else ""),
     ]
     if op.info.n_kernels > 1:
         lines[0] = row("kernels", f" {op.info.n_kernels:,}", "")

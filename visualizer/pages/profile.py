@@ -19,7 +19,7 @@ from streamscope.visualizer.drawing.lines import Line, Style, fit, meter
 from streamscope.visualizer.drawing.palette import kernel_styles
 from streamscope.visualizer.drawing.picture import Picture, beside, boxed, picture, stacked
 from streamscope.visualizer.drawing.wrapping import wrapped
-from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.scene import HIDDEN, Scene
 from streamscope.visualizer.views import timeline
 
 _TOKENS_PROFILED = 10
@@ -49,12 +49,18 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     loop, info = recording.loops.latest(moment.time), recording.info
     root = (loop.name if loop and loop.name else "host") if recording.has_tokens else None
     sentence = (verdict(b, info) if info else "") if recording.has_tokens else scene.verdict
-    conclusion: list[Line] = [[(" ", "plain"), *row] for row in wrapped([(sentence, "strong")], width - 2)]
-    lanes = min(timeline.full_height(scene), height - 33) if height >= 40 else 0
+    is_hidden = scene.hides_verdicts  # then the page has only what a host profiler would show
+    said = [] if is_hidden else wrapped([(sentence, "strong")], width - 2)
+    conclusion: list[Line] = [[(" ", "plain"), *row] for row in said]
+    lanes = min(timeline.full_height(scene), height - 33) if height >= 40 and not is_hidden else 0
     rows, half = height - lanes - min(3 if recording.has_tokens else 5, len(conclusion)), width // 2
     calls, kernels = scene.remember("profile styles", key, lambda: _styles(recording, run, b))
-    host = _host(b, root, calls, kernels, half - 4, rows - 2)
-    device = _device(b, kernels, width - half - 4, rows - 2)
+    host = _host(b, root, calls, half - 4, rows - 2)
+    if is_hidden:
+        device = wrapped([(HIDDEN, "dim")], width - half - 4)
+    else:
+        host += _during_the_wait(b, kernels, half - 4)
+        device = _device(b, kernels, width - half - 4, rows - 2)
     return stacked(
         beside(
             boxed(host, half, rows, "What a host profiler shows", subject),
@@ -127,14 +133,7 @@ def _table(
     return [[], [(heading, "strong")], *lines] if lines else []
 
 
-def _host(
-    b: Breakdown,
-    root: str | None,
-    phases: dict[CallPath, str],
-    colours: dict[str, Style],
-    width: int,
-    height: int,
-) -> list[Line]:
+def _host(b: Breakdown, root: str | None, phases: dict[CallPath, str], width: int, height: int) -> list[Line]:
     def style(path: CallPath) -> Style:
         phase = phases.get(path, "other")
         return "dim" if not path else "work" if phase == "other" else phase
@@ -153,13 +152,16 @@ def _host(
     lines = _flames(stacks, styles, max(b.duration, sum(b.calls.values())), width, height)
     if not root:  # it has hundreds, and what ran during the wait must not be pushed out of sight
         del calls[max(2, (height - len(lines) - 4) // 2 if b.n_waits else height) :]
-    lines += _table("Time in each call itself", calls, b, width)
-    if b.n_waits:
-        wait = max(b.n_waits, key=lambda path: b.calls.get(path, 0))
-        during = Counter({kernel: round(time) for (path, kernel), time in b.waits.items() if path == wait})
-        rows = ((kernel, time, colours[kernel], "") for kernel, time in during.most_common())
-        lines += _table(f"What ran during {wait[-1]}", rows, b, width)
-    return lines
+    return lines + _table("Time in each call itself", calls, b, width)
+
+
+def _during_the_wait(b: Breakdown, colours: dict[str, Style], width: int) -> list[Line]:
+    if not b.n_waits:
+        return []
+    wait = max(b.n_waits, key=lambda path: b.calls.get(path, 0))
+    during = Counter({kernel: round(time) for (path, kernel), time in b.waits.items() if path == wait})
+    rows = ((kernel, time, colours[kernel], "") for kernel, time in during.most_common())
+    return _table(f"What ran during {wait[-1]}", rows, b, width)
 
 
 def _device(b: Breakdown, colours: dict[str, Style], width: int, height: int) -> list[Line]:

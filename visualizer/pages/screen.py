@@ -2,7 +2,7 @@
 
 from streamscope.visualizer.drawing.picture import Picture, picture, stacked
 from streamscope.visualizer.drawing.wrapping import wrapped
-from streamscope.visualizer.pages import compare, inspect, profile, stream, waits, welcome
+from streamscope.visualizer.pages import compare, inspect, profile, stream, text, waits, welcome
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import footer, header
 
@@ -12,6 +12,7 @@ _PAGES = {
     "profile": profile.draw,
     "compare": compare.draw,
     "waits": waits.draw,
+    "text": text.draw,
 }
 _FEWEST_COLUMNS, _FEWEST_ROWS = 60, 18
 

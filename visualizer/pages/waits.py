@@ -8,7 +8,7 @@ from streamscope.visualizer.drawing.lines import Line, Style, fit, meter
 from streamscope.visualizer.drawing.palette import kernel_styles
 from streamscope.visualizer.drawing.picture import Picture, beside, boxed, stacked
 from streamscope.visualizer.drawing.wrapping import wrapped
-from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.scene import HIDDEN, Scene
 from streamscope.visualizer.views import call_stack, findings, script, wait_list
 
 _SHORTEST_LIST, _SHORTEST_PAGE = 4, 12
@@ -33,7 +33,7 @@ def _draw(scene: Scene, moment: Moment, span: Span | None, width: int, height: i
         rest = [findings.draw(scene, width, height - 3)] if not scene.recording.has_tokens else []
         return stacked(wait_list.draw(scene, moment, width, 3 if rest else height), *rest)
     wait = Wait(scene.recording, span)
-    about = _about(wait, width - 4)[: height - 8]
+    about = _about(wait, width - 4, scene.hides_verdicts)[: height - 8]
     room = height - len(about) - 2
     notes_height = min(len(notes) + 2, room // 3) if notes and room >= 12 else 0
     room -= notes_height
@@ -63,17 +63,17 @@ def _draw(scene: Scene, moment: Moment, span: Span | None, width: int, height: i
     return stacked(*parts)
 
 
-def _about(wait: Wait, width: int) -> list[Line]:
+def _about(wait: Wait, width: int, hides_verdicts: bool) -> list[Line]:
     names, styles = ("for the queue", "moving bytes", "in the call"), ("wait", "copy", "dim")
     split: Line = []
     for time, name, style in zip(wait.split, names, styles, strict=True):
         if time:
             split += [("   " * bool(split) + duration(time), f"{style} bold"), (f" {name}", style)]
     rows: dict[str, Line] = {
-        "why": [(wait.cause.reason, "strong")],
+        "why": [(HIDDEN, "dim") if hides_verdicts else (wait.cause.reason, "strong")],
         "for": [(wait.target() + " (inferred from the times)" * wait.span.is_inferred, "plain")],
         "split": split,
-        "to avoid": [(wait.cause.remedy, "plain")] if wait.cause.remedy else [],
+        "to avoid": [(wait.cause.remedy, "plain")] if wait.cause.remedy and not hides_verdicts else [],
     }
     return [
         [(fit("" if i else label, 10), "dim"), *line]

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer.drawing.lines import Style
@@ -59,6 +59,20 @@ def with_mark(scale: Cells, column: int, mark: tuple[str, Style]) -> Cells:
             cells[label.start() : label.end()] = [(" ", "dim")] * len(label[0])
     cells[column] = mark
     return cells
+
+
+def cut_at(cells: Cells, column: int) -> Cells:
+    """The cells before this column, without the first part of a label that goes on past it."""
+    first = column
+    if column < len(cells) and cells[column][0] != "▏" and " bar" in (style := cells[column][1]):
+        while first > 0 and cells[first - 1][1] == style and cells[first - 1][0] != "▏":
+            first -= 1
+        if any(
+            letter.isalnum()
+            for letter, _ in takewhile(lambda cell: cell[1] == style and cell[0] != "▏", cells[column:])
+        ):
+            return cells[:first] + [(" ", style)] * (column - first)
+    return cells[:column]
 
 
 def _scale(axis: Axis, origin: int) -> str:

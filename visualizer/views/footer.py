@@ -22,12 +22,14 @@ _WAIT = _hint("k j", "wait", "wait(-1)", "wait(1)")
 _OPERATION = _hint(", .", "op", "operation(-1)", "operation(1)")
 _ZOOM = _hint("↓ ↑", "zoom", "vertical(-1)", "vertical(1)")
 _SCROLL = _hint("↓ ↑", "scroll", "vertical(-1)", "vertical(1)")
-_ENGINE = [_hint("enter", "ask", "ask"), _hint("s", "switches", "switches")]
+_SWITCHES = _hint("s", "switches", "switches")
+_ENGINE = [_hint("enter", "ask", "ask"), _SWITCHES]
+_WIDTH_FOR_EACH_PAGE = 116
 
 
 def draw(scene: Scene, width: int) -> Picture:
     last = _hint("?", "help", "help") + _hint("q", "quit", "quit")
-    if width >= 120:
+    if width >= WIDTH_FOR_TABS:
         last = _hint("^p", "commands", "command_palette") + last
     room = width - width_of(buttons(last)[0])
     shown: list[Button] = []
@@ -40,38 +42,50 @@ def draw(scene: Scene, width: int) -> Picture:
     return Picture(width, [crop(line, width)], left_zones + right_zones)
 
 
+def _pages(scene: Scene, width: int) -> list[Hint]:
+    if width >= WIDTH_FOR_TABS:  # the header has them
+        return []
+    if width < _WIDTH_FOR_EACH_PAGE:
+        return [_hint(f"1-{len(PAGES)}", "pages", "next_page")]
+    others = [(i, page) for i, page in enumerate(PAGES, 1) if page not in ("stream", scene.page)]
+    return [_hint(str(i), page, f"page('{page}')") for i, page in others]
+
+
 def _wanted(scene: Scene, width: int) -> list[Hint]:
     if not scene.recording.steps:
         return []
     has_engine = scene.is_live and not scene.is_live_script
     engine, race = _ENGINE * has_engine, [_hint("e", "race", "race")] * bool(scene.recording.races)
     token = _hint("← →", scene.recording.step_word, "token(-1)", "token(1)")
+    pages = _pages(scene, width)
+    first = [_hint("v", "reveal", "verdicts")] * scene.hides_verdicts
+    swap = [_hint("b", "swap", "swap")] * bool(scene.other)
     match scene.page:
         case "waits":
-            return [_BACK, _WAIT, *race]
+            return [_BACK, *first, _WAIT, *race, *pages, *swap]
+        case "text":
+            return [_BACK, _SCROLL, _hint("pgdn pgup", "page", "leaf(-1)", "leaf(1)"), *pages, *swap]
         case "inspect":
             language = [_hint("tab", "language", "listing()")] * bool(scene.recording.code)
-            return [_BACK, _OPERATION, *language, _SCROLL, token]
+            return [_BACK, _OPERATION, *language, _SCROLL, *pages, token, *swap]
         case "profile":
-            return [_BACK, token]
+            return [_BACK, *first, token, *pages, *swap]
         case "compare":
-            return [_BACK, token, _ZOOM, *([_hint("b", "swap", "swap")] if scene.other else engine)]
+            return [_BACK, *first, token, _ZOOM, *swap, *[_SWITCHES] * has_engine, *pages]
     hints = [
         _hint("space", "play" if scene.playback.is_paused else "pause", "pause"),
-        _hint("- +", "speed", "pace(-1)", "pace(1)"),
+        *first,
         *engine,
         *race,
-        *([] if scene.recording.has_tokens else [_WAIT, _hint("5", "why", "page('waits')")]),
+        *pages,
+        _hint("- +", "speed", "pace(-1)", "pace(1)"),
+        *([] if scene.recording.has_tokens else [_WAIT]),
+        *swap,
         token,
         _hint("r", "real time", "real_time"),
         _OPERATION,
         _ZOOM,
     ]
-    if width < WIDTH_FOR_TABS:
-        pages = enumerate(PAGES[1:-1], 2)
-        hints += [_hint(str(i), page, f"page('{page}')") for i, page in pages]
     hints += [_hint("g", "again", "again"), _hint("x", "stop", "stop")] * has_engine
     hints.append(_hint("w", "save", "save") if scene.is_live else _hint("o", "open", "open"))
-    if width < WIDTH_FOR_TABS and scene.recording.has_tokens:
-        hints.append(_hint("5", "waits", "page('waits')"))
     return [*hints, _hint("[ ]", "pan", "pan(-0.25)", "pan(0.25)")]

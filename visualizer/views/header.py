@@ -1,7 +1,7 @@
 """Always in sight: live or replay, on which device, and at what speed."""
 
 from streamscope.common.switches import flags
-from streamscope.visualizer.drawing.lines import Line, crop, first_that_fits, width_of
+from streamscope.visualizer.drawing.lines import Line, crop, first_that_fits, fit_path, width_of
 from streamscope.visualizer.drawing.picture import Button, Picture, buttons
 from streamscope.visualizer.playback import BY_OPERATION, Playback
 from streamscope.visualizer.scene import PAGES, Scene
@@ -30,38 +30,39 @@ def _tabs(scene: Scene) -> list[Button]:
 def _setting(scene: Scene, width: int) -> Line:
     brand: Line = [(" streamscope", "brand bold raised")]
     info, switched = scene.recording.info, scene.recording.switches.latest(scene.playback.time)
+    file = scene.name or (info.model if info and not scene.recording.has_tokens else "")
+    name: Line = [(f"  {fit_path(file, max(16, width // 3))}", "strong raised")] if file else []
+    if info and scene.recording.is_script:
+        script: Line = [(f"  {info.model}", "plain raised")] if info.model != file else []
+        short: Line = [("  CUDA modelled on this CPU", "wait raised")]
+        long: Line = [*short, (": the order and the waits are CUDA's, the durations are not", "dim raised")]
+        medium: Line = [*short, (", with its own durations", "dim raised")]
+        both = name + script
+        return first_that_fits(
+            width, brand + both + long, both + long, both + medium, name + medium, name + short
+        )
     if info and not scene.recording.has_tokens:
-        name: Line = [(f"  {info.model}", "strong raised")]
-        if scene.recording.is_script:
-            short: Line = [("  CUDA modelled on this CPU", "wait raised")]
-            long: Line = [
-                *short,
-                (": the order and the waits are CUDA's, the durations are not", "dim raised"),
-            ]
-            medium: Line = [*short, (", with its own durations", "dim raised")]
-            return first_that_fits(
-                width, brand + name + long, name + long, name + medium, name + short, short
-            )
         gpu: Line = [(f"  {info.machine}", "plain raised")]
         tool: Line = [(f"  recorded by {info.software}", "dim raised")]
-        return first_that_fits(width, brand + name + gpu + tool, brand + name + gpu, brand + name, name)
+        return first_that_fits(
+            width, brand + name + gpu + tool, brand + name + gpu, name + gpu, brand + name, name
+        )
     if not (info and switched):
-        return brand
-    model: Line = [("  " + info.model.rstrip("/").rpartition("/")[2], "strong raised")]
+        return brand + name
+    model: Line = [
+        ("  " + info.model.rstrip("/").rpartition("/")[2], "plain raised" if name else "strong raised")
+    ]
     device: Line = [("  " + switched.device, "plain raised")]
-    switches: Line = [("  " + flags(switched.switches), "wait raised")]
-    unusual = dict(each for each in switched.switches.items() if each != ("launch", "eager"))
-    if "weights" in unusual:  # first, since the end of the line may be cut off
-        unusual = {"weights": unusual["weights"]} | unusual
-    chosen: Line = [(f"  {flags(unusual)}".rstrip(), "wait raised")]
+    # The weights come first, since the end of the line may be cut off.
+    values = dict(sorted(switched.switches.items(), key=lambda each: each[0] != "weights"))
+    chosen: Line = [(f"  {flags(values, info.device)}".rstrip(), "wait raised")]
     machine: Line = [] if scene.is_live else [(f"  recorded on {info.machine}", "dim raised")]
     return first_that_fits(
         width,
-        brand + model + device + switches + machine,
-        brand + model + device + switches,
-        brand + model + device + chosen,
-        brand + device + chosen,
-        device + chosen,
+        brand + name + model + device + chosen + machine,
+        brand + name + model + device + chosen,
+        brand + name + device + chosen,
+        name + device + chosen,
     )
 
 

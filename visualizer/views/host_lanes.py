@@ -10,10 +10,11 @@ from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import Op
 from streamscope.visualizer.drawing.lines import Style, first_label_that_fits
 from streamscope.visualizer.drawing.palette import op_style
-from streamscope.visualizer.views.axis import Axis, Cells
+from streamscope.visualizer.views.axis import Axis, Cells, Rows
 from streamscope.visualizer.views.stream_lanes import EXACT_UP_TO, MARKS, Column
 
 BLANK, LAUNCH, IDLE = (" ", "faint"), ("╷", "enqueue"), ("░", "faint")
+PHASE_MARKS = {"enqueue": "»", "copy": "↓", "sample": "*"}  # where there is no room for a name
 
 
 def busiest_operations(of_streams: list[list[Column]], axis: Axis) -> list[Op | None]:
@@ -22,8 +23,8 @@ def busiest_operations(of_streams: list[list[Column]], axis: Axis) -> list[Op | 
     return [each.op if each.busy >= 0.5 else None for each in busiest] or [None] * axis.columns
 
 
-def calls_and_waits(recording: Recording, running: list[Op | None], axis: Axis) -> tuple[Cells, Cells]:
-    """The loop's own calls; and inside them, each wait, shaded by the kernels that it waited for."""
+def rows_of(recording: Recording, running: list[Op | None], axis: Axis, *, has_room: bool) -> Rows:
+    """The loop's own calls; and under them, each wait, shaded by the kernels that it waited for."""
     inner = [_main_span(recording, *interval) for interval in axis.intervals]
     outer = [span.stack[0] if span else None for span in inner]
     # While the tokens can be told apart, a call that is shorter than a column still gets one.
@@ -33,15 +34,18 @@ def calls_and_waits(recording: Recording, running: list[Op | None], axis: Axis) 
             if span.kind in ("enqueue", "sample") and span not in outer[max(0, c - 1) : c + 2]:
                 outer[c] = inner[c] = span
     waits = shaded_waits(recording, inner, running)
+    if not has_room:  # a call is named only where no wait covers it
+        uncovered = [call if wait == BLANK else None for call, wait in zip(outer, waits, strict=True)]
+        return [("host", _as_one(_calls(recording, uncovered), waits))]
     _mark_launches(recording, waits, axis)
-    return _calls(recording, outer), waits
+    return [("host", _calls(recording, outer)), ("", waits)]
 
 
-def as_one(calls: Cells, waits: Cells) -> Cells:
-    """Where there is no room for two: a wait is the upper half of a cell, and what ran the lower."""
+def _as_one(calls: Cells, waits: Cells) -> Cells:
+    """A wait is the upper half of a cell, and what ran the lower."""
     cells = []
     for call, (letter, style) in zip(calls, waits, strict=True):
-        if (letter, style) in (BLANK, LAUNCH):
+        if (letter, style) == BLANK:
             cells.append(call)
         elif "bar" in style:
             cells.append((letter, style))
@@ -71,7 +75,7 @@ def _calls(recording: Recording, outer: list[Span | None]) -> Cells:
         if call.end <= recording.horizon:
             labels.insert(0, f"▏{call.name}, {duration(call.end - call.begin)}")
         if style != "wait":
-            labels.append(call.name[: min(width, 3)])
+            labels.append(PHASE_MARKS.get(style, ""))
         cells += [
             (letter, f"{style} bar bold") for letter in first_label_that_fits(width, *labels).ljust(width)
         ]

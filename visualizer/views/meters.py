@@ -49,14 +49,22 @@ def _ceiling(scene: Scene) -> float:
     return (scene.recording.info and scene.recording.info.bandwidth) or 0.0
 
 
+def _gb_s(bandwidth: float) -> str:
+    return f"{bandwidth:,.{0 if bandwidth >= 100 else 1}f}"
+
+
+def _beside(bandwidth: float, ceiling: float) -> str:
+    """The ceiling is a measurement too, and caches or a quieter moment can beat it. Then it is no whole."""
+    return f"of {_gb_s(ceiling)} GB/s" if bandwidth <= ceiling > 0 else "GB/s"
+
+
 def as_line(scene: Scene, width: int) -> Line:
     """For a small screen."""
     if not (recent := _recent(scene)):
         return []
     now, ceiling = recent[0], _ceiling(scene)
     speed: Line = [(_speed(now.tokens_per_s), "strong"), (" tok/s  ", "dim")]
-    unit = f" of {ceiling:,.0f} GB/s  " if ceiling else " GB/s  "
-    memory: Line = [(f"{now.bandwidth:,.1f}", "strong"), (unit, "dim")]
+    memory: Line = [(_gb_s(now.bandwidth), "strong"), (f" {_beside(now.bandwidth, ceiling)}  ", "dim")]
     busy: Line = [(_busy(now), "strong"), (" busy", "dim")]
     launches: Line = [(f"  {now.launches:,.0f}", "strong"), (" launches", "dim")]
     return first_that_fits(width, speed + memory + busy + launches, speed + memory + busy, speed)
@@ -75,8 +83,8 @@ def draw(scene: Scene, width: int, height: int) -> Picture:
         row("tokens", _speed(now.tokens_per_s), "a second", [(_history(scene, room), "brand")]),
         row(
             "memory",
-            f"{now.bandwidth:,.1f}",
-            f"of {ceiling:,.0f} GB/s" if ceiling else "GB/s",
+            _gb_s(now.bandwidth),
+            _beside(now.bandwidth, ceiling),
             meter(now.bandwidth / ceiling, room, "product") if ceiling else [],
         ),
         row("device", _busy(now), "busy", meter(now.busy, room, "small")),

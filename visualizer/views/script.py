@@ -10,6 +10,7 @@ from streamscope.visualizer.drawing.lines import Line, crop, spread
 from streamscope.visualizer.drawing.picture import Picture, Zone, boxed
 from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.views.text import opens_the_text
 
 _LOOK_BACK = 16  # calls, for the last one that has a line
 
@@ -61,18 +62,32 @@ def _call(moment: Moment, call: Span, width: int) -> Line:
     return spread([(f"  ▶ {call.name}", style)], [("waiting " * bool(call.awaited) + time, style)], width)
 
 
-def draw_output(scene: Scene, width: int, height: int) -> Picture:
+def _n_printed(scene: Scene) -> int:
     printed = scene.recording.printed
-    n = len(printed) if scene.is_done else printed.count_at(scene.playback.time)
+    return len(printed) if scene.is_done else printed.count_at(scene.playback.time)
 
+
+def printed_lines(scene: Scene, width: int, height: int) -> list[Line]:
+    """The last ones."""
+    n = _n_printed(scene)
+    text = "".join(each.text for each in scene.recording.printed[max(0, n - 16 * height) : n])[
+        -2 * width * height :
+    ]
+    # A progress bar returns to the start of its line, and writes over it.
+    last_lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.removesuffix("\n").split("\n")]
+    return (
+        wrapped([("\n".join(last_lines[-height:]), "plain")], width)[-height:]
+        if text
+        else [[("nothing yet", "dim")]]
+    )
+
+
+def draw_output(scene: Scene, width: int, height: int) -> Picture:
     def draw() -> Picture:
-        text = "".join(each.text for each in printed[max(0, n - 8 * height) : n])[-width * height :]
-        # A progress bar returns to the start of its line, and writes over it.
-        last_lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.removesuffix("\n").split("\n")]
-        lines = wrapped([("\n".join(last_lines), "plain")], width - 4) if text else [[("nothing yet", "dim")]]
-        return boxed(lines[-(height - 2) :], width, height, "Output")
+        lines = printed_lines(scene, width - 4, height - 2)
+        return boxed(lines, width, height, "Output", zones=[opens_the_text(width, height)])
 
-    return scene.remember("printed", (n, scene.recording.first_step, width, height), draw)
+    return scene.remember("printed", (_n_printed(scene), scene.recording.first_step, width, height), draw)
 
 
 def race_lines(scene: Scene, width: int) -> list[Line]:

@@ -9,6 +9,7 @@ from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.playback import BY_OPERATION, REAL_TIME, Story
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.sentences import sentence
+from streamscope.visualizer.views.host_lanes import PHASE_MARKS
 
 _WORTH_LINGERING = 0.1
 
@@ -18,15 +19,19 @@ def _seek(story: Story, phase: str) -> str:
     return f"app.seek({(begin + end) // 2})"
 
 
+def _marked(phase: str) -> str:
+    return f"{PHASE_MARKS.get(phase, ' ')} {phase}"
+
+
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     playback = scene.playback
     story, now = playback.story(moment.step.number), playback.stretch.phase
     chips, begun = [Button([(" ", "plain")])], time_in_phases(story.stretches, moment.time + 1)
-    for i, phase in enumerate(story.shown, 1):
+    for i, phase in enumerate(story.shown):
         style = f"{phase} bar bold" if phase == now else phase if phase in begun else "dim"
-        if i > 1:
+        if i:
             chips.append(Button([("›", "faint")]))
-        chips.append(Button([(f" {i} {phase} ", style)], _seek(story, phase)))
+        chips.append(Button([(f" {_marked(phase).lstrip()} ", style)], _seek(story, phase)))
     line, zones = buttons(chips)
 
     time, is_slowed = story.totals[now], now in story.shown and playback.pace not in (BY_OPERATION, REAL_TIME)
@@ -47,7 +52,7 @@ def draw_times(scene: Scene, moment: Moment, width: int, height: int) -> Picture
     for y, phase in enumerate(dict.fromkeys([*story.shown, *story.totals])):
         time = so_far[phase]
         figures = f"{duration(time):>9}{time / whole:>7.1%}" if time else ""
-        name = fit(f"{y + 1 if phase in story.shown else ' '} {phase}", 11)
+        name = fit(_marked(phase), 11)
         lines.append(
             [(name, "plain" if time else "dim"), *meter(time / whole, width - 31, phase), (figures, phase)]
         )

@@ -4,7 +4,7 @@ from streamscope.tracing.analysis.steps import step, step_number_at
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Token
 from streamscope.visualizer.drawing.lines import Line, Style, bar, fit, spread
-from streamscope.visualizer.drawing.picture import Picture, boxed
+from streamscope.visualizer.drawing.picture import Picture, Zone, boxed
 from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.scene import Scene
 
@@ -20,13 +20,19 @@ def draw_text(scene: Scene, width: int, height: int, footer: Line | None = None)
     recording, time = scene.recording, scene.playback.time
     progress = (recording.first_step, recording.tokens.count_at(time), recording.questions.count_at(time))
     key = (progress, width, height)
-    lines = scene.remember("text", key, lambda: _conversation(recording, time, width - 4, height - 2))
+    lines = scene.remember("text", key, lambda: conversation(recording, time, width - 4, height - 2))
     stop = recording.stops.latest()
     ending = _ENDINGS[stop.reason] if stop and scene.is_done and stop.time >= time else ""
-    return boxed(lines, width, height, "Text", ending, footer)
+    return boxed(lines, width, height, "Text", ending, footer, [opens_the_text(width, height)])
 
 
-def _conversation(recording: Recording, time: int, width: int, height: int) -> list[Line]:
+def opens_the_text(width: int, height: int) -> Zone:
+    return Zone(0, 0, width - 4, height - 2, "app.page('text')", wheel="app.leaf({by})")
+
+
+def conversation(
+    recording: Recording, time: int, width: int, height: int, *, has_whole_questions: bool = False
+) -> list[Line]:
     """Built from the newest token back, and only as far as can be seen."""
     room, made = width * height, recording.tokens.count_at(time)
     questions = recording.questions[: recording.questions.count_at(time)]
@@ -35,6 +41,7 @@ def _conversation(recording: Recording, time: int, width: int, height: int) -> l
     for token in [*reversed(tokens), None]:
         while questions and (token is None or questions[-1].time > token.time) and room > 0:
             question, longest = questions.pop().text.strip(), (width - 12) * max(1, height // 2) + 8
+            longest = len(question) if has_whole_questions else longest
             ellipsis = "…" if len(question) > longest else ""
             pieces.append((f"\n> {question[:longest]}{ellipsis}\n", "dim"))
             room -= width

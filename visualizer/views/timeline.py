@@ -76,9 +76,8 @@ def _lanes_of_our_loop(
         device.append((name, stream_lanes.stream_lane(recording, each, columns[name], axis)))
 
     running = host_lanes.busiest_operations(list(columns.values()), axis)
-    calls, waits = host_lanes.calls_and_waits(recording, running, axis)
     spare = height - len(device) - 3
-    host: Rows = [("host", calls), ("", waits)] if spare >= 2 else [("host", host_lanes.as_one(calls, waits))]
+    host = host_lanes.rows_of(recording, running, axis, has_room=spare >= 2)
     if spare >= 8:
         host.append(("", []))
     if spare >= 6 and with_families and (families := stream_lanes.family_lanes(recording, streams, axis)):
@@ -100,7 +99,9 @@ def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True, p
     scene.when_idle = partial(_prepare_next_token, scene, axis.columns, height - 2, page)
     *lanes, (_, scale) = rows
     playhead = axis.column(time) if with_playhead else None
-    lines = [lane(label, labels, cells, playhead) for label, cells in lanes]
+    lines = [
+        lane(label, labels, cells, playhead if scene.greys_the_future else None) for label, cells in lanes
+    ]
     lines.append(lane("", labels, scale if playhead is None else with_mark(scale, playhead, ("▲", "strong"))))
 
     first, last = (step_number_at(recording, each) + 1 for each in (axis.begin, axis.end - 1))

@@ -13,6 +13,7 @@ pytest.importorskip("pyte")
 
 from streamscope.cli.live.client import EngineProcess
 from streamscope.cli.options import RunOptions
+from streamscope.tracing.analysis.runs import runs
 from streamscope.tracing.analysis.steps import step
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer import live as live_module
@@ -86,6 +87,29 @@ def test_hold_switch_stop_chat_and_save(small, tmp_path):
     assert (opened(tmp_path / "saved").tokens, (tmp_path / "notes").read_text()) == (recording.tokens, "mine")
 
 
+def test_a_switch_after_the_answer_makes_it_again_and_compares_the_two(small):
+    async def script(pilot):
+        scene = pilot.app.scene
+        await pilot.press("r")
+        await until(lambda: scene.is_done)
+        await pilot.press("enter", *"So?", "enter")
+        await until(lambda: len(scene.recording.stops) == 2 and scene.is_done)
+        await pilot.press("s")
+        await click_on(pilot, "blocking")
+        await pilot.press("4")
+        assert "the same switches" not in shown(pilot)  # which the two turns before would be
+        await until(lambda: "B  --copy blocking" in shown(pilot) and len(scene.recording.stops) == 3)
+        assert "A  --copy async" in shown(pilot) and "--copy blocking" in shown(pilot).splitlines()[0]
+        await pilot.press("enter", *"And?", "enter")
+        await until(lambda: len(scene.recording.stops) == 4)
+
+    recording = drive_live(script, small, max_tokens=5)
+    assert [question.text for question in recording.questions] == ["Hi", "So?", "So?", "And?"]
+    _, first, again, _ = runs(recording)
+    assert (first[0].position, first[0].n_prompt_tokens) == (again[0].position, again[0].n_prompt_tokens)
+    assert [token.id for token in first.tokens] == [token.id for token in again.tokens]
+
+
 def test_the_screen_outlives_the_engine_and_memory_is_bounded(small, tmp_path, monkeypatch):
     monkeypatch.setattr(live_module, "LARGEST_RECORDING", 5000)
 
@@ -153,8 +177,26 @@ def test_a_lesson_opens_its_experiment_with_one_key(small):
         os.write(t.fd, b"a")
         t.see("A blocking copy costs you")
         os.write(t.fd, b"v")
-        t.see("B  --copy pageable")
+        t.see("B  lesson-4b.jsonl  --copy pageable")
         os.write(t.fd, b"q")
+        t.see("visualize")
+        os.write(t.fd, b"q")
+        assert t.ends_with() == 0
+
+
+def test_without_torch_a_lesson_shows_what_was_recorded():
+    code = "import sys; sys.modules.update(torch=None, triton=None); import streamscope.cli.__main__"
+    with terminal("learn", "copies_that_block", command=[sys.executable, "-c", code]) as t:
+        for key, then in [
+            ("", "visualize"),
+            ("v", "--copy pageable"),
+            ("q", "visualize"),
+            ("r", "Recorded on"),
+        ]:
+            os.write(t.fd, key.encode())
+            t.see(then)
+        t.see("Press enter to go back")
+        os.write(t.fd, b"\r")
         t.see("visualize")
         os.write(t.fd, b"q")
         assert t.ends_with() == 0
