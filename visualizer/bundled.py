@@ -48,4 +48,4 @@ def find_recording(name: str | os.PathLike[str]) -> Path:
 def shown_names(paths: Sequence[str | os.PathLike[str]]) -> list[str]:
     """Without their folders, unless those are all that tells two apart."""
     names = [Path(path).name for path in paths]
-    return names if len(set(names)) == len(names) else list(map(os.fspath, paths))
+    return names if len(set(names)) == len(names) else [os.fspath(each) for each in paths]

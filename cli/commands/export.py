@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from streamscope.cli.options import RECORDING_HELP
@@ -96,7 +96,7 @@ def _export_the_screen(
     scene = scene_of(list(map(read_with_progress, sources)), names)
     scene.hides_verdicts = arguments.hide_verdicts
     film = Film(scene, framing, may_move=ending in _MOVING)
-    writers = {
+    writers: dict[str, Callable[[Film, str], bytes]] = {
         ".html": html.to_html,
         ".gif": raster.to_gif,
         ".cast": cast.to_cast,

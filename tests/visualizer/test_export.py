@@ -35,7 +35,8 @@ def texts(film):
 @pytest.fixture
 def export(tmp_path):
     def run(words, ending):
-        assert main(["export", *words.split(), "-o", str(path := tmp_path / f"out{ending}")]) == 0
+        path = tmp_path / f"out{ending}"
+        assert main(["export", *words.split(), "-o", str(path)]) == 0
         return path
 
     return run

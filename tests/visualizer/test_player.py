@@ -6,7 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 pytest.importorskip("textual")
-playwright = pytest.importorskip("playwright.sync_api")
+pytest.importorskip("playwright")
+
+from playwright.sync_api import sync_playwright
 
 from streamscope.cli.main import main
 from streamscope.tracing import records, wire
@@ -27,7 +29,7 @@ SHAPES = """svg => [...svg.querySelectorAll("rect, path, text")]
 def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs Chromium")
-    with playwright.sync_playwright() as driver:
+    with sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=chromium)
 
 

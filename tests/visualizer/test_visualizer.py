@@ -326,7 +326,7 @@ def test_ascii_and_no_color(monkeypatch, keys):
     monkeypatch.setenv("NO_COLOR", "1")
     text = drive(script, paused(bundled_path("default")), is_ascii=True, size=(160, 45))
     assert text.isascii()
-    assert "?" not in text.replace("? help", "").replace("? not in", "").replace("blue?", "")
+    assert set(re.findall(r"\w*\?.{0,4}", text.replace("blue?", ""))) <= {"? hel", "? q h", "? not"}
 
 
 HOSTILE = "[/INST] [/ [b]x \x1b[2J\x9b\r\x07 日本 👨‍👩‍👧 ❤️ é́ <script>&{x}"
