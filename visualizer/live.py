@@ -13,6 +13,7 @@ from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene
 
 _LEAD = 2  # the next burst begins when the playback is only this many tokens behind
+_LEAD_TO_COMPARE = 64  # that page has no playhead, and shows the text as far as it is made
 _LONGEST_FREEZE_S = 0.6
 LARGEST_RECORDING = 1_000_000  # about 2,100 tokens of the default model: its whole default context
 _SWITCHED = "Switched. Press 4 to compare this with the run before."
@@ -121,7 +122,8 @@ class Live:
             self._allow(self._n_made)
         elif not self.is_working:
             lead = step_numbers(recording).stop - step_number_at(recording, playback.time)
-            if lead <= _LEAD or self._jump_after or self._is_jump_due:
+            wanted = _LEAD_TO_COMPARE if self._scene.page == "compare" else _LEAD
+            if lead <= wanted or self._jump_after or self._is_jump_due:
                 self._allow(self._n_made + BURST)
                 return self.is_working
         return False

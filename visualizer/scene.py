@@ -16,7 +16,7 @@ from streamscope.visualizer.viewport import Viewport
 
 T = TypeVar("T")
 PAGES = ("stream", "inspect", "profile", "compare", "waits", "text")
-HIDDEN = "What do you think? Press v to see the answer."
+HIDDEN = "What do you think?"  # the footer names the key that reveals it
 _STEPS_TO_START = 16
 
 
@@ -37,7 +37,8 @@ class Scene:
     scroll: int = 0
     text_scroll: int = 0  # in lines, back from the newest
     hides_verdicts: bool = False  # and all else that would answer an instructor's question for the class
-    greys_the_future: bool = True  # on the timeline. A picture that does not move has no future
+    is_exported: bool = False  # so it takes no keys
+    is_still: bool = False  # an export with no slow motion: it has no speed, and no future to grey out
     chosen_race: int | None = None
     lanes_page: int = 0  # from 1, the timeline fills the screen with that page of its lanes
     compared_step: int | None = None

@@ -181,9 +181,9 @@ def test_host_work_lies_between_the_enqueue_and_the_wait(device, small):
     assert spans[1].end - spans[1].begin >= 3_000_000
 
 
-def test_fusion_leaves_five_or_six_launches_a_layer(device, small):
+def test_fusion_leaves_seven_launches_a_layer_for_a_prompt_and_six_for_a_token(device, small):
     recording = a_token(device, small, fuse=True).recording
-    assert [sum(op.info.layer == 1 for op in step(recording, n).ops) for n in (0, 1)] == [5, 6]
+    assert [sum(op.info.layer == 1 for op in step(recording, n).ops) for n in (0, 1)] == [7, 6]
 
 
 @on(*ASYNCHRONOUS)

@@ -51,7 +51,7 @@ def test_it_runs_from_the_top_and_its_answer_passes(small, tmp_path):
         "--trace async.jsonl": ["second synchronize", "in decode"],
         'show("async.jsonl")': ["<iframe", "async.jsonl, tokens 1 to 3"],
         '"blocking.jsonl")': ["--copy blocking"],
-        "run --device cpu": ["after the wait: [2048.0", "early_read.py:8", "To fix it"],
+        "run --device cpu": ["after the wait: [2048.0", "early_read.py:8", "1 race"],
         'show("race.jsonl")': ["Race"],
         "streamscope check": ["streamscope: "],
         'show("mine': ["has not run with your kernel yet"],

@@ -94,6 +94,8 @@ def test_every_page_can_be_exported_at_the_size_asked_for(page, may_move):
         ("default --timeline --at copy", ["▲", "the copy brings"], ["Host"]),
         ("default --page profile", ["What the device did", "matvec"], []),
         ("default --page profile --hide-verdicts", ["synchronize"], ["matvec"]),
+        ("default --hide-verdicts", ["What do you think?"], ["Press", "2 inspect", "paused"]),
+        ("default --page waits --token 6", ["synchronize: 7."], ["synchronize: 47"]),
         ("default never --token 7", ["--sync never", "Figures", "from token 7"], ["from token 5"]),
         ("default never --timeline", ["default", "--sync never"], ["Figures"]),
     ],
@@ -114,6 +116,7 @@ def test_a_picture_names_its_recording_but_not_the_folder(export):
         ("default -o a.mp4", "end it with .html"),
         ("default -o a.html --token 5-3", "backwards"),
         ("default -o a.html --token 20-25", "no token 25"),
+        ("default never -o a.svg --token 20", "never has 1 to 16"),
         ("default -o a.svg --token 0", "no token 0"),
         ("default -o a.svg --size 20x10", "from 60x18 to 300x100"),
         ("default -o a.svg --page compare", "name a second recording"),
@@ -196,6 +199,8 @@ def test_show_plays_and_also_has_a_picture():
     assert "--sync never" in shown._repr_svg_()
     with pytest.raises(ValueError, match="page must be one of"):
         show("default", page="flames")
+    with pytest.raises(ValueError, match="token must be a whole number"):
+        show("default", token="5-6")
 
 
 def test_the_readmes_picture_is_what_its_command_makes_now():

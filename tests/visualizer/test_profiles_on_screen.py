@@ -115,14 +115,11 @@ def test_the_profile_page_shows_what_ran_during_the_wait(trace):
 def test_compare_takes_two_steps_two_profiles_or_one_of_ours(trace, tmp_path):
     text = after_keys("4 right right", paused(trace))
     assert "A  ProfilerStep#6" in text and "B  ProfilerStep#7" in text
-    for other, title in [
-        (paused(training(5).save(tmp_path / "other")), "What limits B"),
-        (paused(), "Text of B"),
-    ]:
+    for other in [paused(training(5).save(tmp_path / "other")), paused()]:
         scene = paused(trace)
         scene.other = other
         text = after_keys("4", scene, size=(130, 36))
-        assert title in text and "a step 10.0 ms" in words(text)
+        assert "B: The device limits" in text and "a step 10.0 ms" in words(text)
 
 
 def test_our_own_recordings_have_the_page_of_waits_too():

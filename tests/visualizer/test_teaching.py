@@ -61,8 +61,35 @@ def test_verdicts_are_hidden_until_v(page, answer):
     scene = replay_of("mystery-2", "default")
     scene.page, scene.hides_verdicts = page, True
     hidden = drawn(scene, (130, 36))
-    assert answer not in hidden and "Press v" in hidden and "v reveal" in hidden
+    assert answer not in hidden and "What do you think?" in hidden and "v reveal" in hidden
     assert answer in after_keys("v", scene, size=(130, 36))
+
+
+@pytest.mark.parametrize("size", [(60, 36), (80, 24), (130, 36)])
+def test_v_reveals_the_labs_verdict_at_every_size(size):
+    scene = replay_of("mystery-2", "default")
+    scene.page, scene.hides_verdicts = "compare", True
+    assert "Waiting after" not in drawn(scene, size)
+    assert "Waiting after" in after_keys("v", scene, size=size)
+
+
+@pytest.mark.parametrize("size", [(60, 18), (60, 36), (70, 24)])
+def test_a_narrow_comparison_names_its_figures(size):
+    scene = replay_of("default", "never")
+    scene.page = "compare"
+    assert re.search(r"│ tokens/s +[\d.]+ +[\d.]+ +[\d.]+×", drawn(scene, size))
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_beside_a_slow_run_each_token_still_has_its_own_wait(size):
+    scene = replay_of("mystery-3", "default")
+    scene.page = "compare"
+    host, copies = (re.findall(rf"│ {name} .*", drawn(scene, size))[1] for name in ("host", "stream"))
+    assert host.count("»") >= max(12, copies.count("↓"))
+
+
+def test_the_text_page_says_which_switches_made_an_answer():
+    assert "blue?  --sync never" in after_keys("6", replay_of("never"))
 
 
 def test_before_the_vote_the_profile_shows_only_the_hosts_side():

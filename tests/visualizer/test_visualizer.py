@@ -109,7 +109,7 @@ def test_the_oldest_tokens_can_be_forgotten():
     assert "Timeline: token 11" in assert_whole(cut, 80, 24)
 
 
-def test_slow_motion_shows_every_phase_and_says_when_it_lingers():
+def test_slow_motion_shows_every_phase_and_says_how_short_one_was():
     scene = paused(bundled_path("default"))
     scene.playback.skip_token(2)
     scene.playback.is_paused, frames = False, {}
@@ -120,9 +120,9 @@ def test_slow_motion_shows_every_phase_and_says_when_it_lingers():
     assert list(frames) == ["enqueue", "wait", "copy", "sample"]
     assert all(10 <= len(each) <= 32 for each in frames.values())
     for phase, phrases in {
-        "enqueue": ["lingering", "STALE token 2's", "▶  ctx.decode(batch)"],
+        "enqueue": ["took", "STALE token 2's", "▶  ctx.decode(batch)"],
         "wait": ["STALE token 2's", "└ synchronize", "↓ copy logits to host", "copy is last, behind"],
-        "copy": ["lingering", "IN FLIGHT token 3's", "▶ copy logits to host"],
+        "copy": ["took", "IN FLIGHT token 3's", "▶ copy logits to host"],
         "sample": ["READY", "Stream: empty", "A profiler attributes"],
     }.items():
         assert all(phrase in frames[phase][len(frames[phase]) // 2] for phrase in phrases), phase

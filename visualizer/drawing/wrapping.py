@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from streamscope.visualizer.drawing.lines import Line, merged, sanitize
+from streamscope.visualizer.drawing.lines import Line, crop, merged, sanitize, width_of
 
 _CONSOLE = Console()
 
@@ -14,3 +14,11 @@ def wrapped(line: Line, width: int) -> list[Line]:
         [(row.plain[span.start : span.end], str(span.style)) for span in row.spans]
         for row in text.wrap(_CONSOLE, max(2, width))
     ]
+
+
+def first_lines(lines: list[Line], n_lines: int, width: int) -> list[Line]:
+    """A text that is cut short says so."""
+    if len(lines) <= n_lines or n_lines < 1:
+        return lines[:n_lines]
+    last = lines[n_lines - 1]
+    return [*lines[: n_lines - 1], [*crop(last, min(width_of(last), width - 1)), ("…", "dim")]]

@@ -43,7 +43,8 @@ class Film:
         if scene.page == "compare" and framing.at:
             raise ValueError("a comparison has no playhead, so it cannot be at a moment")
         is_slow_motion = self.moves and scene.page in ("stream", "inspect")
-        scene.playback.is_paused, scene.greys_the_future = not is_slow_motion, is_slow_motion
+        scene.playback.is_paused = scene.is_still = not is_slow_motion
+        scene.is_exported = True
         self.steps = self._steps(is_slow_motion)
         self.frames = self._frames(is_slow_motion)
         self.on_progress: Callable[[float], None] = lambda share: None
@@ -66,6 +67,10 @@ class Film:
             scene.playback.seek(frame.time)
             if scene.page == "compare":
                 self._line_up(frame.step)
+            elif scene.page == "waits" and (self.moves or self._framing.tokens):
+                step = scene.playback.step(frame.step)
+                own = (wait for wait in scene.waits if step.begin <= wait.begin < step.end)
+                scene.playback.chosen_wait = next(own, None)
             yield self._draw(*(size or self.size))
 
     # Which instants
@@ -73,6 +78,8 @@ class Film:
     def _steps(self, is_slow_motion: bool) -> range:
         scene, numbers = self.scene, step_numbers(self.scene.recording)
         if self._framing.tokens:
+            if scene.other and scene.recording.has_tokens and scene.other.recording.has_tokens:
+                chosen_steps(scene.other, self._framing.tokens)  # which refuses what it lacks
             return chosen_steps(scene, self._framing.tokens)
         if scene.page == "compare" and not compare.is_of_two_steps(scene) and (both := compare.pair(scene)):
             first = both[0].numbers[compare.compared_step(scene, both)]

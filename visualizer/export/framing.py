@@ -29,6 +29,8 @@ class Framing:
         for name, value, allowed in [("page", self.page, PAGES), ("at", self.at, MOMENTS)]:
             if value not in (None, *allowed):
                 raise ValueError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
+        if self.tokens is not None and [type(each) for each in self.tokens] != [int, int]:
+            raise ValueError("token must be a whole number, or the first and the last, as in (5, 6)")
         if self.tokens and self.tokens[0] > self.tokens[1]:
             raise ValueError("the range {}-{} is backwards: put the earlier token first".format(*self.tokens))
         if self.is_timeline and self.page not in (None, "stream", "compare"):
@@ -62,7 +64,7 @@ def chosen_steps(scene: Scene, tokens: tuple[int, int]) -> range:
     for token in tokens:
         if token - 1 not in numbers:
             word = scene.recording.step_word
-            raise ValueError(f"there is no {word} {token}: the recording has 1 to {numbers.stop}")
+            raise ValueError(f"there is no {word} {token}: {scene.name} has 1 to {numbers.stop}")
     return range(tokens[0] - 1, tokens[1])
 
 

@@ -30,7 +30,7 @@ _LONGEST_MESSAGE = 100_000
 _HELP_NOTES = (
     "Click a queue's row to inspect it. On the timeline click, drag, or scroll.",
     "» decode   ╷ a launch   ▒ a wait   ↓ a copy   * sample  ┄ waits for a stream",
-    "‖ the engine held   ✗ bad read, race   ! a fault   ? not in the file",
+    "‖ generation paused  ✗ bad read, race   ! a fault   ? not in the file",
 )
 
 

@@ -13,13 +13,14 @@ from streamscope.tracing.analysis.steps import step, step_numbers
 from streamscope.tracing.analysis.verdict import verdict
 from streamscope.visualizer.drawing.lines import Line, Style, fit, fit_path, meter
 from streamscope.visualizer.drawing.picture import Picture, Zone, beside, boxed, stacked
-from streamscope.visualizer.drawing.wrapping import wrapped
+from streamscope.visualizer.drawing.wrapping import first_lines, wrapped
 from streamscope.visualizer.scene import HIDDEN, Scene
 from streamscope.visualizer.views import timeline
 from streamscope.visualizer.views.axis import Axis, cut_at
 from streamscope.visualizer.views.text import token_style
 
 _TOKENS_AVERAGED = 6
+_NARROWEST_FIGURES = 40  # with whole names
 TOKENS_ACROSS = 2
 _LEARNERS = "your kernel"
 _HOW_LIVE = "There is only one run so far. Press s and flip a switch: this page then compares the two."
@@ -119,26 +120,50 @@ def _draw(scene: Scene, both: tuple[Run, Run], offset: int, width: int, height: 
     deepest = max(b.max_depth for b in breakdowns)
     is_prompt = any(run[offset].n_prompt_tokens for run in both)
 
-    lanes = max(6, min(16, (height - 10) // 2 - height // 12))
-    rest, half = height - 2 * lanes, min(76, width // 2)
-    texts = []
-    for i, letter in enumerate("AB"):
-        run, other, b, rows = both[i], both[1 - i], breakdowns[i], (rest + i) // 2
-        if run.recording.has_tokens:
-            said = verdict(b, run.recording.info) if run.recording.info else ""
-            texts.append(
-                _text(letter, run, other, HIDDEN if scene.hides_verdicts else said, width - half, rows)
-            )
-        else:
-            said = HIDDEN if scene.hides_verdicts else program_verdict(b, averaged[i])
-            texts.append(
-                boxed(
-                    wrapped([(said, "plain")], width - half - 4), width - half, rows, f"What limits {letter}"
-                )
-            )
+    is_upright = width < 2 * _NARROWEST_FIGURES and height >= 32  # as on a phone
+    lanes = 7 if is_upright else max(6, min(16, (height - 10) // 2 - height // 12))
+    timelines, rest = _timelines(scene, both, offset, deepest, width, 2 * lanes), height - 2 * lanes
+    verdicts = [
+        HIDDEN if scene.hides_verdicts else _verdict(*each) for each in zip(breakdowns, averaged, strict=True)
+    ]
+    if is_upright:
+        figures = _figures(breakdowns, width, 10, is_prompt=is_prompt, has_tokens=has_tokens)
+        return stacked(timelines, figures, _outcomes(both, verdicts, width, rest - 10))
+    half = max(_NARROWEST_FIGURES, min(76, width // 2))
     figures = _figures(breakdowns, half, rest, is_prompt=is_prompt, has_tokens=has_tokens)
-    timelines = _timelines(scene, both, offset, deepest, width, 2 * lanes)
-    return stacked(timelines, beside(figures, stacked(*texts)))
+    return stacked(timelines, beside(figures, _outcomes(both, verdicts, width - half, rest)))
+
+
+def _verdict(totals: Breakdown, run: Run) -> str:
+    if not run.recording.has_tokens:
+        return program_verdict(totals, run)
+    return verdict(totals, run.recording.info) if run.recording.info else ""
+
+
+def _outcomes(both: tuple[Run, Run], verdicts: list[str], width: int, height: int) -> Picture:
+    """Each run's text and verdict. Where both do not fit, texts that are the same give way."""
+    has_text = all(any(token.text for token in run.tokens) for run in both)
+    has_room = max(len(wrapped([(said, "dim")], width - 4)) for said in verdicts) + 3 <= height // 2
+    if has_text and (has_room or _fork(*both) is not None):
+        return stacked(
+            *(_text("AB"[i], both[i], both[1 - i], verdicts[i], width, (height + i) // 2) for i in (0, 1))
+        )
+    lines = []
+    for letter, said in zip("AB", verdicts, strict=True):
+        lines += wrapped([(f"{letter}: ", "brand bold"), (said, "plain")], width - 4)
+    note = "the same text" if has_text and _are_comparable(*both) else ""
+    return boxed(first_lines(lines, height - 2, width - 4), width, height, "Verdicts", note)
+
+
+def _are_comparable(run: Run, other: Run) -> bool:
+    return other.recording.has_tokens and run[0].position == other[0].position
+
+
+def _fork(run: Run, other: Run) -> int | None:
+    """The first token in which they differ."""
+    pairs = enumerate(zip(run.tokens, other.tokens, strict=False))
+    differing = (i for i, (ours, theirs) in pairs if ours.id != theirs.id)
+    return next(differing, None) if _are_comparable(run, other) else None
 
 
 def _setting(run: Run, *, with_switches: bool) -> list[str]:
@@ -236,10 +261,9 @@ def _figures(both: list[Breakdown], width: int, height: int, *, is_prompt: bool,
 
 
 def _text(letter: str, run: Run, other: Run, said: str, width: int, height: int) -> Picture:
-    tokens, is_comparable = run.tokens, other.recording.has_tokens and run[0].position == other[0].position
-    pairs = enumerate(zip(tokens, other.tokens, strict=False))
-    fork = next((i for i, (ours, theirs) in pairs if ours.id != theirs.id), None) if is_comparable else None
-    note = "the same" if fork is None else f"differs from token {fork + 1}"
+    tokens, fork = run.tokens, _fork(run, other)
+    same = "the same" if len(tokens) == len(other.tokens) else "the same so far"
+    note = same if fork is None else f"differs from token {fork + 1}"
     first = 0
     if fork is not None and fork > width * (height - 2) // 8:  # or it would be out of sight
         first = max(0, fork - width // 8)
@@ -248,6 +272,6 @@ def _text(letter: str, run: Run, other: Run, said: str, width: int, height: int)
         style: Style = "plain" if fork is None or i < fork else "wait"
         line.append((token.text.replace("\n", "\\n"), token_style(run.recording, token, style)))
     lines, conclusion = wrapped(line, width - 4), wrapped([(said, "dim")], width - 4)
-    if height - 2 >= len(conclusion) + 2:
+    if height - 2 >= len(conclusion) + 1:
         lines = [*(lines + [[]] * height)[: height - 2 - len(conclusion)], *conclusion]
-    return boxed(lines, width, height, f"Text of {letter}", note if is_comparable else "")
+    return boxed(lines, width, height, f"Text of {letter}", note if _are_comparable(run, other) else "")

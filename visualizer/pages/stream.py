@@ -21,22 +21,23 @@ _NARROWEST_HOST = 47  # which holds the line that waits, and its time
 
 
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
-    room = height - _STORY_HEIGHT
+    story_height = _STORY_HEIGHT + 2 * (width < 80 and height >= 30)  # on a phone the sentence is longer
+    room = height - story_height
     if scene.lanes_page > timeline.n_pages(scene, room):  # only here is the last one known
         scene.lanes_page = 0
     if scene.lanes_page:
         lanes = timeline.draw(scene, width, room, page=scene.lanes_page)
-        return stacked(lanes, story.draw(scene, moment, width, _STORY_HEIGHT))
+        return stacked(lanes, story.draw(scene, moment, width, story_height))
     if not scene.recording.has_tokens:
         page = (_script if scene.recording.is_script else _program)(scene, moment, width, room)
-        return stacked(page, story.draw(scene, moment, width, _STORY_HEIGHT))
+        return stacked(page, story.draw(scene, moment, width, story_height))
     top = max(4, min(9, room // 5 + 1))
     bottom = min(timeline.full_height(scene) + 1, max(min(timeline.n_streams(scene), 3) + 5, room // 3))
     return stacked(
         _output(scene, width, top),
         _sides(scene, moment, width, room - top - bottom),
         timeline.draw(scene, width, bottom),
-        story.draw(scene, moment, width, _STORY_HEIGHT),
+        story.draw(scene, moment, width, story_height),
     )
 
 
@@ -46,6 +47,10 @@ def _program(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     bottom = min(timeline.full_height(scene), max(6, height * 3 // 8))
     if not scene.waits:
         above = findings.draw(scene, width, top)
+    elif width < 120 and (listed := len(scene.waits) + 2) <= top - 5:
+        above = stacked(
+            wait_list.draw(scene, moment, width, listed), findings.draw(scene, width, top - listed)
+        )
     elif width < 120:
         above = wait_list.draw(scene, moment, width, top)
     else:

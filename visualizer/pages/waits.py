@@ -41,12 +41,15 @@ def _draw(scene: Scene, moment: Moment, span: Span | None, width: int, height: i
     half, rows = width // 2, room - list_height
     thread = scene.recording.threads[span.thread].name
     title = f"{span.name}: {duration(wait.duration)}"
+    meanwhile: list[Line] = (
+        [[(HIDDEN, "dim")]] if scene.hides_verdicts else _meanwhile(wait, width - half - 4)
+    )
     parts = [
         wait_list.draw(scene, moment, width, list_height, span),
         boxed(about, width, len(about) + 2, title, f"at {duration(span.begin)}"),
         beside(
             boxed(call_stack.stack_lines(span.stack, half - 4, rows - 2), half, rows, "Called from", thread),
-            boxed(_meanwhile(wait, width - half - 4), width - half, rows, "What ran meanwhile"),
+            boxed(meanwhile, width - half, rows, "What ran meanwhile"),
         ),
     ]
     if notes_height:

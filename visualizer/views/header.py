@@ -11,9 +11,10 @@ WIDTH_FOR_TABS = 150
 
 def draw(scene: Scene, width: int) -> Picture:
     mode = (" LIVE ", "good bar bold") if scene.is_live else (" REPLAY ", "brand bar bold")
-    right = _tabs(scene) if width >= WIDTH_FOR_TABS else []
+    right = _tabs(scene) if width >= WIDTH_FOR_TABS and not scene.is_exported else []
     right.append(Button([(" ", "plain raised"), mode]))
-    right.append(Button([(f" {_state(scene)} ", "strong raised")], "app.pause"))
+    if not scene.is_still:
+        right.append(Button([(f" {_state(scene)} ", "strong raised")], "app.pause"))
     room = width - width_of(buttons(right)[0])
     line, zones = buttons(right, room)
     return Picture(width, [crop([*crop(_setting(scene, room), room, "plain raised"), *line], width)], zones)
@@ -39,7 +40,7 @@ def _setting(scene: Scene, width: int) -> Line:
         medium: Line = [*short, (", with its own durations", "dim raised")]
         both = name + script
         return first_that_fits(
-            width, brand + both + long, both + long, both + medium, name + medium, name + short
+            width, brand + both + long, both + long, name + long, both + medium, name + medium, name + short
         )
     if info and not scene.recording.has_tokens:
         gpu: Line = [(f"  {info.machine}", "plain raised")]

@@ -1,6 +1,7 @@
 """A timeline's rows for the host: its calls, and under them its waits and launches."""
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from itertools import groupby, pairwise
 
 from streamscope.common.units import duration
@@ -15,6 +16,7 @@ from streamscope.visualizer.views.stream_lanes import EXACT_UP_TO, MARKS, Column
 
 BLANK, LAUNCH, IDLE = (" ", "faint"), ("╷", "enqueue"), ("░", "faint")
 PHASE_MARKS = {"enqueue": "»", "copy": "↓", "sample": "*"}  # where there is no room for a name
+_WIDE = 8
 
 
 def busiest_operations(of_streams: list[list[Column]], axis: Axis) -> list[Op | None]:
@@ -28,10 +30,12 @@ def rows_of(recording: Recording, running: list[Op | None], axis: Axis, *, has_r
     inner = [_main_span(recording, *interval) for interval in axis.intervals]
     outer = [span.stack[0] if span else None for span in inner]
     # While the tokens can be told apart, a call that is shorter than a column still gets one.
-    if recording.steps.count_at(axis.end) - recording.steps.count_at(axis.begin) < axis.columns // 6:
+    n_steps = recording.steps.count_at(axis.end) - recording.steps.count_at(axis.begin)
+    if n_steps < axis.columns // 2:
+        kinds = ("enqueue", "sample") if n_steps < axis.columns // 6 else ("enqueue",)
         for span in recording.spans_begun(axis.begin, axis.end):
             c = axis.column(span.begin)
-            if span.kind in ("enqueue", "sample") and span not in outer[max(0, c - 1) : c + 2]:
+            if span.kind in kinds and span not in outer[max(0, c - 1) : c + 2]:
                 outer[c] = inner[c] = span
     waits = shaded_waits(recording, inner, running)
     if not has_room:  # a call is named only where no wait covers it
@@ -84,7 +88,13 @@ def _calls(recording: Recording, outer: list[Span | None]) -> Cells:
 
 def shaded_waits(recording: Recording, inner: list[Span | None], running: list[Op | None]) -> Cells:
     cells: Cells = []
-    for name, columns in groupby(span.name if span and span.awaited else None for span in inner):
+    waits = [span if span and span.awaited else None for span in inner]
+    widths = Counter(waits)  # narrow waits of one name are drawn as one, and a wide one never is
+
+    def bar_of(wait: Span | None) -> tuple[str, Span | None]:
+        return (wait.name, wait if widths[wait] >= _WIDE else None) if wait else ("", None)
+
+    for (name, own), columns in groupby(waits, bar_of):
         width = len(list(columns))
         if not name:
             cells += [BLANK] * width
@@ -94,6 +104,8 @@ def shaded_waits(recording: Recording, inner: list[Span | None], running: list[O
             labels.insert(0, f" {name} (modelled) ")
         room = width * 2 // 3 if recording.has_tokens else width - 2  # CUDA's names are long
         label, end = first_label_that_fits(room, *labels), len(cells) + width
+        if own and cells and cells[-1] != BLANK:
+            label = "▏" + label[1:]
         cells += [(letter, "wait bar") for letter in label]
         cells += map(_shade, running[len(cells) : end])
     return cells

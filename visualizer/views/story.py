@@ -5,13 +5,13 @@ from streamscope.tracing.analysis.moment import Moment
 from streamscope.tracing.analysis.phases import time_in_phases
 from streamscope.visualizer.drawing.lines import Line, fit, meter, spread, width_of
 from streamscope.visualizer.drawing.picture import Button, Picture, Zone, boxed, buttons, picture
-from streamscope.visualizer.drawing.wrapping import wrapped
+from streamscope.visualizer.drawing.wrapping import first_lines, wrapped
 from streamscope.visualizer.playback import BY_OPERATION, REAL_TIME, Story
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.sentences import sentence
 from streamscope.visualizer.views.host_lanes import PHASE_MARKS
 
-_WORTH_LINGERING = 0.1
+_WORTH_SAYING = 0.1
 
 
 def _seek(story: Story, phase: str) -> str:
@@ -35,13 +35,18 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     line, zones = buttons(chips)
 
     time, is_slowed = story.totals[now], now in story.shown and playback.pace not in (BY_OPERATION, REAL_TIME)
-    if (share := time / max(1, story.totals.total())) < _WORTH_LINGERING and is_slowed and not scene.is_done:
-        long = f"lingering: this took only {duration(time)}, {share:.1%} of the {scene.recording.step_word} "
-        short = f"lingering on {duration(time)} "
+    share = time / max(1, story.totals.total())
+    if share < _WORTH_SAYING and is_slowed and not (scene.is_done or scene.is_still):
+        long = (
+            f"slowed more: this took only {duration(time)}, {share:.1%} of the {scene.recording.step_word} "
+        )
+        short = f"it took {duration(time)} "
         line = spread(line, [(long if len(long) < width - width_of(line) else short, "dim")], width)
     notice = scene.notice or (scene.awaited and f"{scene.awaited}...")
     text: Line = [(notice, "brand bold")] if notice else sentence(scene, moment)
-    rows: list[Line] = [[(" ", "plain"), *row] for row in wrapped(text, width - 2)]
+    rows: list[Line] = [
+        [(" ", "plain"), *row] for row in first_lines(wrapped(text, width - 2), height - 1, width - 2)
+    ]
     return picture([line, *rows], width, height, zones)
 
 

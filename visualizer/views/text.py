@@ -1,5 +1,6 @@
 """The conversation so far, and what else the newest token might have been."""
 
+from streamscope.common.switches import flags
 from streamscope.tracing.analysis.steps import step, step_number_at
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Token
@@ -40,10 +41,11 @@ def conversation(
     pieces: Line = [("▌", "dim")]
     for token in [*reversed(tokens), None]:
         while questions and (token is None or questions[-1].time > token.time) and room > 0:
+            note = _switches_of(recording, questions[-1].time) if has_whole_questions else ""
             question, longest = questions.pop().text.strip(), (width - 12) * max(1, height // 2) + 8
             longest = len(question) if has_whole_questions else longest
             ellipsis = "…" if len(question) > longest else ""
-            pieces.append((f"\n> {question[:longest]}{ellipsis}\n", "dim"))
+            pieces += [(f"{note}\n", "wait"), (f"\n> {question[:longest]}{ellipsis}", "dim")]
             room -= width
         if token is None or room <= 0:
             break
@@ -52,6 +54,15 @@ def conversation(
         room -= len(token.text) + width // 2 * token.text.count("\n") or 1
     lines = wrapped(pieces[::-1], width)
     return [line for i, line in enumerate(lines) if line or (i and height > 3)][-height:]
+
+
+def _switches_of(recording: Recording, asked: int) -> str:
+    """After a flip the same prompt is there twice, and only these tell its answers apart."""
+    first = recording.tokens[(n := recording.tokens.count_at(asked)) : n + 1]
+    switched = recording.switches.latest(first[0].time if first else asked)
+    return (
+        f"  {flags(switched.switches, recording.info.device)}".rstrip() if switched and recording.info else ""
+    )
 
 
 def token_style(recording: Recording, token: Token, usual: Style) -> Style:

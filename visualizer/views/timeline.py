@@ -99,9 +99,7 @@ def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True, p
     scene.when_idle = partial(_prepare_next_token, scene, axis.columns, height - 2, page)
     *lanes, (_, scale) = rows
     playhead = axis.column(time) if with_playhead else None
-    lines = [
-        lane(label, labels, cells, playhead if scene.greys_the_future else None) for label, cells in lanes
-    ]
+    lines = [lane(label, labels, cells, None if scene.is_still else playhead) for label, cells in lanes]
     lines.append(lane("", labels, scale if playhead is None else with_mark(scale, playhead, ("▲", "strong"))))
 
     first, last = (step_number_at(recording, each) + 1 for each in (axis.begin, axis.end - 1))

@@ -167,12 +167,14 @@ def test_gpu_check_notices_intervals_that_contain_the_kernels_but_are_too_long(
     monkeypatch.syspath_prepend(ROOT / "scripts")
     check = importlib.import_module("gpu_profiler")
 
+    stretch = 1
+
     def profile_of(run, is_gpu):
         monkeypatch.setattr(stand_in_gpu.Graph, "ran", ran := [])
         run()
         profile = Profile()
         for kernel, start, end in ran:
-            profile.work(0, (start - ran[0].start) / 1000, (end - ran[0].start) / 1000, kernel)
+            profile.work(0, *((time - ran[0].start) / 1000 * stretch for time in (start, end)), kernel)
         return profile.opened(tmp_path)
 
     with stand_in_gpu.on_a_stand_in(CONFIG, lambda launch: 100_000) as model:
@@ -184,6 +186,6 @@ def test_gpu_check_notices_intervals_that_contain_the_kernels_but_are_too_long(
         monkeypatch.setattr(setting, "open", lambda: model.device)
         order, inside, durations, busy = (each.holds for each in check.kernel_times(setting, "graph"))
         monkeypatch.setattr(check, "_N_FOR_SPEED", 4)
+        stretch = 50 if holds else 1 / 50  # far beyond what a busy machine does to either speed
         (speed,) = check.traced_speed(setting)
-    assert (order, inside, durations, busy) == (True, True, holds, holds)
-    assert holds or not speed.holds
+    assert (order, inside, durations, busy, speed.holds) == (True, True, holds, holds, holds)
