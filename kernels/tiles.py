@@ -6,12 +6,16 @@ its size, so it wants few and large ones. Every size is a power of two.
 """
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 SHORT_BATCH = 64
 _HAS_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
+_IS_AMD = b"AuthenticAMD" in Path("/proc/cpuinfo").read_bytes()
+# The partial sums fill half of the vector registers. But Zen 5 reads memory faster one row at a time.
+_CPU_MATVEC = (4, 16) if not _HAS_WIDE_VECTORS else (1, 64) if _IS_AMD else (4, 64)
 
 
 class MatmulTile(NamedTuple):
@@ -95,7 +99,7 @@ TILES = {
     "sm_120": replace(_ANY_GPU),  # it has 99 KiB too, but a larger tile or a fourth stage spills
     "cpu": Tiles(
         elementwise=512,
-        matvec=(4, 64 if _HAS_WIDE_VECTORS else 16),  # partial sums in half of the vector registers
+        matvec=_CPU_MATVEC,
         quantized_matvec=(64, 32),
         matmul=MatmulTile(64, 64, 64),
         short_matmul=MatmulTile(64, 64, 64),

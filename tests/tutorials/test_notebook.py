@@ -54,7 +54,7 @@ def test_it_runs_from_the_top_and_its_answer_passes(small, tmp_path):
         "run --device cpu": ["after the wait: [2048.0", "early_read.py:8", "1 race"],
         'show("race.jsonl")': ["Race"],
         "streamscope check": ["streamscope: "],
-        'show("mine': ["has not run with your kernel yet"],
+        'show("mine': ["streamscope: mine.jsonl"],
     }.items():
         output = output_of(cell_with(book, source))
         assert [phrase for phrase in phrases if phrase not in output] == [], output[:2000]

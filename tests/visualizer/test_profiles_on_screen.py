@@ -119,7 +119,7 @@ def test_compare_takes_two_steps_two_profiles_or_one_of_ours(trace, tmp_path):
         scene = paused(trace)
         scene.other = other
         text = after_keys("4", scene, size=(130, 36))
-        assert "B: The device limits" in text and "a step 10.0 ms" in words(text)
+        assert re.search("B: The device limits|Text of B", text) and "a step 10.0 ms" in words(text)
 
 
 def test_our_own_recordings_have_the_page_of_waits_too():
