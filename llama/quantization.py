@@ -3,6 +3,7 @@
 `kernels/quantized_weights.py` describes the layout.
 """
 
+import ctypes
 from collections.abc import Iterable, Iterator
 
 import torch
@@ -69,6 +70,8 @@ def quantize(parts: Iterable[torch.Tensor], shape: tuple[int, int], bits: int, d
         for tensor, values in [(words, _pack(integers, bits)), (scales, new_scales)]:
             device.fill(tensor[first : first + len(groups)], values.flatten(2).transpose(1, 2))
         first += len(groups)
+    # The steps above leave holes in the heap, which glibc would keep: up to 180 MB for a small model.
+    ctypes.CDLL(None).malloc_trim(0)
     return Quantized(words, scales, shape, bits)
 
 

@@ -10,7 +10,7 @@ from streamscope.cli.progress import ProgressLine
 from streamscope.common.switches import SWITCHES, Switches
 from streamscope.common.text import printable
 
-SUMMARY = "measure the speed, beside the installed peers and the machine's ceilings"
+SUMMARY = "measure the speed, beside the installed peers and two yardsticks of the machine"
 _RATIOS = "  default/this  best/this"  # of our own sets of switches
 
 
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _table(case: dict[str, Any]) -> Iterator[str]:
-    yield f"{case['name']:<52}{'tokens/s':>9}{'':<16}{'of ceiling':>11}{_RATIOS}"
+    yield f"{case['name']:<52}{'tokens/s':>9}{'':<16}{'yardstick':>11}{_RATIOS}"
     for each in case["engines"]:
         spread = f"{each['lowest']:,.0f} to {each['highest']:,.0f}"
         share = f"{each['share_of_ceiling']:.0%}" if each["share_of_ceiling"] else ""
@@ -68,7 +68,9 @@ def _lines(results: dict[str, Any]) -> Iterator[str]:
     yield f"{run['model']} in {run['dtype']} on {run['device']}: {run['machine']}; {run['software']}"
     yield f"{run['threads']} threads; medians of up to {run['rounds']} turns, with the lowest and the highest"
     memory = f"{ceilings['read_gb_s']:,.1f} GB/s" if ceilings["read_gb_s"] else "not measured"
-    yield f"Ceilings: reading memory {memory}, a large matmul {ceilings['matmul_gflop_s']:,.0f} GFLOP/s"
+    matmul = f"{ceilings['matmul_gflop_s']:,.0f} GFLOP/s"
+    yield f"Yardsticks: a plain read of memory, {memory}; torch's large matmul (on cpu in fp32), {matmul}"
+    yield "Each case has the one that would take longer. Caches and 16-bit arithmetic can beat them"
     yield from (f"Without {name}: {why}" for name, why in results["absent_peers"].items())
     yield f"\nBinding the kernels for a new length of batch takes the host {results['new_shape_ms']:.1f} ms"
     if results["kernels"]:
