@@ -16,6 +16,21 @@ _HINTS = {
     r"_ptr\[": "A pointer cannot be indexed: use tl.load(ptr + offs) or tl.store(ptr + offs, value).",
     r"\bprint\((?![\"'])": 'In a kernel, print takes a label first: print("x", x).',
     r"\*\*": "A block has no power operator: write x * x.",
+    r"\.mean\(": "Triton has no mean: write tl.sum(x) / n, where n counts only the elements that exist.",
+}
+# And by what Triton says.
+_HINTS_BY_CAUSE = {
+    "Boolean value of Tensor with more than one value": (
+        "An `if` takes one way for the whole block, and this condition has a value for each element. Give it "
+        "to tl.load and tl.store as mask=, or choose with tl.where."
+    ),
+    "must be a power of 2": (
+        "Round the block's size up with triton.next_power_of_2 at the launch, and mask what sticks out."
+    ),
+    "arguments must be of type tl.constexpr": (
+        "A block's size must be known when compiling. Declare the parameter as BLOCK: tl.constexpr."
+    ),
+    "Cannot make_shape_compatible": "For a tile from two ranges, write rows[:, None] and columns[None, :].",
 }
 
 
@@ -68,4 +83,5 @@ def _explain(kernel: Any, error: BaseException) -> str:
         cause = f"static_assert failed. {cause}".strip()
     cause = re.sub(r"""^\w+\((['"])(.*)\1\)$""", r"\2", cause)  # some come as the repr of an exception
     hint = "".join(f"\n{hint}" for sign, hint in _HINTS.items() if re.search(sign, code))
+    hint += "".join(f"\n{hint}" for sign, hint in _HINTS_BY_CAUSE.items() if sign in cause)
     return f"{place}: Triton cannot compile this: {cause or type(error).__name__}{code}{hint}"

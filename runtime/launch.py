@@ -52,6 +52,7 @@ class Launch:
     checked: bool = False
     watched: torch.Tensor | None = None
     footprints: int | None = None  # the address at which it marks the memory that it uses: see checks.h
+    worst_at: str = ""  # a line at which it does the worst that a GPU may do: see worst_case.py
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.grid) <= 3 or min(self.grid) < 1:

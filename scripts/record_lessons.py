@@ -17,6 +17,10 @@ def record(lesson: Lesson, folder: Path) -> None:
     files = [folder / name for name in lesson.run_names]
     (command,) = experiment(lesson, DEFAULT_MODEL, list(map(str, files)))
     printed = subprocess.check_output(command, text=True, env=os.environ | {"STREAMSCOPE_TIME_EVERY": "1"})
+    if "Warning:" in printed:
+        raise SystemExit(
+            f"{printed}\n{lesson.name} was not saved: a bundled run must show what its page says."
+        )
     info = read_recording(files[0]).info
     assert info
     with ZipFile(lesson.recorded, "w", ZIP_DEFLATED, compresslevel=9) as archive:

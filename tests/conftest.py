@@ -33,6 +33,7 @@ def pytest_configure(config):
         raise pytest.UsageError("torch finds no GPU: `streamscope doctor` says why")
     config.addinivalue_line("markers", "full: too slow for `make test`; run by `make test-full`")
     os.environ.setdefault("STREAMSCOPE_CACHE", str(config.rootpath / "build" / "test-kernels"))
+    os.environ["XDG_STATE_HOME"] = str(config.rootpath / "build" / "test-state")  # the lessons' ticks
 
 
 @pytest.hookimpl(trylast=True)  # after -m and -k, so that the shards come out even

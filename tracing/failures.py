@@ -16,7 +16,7 @@ def describe(error: Exception) -> Failed:
         return Failed(str(error), BAD_INPUT)
     if isinstance(error, ModuleNotFoundError):
         if error.name == "triton":
-            remedy = "Triton exists only for Linux; on Windows, use WSL."
+            remedy = "This needs Linux: on Windows use WSL, and on a Mac the Colab notebook."
         else:
             remedy = "Install streamscope's dependencies: pip install . in its folder."
         return Failed(f"{error.name} is not installed. {remedy}", FAILURE)

@@ -1,30 +1,40 @@
 """The lessons, in their order. This imports no torch, so that `streamscope learn` opens at once."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parent
 PRINTED = "printed.txt"  # in a lesson's archive
 
+# Each with the function or class that an answer defines. A lesson keeps its number, so a new one goes last.
 _COURSE = [
-    "streams/why_synchronize_looks_slow",
-    "streams/timing_a_kernel",
-    "streams/reading_too_early",
-    "streams/copies_that_block",
-    "streams/hidden_waits",
-    "streams/launch_bound",
-    "streams/running_ahead",
-    "streams/two_streams",
-    "streams/late_errors",
-    "writing_kernels/residual_add",
-    "writing_kernels/rms_norm",
-    "writing_kernels/matrix_vector",
-    "writing_kernels/tiled_matmul",
-    "writing_kernels/rope_and_cache",
-    "writing_kernels/flash_attention",
-    "writing_kernels/decode_attention",
-    "writing_kernels/fusion",
+    ("streams", "why_synchronize_looks_slow", "TinyContext"),
+    ("streams", "timing_a_kernel", "time_kernels"),
+    ("streams", "reading_too_early", "read_answer"),
+    ("streams", "copies_that_block", "round_trip"),
+    ("streams", "hidden_waits", "sum_of_positives"),
+    ("streams", "launch_bound", "GraphedStep"),
+    ("streams", "running_ahead", "generate_ahead"),
+    ("streams", "two_streams", "process_batches"),
+    ("streams", "late_errors", "mean_loss"),
+    ("writing_kernels", "residual_add", "residual_add"),
+    ("writing_kernels", "rms_norm", "rms_norm"),
+    ("writing_kernels", "matrix_vector", "matrix_vector"),
+    ("writing_kernels", "tiled_matmul", "tiled_matmul"),
+    ("writing_kernels", "rope_and_cache", "rope_and_cache"),
+    ("writing_kernels", "flash_attention", "flash_attention"),
+    ("writing_kernels", "decode_attention", "merge_attention"),
+    ("writing_kernels", "fusion", "fused_swiglu"),
+    ("writing_kernels", "quantized_weights", "int8_matrix_vector"),
+    ("writing_kernels", "from_scratch", "swiglu_from_scratch"),
+    ("streams", "reading_a_profile", "train_epoch"),
 ]
+FIRST_PAGE, GLOSSARY = ROOT / "what_is_a_gpu.md", ROOT / "glossary.md"  # these have no number
+
+
+def title_of(page: Path) -> str:
+    return page.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,7 @@ class Lesson:
     number: int
     folder: str
     name: str
+    function: str
 
     @property
     def is_about_kernels(self) -> bool:
@@ -59,10 +70,14 @@ class Lesson:
 
     @property
     def title(self) -> str:
-        return self.page.partition("\n")[0].removeprefix("# ")
+        return title_of(self.file(".md"))
+
+    @property
+    def hints(self) -> list[str]:
+        return re.findall(r"<summary>Hint \d</summary>\s*(.*?)\s*</details>", self.page, re.DOTALL)
 
 
-LESSONS = [Lesson(number, *path.split("/")) for number, path in enumerate(_COURSE, 1)]
+LESSONS = [Lesson(number, *each) for number, each in enumerate(_COURSE, 1)]
 
 
 def find_lesson(name: str) -> Lesson:

@@ -20,8 +20,9 @@ from streamscope.llama.trace import describe_run
 from streamscope.runtime.bandwidth import read_bandwidth
 from streamscope.runtime.devices import open_device
 from streamscope.tracing import records
-from streamscope.tracing.analysis.breakdown import Breakdown
+from streamscope.tracing.analysis.breakdown import Breakdown, breakdown
 from streamscope.tracing.analysis.runs import runs
+from streamscope.tracing.analysis.steps import step
 from streamscope.tracing.file import RecordingWriter
 from streamscope.tracing.recorder import Recorder
 from streamscope.tracing.recording import Recording
@@ -30,7 +31,7 @@ from streamscope.tracing.tracer import Tracer
 
 @dataclass(frozen=True)
 class Result:
-    """One recorded run, and the figures that the lessons print."""
+    """One recorded run, and the figures that the lessons print. Times are in nanoseconds."""
 
     recording: Recording
 
@@ -39,36 +40,40 @@ class Result:
         return "".join(token.text for token in self.recording.tokens)
 
     @cached_property
-    def totals(self) -> Breakdown:
-        """Of the tokens after the prompt, if there are any."""
-        return runs(self.recording)[0].after_prompt.breakdown()
-
-    def each(self, nanoseconds: float) -> str:
-        """A total, for each token."""
-        return duration(nanoseconds / self.totals.n_steps)
-
-    @property
-    def token_time(self) -> str:
-        return self.each(self.totals.duration)
+    def typical(self) -> Breakdown:
+        """The token with the median time, which one disturbance cannot move as it would a mean."""
+        run = runs(self.recording)[0].after_prompt
+        steps = sorted(
+            (step(self.recording, number) for number in run.numbers), key=lambda s: s.end - s.begin
+        )
+        return breakdown(steps[len(steps) // 2])
 
     @property
-    def idle_time(self) -> str:
-        return self.each(self.totals.duration - self.totals.busy)
+    def token_time(self) -> int:
+        return self.typical.duration
 
-    def time_in(self, call: str) -> str:
-        """For each token, with the calls inside it."""
-        return self.each(sum(time for path, time in self.totals.calls.items() if call in path))
+    @property
+    def idle_time(self) -> int:
+        return self.typical.duration - self.typical.busy
+
+    def time_in(self, call: str) -> int:
+        """With the calls inside it."""
+        return sum(time for path, time in self.typical.calls.items() if call in path)
+
+
+def lesson_options(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--trace", nargs=2, type=Path, metavar="FILE", help="save the first two runs")
+    return parser.parse_args()
 
 
 class Lab:
     """A lesson's device and model, as its command line asks for them."""
 
     def __init__(self, description: str | None, *, threads: int | None = None) -> None:
-        parser = argparse.ArgumentParser(description=description)
-        parser.add_argument("--model", default=DEFAULT_MODEL)
-        parser.add_argument("--device", default="auto")
-        parser.add_argument("--trace", nargs=2, type=Path, metavar="FILE", help="save the first two runs")
-        self._options = parser.parse_args()
+        self._options = lesson_options(description)
         self.traces: list[Path] = self._options.trace or []
         self.device = open_device(self._options.device, threads=threads)
         self._info: records.RunInfo | None = None
@@ -122,7 +127,9 @@ class Lab:
         tracer.emit(records.Stopped(tracer.now(), "length"))
 
 
-def table(*rows: tuple[str, ...]) -> None:
+def table(*given: tuple[str | float, ...]) -> None:
+    """A number is a time."""
+    rows = [[cell if isinstance(cell, str) else duration(cell) for cell in row] for row in given]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows:
         figures = "".join(cell.rjust(width + 4) for cell, width in zip(cells, widths[1:], strict=True))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from textual.app import ComposeResult
@@ -12,13 +13,14 @@ from textual.widgets import Footer, Markdown, OptionList
 
 from streamscope.visualizer.terminal_app import TerminalApp
 
-_ANSWER = re.compile(r"<details>\s*<summary>(.*?)</summary>(.*?)</details>", re.DOTALL)
+_HIDDEN = re.compile(r"<details>\s*<summary>(.*?)</summary>(.*?)</details>", re.DOTALL)
 
 
 class Page(NamedTuple):
     title: str
-    text: str
-    has_starter: bool
+    path: Path
+    number: int | None = None  # only a lesson has one, and with it a script and a starter
+    is_solved: bool = False
 
 
 class Choice(NamedTuple):
@@ -27,6 +29,8 @@ class Choice(NamedTuple):
 
 
 class Reader(TerminalApp[Choice | None]):
+    """The last page is the glossary."""
+
     TITLE = "streamscope"
     CSS_PATH = "reader.tcss"
     ENABLE_COMMAND_PALETTE = False
@@ -34,62 +38,142 @@ class Reader(TerminalApp[Choice | None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("v", "choose('watch')", "visualize"),
         Binding("r", "choose('run')", "run"),
-        Binding("a", "answer", "answer"),
         Binding("s", "choose('starter')", "starter"),
+        Binding("h", "hint", "hint"),
+        Binding("a", "answer", "answer"),
+        Binding("g", "glossary", "words"),
         Binding("n", "turn(1)", "next"),
-        Binding("p", "turn(-1)", "back", show=False),
-        Binding("escape,l", "list", "lessons", key_display="esc"),
+        Binding("p", "turn(-1)", "previous", show=False),
+        Binding("escape,l,backspace", "back", "back", key_display="esc"),
         Binding("q,ctrl+c", "quit", "quit", key_display="q"),
     ]
 
     def __init__(self, pages: Sequence[Page], first: int | None, *, theme: str, is_ascii: bool) -> None:
         super().__init__(theme=theme, is_ascii=is_ascii)
         self._pages, self._current, self._opens_on_list = pages, first or 0, first is None
-        self._shows_answer = False
+        self._revealed: set[str] = set()  # by summary, such as "Hint 1"
+        self._was_offered_hints = False
+        self._followed: list[tuple[Path, float]] = []  # each link, and where its reader had scrolled to
 
     def compose(self) -> ComposeResult:
+        labels = (f"{'✓' * each.is_solved:1} {each.number or '':>2}  {each.title}" for each in self._pages)
         with Horizontal():
-            yield OptionList(*(Content(f"{i:>2}  {page.title}") for i, page in enumerate(self._pages, 1)))
+            yield OptionList(*map(Content, labels))
             with VerticalScroll():
                 yield Markdown(open_links=False)
-        yield Footer()
+        yield Footer(compact=True)
 
     def on_mount(self) -> None:
-        lessons = self.query_one(OptionList)
-        lessons.border_title, lessons.highlighted = "Lessons", self._current
+        lessons, ticks = self.query_one(OptionList), [each.is_solved for each in self._pages if each.number]
+        lessons.border_title = f"Lessons: {sum(ticks)} of {len(ticks)} solved"
+        lessons.highlighted = self._current
         if self._opens_on_list:
-            self.action_list()
+            self._to_the_list()
         else:
             self.on_option_list_option_selected()
 
     async def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
-        self._current, self._shows_answer = event.option_index, False
-        await self._show()
-        self.query_one(VerticalScroll).scroll_home(animate=False)
-        self.refresh_bindings()
+        self._current, self._followed = event.option_index, []
+        self._revealed, self._was_offered_hints = set(), False
+        await self._show(scroll_y=0)
 
     def on_option_list_option_selected(self) -> None:
         self.screen.add_class("reading")
         self.query_one(VerticalScroll).focus()
 
-    async def _show(self) -> None:
-        shown = r"**\1**\2" if self._shows_answer else "*Press `a` for the answer.*"
-        await self.query_one(Markdown).update(_ANSWER.sub(shown, self._pages[self._current].text))
-
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return parameters != ("starter",) or self._pages[self._current].has_starter
-
-    def action_list(self) -> None:
+    def _to_the_list(self) -> None:
         self.screen.remove_class("reading")
         self.query_one(OptionList).focus()
+
+    # The text
+
+    @property
+    def _path(self) -> Path:
+        return self._followed[-1][0] if self._followed else self._pages[self._current].path
+
+    def _still_hidden(self, *, hints: bool) -> list[str]:
+        names = [name for name, _ in _HIDDEN.findall(self._path.read_text("utf-8"))]
+        return [name for name in names if name.startswith("Hint") == hints and name not in self._revealed]
+
+    def _folded(self, found: re.Match[str]) -> str:
+        name, text = found.groups()
+        if self._followed:
+            return f"*{name}: open this lesson from the list.*"
+        if name in self._revealed:
+            return f"### {name}\n{text}"
+        if not name.startswith("Hint"):
+            return f"*Press `a` for the {name.lower()}.*"
+        return f"*Press `h` for {name.lower()}.*" if name == self._still_hidden(hints=True)[0] else ""
+
+    async def _show(self, scroll_y: float | None = None) -> None:
+        path = self._path
+        text = path.read_text("utf-8")
+        page = (
+            _HIDDEN.sub(self._folded, text)
+            if path.suffix == ".md"
+            else f"# `{path.name}`\n````python\n{text}````"
+        )
+        await self.query_one(Markdown).update(page)
+        self.refresh_bindings()
+        if scroll_y is not None:
+            self.query_one(VerticalScroll).scroll_to(y=scroll_y, animate=False)
+
+    async def _reveal(self, name: str) -> None:
+        self._revealed.add(name)
+        self.on_option_list_option_selected()
+        await self._show()
+        self.call_after_refresh(self.query_one(Markdown).goto_anchor, name.lower().replace(" ", "-"))
+
+    # Links
+
+    async def on_markdown_link_clicked(self, event: Markdown.LinkClicked) -> None:
+        target = (self._path.parent / event.href.partition("#")[0]).resolve()
+        if target.suffix in (".md", ".py") and target.is_file():
+            await self._follow(target)
+        else:
+            self.notify(f"This is not in the terminal: {event.href}", markup=False)
+
+    async def _follow(self, path: Path) -> None:
+        self._followed.append((path, self.query_one(VerticalScroll).scroll_y))
+        self.on_option_list_option_selected()
+        await self._show(scroll_y=0)
+
+    # Keys
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        is_lesson = self._pages[self._current].number is not None and not self._followed
+        return is_lesson or action not in ("choose", "hint", "answer")
+
+    async def action_glossary(self) -> None:
+        if self._path != self._pages[-1].path:
+            await self._follow(self._pages[-1].path)
+
+    async def action_back(self) -> None:
+        if self._followed:
+            await self._show(scroll_y=self._followed.pop()[1])
+        else:
+            self._to_the_list()
 
     def action_turn(self, by: int) -> None:
         self.query_one(OptionList).highlighted = (self._current + by) % len(self._pages)
 
+    async def action_hint(self) -> None:
+        if hints := self._still_hidden(hints=True):
+            await self._reveal(hints[0])
+        else:
+            self.notify("There are no more hints. Press a for the answer.")
+
     async def action_answer(self) -> None:
-        self._shows_answer = not self._shows_answer
-        await self._show()
-        self.query_one(VerticalScroll).scroll_end(animate=False)
+        """The exercise's own is the last on its page. One more press hides all again."""
+        answers = self._still_hidden(hints=False)
+        if len(answers) == 1 and self._still_hidden(hints=True) and not self._was_offered_hints:
+            self._was_offered_hints = True
+            self.notify("Try a hint first: press h. Or press a again to see how the exercise is solved.")
+        elif answers:
+            await self._reveal(answers[0])
+        else:
+            self._revealed, self._was_offered_hints = set(), False
+            await self._show()
 
     def action_choose(self, action: str) -> None:
         self.exit(Choice(action, self._current))

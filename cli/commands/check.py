@@ -1,35 +1,156 @@
-"""`streamscope check`: tests a learner's kernel."""
+"""`streamscope check`: grades a learner's kernel or puzzle."""
 
 import argparse
-from functools import partial
+import json
+import math
+import re
+import select
+import sys
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 
+from streamscope.common.device_names import DEVICE_NAMES, DEVICE_NAMES_IN_WORDS
+from streamscope.common.text import printable
 from streamscope.tracing.failures import FAILURE
 from streamscope.tracing.records import Failed
+from streamscope.tutorials import progress
+from streamscope.tutorials.catalog import LESSONS, ROOT, Lesson
+from streamscope.tutorials.checker.grade import grade
+from streamscope.tutorials.checker.isolation import grade_apart
+from streamscope.tutorials.checker.learners_file import lessons_named_in, read_source
+from streamscope.tutorials.checker.verdict import Request, Verdict
 
-SUMMARY = "test your kernel for a lesson's exercise, and time it beside ours"
+SUMMARY = "grade your kernel or puzzle for a lesson, and say what is wrong"
+_TIMEOUT_S = 90
+_POLL_S = 0.25
+_NO_MORE = "There are no more hints. A lesson's page has its answer."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a starter that you have filled in, under any name")
-    parser.add_argument(
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help="a starter that you have filled in, under any name")
+    add(
         "--device",
         default="auto",
         metavar="auto|cuda[:N]|cpu|interpreter",
-        help="auto is cuda if there is a GPU; cpu then goes first, to check the bounds",
+        help="for a kernel. auto is cuda if there is a GPU; cpu then goes first, to check the bounds",
     )
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--watch", action="store_true", help="check again whenever the file is saved")
+    mode.add_argument("--json", action="store_true", help="print a list with a verdict for each file")
+    add("--program", type=int, metavar="N", help="the program that a kernel's picture follows")
+    add("--exercise", metavar="FILE", help="an instructor's exercise, in place of the lessons'")
+    add("--timeout", type=_seconds, metavar="S", help=f"for each file (default: {_TIMEOUT_S})")
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"write a number of seconds above 0, not {text!r}")
 
 
 def run(arguments: argparse.Namespace) -> Failed | None:
-    from streamscope.runtime.devices import open_device
-    from streamscope.tutorials.checker.answers import read_answers
-    from streamscope.tutorials.checker.correctness import check
-    from streamscope.tutorials.checker.trial import WrongAnswerError
+    if arguments.watch and len(arguments.files) > 1:
+        raise ValueError("--watch takes one file")
+    request_for, timeout_s = _requests(arguments), arguments.timeout or _TIMEOUT_S
+    if arguments.json or len(arguments.files) > 1:
+        requests = [request_for(file)._replace(shows_details=False) for file in arguments.files]
+        return _grade_a_class(requests, timeout_s, as_json=arguments.json)
+    (file,) = arguments.files
+    if arguments.watch:
+        _watch(file, lambda: _tell(file, grade_apart(request_for(file), timeout_s), arguments))
+    request = request_for(file)
+    # A kernel stays in this process, where a debugger has the terminal. Its launches have their own limit.
+    is_apart = request.is_puzzle or arguments.timeout
+    return _tell(file, grade_apart(request, timeout_s) if is_apart else grade(request), arguments)
 
-    answers, device = read_answers(arguments.file), open_device(arguments.device)
-    try:
-        for answer in answers:
-            check(answer, device, partial(print, flush=True))
-    except WrongAnswerError as mistake:
-        return Failed(str(mistake), FAILURE)
+
+def _requests(arguments: argparse.Namespace) -> Callable[[str], Request]:
+    """What is the same for all files is refused here, so that it is never blamed on each of them."""
+    if not re.fullmatch(DEVICE_NAMES, arguments.device):
+        raise ValueError(f"unknown device {arguments.device!r}: use {DEVICE_NAMES_IN_WORDS}")
+    common = Request("", arguments.device, homework=arguments.exercise, program=arguments.program)
+    if arguments.exercise:
+        from streamscope.tutorials.checker.homework import Homework
+
+        homework = Homework(arguments.exercise)
+        common = common._replace(exercise_name=homework.name, is_puzzle=homework.most_waits is not None)
+
+    def request_for(file: str) -> Request:
+        if arguments.exercise or not (lessons := lessons_named_in(file)):
+            return common._replace(file=file)
+        return common._replace(
+            file=file, exercise_name=lessons[0].name, is_puzzle=not lessons[0].is_about_kernels
+        )
+
+    return request_for
+
+
+def _grade_a_class(requests: list[Request], timeout_s: float, *, as_json: bool) -> Failed | None:
+    rows = []
+    for request in requests:
+        for each in grade_apart(request, timeout_s):
+            rows.append(
+                {
+                    "file": request.file,
+                    "exercise": each.exercise,
+                    "passed": each.passed,
+                    "message": each.message,
+                }
+            )
+            if not as_json:
+                why = "" if each.passed else "\n        ".join(["", *each.message.splitlines()])
+                line = f"{'passed' if each.passed else 'FAILED'}  {request.file}  {each.exercise or ''}{why}"
+                print(printable(line), flush=True)
+    if as_json:
+        print(json.dumps(rows, indent=2))
+    return None if all(row["passed"] for row in rows) else Failed("", FAILURE)
+
+
+def _tell(file: str, verdicts: Iterable[Verdict], arguments: argparse.Namespace) -> Failed | None:
+    """For a learner: the first mistake, or else a tick and where to go on."""
+    lesson: Lesson | None = None
+    is_own_work = not (arguments.exercise or Path(file).resolve().is_relative_to(ROOT.resolve()))
+    for verdict in verdicts:
+        lesson = next((each for each in LESSONS if is_own_work and each.name == verdict.exercise), None)
+        if not verdict.passed:
+            offer = f"\nFor a hint: streamscope learn {lesson.name} --hint 1" if lesson else ""
+            return Failed(verdict.message + offer * (not arguments.watch), verdict.exit_code)
+        if lesson:
+            progress.mark_solved(lesson.name)
     print("Passed.")
+    if lesson:
+        unsolved = [each for each in LESSONS if not progress.is_solved(each.name)]
+        following = next((each for each in unsolved if each.number > lesson.number), None)
+        print(f"Solved: {len(LESSONS) - len(unsolved)} of {len(LESSONS)}.", end="")
+        print(f" Next: streamscope learn {following.name}" if following else "")
     return None
+
+
+def _watch(file: str, check: Callable[[], Failed | None]) -> None:
+    """Until ctrl+c. It compares the text, since editors replace a file in many ways."""
+    checked, n_hints = None, 0
+    has_keys = sys.stdin is not None and sys.stdin.isatty()
+    source = read_source(file)
+    while True:
+        if source != checked:
+            checked = source
+            clear = "\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n"
+            print(clear + printable(f"Checking {file} at {time.strftime('%X')}"), flush=True)
+            if failure := check():
+                print(printable(failure.message))
+            keys = " Enter gives a hint," if has_keys and failure else ""
+            print(f"\nWaiting for the next save.{keys} {'and c' if keys else 'C'}trl+c ends.", flush=True)
+        if select.select([sys.stdin] * has_keys, [], [], _POLL_S)[0]:
+            has_keys = bool(sys.stdin.readline())
+            lessons = lessons_named_in(file)
+            hints = lessons[0].hints if lessons else []
+            print(
+                f"Hint {n_hints + 1} of {len(hints)}: {hints[n_hints]}" if n_hints < len(hints) else _NO_MORE
+            )
+            n_hints += 1
+        with suppress(ValueError):  # it is gone for a moment during a save
+            source = read_source(file) or source

@@ -16,40 +16,69 @@ from streamscope.cli.terminal import claim_terminal
 from streamscope.common.defaults import DEFAULT_MODEL, DEFAULT_PROMPT
 from streamscope.common.saving import saved_whole
 from streamscope.tracing.records import Failed
-from streamscope.tutorials.catalog import LESSONS, PRINTED, Lesson, find_lesson
+from streamscope.tutorials.catalog import (
+    FIRST_PAGE,
+    GLOSSARY,
+    LESSONS,
+    PRINTED,
+    Lesson,
+    find_lesson,
+    title_of,
+)
+from streamscope.tutorials.progress import is_solved
 
 SUMMARY = "lessons on asynchronous execution, and on writing kernels"
 _PYTHON = (sys.executable, "-P", "-m")
+_SWITCHES = {"fusion": ["--fuse"], "quantized_weights": ["--weights", "int8"]}  # or that kernel is not used
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("lesson", nargs="?", metavar="LESSON", help="a name, or a number")
+    parser.add_argument(
+        "lesson", nargs="?", metavar="LESSON", help="a name, a number, what_is_a_gpu or glossary"
+    )
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--list", action="store_true", help="name the lessons, one a line")
-    action.add_argument("--starter", action="store_true", help="write a kernel lesson's starter file here")
+    action.add_argument(
+        "--starter", action="store_true", help="write the starter of a lesson's exercise here"
+    )
+    action.add_argument("--hint", type=int, metavar="N", help="print the exercise's Nth hint, from 1")
     parser.add_argument("--model", default=DEFAULT_MODEL, help="for the experiments (default: %(default)s)")
     add_look_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> Failed | None:
-    lesson = None if arguments.lesson is None else find_lesson(arguments.lesson)
+    name = arguments.lesson
+    unnumbered = {each.stem: each for each in (FIRST_PAGE, GLOSSARY)}.get(str(name).replace("-", "_"))
+    lesson = None if name is None or unnumbered else find_lesson(name)
+    page = lesson.file(".md") if lesson else unnumbered
     if arguments.list:
         print("\n".join(each.name for each in LESSONS))
-    elif arguments.starter:
-        print(_write_starter(lesson))
+    elif arguments.starter or arguments.hint is not None:
+        if not lesson:
+            raise ValueError(
+                "--starter and --hint need a lesson. To see their names: streamscope learn --list"
+            )
+        print(_write_starter(lesson) if arguments.starter else _hint(lesson, arguments.hint))
     elif claim_terminal():
-        return _read(lesson, arguments)
-    elif lesson:
-        print(lesson.page, end="")
+        return _read(page, arguments)
+    elif page:
+        print(page.read_text("utf-8"), end="")
     else:
-        print("\n".join(f"{each.number:>2}  {each.name:<28}{each.title}" for each in LESSONS))
+        print(f"    {FIRST_PAGE.stem:<28}{title_of(FIRST_PAGE)}")
+        for each in LESSONS:
+            print(f"{each.number:>2}  {each.name:<28}{each.title}{'  (solved)' * is_solved(each.name)}")
+        print(f"    {GLOSSARY.stem:<28}{title_of(GLOSSARY)}")
     return None
 
 
-def _write_starter(lesson: Lesson | None) -> str:
-    if not (lesson and lesson.is_about_kernels):
-        names = ", ".join(each.name for each in LESSONS if each.is_about_kernels)
-        raise ValueError(f"--starter needs one of the kernel lessons: {names}")
+def _hint(lesson: Lesson, number: int) -> str:
+    hints = lesson.hints
+    if not 1 <= number <= len(hints):
+        raise ValueError(f"{lesson.name} has hints 1 to {len(hints)}. After them, its page has the answer.")
+    return f"Hint {number} of {len(hints)}: {hints[number - 1]}"
+
+
+def _write_starter(lesson: Lesson) -> str:
     starter = lesson.file("_starter.py")
     if os.path.lexists(starter.name):
         raise ValueError(f"{starter.name} is here already, and may hold your work. Move it away first.")
@@ -61,14 +90,17 @@ def _write_starter(lesson: Lesson | None) -> str:
     return f"Wrote {starter.name}. Edit it, and then run: streamscope check {starter.name}"
 
 
-def _read(lesson: Lesson | None, arguments: argparse.Namespace) -> Failed | None:
+def _read(first: Path | None, arguments: argparse.Namespace) -> Failed | None:
     """The reader closes for each experiment, and opens again on the same page."""
     from streamscope.visualizer.reader import Page, Reader
 
-    pages = [Page(each.title, each.page, each.is_about_kernels) for each in LESSONS]
-    place = LESSONS.index(lesson) if lesson else None
-    while choice := Reader(pages, place, theme=arguments.theme, is_ascii=wants_ascii(arguments)).run():
-        place, lesson = choice.page, LESSONS[choice.page]
+    def pages() -> list[Page]:
+        lessons = [Page(each.title, each.file(".md"), each.number, is_solved(each.name)) for each in LESSONS]
+        return [Page(title_of(FIRST_PAGE), FIRST_PAGE), *lessons, Page(title_of(GLOSSARY), GLOSSARY)]
+
+    place = [page.path for page in pages()].index(first) if first else None
+    while choice := Reader(pages(), place, theme=arguments.theme, is_ascii=wants_ascii(arguments)).run():
+        place, lesson = choice.page, LESSONS[choice.page - 1]
         with suppress(KeyboardInterrupt, EOFError):
             if not _act(choice.action, lesson, arguments):
                 input("\nPress enter to go back to the lesson.")
@@ -117,7 +149,6 @@ def experiment(lesson: Lesson, model: str, files: list[str]) -> list[list[str]]:
         return [[*_PYTHON, lesson.module, "--model", model, "--trace", *files]]
     generate = [*_PYTHON, "streamscope.cli", "generate", DEFAULT_PROMPT, "--model", model]
     generate += ["--max-tokens", "12"]
-    if lesson.name == "fusion":
-        generate.append("--fuse")
+    generate += _SWITCHES.get(lesson.name, [])
     solution = ["--kernel", str(lesson.file("_solution.py"))]
     return [[*generate, *solution, "--trace", files[0]], [*generate, "--trace", files[1]]]

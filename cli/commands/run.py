@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> Failed | None:
     _check_script(Path(arguments.script))
     if sys.platform != "linux":
         return Failed(
-            "running a script needs Triton, which exists only for Linux. On Windows, use WSL.", FAILURE
+            "running a script needs Linux. On Windows use WSL, and on a Mac the Colab notebook.", FAILURE
         )
     from streamscope.cli.script.client import ScriptProcess
 

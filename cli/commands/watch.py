@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 SUMMARY = "the live view; with no terminal, the text and where its time went"
 _NOT_LINUX = Failed(
-    "running a model needs Triton, which exists only for Linux. On Windows, use WSL.", FAILURE
+    "running a model needs Linux. On Windows use WSL, and on a Mac the Colab notebook.", FAILURE
 )
 _TOKENS_SUMMARISED = 32
 

@@ -39,7 +39,7 @@ class Programs:
     def __init__(self, builder: Builder, *, checked: bool) -> None:
         self._builder = builder
         self._checked = checked
-        self._compiled: dict[tuple[Specialization, bool], ctypes.CDLL] = {}
+        self._compiled: dict[tuple[Specialization, bool, str], ctypes.CDLL] = {}
         # A model's layers repeat the same few launches, and finding each argument's type again is slow.
         self._recent: dict[Hashable, tuple[ctypes.CDLL, list[tuple[str, str]]]] = {}
 
@@ -51,11 +51,12 @@ class Programs:
             passed = [(name, type_, arguments[name]) for name, type_ in types]
         else:
             specialization, passed = specialize(launch.kernel, arguments)
-            if (specialization, checked) not in self._compiled:
+            key = specialization, checked, launch.worst_at
+            if key not in self._compiled:
                 names = [name for name, _, _ in passed]
                 _pack(launch, passed)  # a bad argument is refused before the wait for the compiler
-                self._compiled[specialization, checked] = self._compile(specialization, names, checked)
-            library = self._compiled[specialization, checked]
+                self._compiled[key] = self._compile(names, *key)
+            library = self._compiled[key]
             if len(self._recent) >= _RECENT_KEPT:
                 self._recent.clear()
             if likeness:
@@ -64,11 +65,13 @@ class Programs:
         command = Command.of(library.program, args, launch.grid_xyz)
         return Bound(command, library._name[-11:-3], lambda: _listings(Path(library._name)))
 
-    def _compile(self, specialization: Specialization, names: list[str], checked: bool) -> ctypes.CDLL:
+    def _compile(
+        self, names: list[str], specialization: Specialization, checked: bool, worst_at: str
+    ) -> ctypes.CDLL:
         kernel = specialization.kernel
         identity = (
             (specialization.source_hash, inspect.getfile(kernel.fn)),
-            (specialization.text, checked),
+            (specialization.text, checked, worst_at),
             (triton.__version__, _compiler_hash()),
         )
 
@@ -77,14 +80,15 @@ class Programs:
                 ir = triton_ir(specialization, with_asserts=checked)
             # A string must not end the C comment. In the IR, \2F is another way to write a slash.
             comment = without_locations(ir).replace("*/", r"*\2F")
-            return f"{lower(ir, checked=checked, names=names)}{_IR_BEGINS}{comment}{_IR_ENDS}"
+            c = lower(ir, checked=checked, names=names, worst_at=worst_at)
+            return f"{c}{_IR_BEGINS}{comment}{_IR_ENDS}"
 
         return self._builder.library(kernel.__name__, identity, source)
 
 
 def _likeness(launch: Launch, arguments: dict[str, Any], checked: bool) -> Hashable:
     """Equal for launches that differ only in their tensors' memory. None if that is hard to tell."""
-    parts: list[object] = [launch.kernel, checked]
+    parts: list[object] = [launch.kernel, checked, launch.worst_at]
     for value in arguments.values():
         if type(value) is torch.Tensor:
             parts.append(value.dtype)

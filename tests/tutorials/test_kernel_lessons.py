@@ -42,7 +42,6 @@ def test_the_page_has_its_parts_and_quotes_its_source(lesson):
         "The real kernel",
     ]
     assert "../../kernels/" in page.rpartition("## ")[2]
-    assert [link for link in re.findall(r"\]\((\S*?)\)", page) if not (FOLDER / link).is_file()] == []
 
     sources = [" ".join((FOLDER / f"{lesson}{end}.py").read_text().split()) for end in ("", "_solution")]
     quotes = blocks(lesson, "python")

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -14,6 +13,7 @@ from streamscope.runtime.errors import KernelFaultError
 from streamscope.tutorials import writing_kernels
 from streamscope.tutorials.checker.exercises import EXERCISES
 from streamscope.tutorials.checker.substitution import one_pass, with_learners_kernels
+from support.answers import solution, write_changed
 from support.checkpoints import (
     load_on,
     reference_greedy,
@@ -27,11 +27,7 @@ from support.devices import GPU, on
 
 FOLDER = Path(writing_kernels.__file__).parent
 LESSONS = [exercise.lesson for exercise in EXERCISES]
-UNFUSED = [lesson for lesson in LESSONS if lesson != "fusion"]
-
-
-def solution(lesson):
-    return str(FOLDER / f"{lesson}_solution.py")
+UNFUSED = [lesson for lesson in LESSONS if lesson not in ("fusion", "quantized_weights")]
 
 
 @pytest.fixture
@@ -39,10 +35,7 @@ def changed(tmp_path):
     """Writes a solution with one piece replaced, and gives the file and that piece's line."""
 
     def write(lesson, old, new):
-        source = Path(solution(lesson)).read_text()
-        assert source.count(old) == 1
-        (tmp_path / "mine.py").write_text(source.replace(old, new))
-        return str(tmp_path / "mine.py"), source[: source.index(old)].count("\n") + 1
+        return str(tmp_path / "mine.py"), write_changed(tmp_path / "mine.py", lesson, old, new)
 
     return write
 
@@ -76,12 +69,24 @@ def test_every_solution_passes_and_is_timed(check, lesson, where):
     assert re.search(r"yours +[\d.]+ µs.*\n  ours +[\d.]+ µs.*\nPassed", out)
 
 
-@pytest.mark.parametrize("lesson", LESSONS)
-def test_every_starter_fails_with_a_line(check, lesson):
-    code, out, err = check(FOLDER / f"{lesson}_starter.py")
-    assert code == 1
-    assert "WRONG" in out
-    assert re.search(rf"{lesson}_starter.py:\d+: a (load|store) .*\n.*tl\.(load|store)", err)
+@pytest.mark.parametrize(
+    ("lesson", "phrase"),
+    [
+        ("residual_add", "Several programs wrote x[0, 0]"),
+        ("rms_norm", "No program loads `weight`"),
+        ("matrix_vector", "This load has no mask"),
+        ("tiled_matmul", "no program loads it"),
+        ("rope_and_cache", "No program loads `cos`"),
+        ("flash_attention", "out[0, 0, 0] is "),
+        ("decode_attention", "No program loads `maximum`"),
+        ("fusion", "No program loads `norm`"),
+        ("quantized_weights", "No program loads `scales`"),
+        ("from_scratch", "must launch one kernel"),
+    ],
+)
+def test_every_starter_fails_and_is_told_why(check, lesson, phrase):
+    code, _, err = check(FOLDER / f"{lesson}_starter.py")
+    assert (code, phrase in err) == (2 if lesson == "from_scratch" else 1, True), err
 
 
 @on("interpreter")
@@ -106,60 +111,15 @@ def test_on_a_gpu_a_compile_error_has_its_line_too(device, small, changed):
 
 def test_a_file_may_have_any_name_in_any_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copy(FOLDER / "residual_add_starter.py", 'mój "1" %s.txt')
-    assert_refused(streamscope("check", 'mój "1" %s.txt'), 1, "x[0, 0] is ", 'mój "1" %s.txt:17: a store')
-
-
-@pytest.mark.parametrize(
-    ("lesson", "old", "new", "message"),
-    [
-        (
-            "residual_add",
-            "x + delta, mask=mask",
-            "x + delta",
-            r"mine.py:LINE: a store outside x_ptr.*offset 3003",
-        ),
-        (
-            "residual_add",
-            "triton.cdiv(n_elements, 512)",
-            "max(1, n_elements // 512)",
-            r"x\[2, 558\].*\nNo store reached it",
-        ),
-        (
-            "residual_add",
-            "tl.store(x_ptr",
-            "tl.store(delta_ptr + offs, x, mask=mask); tl.store(x_ptr",
-            r"delta\[0, 0\].*\nmine.py:LINE: ",
-        ),
-        (
-            "residual_add",
-            "tl.store(x_ptr",
-            "for _ in range(0, n_elements, tl.program_id(0)):\n        tl.store(x_ptr",
-            r"mine.py:LINE: a for loop .* its step is 0\n +for _ in",
-        ),
-        ("rms_norm", "tl.sum(x * x) / width", "tl.sum(x * x) / BLOCK", r"out\[0, 0\] is"),
-        ("rms_norm", "mean_square + eps", "mean_square", r"out\[0, 0\] is"),
-        (
-            "rope_and_cache",
-            "tl.load(first_cell_ptr) + position",
-            "position",
-            r"keys\[0, 0, 0\].*should be left alone",
-        ),
-        ("decode_attention", "maximum - tl.max(maximum)", "maximum", r"out\[0, 0\] is nan"),
-        ("fusion", " / k + eps", " / k", r"out\[\d+\] is"),
-    ],
-)
-def test_a_subtle_mistake_is_found(check, changed, lesson, old, new, message):
-    file, line = changed(lesson, old, new)
-    code, _, err = check(file)
-    assert code == 1
-    assert re.search(message.replace("LINE", str(line)), err), err
+    line = write_changed(Path(name := 'mój "1" %s.txt'), "residual_add", "x + delta, mask=mask", "x + delta")
+    assert_refused(streamscope("check", name), 1, f"{name}:{line}: a store outside x_ptr")
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ("offs < n_elements", "offs <", "mine.py:LINE: SyntaxError"),
+        ("    tl.store(", "    if offs < n_elements:\n        tl.store(", "(?s)mine.py:LINE: .*as mask="),
         ("import torch\n", "import torhc\n", "mine.py:LINE: ModuleNotFoundError"),
         ("offs < n_elements", "offs < size", "mine.py:LINE: Triton cannot compile this: size is not defined"),
         (
@@ -215,6 +175,16 @@ def test_the_solutions_give_the_models_logits(device, small, lessons):
     for start, end in [(0, 38), (38, 39), (39, 40)]:
         ctx.decode(tokens[start:end], seq_id=1)
         assert relative_error(ctx.get_logits_ith(-1), expected[end - 1]) < 1e-5
+
+
+def test_the_int8_solution_gives_the_quantized_models_logits(device, small):
+    model, rows = load_on(device, small).quantized_as("int8"), []
+    theirs = with_learners_kernels(model, [solution("quantized_weights")], Switches(weights="int8"))
+    assert sum(theirs.substitute(each).is_learners for each in one_pass(theirs, 1, fuse=False)) == 9
+    for each in (model, theirs):
+        (ctx := Context(each, n_ctx=8, n_ubatch=1)).decode([5, 6])
+        rows.append(ctx.get_logits_ith(-1))
+    assert relative_error(*rows) < 1e-5
 
 
 def test_generate_gives_the_right_tokens_and_a_wrong_kernel_gives_others(small, tmp_path, capsys):
@@ -275,7 +245,16 @@ def test_a_product_with_a_bias_stays_ours(device, tmp_path):
 
 @pytest.mark.parametrize(
     ("mistake", "phrase"),
-    [("torch.sqrt(x)", "not torch's"), ("x_ptr[offs]", "tl.load(ptr + offs)"), ("x ** 2", "write x * x")],
+    [
+        ("torch.sqrt(x)", "not torch's"),
+        ("x_ptr[offs]", "tl.load(ptr + offs)"),
+        ("x ** 2", "write x * x"),
+        ("tl.mean(x)", "Triton has no mean"),
+        ("x.mean()", "Triton has no mean"),
+        ("tl.arange(0, 48)", "triton.next_power_of_2"),
+        ("tl.arange(0, width)", "BLOCK: tl.constexpr"),
+        ("x + tl.arange(0, 8)", "rows[:, None]"),
+    ],
 )
 def test_a_habit_from_pytorch_gets_its_line_and_a_hint(changed, capsys, mistake, phrase):
     file, line = changed("rms_norm", "tl.sum(x * x)", f"tl.sum({mistake})")

@@ -9,32 +9,54 @@ from zipfile import ZipFile
 
 import pytest
 
+pytest.importorskip("textual")
+
 from streamscope.cli.commands.learn import experiment
 from streamscope.cli.main import main
 from streamscope.tracing.analysis.report import report
+from streamscope.tutorials import conclusions
 from streamscope.tutorials.catalog import LESSONS, PRINTED, ROOT, find_lesson
+from streamscope.tutorials.checker.learners_file import lessons_named_in
+from streamscope.tutorials.lab import Result
 from streamscope.visualizer.bundled import UNLABELLED, bundled_path
+from streamscope.visualizer.drawing.ascii_mode import to_ascii
 from support.commands import streamscope
 from support.recordings import opened
 
 STREAMS = [lesson for lesson in LESSONS if not lesson.is_about_kernels]
 TIME = r"[\d.]+ [nµm]?s"
 
-# What each page relies on that does not depend on the clock. The test model has 30 operations a token.
+# The conclusions that follow from order alone, so that they hold on a busy machine. The test model has 30
+# operations a token. Those about times are tested on the bundled runs.
 PRINTS = {
-    "why_synchronize_looks_slow": [r"context.py:\d+\(synchronize\)", r"second synchronize +[\d.]+ ms"],
-    "timing_a_kernel": [rf"bare clock +{TIME}", rf"own stamps +{TIME}", rf"third +{TIME}"],
-    "reading_too_early": [r"never +['\"]", r"\n +8 +(fresh|stale|torn|empty)"],
-    "copies_that_block": [r"pageable .* 0\n", r"blocking .* 0\n"],
-    "hidden_waits": [rf"log_first( +{TIME}){{4}}"],
-    "launch_bound": [r"eager +30 ", r"graph +3 "],
-    "running_ahead": [r"device +4 B", r"ahead +4 B", "texts are the same"],
-    "two_streams": [r"after it\n\n.*\n +1 +1.00 .*\n +2 +1.00 ", r"True +1.00 "],
-    "late_errors": [
-        r"at_the_end\n +raised by synchronize, 30 launches",
-        r"each\n +raised by synchronize, 0 launches",
+    "why_synchronize_looks_slow": [r"context.py:\d+\(synchronize\)"],
+    "timing_a_kernel": [rf"bare clock +{TIME}", rf"own stamps +{TIME}"],
+    "reading_too_early": [r"yes +With the wait, every read is fresh"],
+    "copies_that_block": [
+        r"yes +With pageable memory, it returns when the queue is empty",
+        r"blocking .* 0\n",
     ],
+    "hidden_waits": [rf"log_first( +{TIME}){{4}}"],
+    "launch_bound": [r"eager +30 ", r"graph +3 ", r"yes +The graph needs far fewer"],
+    "running_ahead": [r"device +4 B", r"ahead +4 B", r"yes +The three texts are the same"],
+    "two_streams": [r"yes +For each token after it, only one", r"yes +The copy overlaps with nothing"],
+    "late_errors": [r"30 launches after", r"yes +With one wait at the end", r"yes +With a wait after each"],
+    "reading_a_profile": [r"yes +The line that logs waits twelve times, or once"],
 }
+
+
+def n_differences(first, second):
+    """A script's two runs differ in its argument."""
+    if first.is_script:
+        return 1
+    one, other = first.switches[-1].switches, second.switches[-1].switches
+    return sum(value != other[name] for name, value in one.items())
+
+
+def bundled_runs(lesson, folder):
+    with ZipFile(lesson.recorded) as archive:
+        runs = [opened(Path(archive.extract(name, folder))) for name in lesson.run_names]
+        return *runs, archive.read(PRINTED).decode()
 
 
 @pytest.mark.parametrize("lesson", STREAMS, ids=lambda lesson: lesson.name)
@@ -51,8 +73,7 @@ def test_a_lesson_runs_and_its_two_runs_can_be_watched(lesson, small, tmp_path, 
         assert re.search(pattern, output), output
 
     first, second = map(opened, files)
-    one, other = first.switches[-1].switches, second.switches[-1].switches
-    assert sum(value != other[name] for name, value in one.items()) == 1
+    assert n_differences(first, second) == 1
     screens = pytest.importorskip("support.screens", exc_type=ImportError)
     scene = screens.paused(first)
     scene.other = screens.paused(second)
@@ -61,14 +82,35 @@ def test_a_lesson_runs_and_its_two_runs_can_be_watched(lesson, small, tmp_path, 
 
 @pytest.mark.parametrize("lesson", STREAMS, ids=lambda lesson: lesson.name)
 def test_a_lesson_comes_with_its_two_runs_and_what_it_printed(lesson, tmp_path):
-    with ZipFile(lesson.recorded) as archive:
-        first, second = (opened(Path(archive.extract(name, tmp_path))) for name in lesson.run_names)
-        printed = archive.read(PRINTED).decode()
-    one, other = first.switches[-1].switches, second.switches[-1].switches
-    assert sum(value != other[name] for name, value in one.items()) == 1
+    first, second, printed = bundled_runs(lesson, tmp_path)
+    assert n_differences(first, second) == 1
+    assert re.search(r"^   yes ", printed, re.MULTILINE) and not re.search("   NO |Warning", printed)
     assert printed.startswith(f"Recorded on {first.info.machine}.")
     headings = re.findall(r'print\("(\d\. [^"\\]+)', lesson.file(".py").read_text())
     assert [each for each in headings if each not in printed] == []
+
+
+@pytest.mark.parametrize(
+    "lesson", [each for each in STREAMS if each.number not in (2, 9)], ids=lambda lesson: lesson.name
+)
+def test_a_lessons_conclusion_holds_for_its_runs_and_not_the_other_way_round(lesson, tmp_path):
+    first, second = map(Result, bundled_runs(lesson, tmp_path)[:2])
+    claims = importlib.import_module(lesson.module).claims
+    assert [claim for claim, holds in claims(first, second).items() if not holds] == []
+    assert not all(claims(second, first).values())
+
+
+@pytest.mark.parametrize(
+    ("holds", "others", "warning"),
+    [(True, 0.02, None), (False, 0.02, "contradict the page"), (True, 0.5, "busy. Other programs took 50%")],
+)
+def test_a_script_says_when_its_figures_cannot_be_trusted(holds, others, warning, monkeypatch, capsys):
+    monkeypatch.setattr(conclusions, "_AT_START", conclusions._Ticks(1000, 300))
+    monkeypatch.setattr(conclusions, "_ticks", lambda: conclusions._Ticks(1200, 300 + 200 * others))
+    conclusions.conclude({"It is so.": holds})
+    out = capsys.readouterr().out
+    assert ("yes  It is so." if holds else "NO   It is so.") in out
+    assert warning in out if warning else "Warning" not in out
 
 
 def squeezed(code):
@@ -76,30 +118,43 @@ def squeezed(code):
 
 
 @pytest.mark.parametrize("lesson", STREAMS, ids=lambda lesson: lesson.name)
-def test_quoted_code_is_the_source(lesson):
-    files = [
-        lesson.file(".py"),
-        ROOT.resolve().parent / "llama/loops.py",
-        ROOT.resolve().parent / "llama/pipeline.py",
-    ]
+def test_quoted_code_is_in_a_file_that_the_page_links_to(lesson):
+    files = [lesson.file(".md").parent / link for link in re.findall(r"\]\((\S+\.py)\)", lesson.page)]
     quotes = re.findall(r"```python\n(.*?)```", lesson.page, re.DOTALL)
-    assert quotes
+    assert len(quotes) >= 3
+    assert {"examples", lesson.folder} < {file.resolve().parent.name for file in files}  # and our engine
     for quote in quotes:
         assert any(squeezed(quote) in squeezed(file.read_text()) for file in files), quote
 
 
 @pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.name)
 def test_a_page_has_every_part_and_is_in_the_index(lesson):
-    headings = re.findall(r"^## (\w+)", lesson.page, re.MULTILINE)
-    assert [each for each in headings if each in ("Predict", "Run", "Look", "Why", "Exercise")] == [
-        "Predict",
-        "Run",
-        "Look",
-        "Why",
-        "Exercise",
-    ]
-    assert "<details>" in lesson.page
-    assert f"({lesson.folder}/{lesson.name}.md)" in (ROOT / "README.md").read_text()
+    parts, headings = (
+        ["Predict", "Run", "Look", "Why", "Exercise"],
+        re.findall(r"^## (\w+)", lesson.page, re.MULTILINE),
+    )
+    assert [each for each in headings if each in parts] == parts
+    assert len(lesson.hints) >= 2 and lesson.page.rindex("Hint") < lesson.page.rindex("<details>")
+    diagrams = re.findall(r"```diagram\n(.*?)```", lesson.page, re.DOTALL)
+    assert (
+        diagrams and max(len(line) for each in diagrams for line in each.splitlines()) <= 71
+    )  # at 80 columns
+    assert "?" not in to_ascii("".join(diagrams).replace("?", ""))
+    for ending in ("_starter.py", "_solution.py"):
+        assert lessons_named_in(str(lesson.file(ending))) == [lesson]
+    assert (
+        f"{lesson.number}. [{lesson.title}]({lesson.folder}/{lesson.name}.md)"
+        in (ROOT / "README.md").read_text()
+    )
+
+
+def test_the_first_seventeen_lessons_keep_their_names_and_numbers():
+    released = (
+        "why_synchronize_looks_slow timing_a_kernel reading_too_early copies_that_block hidden_waits "
+        "launch_bound running_ahead two_streams late_errors residual_add rms_norm matrix_vector tiled_matmul "
+        "rope_and_cache flash_attention decode_attention fusion"
+    )
+    assert " ".join(find_lesson(str(number)).name for number in range(1, 18)) == released
 
 
 def prose(page):
@@ -132,6 +187,10 @@ def test_learn_with_no_terminal(capsys):
     assert streamscope("learn", "--list").stdout.split() == [lesson.name for lesson in LESSONS]
     assert (main(["learn", "3"]), capsys.readouterr().out) == (0, LESSONS[2].page)
     assert (main(["learn", "nothing"]), "--list" in capsys.readouterr().err) == (2, True)
+    assert (main(["learn", "glossary"]), capsys.readouterr().out[:10]) == (0, "# Glossary")
+    assert main(["learn", "3", "--hint", "2"]) == 0
+    assert capsys.readouterr().out == f"Hint 2 of 2: {LESSONS[2].hints[1]}\n"
+    assert (main(["learn", "3", "--hint", "3"]), "hints 1 to 2" in capsys.readouterr().err) == (2, True)
 
 
 def test_a_starter_never_overwrites_a_learners_work(tmp_path, monkeypatch):

@@ -49,6 +49,17 @@ _BY_KIND = {
 }
 
 
+def cause_of_call(kind: str, operator: str) -> Cause:
+    """Of a script's wait, before it is recorded."""
+    name = operator.removeprefix("aten::")
+    copy = _PAGEABLE_DOWNLOAD if kind == "pageable copy" else _BLOCKING_COPY if name == "copy_" else None
+    return _BY_KIND.get(kind) or _BY_OPERATOR.get(name) or copy or (_needs_result(name) if name else ASKED)
+
+
+def _needs_result(operator: str) -> Cause:
+    return Cause(f"{operator} needs a result from the device", "call it less often")
+
+
 def cause_of(wait: Span, copy: OpInfo | None, *, ends_a_torch_profile: bool) -> Cause:
     """`copy` is the last operation that it waited for, if that is a copy to or from the host."""
     stack = wait.stack
@@ -68,7 +79,7 @@ def cause_of(wait: Span, copy: OpInfo | None, *, ends_a_torch_profile: bool) -> 
     if any(each.kind == "library" and "torch/autograd/profiler" in each.source for each in stack):
         return _PROFILER
     if operators:
-        return Cause(f"{operators[0]} needs a result from the device", "call it less often")
+        return _needs_result(operators[0])
     if ends_a_torch_profile and "DeviceSynchronize" in wait.name and not any(each.source for each in stack):
         return _PROBABLY_PROFILER
     return ASKED

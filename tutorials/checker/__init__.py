@@ -1,1 +1,1 @@
-"""Tests a learner's kernel for `streamscope check`, and puts it into the model for `--kernel`."""
+"""Grades a learner's file for `streamscope check`, and puts their kernel into the model for `--kernel`."""

@@ -1,25 +1,19 @@
 """Reads a learner's file, and turns a call of its function into a `Launch` that any stream can run."""
 
 import inspect
-import linecache
-import sys
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from streamscope.common.limits import LARGEST_ANSWER
-from streamscope.common.units import size
 from streamscope.runtime.interpreter import triton_is_interpreting
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.plain_launch import captured_launches
 from streamscope.tutorials.checker.exercises import EXERCISES, Arguments, Exercise
+from streamscope.tutorials.checker.learners_file import blaming, import_file
 
 # What may be asked of a tensor without touching its elements. `__get__` is any attribute, such as `shape`.
 _LOOKS = {
@@ -40,9 +34,9 @@ class Answer:
     function: Callable[..., object]
     path: Path
 
-    def launch(self, ours: Launch, arguments: Arguments) -> Launch:
+    def launch(self, ours: Launch | None, arguments: Arguments) -> Launch:
         """The function's launch, in place of ours. It is the same job, so it has the same bytes and FLOPs."""
-        with _blaming(self.path), captured_launches() as launches, _NoTorchWork():
+        with blaming(self.path), captured_launches() as launches, _NoTorchWork():
             self.function(*arguments.values())
         name = f"{self.path.name}: {self.exercise.function}"
         if len(launches) != 1:
@@ -56,6 +50,9 @@ class Answer:
                 raise ValueError(
                     f"{name} must use only the tensors that it is given, and {parameter} is another"
                 )
+        theirs = replace(theirs, is_learners=True, checked=True)
+        if ours is None:
+            return theirs
         label = ours.label._replace(name=f"yours: {ours.label.name}")
         return replace(
             theirs,
@@ -65,42 +62,23 @@ class Answer:
             bytes_per_position=ours.bytes_per_position,
             flops_per_position=ours.flops_per_position,
             family=ours.family,
-            is_learners=True,
-            checked=True,
         )
 
 
-def read_answers(file: str) -> list[Answer]:
+def read_answers(file: str, exercises: Sequence[Exercise] = EXERCISES) -> list[Answer]:
     """Run a file as a module. Its functions say which exercises it answers, whatever it is called."""
     if triton_is_interpreting():
         raise ValueError("TRITON_INTERPRET is set: unset it, and use --device interpreter")
-    path = Path(file).absolute()
-    try:
-        with path.open("rb") as opened:
-            source = opened.read(LARGEST_ANSWER + 1)
-    except OSError as error:
-        raise ValueError(f"cannot read {file}: {error.strerror}") from None
-    if len(source) > LARGEST_ANSWER:
-        raise ValueError(f"{file} is over {size(LARGEST_ANSWER)}, so it is no answer: name a Python file")
-    module = ModuleType(f"<{path}>")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    linecache.checkcache(str(path))  # Triton reads a kernel's source from there
-    sys.path.append(str(path.parent))  # for helpers that lie beside it
-    try:
-        with _blaming(path):
-            exec(compile(source, path, "exec"), vars(module))
-    finally:
-        sys.path.remove(str(path.parent))
-
+    module = import_file(file)
     answers = [
-        Answer(exercise, getattr(module, exercise.function), path)
-        for exercise in EXERCISES
+        Answer(exercise, getattr(module, exercise.function), Path(file).absolute())
+        for exercise in exercises
         if hasattr(module, exercise.function)
     ]
     if not answers:
-        names = ", ".join(exercise.function for exercise in EXERCISES)
-        raise ValueError(f"{file} answers no exercise: as a starter does, it must define one of {names}")
+        names = ", ".join(exercise.function for exercise in exercises)
+        puzzles = ". For a puzzle, keep the name that its starter has." if exercises is EXERCISES else ""
+        raise ValueError(f"{file} answers no exercise: it must define one of {names}{puzzles}")
     for answer in answers:
         _check_signature(answer)
     return answers
@@ -115,23 +93,6 @@ def _check_signature(answer: Answer) -> None:
         inspect.signature(answer.function).bind(*parameters)
     except TypeError:
         raise ValueError(wanted) from None
-
-
-@contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    """Whatever a learner's Python raises is bad input, and is told with its line."""
-    try:
-        with redirect_stdout(sys.stderr):  # standard output is for the model's text, or the report
-            yield
-    except SyntaxError as error:
-        place = ":".join(map(str, filter(None, [Path(error.filename or path).name, error.lineno])))
-        raise ValueError(f"{place}: {type(error).__name__}: {error.msg}") from error
-    except (Exception, SystemExit) as error:
-        lines = [f":{f.lineno}" for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-        cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
-        if "active drivers" in cause:
-            cause = "a launch while the file is imported. Put it under `if __name__ == '__main__':`."
-        raise ValueError(f"{path.name}{lines[-1] if lines else ''}: {cause}") from error
 
 
 class _NoTorchWork(TorchFunctionMode):

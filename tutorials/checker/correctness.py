@@ -2,97 +2,80 @@
 
 import linecache
 import re
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import torch
+from rich.console import Console
 
 from streamscope.runtime.cpu.compiler.ir import UnsupportedKernelError
 from streamscope.runtime.cpu.device import CpuDevice
 from streamscope.runtime.device import Device
 from streamscope.runtime.errors import DeviceUnavailableError
+from streamscope.tutorials.checker.accesses import Accesses
 from streamscope.tutorials.checker.answers import Answer
+from streamscope.tutorials.checker.diagnosis import wrong_value
+from streamscope.tutorials.checker.mistakes import culprit, find_mistake
+from streamscope.tutorials.checker.picture import picture
 from streamscope.tutorials.checker.speed import compare_speed
-from streamscope.tutorials.checker.trial import Trial, WrongAnswerError, model_dtype
-
-# Relative and absolute, for values near 1. With 16 bits, it leaves room to round an intermediate result.
-_TOLERANCES = {torch.float32: 2e-4, torch.bfloat16: 3e-2, torch.float16: 4e-3}
+from streamscope.tutorials.checker.trial import Trial, model_dtype
+from streamscope.tutorials.checker.verdict import Request, WrongAnswerError
 
 
-def check(answer: Answer, device: Device, say: Callable[[str], None]) -> None:
+def check(answer: Answer, device: Device, request: Request) -> None:
     """Raises WrongAnswerError at the first mistake."""
     if device.kind != "interpreter":
         try:
             # Only `cpu` checks bounds, so it goes before a GPU. One worker always meets the same fault first.
-            _check_sizes(answer, CpuDevice(threads=1), say)
+            _check_sizes(answer, CpuDevice(threads=1), request)
         except (UnsupportedKernelError, DeviceUnavailableError) as refusal:
             if device.kind == "cpu":
                 raise
-            say(f"  skipped: {refusal}")
+            _say(request, f"  skipped: {refusal}")
     if device.kind != "cpu":
-        _check_sizes(answer, device, say)
-    if device.kind != "interpreter":  # its speed says nothing about a kernel's
-        compare_speed(answer, device, say)
+        _check_sizes(answer, device, request)
+    if device.kind != "interpreter" and answer.exercise.timed_sizes:  # an interpreter's speed says nothing
+        compare_speed(answer, device, (lambda text: _say(request, text)) if request.shows_details else None)
 
 
-def _check_sizes(answer: Answer, device: Device, say: Callable[[str], None]) -> None:
-    exercise = answer.exercise
-    say(f"{exercise.function} on {device.kind}, {'' if device.kind == 'cpu' else 'not '}bounds-checked")
+def _say(request: Request, text: str) -> None:
+    if request.shows_details:
+        print(text, flush=True)
+
+
+def _check_sizes(answer: Answer, device: Device, request: Request) -> None:
+    exercise, is_cpu = answer.exercise, device.kind == "cpu"
+    _say(request, f"{exercise.function} on {device.kind}, {'' if is_cpu else 'not '}bounds-checked")
     trials = [Trial(answer, device, sizes, torch.float32) for sizes in exercise.awkward_sizes]
-    if (dtype := model_dtype(device)) != torch.float32:
+    if exercise.timed_sizes and (dtype := model_dtype(device)) != torch.float32:
         trials.append(replace(trials[-1], dtype=dtype))
     for trial in trials:
-        mistake = _find_mistake(trial)
-        say(f"  {'WRONG' if mistake else 'ok':<7}{trial}")
+        mistake, accesses = find_mistake(trial) if is_cpu else (_wrong_result(trial), None)
+        _say(request, f"  {'WRONG' if mistake else 'ok':<7}{trial}")
+        if accesses and request.shows_details and (mistake or trial is trials[-1]):
+            _draw(trial, accesses, request.program)
         if mistake:
-            raise WrongAnswerError(mistake + _quoted_line(answer, mistake))
+            raise WrongAnswerError(_with_quoted_line(answer, mistake))
 
 
-def _quoted_line(answer: Answer, mistake: str) -> str:
-    place = re.search(rf"^{re.escape(answer.path.name)}:(\d+):", mistake, re.MULTILINE)
-    return f"\n    {linecache.getline(str(answer.path), int(place[1])).strip()}" if place else ""
+def _wrong_result(trial: Trial) -> str | None:
+    outcome = trial.attempt()
+    return None if outcome.is_right else outcome.fault or wrong_value(trial, outcome)
 
 
-def _on_host(device: Device, value: Any) -> Any:
-    """A copy of an argument, with floats as float64."""
-    if not isinstance(value, torch.Tensor):
-        return value
-    buffer, stream = device.host_buffer(tuple(value.shape), value.dtype), device.stream()
-    stream.copy("argument", buffer, value)
-    stream.synchronize()
-    return buffer.tensor.double() if value.is_floating_point() else buffer.tensor
+def _draw(trial: Trial, accesses: Accesses, program: int | None) -> None:
+    if program is not None and not 0 <= program < accesses.n_programs:
+        print(
+            f"\nThere is no program {program}: the grid {accesses.grid} has 0 to {accesses.n_programs - 1}."
+        )
+        program = None
+    follow = culprit(accesses) if program is None else program
+    if follow % accesses.n_programs != accesses.followed:
+        accesses = Accesses(trial, backwards=accesses.is_backwards, follow=follow, worst_at=accesses.worst_at)
+    Console().print(picture(accesses))
 
 
-def _find_mistake(trial: Trial) -> str | None:
-    answer, device = trial.answer, trial.device
-    ours, arguments = trial.prepare()
-    expected = {name: _on_host(device, value) for name, value in arguments.items()}
-    answer.exercise.reference(**expected)
-    if fault := trial.run(answer.launch(ours, arguments)):
-        return fault
+def _with_quoted_line(answer: Answer, mistake: str) -> str:
+    def quoted(found: re.Match[str]) -> str:
+        return f"{found[0]}\n    {linecache.getline(str(answer.path), int(found[1])).strip()}"
 
-    # Inputs are compared too: a kernel must leave them as they were.
-    for name, wanted in expected.items():
-        if not isinstance(wanted, torch.Tensor):
-            continue
-        got, tolerance = _on_host(device, arguments[name]), _TOLERANCES[trial.dtype]
-        is_wrong = ~torch.isclose(got, wanted, rtol=tolerance, atol=tolerance, equal_nan=True)
-        if is_wrong.any():
-            index = tuple(is_wrong.nonzero()[0].tolist())
-            right = "left alone" if wanted[index].isnan() else f"{wanted[index]:.6g}"
-            mistake = (
-                f"{name}{list(index)} is {got[index]:.6g}, and should be {right}. "
-                f"Wrong elements: {int(is_wrong.sum())} of {is_wrong.numel()}."
-            )
-            if device.kind == "cpu":
-                mistake += f"\n{_who_wrote(trial, name, index)}"
-            return mistake
-    return None
-
-
-def _who_wrote(trial: Trial, name: str, index: tuple[int, ...]) -> str:
-    """Run again from the same data, and stop at the first store to the element."""
-    ours, arguments = trial.prepare()
-    launch = replace(trial.answer.launch(ours, arguments), watched=arguments[name][index])
-    return trial.run(launch) or f"No store reached it, with a grid of {launch.grid}."
+    return re.sub(rf"^{re.escape(answer.path.name)}:(\d+):.*", quoted, mistake, flags=re.MULTILINE)

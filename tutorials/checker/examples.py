@@ -9,9 +9,12 @@ from streamscope.kernels.fused import NormProduct, fused_swiglu
 from streamscope.kernels.kv_cache import LayerCache
 from streamscope.kernels.matmul import matmul
 from streamscope.kernels.matvec import matvec
+from streamscope.kernels.quantized_matvec import quantized_matvec
 from streamscope.kernels.rmsnorm import rmsnorm
 from streamscope.kernels.rope import rope
+from streamscope.kernels.swiglu import swiglu
 from streamscope.kernels.tiles import tiles_for
+from streamscope.llama.quantization import quantize
 from streamscope.runtime.device import Device
 from streamscope.runtime.launch import Label, Launch
 
@@ -70,6 +73,18 @@ class Examples:
         x, norm = self._up(self._random(1, k) / 200, _FP32), self._up(self._random(k))
         out, weight = self._blank(1, width), self._weight(2 * width, k)
         return fused_swiglu(_OURS, out, NormProduct(x, norm, _EPS, weight, None), self._tiles)
+
+    def int8_matvec(self, n: int, k: int) -> Launch:
+        weight = quantize([self._random(n, k) * k**-0.5], (n, k), 8, self._device)
+        x = self._up(self._random(1, k))
+        return quantized_matvec(_OURS, self._blank(1, n, dtype=_FP32), x, weight, self._tiles)
+
+    def swiglu(self, rows: int, width: int) -> Launch:
+        gate_up = self._up(self._random(rows, 2 * width), _FP32)
+        return swiglu(_OURS, self._blank(rows, width), gate_up, self._tiles)
+
+    def upload(self, values: torch.Tensor) -> torch.Tensor:
+        return self._up(values, self._dtype if values.is_floating_point() else values.dtype)
 
     def _random(self, *shape: int) -> torch.Tensor:
         return torch.randn(shape, generator=self._generator)

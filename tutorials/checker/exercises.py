@@ -1,4 +1,4 @@
-"""The eight exercises. In each, a learner's function takes the place of one of our kernels."""
+"""The kernel exercises. In each, a learner's function takes the place of one of our kernels."""
 
 import inspect
 from collections.abc import Callable
@@ -11,8 +11,10 @@ from streamscope.kernels.flash_attention import flash_attention_kernel
 from streamscope.kernels.fused import fused_swiglu_kernel
 from streamscope.kernels.matmul import matmul_kernel
 from streamscope.kernels.matvec import matvec_kernel
+from streamscope.kernels.quantized_matvec import quantized_matvec_kernel
 from streamscope.kernels.rmsnorm import rmsnorm_kernel
 from streamscope.kernels.rope import rope_kernel
+from streamscope.kernels.swiglu import swiglu_kernel
 from streamscope.runtime.launch import Launch
 from streamscope.tutorials.checker import references
 from streamscope.tutorials.checker.examples import Examples
@@ -31,7 +33,7 @@ class Exercise:
     replaces: Any  # our kernel
     example: Callable[..., Launch]  # a method of `Examples`
     awkward_sizes: tuple[Sizes, ...]
-    timed_sizes: Sizes  # as in SmolLM2-135M
+    timed_sizes: Sizes  # as in SmolLM2-135M. An instructor's exercise has none
     when: str  # completes "it is launched ..."
     shapes: Callable[[Arguments], dict[str, Sizes]] = lambda ours: {}  # where the learner's differ from ours
     is_for_one_token: bool = False
@@ -45,12 +47,20 @@ class Exercise:
         if launch.kernel is not self.replaces:
             return None
         ours = {name.removesuffix("_ptr"): value for name, value in launch.arguments.items()}
-        if any(ours.get(extra) is not None for extra in ("bias", "residual", "scales", "head_norm")):
+        extras = {"bias", "residual", "scales", "head_norm"} - {*self.parameters}
+        if any(ours.get(extra) is not None for extra in extras) or ours.get("BITS", 8) != 8:
             return None
         if self.is_for_one_token and len(ours["x"]) > 1:
             return None
         ours |= {name: ours[name].view(shape) for name, shape in self.shapes(ours).items()}
         return {name: ours[name] for name in self.parameters}
+
+    def prepare(self, examples: Examples, sizes: Sizes) -> tuple[Launch | None, Arguments]:
+        """Our launch, and what the learner's function gets in its place. New memory, and the same data."""
+        ours = self.example(examples, *sizes)
+        arguments = self.arguments(ours)
+        assert arguments
+        return ours, arguments
 
     def describe(self, sizes: Sizes) -> str:
         _, *names = inspect.signature(self.example).parameters
@@ -147,5 +157,26 @@ EXERCISES = (
         when="only with --fuse, and for 16- or 32-bit matrices with no bias",
         shapes=_vectors,
         is_for_one_token=True,
+    ),
+    Exercise(
+        "quantized_weights",
+        "int8_matrix_vector",
+        references.int8_matrix_vector,
+        quantized_matvec_kernel,
+        Examples.int8_matvec,
+        awkward_sizes=((128, 64), (131, 96), (3, 37), (301, 1099)),
+        timed_sizes=(49152, 576),
+        when="only with --weights int8 or int4, for single tokens",
+        shapes=_vectors,
+    ),
+    Exercise(
+        "from_scratch",
+        "swiglu_from_scratch",
+        references.swiglu,
+        swiglu_kernel,
+        Examples.swiglu,
+        awkward_sizes=((1, 64), (4, 1024), (3, 37), (5, 4099)),
+        timed_sizes=(512, 1536),
+        when="only without --fuse",
     ),
 )

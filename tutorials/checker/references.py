@@ -60,3 +60,15 @@ def fused_swiglu(out: Tensor, x: Tensor, norm: Tensor, eps: float, weight: Tenso
     rms_norm(normed, x, norm, eps)
     gate, up = (weight @ normed).chunk(2)
     out[:] = gate * torch.sigmoid(gate) * up
+
+
+def int8_matrix_vector(out: Tensor, x: Tensor, words: Tensor, scales: Tensor) -> None:
+    words, scales = (each.transpose(1, 2).flatten(0, 1)[: len(out)] for each in (words, scales))  # by row
+    integers = (words[:, :, None] >> torch.arange(0, 32, 8) & 255) - 128
+    weight = integers.flatten(1) * scales.repeat_interleave(32, dim=1)
+    out[:] = weight[:, : len(x)] @ x
+
+
+def swiglu(out: Tensor, gate_up: Tensor) -> None:
+    gate, up = gate_up.chunk(2, dim=1)
+    out[:] = gate * torch.sigmoid(gate) * up

@@ -8,22 +8,28 @@ from time import perf_counter
 from streamscope.runtime.device import Device
 from streamscope.runtime.operations import Graph, Operation
 from streamscope.tutorials.checker.answers import Answer
-from streamscope.tutorials.checker.trial import Trial, WrongAnswerError, model_dtype
+from streamscope.tutorials.checker.trial import Trial, model_dtype
+from streamscope.tutorials.checker.verdict import WrongAnswerError
 
 _ROUNDS = 7
 _ROUND_S = 0.02
 _MOST_LAUNCHES = 500
 
 
-def compare_speed(answer: Answer, device: Device, say: Callable[[str], None]) -> None:
+def compare_speed(answer: Answer, device: Device, say: Callable[[str], None] | None) -> None:
+    """With nobody to tell, it only makes sure that the kernel runs at that size."""
     trial = Trial(answer, device, answer.exercise.timed_sizes, model_dtype(device))
     ours, arguments = trial.prepare()
+    assert ours
     theirs = answer.launch(ours, arguments)
     if re.search(r"^[^#\n]*\b(device_)?print\(", theirs.source, re.MULTILINE):
-        say("not timed, since it prints")
+        if say:
+            say("not timed, since it prints")
         return
     if fault := trial.run(theirs):  # it is about to run with no checks
         raise WrongAnswerError(f"{fault}\nThat was with {trial}.")
+    if not say:
+        return
     launches = {"yours": replace(theirs, checked=False), "ours": ours}
     timers = {name: _timer(device, trial.bind(launch)) for name, launch in launches.items()}
     rounds = [{name: timer() for name, timer in timers.items()} for _ in range(_ROUNDS)]  # in turns

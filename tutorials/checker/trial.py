@@ -4,8 +4,10 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import NoReturn
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, NoReturn
 
 import torch
 from triton.runtime.errors import InterpreterError
@@ -20,10 +22,26 @@ from streamscope.tutorials.checker.examples import Examples
 from streamscope.tutorials.checker.exercises import Arguments, Sizes
 
 LONGEST_COMPILE_S = 30.0  # of processor time
+# Relative and absolute, for values near 1. With 16 bits, it leaves room to round an intermediate result.
+_TOLERANCES = {torch.float32: 2e-4, torch.bfloat16: 3e-2, torch.float16: 4e-3}
+
+Tensors = dict[str, torch.Tensor]
 
 
-class WrongAnswerError(Exception):
-    """The kernel is valid, and does the wrong thing."""
+class Outcome(NamedTuple):
+    """What one run left behind."""
+
+    fault: str | None
+    got: Tensors
+    wrong: Tensors  # a mask for each tensor that has a wrong element
+
+    @property
+    def is_right(self) -> bool:
+        return not (self.fault or self.wrong)
+
+
+def tensors_of(arguments: Arguments) -> Tensors:
+    return {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
 
 
 def model_dtype(device: Device) -> torch.dtype:
@@ -63,13 +81,49 @@ class Trial:
     def __str__(self) -> str:
         return f"{self.answer.exercise.describe(self.sizes)}, {str(self.dtype).removeprefix('torch.')}"
 
-    def prepare(self) -> tuple[Launch, Arguments]:
-        """Our launch, and what the learner's function gets in its place. New memory, and the same data."""
-        exercise = self.answer.exercise
-        ours = exercise.example(Examples(self.device, self.dtype), *self.sizes)
-        arguments = exercise.arguments(ours)
-        assert arguments
-        return ours, arguments
+    def prepare(self) -> tuple[Launch | None, Arguments]:
+        return self.answer.exercise.prepare(Examples(self.device, self.dtype), self.sizes)
+
+    @cached_property
+    def before(self) -> Arguments:
+        """The arguments on the host, as the kernel gets them."""
+        return self._on_host(self.prepare()[1])
+
+    @cached_property
+    def expected(self) -> Tensors:
+        return self.reference(self.before)
+
+    def reference(self, arguments: Arguments) -> Tensors:
+        arguments = deepcopy(arguments)
+        self.answer.exercise.reference(**arguments)
+        return tensors_of(arguments)
+
+    def attempt(self, worst_at: str = "") -> Outcome:
+        ours, arguments = self.prepare()
+        fault = self.run(replace(self.answer.launch(ours, arguments), worst_at=worst_at))
+        return Outcome(fault, {}, {}) if fault else self.outcome(arguments)
+
+    def outcome(self, arguments: Arguments) -> Outcome:
+        """Inputs are compared too: a kernel must leave them as they were."""
+        got = tensors_of(self._on_host(arguments))
+        return Outcome(None, got, self.differences(got, self.expected))
+
+    def differences(self, got: Tensors, wanted: Tensors) -> Tensors:
+        masks = {}
+        for name, values in got.items():
+            tolerance = _TOLERANCES[self.dtype] * values.is_floating_point()
+            masks[name] = ~torch.isclose(values, wanted[name], tolerance, tolerance, equal_nan=True)
+        return {name: mask for name, mask in masks.items() if mask.any()}
+
+    def _on_host(self, arguments: Arguments) -> Arguments:
+        """A copy, with floats as float64."""
+        copies, stream = {}, self.device.stream()
+        for name, tensor in tensors_of(arguments).items():
+            buffer = self.device.host_buffer(tuple(tensor.shape), tensor.dtype)
+            stream.copy("argument", buffer, tensor)
+            stream.synchronize()
+            copies[name] = buffer.tensor.double() if tensor.is_floating_point() else buffer.tensor
+        return arguments | copies
 
     def bind(self, launch: Launch) -> Operation:
         with readable_compile_errors(launch.kernel), _compile_time_limit():

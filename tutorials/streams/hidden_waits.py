@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from statistics import median
 from time import perf_counter, sleep
 
-from streamscope.common.units import duration
 from streamscope.llama import Context
-from streamscope.tutorials.lab import Lab, table
+from streamscope.tutorials.conclusions import Claims, about_equal, conclude
+from streamscope.tutorials.lab import Lab, Result, table
 from streamscope.tutorials.script import run_lesson
 
 N_TOKENS = 16
@@ -35,11 +36,13 @@ def log_first(
 
 
 def seconds_per_token(ctx: Context) -> float:
-    start = perf_counter()
+    times = []
     for _ in range(N_TOKENS):
+        start = perf_counter()
         ctx.decode([42])
         ctx.synchronize()
-    return (perf_counter() - start) / N_TOKENS
+        times.append(perf_counter() - start)
+    return median(times)
 
 
 def main() -> None:
@@ -50,17 +53,30 @@ def main() -> None:
         with lab.device.span("other_work", "work"):
             sleep(seconds)  # computing would take a core from the cpu device
 
-    def row(loop: Callable[..., Iterator[int]], share: float) -> tuple[str, ...]:
+    results = []
+
+    def row(loop: Callable[..., Iterator[int]], share: float) -> tuple[str | float, ...]:
         with lab.recording() as result:
             lab.follow(loop, N_TOKENS, Context(lab.model), partial(work, share * token_time), [])
+        results.append(result)
         times = result.time_in("synchronize"), result.idle_time, result.token_time
-        return loop.__name__, duration(share * token_time * 1e9), *times
+        return loop.__name__, share * token_time * 1e9, *times
 
     heading = ("loop", "other work", "in synchronize", "device idle", "whole token")
     print("1. The same work, and one line moved\n")
     table(heading, row(log_last, 0.7), row(log_first, 0.7))
     print("2. How much work is free\n")
     table(heading, *(row(log_last, share) for share in (0, 0.35, 0.7, 1.5)))
+    last, first, none, little, _, much = results
+    is_free = about_equal(none.token_time, little.token_time) and much.token_time > little.token_time
+    conclude(claims(last, first) | {"Work that fits into the wait is free, and more is not.": is_free})
+
+
+def claims(last: Result, first: Result) -> Claims:
+    return {
+        "In log_first the device is idle for much longer.": first.idle_time > 2 * last.idle_time,
+        "So a token takes longer there.": first.token_time > 1.2 * last.token_time,
+    }
 
 
 if __name__ == "__main__":

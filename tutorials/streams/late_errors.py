@@ -15,6 +15,7 @@ from streamscope.runtime.launch import Label
 from streamscope.runtime.operations import Operation
 from streamscope.runtime.stream import Stream
 from streamscope.tracing.analysis.report import report
+from streamscope.tutorials.conclusions import conclude
 from streamscope.tutorials.lab import Lab
 from streamscope.tutorials.script import run_lesson
 
@@ -35,7 +36,8 @@ def wait_after_each(stream: Stream, good: Kernel, bad: Kernel) -> Iterator[None]
     yield
 
 
-def fail(run: int) -> None:
+def fail(run: int) -> int | None:
+    """Gives the number of launches between the bad one and its error."""
     loop = (wait_at_the_end, wait_after_each)[run]
     lab = Lab(__doc__)
     lab.traces = lab.traces[run:]  # the process before this one has written the first
@@ -52,16 +54,23 @@ def fail(run: int) -> None:
     fault, ops = report(recording)["fault"], recording.ops_enqueued()
     if fault is None:
         print(f"{loop.__name__}\n   raised nothing\n", flush=True)
-        return
+        return None
     n_later = len(ops) - 1 - [op.info.name for op in ops].index("bad")
     print(f"{loop.__name__}\n   raised by {fault['reported_by']}, {n_later} launches after the bad one")
     print(f"   {fault['message']}\n", flush=True)
+    return n_later
 
 
 def main() -> None:
     # After a fault CUDA is unusable until the process ends, so each run gets a process of its own.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        list(pool.map(fail, (0, 1)))
+        at_the_end, after_each = pool.map(fail, (0, 1))
+    conclude(
+        {
+            "With one wait at the end, the error comes after later launches.": bool(at_the_end),
+            "With a wait after each, it comes right behind the bad one.": after_each == 0,
+        }
+    )
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
 from streamscope.common.units import size
 from streamscope.tracing.analysis.steps import step
-from streamscope.tutorials.lab import Lab, table
+from streamscope.tutorials.conclusions import Claims, conclude
+from streamscope.tutorials.lab import Lab, Result, table
 from streamscope.tutorials.script import run_lesson
 
 
@@ -10,16 +11,23 @@ def main() -> None:
     lab = Lab(__doc__)
     # In this order, since the first two runs are the ones that the visualizer compares.
     results = {sample: lab.generate(sample=sample) for sample in ("host", "ahead", "device")}
-    rows = [("sample", "copied", "most queued", "device idle", "whole token")]
+    rows: list[tuple[str | float, ...]] = [("sample", "copied", "most queued", "device idle", "whole token")]
     for sample in ("host", "device", "ahead"):
         result = results[sample]
         copy = step(result.recording, 1).copy
         assert copy
-        most_queued = str(result.totals.max_depth)
+        most_queued = str(result.typical.max_depth)
         rows.append((sample, size(copy.bytes), most_queued, result.idle_time, result.token_time))
     table(*rows)
     texts = {result.text for result in results.values()}
-    print(f"   The three texts are {'the same' if len(texts) == 1 else 'different'}.")
+    conclude(claims(results["host"], results["ahead"]) | {"The three texts are the same.": len(texts) == 1})
+
+
+def claims(host: Result, ahead: Result) -> Claims:
+    return {
+        "Running ahead keeps more in the queue.": ahead.typical.max_depth > 1.3 * host.typical.max_depth,
+        "It removes most of the idle time.": ahead.idle_time < host.idle_time / 2,
+    }
 
 
 if __name__ == "__main__":

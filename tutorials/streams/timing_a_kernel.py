@@ -8,12 +8,12 @@ from time import perf_counter_ns
 
 import torch
 
-from streamscope.common.units import duration
 from streamscope.kernels.add import add
 from streamscope.kernels.tiles import TILES
 from streamscope.runtime.launch import Label
 from streamscope.runtime.operations import Operation
 from streamscope.runtime.stream import Stream
+from streamscope.tutorials.conclusions import Claims, about_equal, conclude
 from streamscope.tutorials.lab import Lab, table
 from streamscope.tutorials.script import run_lesson
 
@@ -50,12 +50,12 @@ def measure(lab: Lab) -> None:
     x, delta = (device.upload(torch.ones(SIZE)) for _ in range(2))
     launch = add(Label("add"), x, delta, TILES[device.kind])
     stream = device.stream()
-    calls: list[str] = []
+    calls: list[int] = []
     for _ in range(3):
         start = perf_counter_ns()
         stream.enqueue(device.bind(launch))
         stream.synchronize()
-        calls.append(duration(perf_counter_ns() - start))
+        calls.append(perf_counter_ns() - start)
 
     rows: list[tuple[str, float]] = []
     for loop in (bare_clock, clock_with_a_wait):
@@ -69,10 +69,20 @@ def measure(lab: Lab) -> None:
     print(f"1. One kernel, three clocks. Reading this memory runs at {bandwidth or 0:.0f} GB/s\n")
     table(
         ("", "time", "would mean"),
-        *((name, duration(t), f"{launch.bytes / t:,.0f} GB/s") for name, t in rows),
+        *((name, t, f"{launch.bytes / t:,.0f} GB/s") for name, t in rows),
     )
     print("2. The first call\n")
     table(*zip(["first", "second", "third"], calls, strict=True))
+    (_, bare), (_, with_a_wait), (_, stamped) = rows
+    conclude(claims(bare, with_a_wait, stamped, calls[0], calls[1]))
+
+
+def claims(bare: float, with_a_wait: float, stamped: float, first: float, second: float) -> Claims:
+    return {
+        "The bare clock misses nearly all of the kernel.": bare < stamped / 5,
+        "The clock with a wait nearly agrees with the device.": about_equal(with_a_wait, stamped),
+        "The first call is much slower than the second.": first > 2 * second,
+    }
 
 
 if __name__ == "__main__":

@@ -1,40 +1,51 @@
 """Two streams, events and pipeline parallelism. The page of the same name explains what this prints."""
 
-from streamscope.common.units import duration
+from collections.abc import Mapping
+from typing import Any
+
 from streamscope.tracing.analysis.breakdown import Breakdown, breakdown
 from streamscope.tracing.analysis.steps import step
-from streamscope.tutorials.lab import Lab, table
+from streamscope.tutorials.conclusions import Claims, conclude
+from streamscope.tutorials.lab import Lab, Result, table
 from streamscope.tutorials.script import run_lesson
 
 PROMPT = "stream queue kernel event " * 64
 
 
-def at_once(totals: Breakdown) -> str:
+def at_once(totals: Breakdown) -> float:
     """How many streams were working, while any was."""
-    return f"{sum(totals.streams.values()) / totals.busy:.2f}"
+    return sum(totals.streams.values()) / totals.busy
+
+
+def prompt_of(result: Result) -> Breakdown:
+    return breakdown(step(result.recording, 0))
+
+
+def show(heading: str, runs: Mapping[Any, Breakdown]) -> None:
+    rows = [(str(name), f"{at_once(each):.2f}", each.duration) for name, each in runs.items()]
+    table((heading, "streams at once", "time"), *rows)
 
 
 def main() -> None:
     lab = Lab(__doc__, threads=1)  # on cpu, each stream gets one worker: a small GPU of its own
-    results = {stages: lab.generate(PROMPT, n_tokens=10, ubatch=64, stages=stages) for stages in (1, 2)}
-    prompts = {stages: breakdown(step(result.recording, 0)) for stages, result in results.items()}
+    one, two = (lab.generate(PROMPT, n_tokens=10, ubatch=64, stages=stages) for stages in (1, 2))
 
-    print(f"1. A prompt of {prompts[1].n_tokens} tokens, in micro-batches of 64\n")
-    table(
-        ("stages", "streams at once", "time"),
-        *((str(n), at_once(b), duration(b.duration)) for n, b in prompts.items()),
-    )
+    print(f"1. A prompt of {prompt_of(one).n_tokens} tokens, in micro-batches of 64\n")
+    show("stages", {1: prompt_of(one), 2: prompt_of(two)})
     print("2. Each token after it\n")
-    table(
-        ("stages", "streams at once", "time"),
-        *((str(n), at_once(r.totals), r.token_time) for n, r in results.items()),
-    )
+    show("stages", {1: one.typical, 2: two.typical})
     print("3. The copy on a stream of its own\n")
-    copies = {str(is_on): lab.generate("Hi", n_tokens=10, copy_stream=is_on) for is_on in (False, True)}
-    table(
-        ("copy stream", "streams at once", "time"),
-        *((n, at_once(r.totals), r.token_time) for n, r in copies.items()),
-    )
+    copies = {is_on: lab.generate("Hi", n_tokens=10, copy_stream=is_on).typical for is_on in (False, True)}
+    show("copy stream", copies)
+    conclude(claims(one, two) | {"The copy overlaps with nothing.": at_once(copies[True]) < 1.02})
+
+
+def claims(one: Result, two: Result) -> Claims:
+    return {
+        "During the prompt, both stages work at once.": at_once(prompt_of(two)) > 1.3,
+        "So the prompt takes less time.": prompt_of(two).duration < 0.9 * prompt_of(one).duration,
+        "For each token after it, only one works at a time.": at_once(two.typical) < 1.02,
+    }
 
 
 if __name__ == "__main__":

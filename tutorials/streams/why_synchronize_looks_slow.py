@@ -6,7 +6,8 @@ from statistics import median
 from time import perf_counter
 
 from streamscope.llama import Context
-from streamscope.tutorials.lab import Lab, table
+from streamscope.tutorials.conclusions import Claims, about_equal, conclude
+from streamscope.tutorials.lab import Lab, Result, table
 from streamscope.tutorials.script import run_lesson
 
 REPEATS = 21
@@ -47,14 +48,25 @@ def main() -> None:
 
     print("2. Synchronize twice\n")
     trials = [synchronize_twice(ctx) for _ in range(REPEATS)]
-    table(*((call, f"{1000 * median(trial[call] for trial in trials):.3f} ms") for call in trials[0]))
+    times = {call: median(trial[call] for trial in trials) for call in trials[0]}
+    table(*((call, f"{1000 * seconds:.3f} ms") for call, seconds in times.items()))
 
     print("3. A back end with no asynchronous copy\n")
-    rows = [("copy", "in decode", "in synchronize", "whole token")]
-    for copy in ("async", "blocking"):
-        result = lab.generate(copy=copy)
-        rows.append((copy, result.time_in("decode"), result.time_in("synchronize"), result.token_time))
-    table(*rows)
+    results = {copy: lab.generate(copy=copy) for copy in ("async", "blocking")}
+    table(
+        ("copy", "in decode", "in synchronize", "whole token"),
+        *((copy, r.time_in("decode"), r.time_in("synchronize"), r.token_time) for copy, r in results.items()),
+    )
+    is_cheap = times["second synchronize"] < times["first synchronize"] / 10
+    conclude({"A second synchronize costs almost nothing.": is_cheap} | claims(*results.values()))
+
+
+def claims(usual: Result, blocking: Result) -> Claims:
+    return {
+        "Most of a token is spent in synchronize.": usual.time_in("synchronize") > usual.token_time / 2,
+        "With a blocking copy, it is spent in decode.": blocking.time_in("decode") > blocking.token_time / 2,
+        "A token takes about as long in both.": about_equal(usual.token_time, blocking.token_time),
+    }
 
 
 if __name__ == "__main__":

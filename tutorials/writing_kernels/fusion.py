@@ -10,6 +10,7 @@ from streamscope.llama.loading.presets import PRESETS
 from streamscope.runtime.devices import open_device
 from streamscope.runtime.plain_launch import enable_plain_launches
 from streamscope.tutorials.checker.substitution import one_pass
+from streamscope.tutorials.conclusions import conclude
 from streamscope.tutorials.script import run_lesson
 from streamscope.tutorials.timing import best_times
 
@@ -30,7 +31,7 @@ def swiglu_kernel(
     tl.store(out_ptr + offs, x)
 
 
-def two_kernels_or_one() -> None:
+def two_kernels_or_one() -> list[float]:
     device = enable_plain_launches(checked=False)
     gate, up = torch.rand(2, N, device=device)
     temporary, out_apart, out_fused = torch.empty(3, N, device=device)
@@ -48,6 +49,7 @@ def two_kernels_or_one() -> None:
     for name, n_tensors, seconds in zip(["apart", "fused"], [5, 3], times, strict=True):
         print(f"   {name:<7}{n_tensors * gate.nbytes / 1e6:9.0f}{seconds * 1e3:8.2f}")
     print(f"   largest difference: {(out_apart - out_fused).abs().max():g}")
+    return times
 
 
 def the_whole_decoder() -> None:
@@ -63,9 +65,11 @@ def the_whole_decoder() -> None:
 
 def main() -> None:
     print("1. SwiGLU on large tensors")
-    two_kernels_or_one()
+    apart, fused = two_kernels_or_one()
     print("\n2. One token of SmolLM2-135M, and its first layer")
     the_whole_decoder()
+    print()
+    conclude({"On large tensors, one launch takes less time than two.": fused < apart})
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from streamscope.runtime.plain_launch import enable_plain_launches
+from streamscope.tutorials.conclusions import about_equal, conclude
 from streamscope.tutorials.script import run_lesson
 from streamscope.tutorials.timing import best_times
 
@@ -49,7 +50,14 @@ def main() -> None:
         size, flops = matrix.nbytes, (2 if multiply else 1) * N * K
         rates = f"{size / seconds / 1e9:8.1f}{flops / seconds / 1e9:9.1f}"
         print(f"{name:<18}{size / 1e6:6.0f}{flops / size:11.2f}{seconds * 1e3:8.2f}{rates}")
-    print(f"\nAt that rate, 135 million bf16 weights allow {N * K / times[-1] / 135e6:.0f} tokens/s.")
+    print(f"\nAt that rate, 135 million bf16 weights allow {N * K / times[-1] / 135e6:.0f} tokens/s.\n")
+    whole, half_the_arithmetic, half_the_bytes = times
+    conclude(
+        {
+            "Half the arithmetic takes about as long.": about_equal(whole, half_the_arithmetic),
+            "Half the bytes take much less time.": half_the_bytes < 0.8 * whole,
+        }
+    )
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from streamscope.runtime.plain_launch import enable_plain_launches
+from streamscope.tutorials.conclusions import conclude
 from streamscope.tutorials.script import run_lesson
 from streamscope.tutorials.timing import best_times
 
@@ -55,6 +56,8 @@ def main() -> None:
         error = (out - expected).norm() / expected.norm()
         speed = f"{seconds * 1e3:8.2f}{flops / seconds / 1e9:9.1f}"
         print(f"{height:7}{M // height:19}{flops / loaded:11.1f}{speed}{error:9.0e}")
+    print()
+    conclude({"A high tile is much faster, but not 64 times.": 2 < times[0] / times[-1] < 64})
 
 
 if __name__ == "__main__":

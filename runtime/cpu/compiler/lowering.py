@@ -14,6 +14,7 @@ from streamscope.runtime.cpu.compiler import (
     products,
     reductions,
     shapes,
+    worst_case,
 )
 from streamscope.runtime.cpu.compiler.ir import Block, Op, Type, UnsupportedKernelError
 from streamscope.runtime.cpu.compiler.parser import parse
@@ -23,7 +24,7 @@ from streamscope.runtime.cpu.compiler.values import C_TYPES, Value, c_string, c_
 
 _RULES = {
     name: rule
-    for module in (atomics, control, debugging, elementwise, memory, products, reductions, shapes)
+    for module in (atomics, control, debugging, elementwise, memory, products, reductions, shapes, worst_case)
     for name, rule in module.RULES.items()
 }
 _YIELDS = ("scf.yield", "scf.condition", "tt.reduce.return", "tt.scan.return")
@@ -38,12 +39,17 @@ _LONGEST_EXPRESSION = 400
 _MAX_STACK_BYTES = 48 << 20  # stream.c gives each worker 64 MiB
 
 
-def lower(ir_text: str, *, checked: bool = False, names: Sequence[str] = ()) -> str:
+def lower(ir_text: str, *, checked: bool = False, names: Sequence[str] = (), worst_at: str = "") -> str:
     """C source for a kernel. A checked one returns a message in place of a stray access.
 
     `names` is what those messages call the arguments, if the IR's own names will not do.
+    `worst_at` is for worst_case.py.
     """
-    return _Lowering(*parse(ir_text), checked).source(names)
+    kernel, functions = parse(ir_text)
+    if worst_at:
+        for function in functions.values():
+            worst_case.assume_the_worst(function, worst_at)
+    return _Lowering(kernel, functions, checked).source(names)
 
 
 class _Lowering(Scope):

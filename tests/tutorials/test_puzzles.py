@@ -1,0 +1,196 @@
+"""The puzzles: any right answer passes, and a wrong one is told why. One process grades them all."""
+
+import ast
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from streamscope.tutorials.catalog import LESSONS, find_lesson
+from support.answers import write_changed
+from support.commands import streamscope
+
+PUZZLES = [lesson.name for lesson in LESSONS if not lesson.is_about_kernels]
+DECODE, TIMING, EARLY, COPY, HIDDEN, GRAPH, AHEAD, OVERLAP, LATE, PROFILE = PUZZLES
+PASSED, STARTER = "^passed$", "the starter"
+SYNC = "torch.cuda.synchronize()"
+
+CASES = {
+    "decode: starter": ([DECODE, STARTER], "must call the model"),
+    "decode: no wait": ([DECODE, "self.stream.synchronize()", "pass"], r"A race: .*\.synchronize\(\) before"),
+    "decode: the wrong stream": ([DECODE, "self.stream.sync", "torch.cuda.current_stream().sync"], "A race"),
+    "decode: blocking": ([DECODE, ", non_blocking=True", ""], "without non_blocking=True"),
+    "decode: the getter copies": (
+        [
+            DECODE,
+            "self.logits.copy_(self.model(token), non_blocking=True)",
+            "self.logits = self.model(token)",
+        ],
+        "queued no copy",
+    ),
+    "decode: polls": ([DECODE, "self.stream.synchronize()", "while not self.stream.query(): pass"], PASSED),
+    "decode: asks once": ([DECODE, "self.stream.synchronize()", "self.stream.query()"], "A race"),
+    "decode: sleeps": ([DECODE, "self.stream.synchronize()", "__import__('time').sleep(0.05)"], "A race"),
+    "decode: the default stream": ([DECODE, "torch.cuda.Stream()", "torch.cuda.current_stream()"], PASSED),
+    "timing: starter": ([TIMING, STARTER], "host's clock"),
+    "timing: no warm-up": ([TIMING, "kernel()  # the", "pass  # the"], "first call also compiles"),
+    "timing: no wait": ([TIMING, "events[-1].synchronize()", "pass"], "must be completed"),
+    "timing: a wait after each": ([TIMING, "end.record()", "end.record(); end.synchronize()"], "Queue all"),
+    "timing: a mean of three": (
+        [TIMING, "kernel()\n", "[kernel() for _ in range(3)]\n", "(end) for", "(end) / 3 for"],
+        PASSED,
+    ),
+    "timing: a wait after the warm-up": (
+        [TIMING, "events[0].record()", f"{SYNC}; events[0].record()"],
+        PASSED,
+    ),
+    "early: starter": ([EARLY, STARTER], r"A race: Tensor.copy_ at \w+.py:\d+ writes `answer`"),
+    "early: waits for all": ([EARLY, "copied.synchronize()", SYNC], "also waits for `more_work`"),
+    "early: waits first": ([EARLY, "copied.record()", SYNC], "before `more_work` is queued"),
+    "early: a second stream": (
+        [EARLY, "    more_work()", "    with torch.cuda.stream(torch.cuda.Stream()): more_work()"],
+        PASSED,
+    ),
+    "copy: starter": ([COPY, STARTER], "Tensor.to waits"),
+    "copy: pageable": ([COPY, ", pin_memory=True", ""], "to pageable memory"),
+    "copy: no wait": ([COPY, "torch.cuda.current_stream().synchronize()", "pass"], "A race"),
+    "copy: torch pins it": (
+        [COPY, "result.copy_(model(on_device), non", "result = model(on_device).to('cpu', non"],
+        PASSED,
+    ),
+    "hidden: starter": ([HIDDEN, STARTER], "needs a number.*\n.*Other lines that wait: 3"),
+    "hidden: abs": ([HIDDEN, "x.max()", "x.abs().max()"], "total is .* and should be"),
+    "hidden: a product": ([HIDDEN, "x.clamp(min=0)", "(x * (x > 0))"], PASSED),
+    "graph: starter": ([GRAPH, STARTER], r"cache\[0, 0\] is .*runs no Python"),
+    "graph: a new tensor": (
+        [GRAPH, "self.position.fill_(position)", "self.position = torch.full((1,), position, device='cuda')"],
+        "runs no Python",
+    ),
+    "graph: a blocking copy": ([GRAPH, "fill_(position)", "copy_(torch.tensor([position]))"], "never make"),
+    "graph: eager": (
+        [
+            GRAPH,
+            "self.graph.replay()",
+            "self.all[0][position] = self.all[1](x)",
+            "self.x =",
+            "self.all, self.x = (cache, layers),",
+        ],
+        "only replay the graph",
+    ),
+    "graph: index_copy_": (
+        [
+            GRAPH,
+            "cache[self.position] = layers(self.x)",
+            "cache.index_copy_(0, self.position, layers(self.x)[None])",
+        ],
+        PASSED,
+    ),
+    "ahead: starter": ([AHEAD, STARTER], "next step is not queued"),
+    "ahead: one buffer": ([AHEAD, "pin_memory=True) for _ in range(2)]", "pin_memory=True)] * 2"], "A race"),
+    "ahead: the newer event": ([AHEAD, "copied[older].sync", "copied[newer].sync"], "waits for step 2"),
+    "ahead: never stops": ([AHEAD, "                return\n", "                pass\n"], "said stop"),
+    "ahead: a buffer each": (
+        [AHEAD, "buffers[newer].copy_(token, non", "buffers[newer] = token.to('cpu', non"],
+        PASSED,
+    ),
+    "overlap: starter": ([OVERLAP, STARTER], "on one stream"),
+    "overlap: no wait": (
+        [OVERLAP, "compute.wait_stream(uploads)", "pass"],
+        r"A race.*wait_stream\(uploads\)",
+    ),
+    "overlap: no record_stream": ([OVERLAP, "on_device.record_stream(compute)", "pass"], "Freed too early"),
+    "overlap: both wait": (
+        [OVERLAP, "for batch in batches:", "for batch in batches:\n        uploads.wait_stream(compute)"],
+        "No upload is free",
+    ),
+    "overlap: the host waits for uploads": (
+        [OVERLAP, "compute.wait_stream(uploads)", "uploads.synchronize()"],
+        PASSED,
+    ),
+    "overlap: the work is on the new stream": (
+        [
+            OVERLAP,
+            "torch.cuda.Stream(), torch.cuda.current_stream()",
+            "torch.cuda.current_stream(), torch.cuda.Stream()",
+            "results.append(work(on_device))",
+            "with torch.cuda.stream(compute): results.append(work(on_device))",
+        ],
+        "A race.*the caller's next line",
+    ),
+    "late: where": ([LATE, "labels.clamp(min=0)", "torch.where(labels == PADDING, 0, labels)"], PASSED),
+    "late: padding counts": ([LATE, "labels != PADDING", "labels == labels"], "loss is .* and should be"),
+    "profile: starter": ([PROFILE, STARTER], "Other lines that wait: 3"),
+    "profile: no clipping": ([PROFILE, "max_norm=1", "max_norm=1e9"], "weight.* is .* and should be"),
+    "profile: clamp": (
+        [
+            PROFILE,
+            "torch.nn.utils.clip_grad_norm_(model.parameters(), max_norm=1)",
+            "grads = [p.grad for p in model.parameters()]; "
+            "n = torch.stack([g.norm() for g in grads]).norm(); "
+            "[g.div_(n.clamp(min=1)) for g in grads]",
+        ],
+        PASSED,
+    ),
+}
+CASES |= {f"{name}: solution": ([name], PASSED) for name in PUZZLES}
+
+GRADER = """
+import json, sys
+from pathlib import Path
+from streamscope.tutorials.checker.learners_file import import_file, lessons_named_in
+from streamscope.tutorials.checker.puzzles.grading import grade_puzzle
+from streamscope.tutorials.checker.puzzles.observer import Observer
+seen, said = Observer(Path(sys.argv[1])), []
+for file in sys.argv[1:]:
+    try:
+        grade_puzzle(*lessons_named_in(file), import_file(file), seen)
+        said.append("passed")
+    except Exception as error:
+        said.append(str(error))
+print(json.dumps(said))
+"""
+
+
+class WaitAfterEveryLine(ast.NodeTransformer):
+    def visit(self, node):
+        self.generic_visit(node)
+        is_in_capture = isinstance(node, ast.With) and "cuda.graph" in ast.unparse(node.items[0])
+        if isinstance(node, ast.FunctionDef | ast.For | ast.With) and not is_in_capture:
+            node.body = [each for line in node.body for each in (line, *ast.parse(SYNC).body)]
+        return node
+
+
+def test_each_answer_gets_its_verdict(tmp_path):
+    expected = {}
+    for name, ((lesson, *changes), verdict) in CASES.items():
+        file = tmp_path / f"answer{len(expected)}.py"
+        write_changed(file, lesson, ending="_starter.py") if changes == [STARTER] else write_changed(
+            file, lesson, *changes
+        )
+        expected[file] = name, verdict
+    for lesson in PUZZLES:
+        tree = ast.parse(find_lesson(lesson).file("_solution.py").read_text())
+        (file := tmp_path / f"answer{len(expected)}.py").write_text(
+            ast.unparse(WaitAfterEveryLine().visit(tree))
+        )
+        expected[file] = f"{lesson}: a wait after every line", "synchronize waits, because the program asked"
+    said = json.loads(subprocess.check_output([sys.executable, "-c", GRADER, *expected], timeout=280))
+    results = zip(expected.values(), said, strict=True)
+    assert [f"{name}: {text}" for (name, verdict), text in results if not re.search(verdict, text)] == []
+
+
+def test_a_late_error_is_told_as_a_gpu_would_until_launches_block(tmp_path):
+    line = write_changed(file := tmp_path / "mine.py", LATE, "labels.clamp(min=0)", "labels")
+    late, blocking = streamscope("check", file), streamscope("check", file, CUDA_LAUNCH_BLOCKING="1")
+    assert (late.returncode, blocking.returncode) == (1, 1)
+    assert "device-side assert" in late.stderr and "mine.py:" not in late.stderr
+    assert f"raised at mine.py:{line}." in blocking.stderr
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("lesson", PUZZLES)
+def test_a_solution_is_also_a_script_with_no_race(lesson):
+    result = streamscope("run", "--device", "cpu", find_lesson(lesson).file("_solution.py"))
+    assert (result.returncode, result.stderr, " warning" in result.stdout) == (0, "", False)

@@ -1,0 +1,66 @@
+"""Grades one file, in this process. Run as a module, it is the process that `isolation.py` starts."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from streamscope.tracing.failures import FAILURE, describe
+from streamscope.tutorials.catalog import Lesson
+from streamscope.tutorials.checker.learners_file import import_file, lessons_named_in
+from streamscope.tutorials.checker.verdict import Request, Verdict, WrongAnswerError
+
+Checks = dict[str, Callable[[], None]]  # by exercise
+
+
+def grade(request: Request) -> Iterator[Verdict]:
+    """One verdict for each exercise that the file answers, or one for a file that cannot be used."""
+    try:
+        checks = _checks(request)
+    except Exception as error:
+        yield _failed(request.exercise_name, error)
+        return
+    for name, check in checks.items():
+        try:
+            check()
+        except Exception as error:
+            yield _failed(name, error)
+        else:
+            yield Verdict(name, "Passed.", 0)
+
+
+def _failed(exercise: str | None, error: Exception) -> Verdict:
+    if isinstance(error, WrongAnswerError):
+        return Verdict(exercise, str(error), FAILURE)
+    failure = describe(error)
+    return Verdict(exercise, failure.message, failure.exit_code)
+
+
+def _checks(request: Request) -> Checks:
+    from streamscope.runtime.devices import open_device
+    from streamscope.tutorials.checker.answers import read_answers
+    from streamscope.tutorials.checker.correctness import check
+    from streamscope.tutorials.checker.exercises import EXERCISES
+    from streamscope.tutorials.checker.homework import Homework
+
+    homework = Homework(request.homework) if request.homework else None
+    if request.is_puzzle:
+        from streamscope.tutorials.checker.puzzles.grading import grade_puzzle
+        from streamscope.tutorials.checker.puzzles.observer import Observer
+
+        seen = Observer(Path(request.file).absolute())  # before the file can take anything from torch.cuda
+        module = import_file(request.file)
+        puzzles: list[Homework] | list[Lesson] = [homework] if homework else lessons_named_in(request.file)
+        return {puzzle.name: partial(grade_puzzle, puzzle, module, seen) for puzzle in puzzles}
+    answers = read_answers(request.file, [homework.as_exercise()] if homework else EXERCISES)
+    device = open_device(request.device)
+    return {answer.exercise.lesson: partial(check, answer, device, request) for answer in answers}
+
+
+if __name__ == "__main__":
+    _request, _answer = Request(*json.loads(sys.argv[1])), Path(sys.argv[2])
+    _answer.write_text(json.dumps(list(grade(_request))))
+    sys.stdout.flush()
+    os._exit(0)  # the learner's threads or queued work must not hold up the verdict

@@ -1,0 +1,27 @@
+"""Solution: overlap uploads with work, on two streams."""
+
+from collections.abc import Callable
+
+import torch
+
+
+def process_batches(
+    batches: list[torch.Tensor],  # in pinned memory
+    work: Callable[[torch.Tensor], torch.Tensor],  # queues kernels on the current stream
+) -> list[torch.Tensor]:
+    """Each batch's result on the device, ready to be used on the current stream."""
+    uploads, compute = torch.cuda.Stream(), torch.cuda.current_stream()
+    results = []
+    for batch in batches:
+        with torch.cuda.stream(uploads):
+            on_device = batch.to("cuda", non_blocking=True)
+        compute.wait_stream(uploads)
+        on_device.record_stream(compute)
+        results.append(work(on_device))
+    return results
+
+
+if __name__ == "__main__":
+    batches = [torch.full((1024, 1024), float(i), pin_memory=True) for i in range(4)]
+    results = process_batches(batches, lambda x: (x @ x).mean())
+    print(torch.stack(results).tolist(), "should be 0, 1024, 4096 and 9216")
