@@ -34,7 +34,7 @@ class Uses:
 
     @property
     def is_written(self) -> NDArray[np.bool_]:
-        return self.count[STORES] + self.count[ATOMICS] > 0
+        return np.asarray(self.count[STORES] + self.count[ATOMICS] > 0)
 
 
 class Accesses:
@@ -52,7 +52,7 @@ class Accesses:
             cells = [marks.ctypes.data + 1 for marks in self.uses[name].marks]
             row[:] = tensor.data_ptr(), tensor.nbytes, tensor.element_size().bit_length() - 1, *cells
         kernel = trial.bind(replace(launch, footprints=footprints.ctypes.data, worst_at=worst_at))
-        self.ids: list[ProgramId] = [id_[::-1] for id_ in product(*map(range, launch.grid_xyz[::-1]))]
+        self.ids: list[ProgramId] = [(x, y, z) for z, y, x in product(*map(range, launch.grid_xyz[::-1]))]
 
         def run_all(run: Callable[[ProgramId], str]) -> None:
             for number in range(self.n_programs)[:: -1 if backwards else 1]:

@@ -20,7 +20,7 @@ N, K = 1 << 16, 1024  # far more weights than a cache holds
 
 def rounded(row: torch.Tensor, bits: int, group: int) -> torch.Tensor:
     groups = row.view(-1, group)
-    scales = groups.abs().amax(dim=1, keepdim=True) / (2 ** (bits - 1) - 1)
+    scales = groups.abs().amax(dim=1, keepdim=True) / ((1 << (bits - 1)) - 1)
     integers = (groups / scales).round()
     return (integers * scales).flatten()
 

@@ -101,7 +101,7 @@ def reading_too_early(read_answer: Any, seen: Observer) -> None:
 
 
 def copies_that_block(round_trip: Any, seen: Observer) -> None:
-    batch, model, calls = torch.randn(4, _WIDTH), seen.given(torch.tanh), []
+    batch, model, calls = torch.randn(4, _WIDTH), seen.given(torch.tanh), list[None]()
 
     def other_work() -> None:
         calls.append(None)
@@ -149,7 +149,7 @@ def launch_bound(step_class: Any, seen: Observer) -> None:
 
 
 def running_ahead(generate_ahead: Any, seen: Observer) -> None:
-    wanted, tokens, moments = [(7**i * 2) % 101 for i in range(1, 7)], [], list[tuple[int, Clock]]()
+    wanted, tokens, moments = [(7**i * 2) % 101 for i in range(1, 7)], list[int](), list[tuple[int, Clock]]()
     step = seen.given(lambda token: token * 7 % 101)
 
     def emit(token: int) -> bool:
