@@ -22,7 +22,7 @@ from support.checkpoints import (
     some_tokens,
     write_checkpoint,
 )
-from support.commands import assert_refused, streamscope
+from support.commands import streamscope
 from support.devices import GPU, on
 
 FOLDER = Path(writing_kernels.__file__).parent
@@ -112,7 +112,13 @@ def test_on_a_gpu_a_compile_error_has_its_line_too(device, small, changed):
 def test_a_file_may_have_any_name_in_any_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     line = write_changed(Path(name := 'mój "1" %s.txt'), "residual_add", "x + delta, mask=mask", "x + delta")
-    assert_refused(streamscope("check", name), 1, f"{name}:{line}: a store outside x_ptr")
+    result = streamscope("check", name)
+    fault, source, advice, hint = result.stderr.splitlines()
+    assert result.returncode == 1
+    assert fault.startswith(f"streamscope: {name}:{line}: a store outside x_ptr")
+    assert source.strip() == "tl.store(x_ptr + offs, x + delta)"
+    assert "has no mask" in advice
+    assert hint.endswith("residual_add --hint 1")
 
 
 @pytest.mark.parametrize(

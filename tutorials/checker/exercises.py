@@ -48,7 +48,7 @@ class Exercise:
             return None
         ours = {name.removesuffix("_ptr"): value for name, value in launch.arguments.items()}
         extras = {"bias", "residual", "scales", "head_norm"} - {*self.parameters}
-        if any(ours.get(extra) is not None for extra in extras) or ours.get("BITS", 8) != 8:
+        if any(ours.get(extra) is not None for extra in extras) or ours.get("BITS") == 4:
             return None
         if self.is_for_one_token and len(ours["x"]) > 1:
             return None

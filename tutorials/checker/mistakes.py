@@ -98,7 +98,7 @@ def _stray_access(trial: Trial, accesses: Accesses) -> str:
     if offset < 0:
         advice = "That is before the tensor's start, so the offsets are wrong."
     elif not has_mask:
-        advice = f"This {verb} has no mask. It needs one if a block can stick out, and else other offsets."
+        advice = f"This {verb} has no mask. Add one if a block can pass the end. If not, fix the offsets."
     elif offset == size:
         advice = (
             "Its mask lets the first element past the end through. Compare with < and not <=, with the size "
