@@ -15,6 +15,7 @@ from streamscope.runtime.launch import with_helpers
 _HINTS = {
     r"_ptr\[": "A pointer cannot be indexed: use tl.load(ptr + offs) or tl.store(ptr + offs, value).",
     r"\bprint\((?![\"'])": 'In a kernel, print takes a label first: print("x", x).',
+    r" @ ": "A kernel has no `@`. For two tiles use tl.dot. For a vector, multiply and then use tl.sum.",
     r"\*\*": "A block has no power operator: write x * x.",
     r"\.mean\(": "Triton has no mean: write tl.sum(x) / n, where n counts only the elements that exist.",
 }
@@ -29,6 +30,12 @@ _HINTS_BY_CAUSE = {
     ),
     "arguments must be of type tl.constexpr": (
         "A block's size must be known when compiling. Declare the parameter as BLOCK: tl.constexpr."
+    ),
+    "multiple comparison": "`&` is applied before `<`, so write (a < n) & (b < k), with the parentheses.",
+    "__setitem__": "A block cannot be changed in part. Make a new one: x = tl.where(mask, value, x).",
+    "invalid operands of type pointer": "A pointer is an address. Get the values there with tl.load.",
+    "Loop-carried variable": (
+        "A variable keeps its type and shape through a loop. Start a sum with 0.0, or a block with tl.zeros."
     ),
     "Cannot make_shape_compatible": "For a tile from two ranges, write rows[:, None] and columns[None, :].",
 }

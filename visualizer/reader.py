@@ -23,9 +23,15 @@ class Page(NamedTuple):
     is_solved: bool = False
 
 
+class Bookmark(NamedTuple):
+    page: int
+    revealed: frozenset[str] = frozenset()
+    scroll_y: float = 0
+
+
 class Choice(NamedTuple):
     action: str  # "watch", "run" or "starter"
-    page: int
+    bookmark: Bookmark
 
 
 class Reader(TerminalApp[Choice | None]):
@@ -48,9 +54,9 @@ class Reader(TerminalApp[Choice | None]):
         Binding("q,ctrl+c", "quit", "quit", key_display="q"),
     ]
 
-    def __init__(self, pages: Sequence[Page], first: int | None, *, theme: str, is_ascii: bool) -> None:
+    def __init__(self, pages: Sequence[Page], first: Bookmark | None, *, theme: str, is_ascii: bool) -> None:
         super().__init__(theme=theme, is_ascii=is_ascii)
-        self._pages, self._current, self._opens_on_list = pages, first or 0, first is None
+        self._pages, self._current, self._first = pages, first.page if first else 0, first
         self._revealed: set[str] = set()  # by summary, such as "Hint 1"
         self._was_offered_hints = False
         self._followed: list[tuple[Path, float]] = []  # each link, and where its reader had scrolled to
@@ -67,15 +73,18 @@ class Reader(TerminalApp[Choice | None]):
         lessons, ticks = self.query_one(OptionList), [each.is_solved for each in self._pages if each.number]
         lessons.border_title = f"Lessons: {sum(ticks)} of {len(ticks)} solved"
         lessons.highlighted = self._current
-        if self._opens_on_list:
+        if self._first is None:
             self._to_the_list()
         else:
             self.on_option_list_option_selected()
 
     async def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
+        if event.option_index != event.option_list.highlighted:  # the list has moved on since
+            return
         self._current, self._followed = event.option_index, []
-        self._revealed, self._was_offered_hints = set(), False
-        await self._show(scroll_y=0)
+        _, revealed, scroll_y = self._first or Bookmark(self._current)
+        self._first, self._revealed, self._was_offered_hints = None, set(revealed), False
+        await self._show(scroll_y)
 
     def on_option_list_option_selected(self) -> None:
         self.screen.add_class("reading")
@@ -116,7 +125,7 @@ class Reader(TerminalApp[Choice | None]):
         await self.query_one(Markdown).update(page)
         self.refresh_bindings()
         if scroll_y is not None:
-            self.query_one(VerticalScroll).scroll_to(y=scroll_y, animate=False)
+            self.call_after_refresh(self.query_one(VerticalScroll).scroll_to, y=scroll_y, animate=False)
 
     async def _reveal(self, name: str) -> None:
         self._revealed.add(name)
@@ -176,4 +185,5 @@ class Reader(TerminalApp[Choice | None]):
             await self._show()
 
     def action_choose(self, action: str) -> None:
-        self.exit(Choice(action, self._current))
+        scroll_y = self.query_one(VerticalScroll).scroll_y
+        self.exit(Choice(action, Bookmark(self._current, frozenset(self._revealed), scroll_y)))

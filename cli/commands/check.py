@@ -11,6 +11,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from rich.console import Console
+from rich.text import Text
+
 from streamscope.common.device_names import DEVICE_NAMES, DEVICE_NAMES_IN_WORDS
 from streamscope.common.text import printable
 from streamscope.tracing.failures import FAILURE
@@ -130,6 +133,10 @@ def _tell(file: str, verdicts: Iterable[Verdict], arguments: argparse.Namespace)
     return None
 
 
+def _print_wrapped(text: str) -> None:
+    Console(soft_wrap=not sys.stdout.isatty()).print(Text(printable(text)))
+
+
 def _watch(file: str, check: Callable[[], Failed | None]) -> None:
     """Until ctrl+c. It compares the text, since editors replace a file in many ways."""
     checked, n_hints = None, 0
@@ -141,14 +148,14 @@ def _watch(file: str, check: Callable[[], Failed | None]) -> None:
             clear = "\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n"
             print(clear + printable(f"Checking {file} at {time.strftime('%X')}"), flush=True)
             if failure := check():
-                print(printable(failure.message))
+                _print_wrapped(failure.message)
             keys = " Enter gives a hint," if has_keys and failure else ""
             print(f"\nWaiting for the next save.{keys} {'and c' if keys else 'C'}trl+c ends.", flush=True)
         if select.select([sys.stdin] * has_keys, [], [], _POLL_S)[0]:
             has_keys = bool(sys.stdin.readline())
             lessons = lessons_named_in(file)
             hints = lessons[0].hints if lessons else []
-            print(
+            _print_wrapped(
                 f"Hint {n_hints + 1} of {len(hints)}: {hints[n_hints]}" if n_hints < len(hints) else _NO_MORE
             )
             n_hints += 1

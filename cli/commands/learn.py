@@ -91,16 +91,16 @@ def _write_starter(lesson: Lesson) -> str:
 
 
 def _read(first: Path | None, arguments: argparse.Namespace) -> Failed | None:
-    """The reader closes for each experiment, and opens again on the same page."""
-    from streamscope.visualizer.reader import Page, Reader
+    """The reader closes for each experiment, and opens again at the same place."""
+    from streamscope.visualizer.reader import Bookmark, Page, Reader
 
     def pages() -> list[Page]:
         lessons = [Page(each.title, each.file(".md"), each.number, is_solved(each.name)) for each in LESSONS]
         return [Page(title_of(FIRST_PAGE), FIRST_PAGE), *lessons, Page(title_of(GLOSSARY), GLOSSARY)]
 
-    place = [page.path for page in pages()].index(first) if first else None
+    place = Bookmark([page.path for page in pages()].index(first)) if first else None
     while choice := Reader(pages(), place, theme=arguments.theme, is_ascii=wants_ascii(arguments)).run():
-        place, lesson = choice.page, LESSONS[choice.page - 1]
+        place, lesson = choice.bookmark, LESSONS[choice.bookmark.page - 1]
         with suppress(KeyboardInterrupt, EOFError):
             if not _act(choice.action, lesson, arguments):
                 input("\nPress enter to go back to the lesson.")

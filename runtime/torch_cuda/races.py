@@ -103,6 +103,7 @@ class RaceChecker:
 
 
 DEFAULT_STREAM = "the default stream"
+TO_FIX = " To fix it, "
 
 
 def _as_code(turn: Turn) -> str:
@@ -122,5 +123,5 @@ def _race(history: History, first: Turn, first_mode: Mode, second: Turn, second_
     return (
         f"{first.name} at {first.line} {first_mode} {history.describe()} on {_in_words(first)}, and "
         f"{second.name} at {second.line} {second_mode} it on {place}. Nothing makes the second wait for "
-        f"the first. To fix it, call {fix} before {second.line}."
+        f"the first.{TO_FIX}call {fix} before {second.line}."
     )

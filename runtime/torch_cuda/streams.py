@@ -153,9 +153,13 @@ class StreamContext:
 
 def synchronize(device: Any = None) -> None:
     check_device(device)
+    _wait_for_all_streams("torch.cuda.synchronize")
+
+
+def _wait_for_all_streams(name: str, operator: str = "") -> None:
     for queue in {gpu.current, *gpu.captures}:
         gpu.allow_wait(queue, is_flagged=False)
-    gpu.wait("torch.cuda.synchronize", [queue.mark() for queue in gpu.queues])
+    gpu.wait(name, [queue.mark() for queue in gpu.queues], operator=operator)
 
 
 class Event(Unsupported):
@@ -274,7 +278,7 @@ def _capture_stream() -> Stream:
 def graph(
     cuda_graph: CUDAGraph, pool: Any = None, stream: Stream | None = None, capture_error_mode: str = "global"
 ) -> Iterator[None]:
-    synchronize()
+    _wait_for_all_streams("torch.cuda.graph", "capture")
     with StreamContext(stream or _capture_stream()):
         cuda_graph.capture_begin(pool, capture_error_mode)
         try:

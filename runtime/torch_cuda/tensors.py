@@ -117,15 +117,15 @@ class TensorMethods:
         with _called("Tensor.to"):
             return _to_copy(self, options)
 
-    def cuda(self: Any, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
+    def cuda(self: Any, device: Any = None, non_blocking: bool = False, *, memory_format: Any = None) -> Any:
         if torch.device(device := CUDA if device is None else _as_device(device)).type != "cuda":
             raise RuntimeError("Invalid device, must be cuda device")
         with _called("Tensor.cuda"):
-            return self.to(device, non_blocking=non_blocking, **kwargs)
+            return self.to(device, non_blocking=non_blocking, memory_format=memory_format)
 
-    def cpu(self: Any, **kwargs: Any) -> Any:
+    def cpu(self: Any, *, memory_format: Any = None) -> Any:
         with _called("Tensor.cpu"):
-            return self.to(_CPU, **kwargs)
+            return self.to(_CPU, memory_format=memory_format)
 
     def new(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not is_on_device(self):

@@ -80,7 +80,7 @@ def test_an_instructors_kernel_exercise(tmp_path, capsys):
     for source, code, phrase in [
         (SOFTMAX, 0, "Passed."),
         (SOFTMAX.replace('float("-inf")', "0.0"), 1, "off by one factor"),
-        (SOFTMAX.replace("def softmax", "def mine"), 2, "must define one of softmax"),
+        (SOFTMAX.replace("def softmax", "def mine"), 2, "must define softmax"),
     ]:
         (tmp_path / f"answer{code}.py").write_text(source)
         assert main(["check", f"answer{code}.py", *options]) == code

@@ -47,6 +47,10 @@ MISTAKES = {
         ["rms_norm", "tl.sum(x * x) / width", "tl.sum(x * x) / BLOCK"],
         r"The whole row is off by one factor, 1\.1",
     ),
+    "a row in the offsets of what has none": (
+        ["rms_norm", "weight_ptr + offs", "weight_ptr + row * width + offs"],
+        r"does this tensor have rows",
+    ),
     "no eps": (["rms_norm", "mean_square + eps", "mean_square"], r"off by one factor.*an eps"),
     "every program loads row 0": (
         ["rms_norm", "x_ptr + row * width + offs", "x_ptr + offs"],
@@ -153,3 +157,10 @@ def test_the_model_still_runs_a_kernel_that_only_a_gpu_would_punish(small, tmp_p
         for file in (solution("rms_norm"), f"{tmp_path}/mine.py")
     ]
     assert texts[0] == texts[1]
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_warning_of_tritons_is_printed_once(check, monkeypatch, tmp_path):
+    monkeypatch.setenv("STREAMSCOPE_CACHE", str(tmp_path))  # a kernel from the cache gives no warning
+    code, _, err, line = check("residual_add", "offs < n_elements", "(offs < n_elements) and (offs >= 0)")
+    assert (code, [each.partition(" warning: ")[0] for each in err.splitlines()]) == (0, [f"mine.py:{line}:"])

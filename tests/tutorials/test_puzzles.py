@@ -38,6 +38,8 @@ CASES = {
     "timing: no warm-up": ([TIMING, "kernel()  # the", "pass  # the"], "first call also compiles"),
     "timing: no wait": ([TIMING, "events[-1].synchronize()", "pass"], "must be completed"),
     "timing: a wait after each": ([TIMING, "end.record()", "end.record(); end.synchronize()"], "Queue all"),
+    "timing: swapped": ([TIMING, "start.elapsed_time(end)", "end.elapsed_time(start)"], "are swapped"),
+    "timing: times 1000": ([TIMING, "start.elapsed_time(end)", "1000 * start.elapsed_time(end)"], "is in ms"),
     "timing: a mean of three": (
         [TIMING, "kernel()\n", "[kernel() for _ in range(3)]\n", "(end) for", "(end) / 3 for"],
         PASSED,
@@ -46,7 +48,10 @@ CASES = {
         [TIMING, "events[0].record()", f"{SYNC}; events[0].record()"],
         PASSED,
     ),
-    "early: starter": ([EARLY, STARTER], r"A race: Tensor.copy_ at \w+.py:\d+ writes `answer`"),
+    "early: starter": (
+        [EARLY, STARTER],
+        r"A race: Tensor.copy_ at \w+.py:\d+ writes `answer`.*record an event",
+    ),
     "early: waits for all": ([EARLY, "copied.synchronize()", SYNC], "also waits for `more_work`"),
     "early: waits first": ([EARLY, "copied.record()", SYNC], "before `more_work` is queued"),
     "early: a second stream": (
@@ -56,12 +61,17 @@ CASES = {
     "copy: starter": ([COPY, STARTER], "Tensor.to waits"),
     "copy: pageable": ([COPY, ", pin_memory=True", ""], "to pageable memory"),
     "copy: no wait": ([COPY, "torch.cuda.current_stream().synchronize()", "pass"], "A race"),
+    "copy: cpu has no such argument": (
+        [COPY, "result.copy_(model(on_device), non", "result = model(on_device).cpu(non"],
+        "TypeError.*unexpected keyword argument 'non_blocking'",
+    ),
     "copy: torch pins it": (
         [COPY, "result.copy_(model(on_device), non", "result = model(on_device).to('cpu', non"],
         PASSED,
     ),
     "hidden: starter": ([HIDDEN, STARTER], "needs a number.*\n.*Other lines that wait: 3"),
     "hidden: abs": ([HIDDEN, "x.max()", "x.abs().max()"], "total is .* and should be"),
+    "hidden: in place": ([HIDDEN, "x.clamp(min=0)", "x.clamp_(min=0)"], "do not change them"),
     "hidden: a product": ([HIDDEN, "x.clamp(min=0)", "(x * (x > 0))"], PASSED),
     "graph: starter": ([GRAPH, STARTER], r"cache\[0, 0\] is .*runs no Python"),
     "graph: a new tensor": (
@@ -69,6 +79,10 @@ CASES = {
         "runs no Python",
     ),
     "graph: a blocking copy": ([GRAPH, "fill_(position)", "copy_(torch.tensor([position]))"], "never make"),
+    "graph: an index with no dimensions": (
+        [GRAPH, "torch.zeros(1, dtype", "torch.zeros((), dtype"],
+        r"py:\d+: CUDA error: operation not permitted.*\n.*shape \[1\]",
+    ),
     "graph: eager": (
         [
             GRAPH,
@@ -88,7 +102,14 @@ CASES = {
         PASSED,
     ),
     "ahead: starter": ([AHEAD, STARTER], "next step is not queued"),
-    "ahead: one buffer": ([AHEAD, "pin_memory=True) for _ in range(2)]", "pin_memory=True)] * 2"], "A race"),
+    "ahead: one buffer": (
+        [AHEAD, "pin_memory=True) for _ in range(2)]", "pin_memory=True)] * 2"],
+        "A race.*second buffer",
+    ),
+    "ahead: waits, and then queues": (
+        [AHEAD, "        token = step(token)", "        copied[older].synchronize(); token = step(token)"],
+        "before step 2 is queued",
+    ),
     "ahead: the newer event": ([AHEAD, "copied[older].sync", "copied[newer].sync"], "waits for step 2"),
     "ahead: never stops": ([AHEAD, "                return\n", "                pass\n"], "said stop"),
     "ahead: a buffer each": (
@@ -117,7 +138,7 @@ CASES = {
             "results.append(work(on_device))",
             "with torch.cuda.stream(compute): results.append(work(on_device))",
         ],
-        "A race.*the caller's next line",
+        "A race.*the end of your function",
     ),
     "late: where": ([LATE, "labels.clamp(min=0)", "torch.where(labels == PADDING, 0, labels)"], PASSED),
     "late: padding counts": ([LATE, "labels != PADDING", "labels == labels"], "loss is .* and should be"),
@@ -186,7 +207,7 @@ def test_a_late_error_is_told_as_a_gpu_would_until_launches_block(tmp_path):
     late, blocking = streamscope("check", file), streamscope("check", file, CUDA_LAUNCH_BLOCKING="1")
     assert (late.returncode, blocking.returncode) == (1, 1)
     assert "device-side assert" in late.stderr and "mine.py:" not in late.stderr
-    assert f"raised at mine.py:{line}." in blocking.stderr
+    assert f"raised at mine.py:{line}. Every launch waits now" in blocking.stderr
 
 
 @pytest.mark.full

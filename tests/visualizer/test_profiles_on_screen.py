@@ -115,11 +115,14 @@ def test_the_profile_page_shows_what_ran_during_the_wait(trace):
 def test_compare_takes_two_steps_two_profiles_or_one_of_ours(trace, tmp_path):
     text = after_keys("4 right right", paused(trace))
     assert "A  ProfilerStep#6" in text and "B  ProfilerStep#7" in text
-    for other in [paused(training(5).save(tmp_path / "other")), paused()]:
+    for other, limit in [
+        (paused(training(5).save(tmp_path / "other")), "The device"),
+        (paused(), "Launching"),
+    ]:
         scene = paused(trace)
         scene.other = other
         text = after_keys("4", scene, size=(130, 36))
-        assert re.search("B: The device limits|Text of B", text) and "a step 10.0 ms" in words(text)
+        assert f"B: {limit} limits" in text and "a step 10.0 ms" in words(text)
 
 
 def test_our_own_recordings_have_the_page_of_waits_too():

@@ -9,13 +9,13 @@ pytest.importorskip("textual")
 from textual.widgets import Markdown
 
 from streamscope.tutorials.catalog import FIRST_PAGE, GLOSSARY, find_lesson
-from streamscope.visualizer.reader import Page, Reader
+from streamscope.visualizer.reader import Bookmark, Page, Reader
 
 LESSON = find_lesson("hidden_waits")
 PAGES = [Page("First", FIRST_PAGE), Page("Lesson", LESSON.file(".md"), 5, True), Page("Words", GLOSSARY)]
 
 
-def screens_after(*steps, first=1):
+def screens_after(*steps, first=Bookmark(1)):  # noqa: B008
     """What is in sight after each key, or each link that is followed."""
 
     async def drive():
@@ -68,5 +68,25 @@ def test_the_glossary_and_other_links_open_and_escape_comes_back():
 
 
 def test_a_diagram_shows_as_it_is_written():
-    ((screen, _),) = screens_after("down", first=0)
+    ((screen, _),) = screens_after("down", first=Bookmark(0))
     assert "│ CPU: a few cores,    │   launches   │ GPU: about a hundred │" in screen
+
+
+def test_it_opens_again_where_it_was_left():
+    async def leave():
+        app = Reader(PAGES, Bookmark(1), theme="dark", is_ascii=False)
+        async with app.run_test(size=(80, 24)) as pilot:
+            await pilot.press("h", "h")
+            await pilot.pause()
+            await pilot.wait_for_scheduled_animations()
+            await pilot.press("s")
+        return app.return_value.bookmark
+
+    ((screen, _),) = screens_after("x", first=asyncio.run(leave()))
+    assert "Hint 2" in screen
+
+
+def test_a_long_line_of_code_wraps(tmp_path):
+    (page := tmp_path / "page.md").write_text(f"```python\nx = 1  # {'word ' * 18}last\n```")
+    ((screen, _),) = screens_after(str(page))
+    assert "last" in screen

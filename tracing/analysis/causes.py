@@ -29,7 +29,8 @@ ASKED = Cause("the program asked to wait", "wait later, and only for the event t
 _LOADING = Cause("CUDA lets the device finish before it loads code", "run a few steps before you record")
 
 _BY_OPERATOR = {
-    # These two are a script's.
+    # These three are a script's.
+    "capture": Cause("torch lets the device finish before a capture", "capture once, and then replay"),
     "read": Cause("the host needs the tensor's values", "read them later or less often"),
     "upload": Cause(
         "an index or a number must first be copied from the host", "keep it in a tensor on the device"

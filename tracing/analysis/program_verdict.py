@@ -63,7 +63,7 @@ def _device_bound(b: Breakdown, unexplained: int, worst: tuple[Wait, str] | None
         return f"{busy}, so {only}"
     wait, words = worst
     if wait.cause.remedy and wait.cause is not ASKED:
-        return f"{busy}; the host waits {words}; to free it, {wait.cause.remedy}, but {only}"
+        return f"{busy}; the host waits {words}. To free the host, {wait.cause.remedy}. But {only}"
     return f"{busy}; the host waits {words}, but {only}"
 
 

@@ -24,6 +24,7 @@ _VIEWS = {
     *("__getitem__", "chunk", "contiguous", "detach", "expand", "flatten", "narrow", "permute", "reshape"),
     *("split", "squeeze", "t", "transpose", "unbind", "unflatten", "unsqueeze", "view", "view_as"),
 }
+_EMPTY_GRID = " A grid with a 0 in it launches nothing: // rounds down, and triton.cdiv rounds up."
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,16 @@ class Answer:
         name = f"{self.path.name}: {self.exercise.function}"
         if len(launches) != 1:
             raise ValueError(
-                f"{name} must launch one kernel, on a grid that is not empty, and it launched {len(launches)}"
+                f"{name} must launch one kernel, and it launched {len(launches)}."
+                + _EMPTY_GRID * (not launches)
             )
         (theirs,) = launches
         given = {_memory(value) for value in arguments.values() if isinstance(value, torch.Tensor)}
         for parameter, value in theirs.arguments.items():
             if any(_memory(tensor) not in given for tensor in _tensors_in(value)):
                 raise ValueError(
-                    f"{name} must use only the tensors that it is given, and {parameter} is another"
+                    f"{name} must use only the tensors that it is given, and {parameter} is another. "
+                    "If it is a copy from .contiguous() or .reshape(), pass the view and its stride instead."
                 )
         theirs = replace(theirs, is_learners=True, checked=True)
         if ours is None:
@@ -78,7 +81,9 @@ def read_answers(file: str, exercises: Sequence[Exercise] = EXERCISES) -> list[A
     if not answers:
         names = ", ".join(exercise.function for exercise in exercises)
         puzzles = ". For a puzzle, keep the name that its starter has." if exercises is EXERCISES else ""
-        raise ValueError(f"{file} answers no exercise: it must define one of {names}{puzzles}")
+        raise ValueError(
+            f"{file} answers no exercise: it must define {'one of ' * (len(exercises) > 1)}{names}{puzzles}"
+        )
     for answer in answers:
         _check_signature(answer)
     return answers

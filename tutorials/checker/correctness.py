@@ -2,7 +2,13 @@
 
 import linecache
 import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 import torch
 from rich.console import Console
@@ -21,6 +27,18 @@ from streamscope.tutorials.checker.trial import Trial, model_dtype
 from streamscope.tutorials.checker.verdict import Request, WrongAnswerError
 
 
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """Triton repeats a warning each time that it compiles, which is many times for one check."""
+    show = cache(lambda text: print(text, file=sys.stderr))
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, category, filename, lineno, file=None, line=None: show(
+            f"{Path(filename).name}:{lineno}: warning: {message}"
+        )
+        yield
+
+
+@_each_warning_once()
 def check(answer: Answer, device: Device, request: Request) -> None:
     """Raises WrongAnswerError at the first mistake."""
     if device.kind != "interpreter":

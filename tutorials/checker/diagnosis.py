@@ -190,8 +190,9 @@ class Diagnosis:
                 place = element(name, values.shape, i)
                 return f"The kernel loads {place}, which holds no value yet. Here such memory is NaN."
         return (
-            "The kernel itself makes that value. tl.exp overflows above 88, so take the maximum off first. "
-            "0 / 0, inf - inf and 0 * inf all give NaN."
+            "The kernel itself makes that value. 0 / 0, inf - inf and 0 * inf all give NaN. One cause is a "
+            "row in which all is masked, or -inf. Another is tl.exp, which overflows above 88: take the "
+            "maximum off first."
         )
 
     def _pattern(self) -> str | None:

@@ -14,6 +14,11 @@ from streamscope.common.units import size
 from streamscope.tutorials.catalog import LESSONS, Lesson
 from streamscope.tutorials.checker.verdict import WrongAnswerError
 
+_HINTS = {
+    "'function' object is not subscriptable": "If that is your kernel, put @triton.jit above its `def`.",
+    "outside of the scope of a kernel": "A launch needs its grid in square brackets: kernel[grid](...).",
+}
+
 
 def read_source(file: str) -> bytes:
     try:
@@ -75,6 +80,7 @@ def blaming(path: Path) -> Iterator[None]:
         raise ValueError(f"{place}: {type(error).__name__}: {error.msg}") from error
     except (Exception, SystemExit) as error:
         cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+        cause += "".join(f"\n{hint}" for sign, hint in _HINTS.items() if sign in cause)
         if "active drivers" in cause:
             cause = "a launch while the file is imported. Put it under `if __name__ == '__main__':`."
         raise ValueError(f"{line_of(error, path) or path.name}: {cause}") from error

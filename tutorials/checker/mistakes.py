@@ -99,11 +99,12 @@ def _stray_access(trial: Trial, accesses: Accesses) -> str:
         advice = "That is before the tensor's start, so the offsets are wrong."
     elif not has_mask:
         advice = f"This {verb} has no mask. Add one if a block can pass the end. If not, fix the offsets."
-    elif offset == size:
-        advice = (
-            "Its mask lets the first element past the end through. Compare with < and not <=, with the size "
-            "and not the block's, and in each dimension."
-        )
+    elif offset == size and "<=" in trial.answer.launch(*trial.prepare()).kernel.src:
+        advice = "Its mask lets the first element past the end through. Compare with < and not <=."
     else:
-        advice = "It has a mask, so look at its offsets: the step from row to row, and the size of the grid."
+        advice = (
+            "It has a mask, and that lets this offset through. Look at the offsets: does this tensor have "
+            "rows, and is the step from row to row right? Then at the mask: it must compare the same offsets "
+            "with the size, in each dimension and in each turn of a loop."
+        )
     return f"{fault}\n{where}{advice}"

@@ -30,8 +30,7 @@ def picture(accesses: Accesses) -> Group:
         " is none.",
         f" The signs repeat after {len(_SIGNS)} programs.\n" if accesses.n_programs > len(_SIGNS) else "\n",
         _sign(accesses, followed),
-        f" is program {accesses.name(followed)}, also where others load the same.",
-        " --program N follows another.",
+        f" marks all that program {accesses.name(followed)} loads. --program N follows another.",
         "" if stopped is None else f"\nProgram {accesses.name(stopped)} was stopped at its fault.",
     )
     return Group("", legend, "", Columns(_maps(accesses), padding=(1, 3), width=_COLUMNS), "")

@@ -15,6 +15,6 @@ for _ in range(3):
         result = weights @ weights  # only queues the kernel
         logits.copy_(result, non_blocking=True)  # only queues the copy, behind the kernel
     queued = perf_counter()
-    stream.synchronize()  # does no work, and yet this is where the time goes
+    stream.synchronize()  # does no work: it returns when the stream is empty
     done = perf_counter()
     print(f"queued in {1000 * (queued - start):.2f} ms, waited {1000 * (done - queued):.2f} ms")

@@ -1,7 +1,7 @@
 """Puzzle: run ahead, with two buffers.
 
-When a token is emitted, the next step must be queued already, and the host must not have waited for that
-step. At the end, at most one step may be thrown away.
+Queue the next step before you wait for a token, and emit the token without waiting for that step.
+At the end, at most one step may be thrown away.
 
 `streamscope check` on this file grades it, and `streamscope run` shows what it does. It may have any name.
 """

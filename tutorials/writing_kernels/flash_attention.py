@@ -51,7 +51,7 @@ def main() -> None:
     show("torch, all at once", [float(scores.softmax(0) @ values) for scores in cases.values()])
     for name, subtract, correct in [
         ("plain exp", False, False),
-        ("less the maximum so far", True, False),
+        ("minus the maximum so far", True, False),
         ("and with the correction", True, True),
     ]:
         results = []

@@ -1,5 +1,6 @@
 """Runs a judge on a learner's answer, and words what the answer raises."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -23,7 +24,7 @@ def grade_puzzle(puzzle: Lesson | Homework, module: ModuleType, seen: Observer) 
         raise ValueError(f"{path.name} answers no exercise: it must define {puzzle.function}")
     judge = partial(_homework, puzzle) if isinstance(puzzle, Homework) else getattr(judges, puzzle.name)
     torch.manual_seed(0)
-    with blaming(path), _faults_as_on_a_gpu(path):
+    with blaming(path), _faults_as_on_a_gpu(path), _first_error_of_a_capture(path):
         judge(answer, seen)
 
 
@@ -37,9 +38,28 @@ def _faults_as_on_a_gpu(path: Path) -> Iterator[None]:
         if not is_late:
             raise
         line = line_of(error, path)
+        if line and os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
+            raise WrongAnswerError(
+                f"{text}\nIt was raised at {line}. Every launch waits now, so that line launched the kernel."
+            ) from None
         raise WrongAnswerError(
             f"{text}\nIt was raised {f'at {line}' if line else 'by the first wait after your function'}. "
             "The kernel that faulted may have been launched by any line up to there."
+        ) from None
+
+
+@contextmanager
+def _first_error_of_a_capture(path: Path) -> Iterator[None]:
+    """The end of a broken capture raises a second error, which does not say what broke it."""
+    try:
+        yield
+    except torch.AcceleratorError as error:
+        if not (first := error.__context__) or "previous error during capture" not in str(error):
+            raise
+        raise WrongAnswerError(
+            f"{line_of(first, path)}: {first}\nNothing runs during a capture, so the host cannot wait there. "
+            "An index makes it wait if it is a host tensor, or has no dimensions: use a tensor of shape [1] "
+            "on the device."
         ) from None
 
 

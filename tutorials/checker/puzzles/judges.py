@@ -17,6 +17,9 @@ Judge = Callable[[Any, Observer], None]
 
 _WIDTH = 32
 _NEVER_WAIT = "This function must never make the host wait."
+_WAIT_FOR_AN_EVENT = (
+    "record an event right behind the copy, and call that event's synchronize() before the read."
+)
 
 
 def _only_run(given: Given, name: str) -> Queued:
@@ -77,8 +80,12 @@ def timing_a_kernel(time_kernels: Any, seen: Observer) -> None:
         "clock, with events.",
     )
     advice = "Between two events there must be the kernel that you time, and no other."
-    if max(measured) >= first_call_ms:
+    if min(measured) < 0:
+        advice = "The two events are swapped: write start.elapsed_time(end)."
+    elif max(measured) >= first_call_ms:
         advice = "A kernel's first call also compiles it, so call it once before you time it."
+    elif measured == costs_ms:
+        advice = "Your events are in the right places. Return what elapsed_time gives, which is in ms."
     seen.verify("times", times, torch.tensor(costs_ms), f"(These kernels have made-up times.) {advice}")
     timed = [each.runs[-1] for each in kernels]
     for earlier in timed:
@@ -94,7 +101,8 @@ def reading_too_early(read_answer: Any, seen: Observer) -> None:
     answer = read_answer(compute, more_work)
     at_return = seen.host_clock
     computed, later = _only_run(compute, "compute"), _only_run(more_work, "more_work")
-    seen.verify("answer", answer, x.exp())
+    fix = f"{_WAIT_FOR_AN_EVENT} (Its wait() holds up a stream, and not the host.)"
+    seen.verify("answer", answer, x.exp(), race_fix=fix)
     rule = "That is before `more_work` is queued, so the device runs out of work."
     seen.forbid_wait_for(computed, later.host_clock, rule)
     seen.forbid_wait_for(later, at_return, "That also waits for `more_work`. Wait only for the copy.")
@@ -125,7 +133,9 @@ def hidden_waits(sum_of_positives: Any, seen: Observer) -> None:
     seen.forbid_waits(seen.waits, _NEVER_WAIT)
     _require_place("`sum_of_positives`", total, on_device=True)
     wanted = torch.stack([x[x > 0].sum() * (0.5 if x.max() > 3 else 1) for x in batches]).sum()
-    seen.verify("total", total, wanted)
+    seen.verify("total", total, wanted, "A batch counts half as a whole, if its largest element is over 3.")
+    for i, batch in enumerate(batches):
+        seen.verify(f"batches[{i}]", on_device[i], batch, "The batches are the caller's: do not change them.")
 
 
 def launch_bound(step_class: Any, seen: Observer) -> None:
@@ -161,7 +171,9 @@ def running_ahead(generate_ahead: Any, seen: Observer) -> None:
     first = torch.tensor([2], device="cuda")
     seen.start()
     generate_ahead(first, step, emit)
-    seen.verify("emitted", tokens, torch.tensor(wanted))
+    advice = "Read a buffer only after its copy has run, and before the next copy into it is queued."
+    fix = f"{_WAIT_FOR_AN_EVENT} The next copy is queued by then, so it needs a second buffer."
+    seen.verify("emitted", tokens, torch.tensor(wanted), advice, fix)
     for number, (n_steps, host_clock) in enumerate(moments, 1):
         require(
             n_steps > number,
@@ -169,6 +181,8 @@ def running_ahead(generate_ahead: Any, seen: Observer) -> None:
         )
         rule = f"That waits for step {number + 1} before token {number} is emitted. Wait only for the token."
         seen.forbid_wait_for(step.runs[number], host_clock, rule)
+        rule = f"That is before step {number + 1} is queued, so the queue runs empty. Queue first, then wait."
+        seen.forbid_wait_for(step.runs[number - 1], step.runs[number].host_clock, rule)
     n_wasted = len(step.runs) - len(wanted)
     require(n_wasted <= 1, f"{n_wasted} steps are thrown away at the end. Run only one step ahead.")
 
@@ -189,7 +203,7 @@ def two_streams(process_batches: Any, seen: Observer) -> None:
             is_one_stream = all(each.place.queue is run.place.queue for each in uploads)
             require(not is_one_stream, f"{mistake} They are on one stream, which runs one thing at a time.")
             seen.forbid_wait_for(run, uploads[-1].host_clock, mistake)
-            require(False, f"{mistake} Each is made to come before that work, or after it.")
+            require(False, f"{mistake} Does the uploads' stream wait for the work's stream? It need not.")
 
 
 def late_errors(mean_loss: Any, seen: Observer) -> None:
@@ -200,7 +214,8 @@ def late_errors(mean_loss: Any, seen: Observer) -> None:
     loss = mean_loss(*arguments)
     waits = seen.waits[:]
     _require_place("`mean_loss`", loss, on_device=True)
-    seen.verify("loss", loss, functional.cross_entropy((table[tokens] + places) @ table.T, labels))
+    wanted = functional.cross_entropy((table[tokens] + places) @ table.T, labels)
+    seen.verify("loss", loss, wanted, "A label that was PADDING at the start must not count in the mean.")
     seen.forbid_waits(waits, "A wait helps to find a fault. Take it out once you have.")
 
 

@@ -10,13 +10,13 @@ import torch
 from streamscope.runtime.torch_cuda.gpu import Capture, gpu
 from streamscope.runtime.torch_cuda.install import install
 from streamscope.runtime.torch_cuda.queues import Mark, Work
-from streamscope.runtime.torch_cuda.races import Clock, RaceChecker
+from streamscope.runtime.torch_cuda.races import TO_FIX, Clock, RaceChecker
 from streamscope.tracing.analysis.causes import cause_of_call
 from streamscope.tracing.records import CallKind, Place, Race
 from streamscope.tracing.script_recorder import ScriptRecorder
 from streamscope.tutorials.checker.verdict import WrongAnswerError
 
-_OUTSIDE = "the caller's next line"
+_OUTSIDE = "the end of your function"
 _QUERIES_THAT_SAY_NO = 3
 _MOST_CALLS = 10_000
 _TOLERANCE = 1e-4
@@ -147,8 +147,13 @@ class Observer:
                 [wait for wait in self.waits if operation.is_done_by(wait.host_clock)][:1], rule
             )
 
-    def verify(self, name: str, got: object, wanted: torch.Tensor, advice: str = "") -> None:
-        """Read a result as its caller would. A race comes first, since it may be why the values are wrong."""
+    def verify(
+        self, name: str, got: object, wanted: torch.Tensor, advice: str = "", race_fix: str = ""
+    ) -> None:
+        """Read a result as its caller would. A race comes first, since it may be why the values are wrong.
+
+        `race_fix` is for a puzzle that forbids the usual fix, which is to wait for a whole stream.
+        """
         require(got is not None, f"{name} is None. Is a `return` missing?")
         try:
             values = torch.tensor(got.tolist() if isinstance(got, torch.Tensor) else got, dtype=torch.float64)
@@ -158,7 +163,9 @@ class Observer:
         gpu.check_usable()
         if self._races:
             race = self._races[0]
-            raise WrongAnswerError(f"{'Freed too early' if race.is_warning else 'A race'}: {race.message}")
+            require(not race.is_warning, f"Freed too early: {race.message}")
+            facts, _, usual_fix = race.message.partition(TO_FIX)
+            raise WrongAnswerError(f"A race: {facts}{TO_FIX}{race_fix or usual_fix}")
         shapes = list(values.shape), list(wanted.shape)
         require(
             values.numel() == wanted.numel(), "{} has the shape {}, and should have {}.".format(name, *shapes)
