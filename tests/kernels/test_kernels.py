@@ -30,7 +30,8 @@ LABEL = Label("test")
 pytestmark = pytest.mark.parametrize(
     ("device", "dtype"),
     [
-        *(("cpu", dtype) for dtype in (FP32, BF16, FP16)),
+        *(("cpu", dtype) for dtype in (FP32, BF16)),
+        full("cpu", FP16),
         ("cpu-checked", BF16),
         (GPU_TILES, BF16),
         *(full(GPU_TILES, dtype) for dtype in (FP32, FP16)),

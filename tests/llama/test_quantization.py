@@ -24,7 +24,7 @@ from support.checkpoints import (
     through_gguf,
     write_checkpoint,
 )
-from support.devices import ALL, GPU_TILES, on
+from support.devices import GPU, GPU_TILES, full, on
 from support.recordings import opened
 
 FP32_TOLERANCE = 1e-4
@@ -71,7 +71,7 @@ def worst_error(model, reference_folder, tokens, **switches):
     return max(map(relative_error, rows, reference_logits(reference_folder, tokens)))
 
 
-@on(*ALL, GPU_TILES)
+@on("cpu", "interpreter", GPU_TILES, full("cuda-double"), GPU)
 @pytest.mark.parametrize(("weights", "fuse"), [("int8", False), ("int4", True)])
 def test_logits_are_those_of_transformers_on_the_restored_weights(device, small, tmp_path, weights, fuse):
     model, tokens = (
@@ -82,6 +82,7 @@ def test_logits_are_those_of_transformers_on_the_restored_weights(device, small,
     assert worst_error(model, small, tokens, fuse=fuse) > 10 * FP32_TOLERANCE
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("weights", ["int8", "int4"])
 def test_the_real_model(real_model, tmp_path, weights):
     model = load(real_model, "cpu", "float32", weights=weights)

@@ -15,7 +15,7 @@ from support.checkpoints import (
     some_tokens,
     write_checkpoint,
 )
-from support.devices import ALL, GPU_TILES, on
+from support.devices import GPU, GPU_TILES, full, on
 
 TRAITS = {
     "qwen2": {"num_attention_heads": 14, "hidden_size": 84, "tie_word_embeddings": True},
@@ -30,7 +30,7 @@ def qwen(request, tmp_path_factory):
     )
 
 
-@on(*ALL, GPU_TILES)
+@on("cpu", "interpreter", GPU_TILES, full("cuda-double"), GPU)
 @pytest.mark.parametrize("fuse", [False, True])
 def test_logits(device, qwen, fuse):
     tokens = some_tokens(4 if device.kind == "interpreter" else 78)

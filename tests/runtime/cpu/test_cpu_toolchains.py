@@ -64,6 +64,7 @@ def built_by_clang(request, tmp_path_factory):
     return folder, model, sorted(cache.glob("*.c"))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("fuse", [False, True])
 def test_clang_gives_the_same_logits(device, built_by_clang, fuse):
     folder, by_clang, _ = built_by_clang
@@ -79,7 +80,8 @@ def test_clang_gives_the_same_logits(device, built_by_clang, fuse):
     assert relative_error(logits(by_clang), exact) <= max(2 * usual_error, 1e-5)
 
 
-@pytest.mark.parametrize("command", [ARM_GCC, full("cc -march=x86-64-v4"), full("clang -march=x86-64-v4")])
+@pytest.mark.full
+@pytest.mark.parametrize("command", [ARM_GCC, "cc -march=x86-64-v4", "clang -march=x86-64-v4"])
 def test_every_kernel_and_the_stream_compile_for_other_processors(built_by_clang, tmp_path, command):
     require(command.split()[0])
     if "x86" in command and platform.machine() != "x86_64":
