@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import cache
 
@@ -52,6 +53,10 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection walks all of torch and transformers
 
 
 @pytest.fixture(autouse=True)

@@ -24,7 +24,7 @@ from streamscope.runtime.launch import Label
 from support.devices import full
 
 SMOL, LLAMA_1B, LLAMA_8B = PRESETS
-QUICK = [(SMOL, 80, None), (SMOL, 90, None)]  # test_cuda_path.py has to compile these anyway
+QUICK = [(SMOL, 80, None)]  # test_cuda_path.py has to compile this anyway
 OTHER_DTYPES = [(SMOL, 80, torch.float32), (LLAMA_8B, 86, torch.float32), (LLAMA_8B, 90, torch.float16)]
 CASES = [*product(PRESETS, TARGETS, [None]), *OTHER_DTYPES]
 

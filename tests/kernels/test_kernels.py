@@ -32,7 +32,7 @@ pytestmark = pytest.mark.parametrize(
     [
         *(("cpu", dtype) for dtype in (FP32, BF16)),
         full("cpu", FP16),
-        ("cpu-checked", BF16),
+        full("cpu-checked", BF16),
         (GPU_TILES, BF16),
         *(full(GPU_TILES, dtype) for dtype in (FP32, FP16)),
         *(full(f"cpu-as-{other}", BF16) for other in ("sm_75", "sm_86")),

@@ -15,6 +15,7 @@ from streamscope.llama.loading.loader import locate
 from streamscope.llama.sampling import Sampler
 from streamscope.llama.text.tokenizer import Tokenizer
 from support.checkpoints import load_on, reference_logits, relative_error, some_tokens, write_checkpoint
+from support.devices import full
 
 FP32_TOLERANCE = 1e-4
 
@@ -55,7 +56,7 @@ def random_architecture(rng):
     }
 
 
-@pytest.mark.parametrize("seed", [0, 3, 5])  # one of each kind of RoPE. Each compiles its own kernels.
+@pytest.mark.parametrize("seed", [full(0), full(3), 5])  # one of each kind of RoPE
 def test_a_random_architecture_gives_the_logits_of_transformers(checked_cpu, tmp_path, seed):
     architecture = random_architecture(random.Random(seed))
     folder, tokens = (

@@ -71,7 +71,7 @@ def worst_error(model, reference_folder, tokens, **switches):
     return max(map(relative_error, rows, reference_logits(reference_folder, tokens)))
 
 
-@on("cpu", "interpreter", GPU_TILES, full("cuda-double"), GPU)
+@on("cpu", GPU_TILES, full("interpreter"), full("cuda-double"), GPU)
 @pytest.mark.parametrize(("weights", "fuse"), [("int8", False), ("int4", True)])
 def test_logits_are_those_of_transformers_on_the_restored_weights(device, small, tmp_path, weights, fuse):
     model, tokens = (

@@ -30,7 +30,7 @@ def qwen(request, tmp_path_factory):
     )
 
 
-@on("cpu", "interpreter", GPU_TILES, full("cuda-double"), GPU)
+@on("cpu", *map(full, ["interpreter", GPU_TILES, "cuda-double"]), GPU)
 @pytest.mark.parametrize("fuse", [False, True])
 def test_logits(device, qwen, fuse):
     tokens = some_tokens(4 if device.kind == "interpreter" else 78)

@@ -128,7 +128,7 @@ def test_nor_does_it_with_quantized_weights(device, deep, switches):
     assert torch.equal(logits_of(model, batches, switches), logits_of(model, batches, plain))
 
 
-@on(*ASYNCHRONOUS, *seeded_doubles(1, 4))
+@on(*ASYNCHRONOUS, *seeded_doubles(0, 4))
 @pairwise
 def test_a_traced_generation_gives_the_right_tokens(device, deep, switches):
     with recorded(device) as recording:

@@ -149,7 +149,7 @@ def test_each_step_on_cpu(passes, capsys, step):
 
 
 @pytest.mark.parametrize(
-    "step", ["machine", "tracing", "sampling", "speed", *map(full, ["kernels", "switches"])]
+    "step", ["machine", "sampling", *map(full, ["tracing", "speed", "kernels", "switches"])]
 )
 def test_each_step_on_the_double(passes, script, monkeypatch, step):
     monkeypatch.setattr(script("gpu_measures"), "LEAST_SPEED_KEPT", 0)  # the double's speed means nothing

@@ -48,7 +48,7 @@ def only_for_other_models(kernel):
 
 
 @pytest.mark.parametrize(
-    ("capability", "is_quantized_qwen"), [(80, False), (90, False), full(80, True), full(90, True)]
+    ("capability", "is_quantized_qwen"), [(80, False), full(90, False), full(80, True), full(90, True)]
 )
 def test_every_kernel_compiles_up_front_at_the_real_models_shapes(capability, is_quantized_qwen, monkeypatch):
     with double.cuda_double(capability) as cuda:

@@ -9,10 +9,12 @@ import pytest
 
 from support import ROOT
 from support.commands import streamscope
+from support.devices import full
 from support.scripts import run_source
 
 SCRIPTS = [each for each in sorted(Path(__file__).with_name("scripts").glob("*.py")) if each.stem != "checks"]
 EXAMPLES = sorted((ROOT / "tutorials/examples").glob("[a-z]*.py"))
+QUICK_EXAMPLES = {"the_question", "early_read", "graph", "two_streams"}
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
@@ -44,7 +46,9 @@ def test_on_a_gpu_a_script_is_profiled_or_with_device_cpu_checked(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "example", [each for each in EXAMPLES if each.stem != "hidden_waits"], ids=lambda path: path.stem
+    "example",
+    [each if each.stem in QUICK_EXAMPLES else full(each) for each in EXAMPLES if each.stem != "hidden_waits"],
+    ids=lambda path: path.stem,
 )
 def test_each_example_runs_and_only_the_mistake_has_a_race(example):
     result = streamscope("run", "--device", "cpu", example)
@@ -68,6 +72,7 @@ def test_the_hidden_waits_are_those_that_the_example_asks_for(tmp_path):
     }
 
 
+@pytest.mark.full
 def test_transformers_generates_the_cpus_tokens_and_its_waits_are_listed(tmp_path, real_model):
     source = f"""
         import torch
