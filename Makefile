@@ -25,8 +25,9 @@ demo: $(VENV)/.has-app
 test: $(VENV)/.has-test
 	$(PYTEST) $(ARGS)
 
-test-full: $(VENV)/.has-test $(OTHER_TRITONS:%=test-triton-%)
+test-full: $(VENV)/.has-test
 	$(PYTEST) --full -W error $(ARGS)
+	$(MAKE) $(OTHER_TRITONS:%=test-triton-%)
 
 # Another Triton goes in front of the environment's own.
 test-triton-%: $(VENV)/.has-test build/triton-%/.installed

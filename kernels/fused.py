@@ -158,7 +158,7 @@ class NormProduct(NamedTuple):
         tiles: Tiles,
     ) -> Launch:
         n_rows, (n, k) = self.x.shape[0], self.weight.shape
-        n_tiles = 4 if constants["BITS"] else 2  # a group's result is a tile of its own
+        n_tiles = 4  # the two results, and beside them cos and sin, or the results of a quantized group
         tile = tiles.matmul_for(n_rows)._replace(n=constants["BLOCK_N"])
         return Launch(
             label,
