@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-FOLDERS := benchmarks cli common kernels llama runtime tracing tutorials visualizer
+FOLDERS := analysis benchmarks cli common compiler emulator kernels llama profiles runtime tracing tutorials visualizer
 LINKED := build/linked
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 PYTEST := $(VENV)/bin/pytest $(IN_PARALLEL)
@@ -10,7 +10,7 @@ OLDEST_VENV := build/oldest/venv
 
 # The ends of the range that pyproject.toml accepts, and the tests that depend on the version.
 OTHER_TRITONS := 3.6.0 3.9.0
-TRITON_TESTS := tests/kernels tests/runtime tests/tutorials/test_learners_kernels.py \
+TRITON_TESTS := tests/kernels tests/compiler tests/runtime tests/emulator tests/tutorials/test_learners_kernels.py \
 	tests/llama/test_faults.py tests/cli/test_gpu_commands.py
 
 # torch's build for CUDA 13, whose calls the mock answers. constraints.txt would give another.

@@ -12,7 +12,7 @@ from streamscope.runtime.device import Device
 from streamscope.runtime.interpreter import InterpreterDevice, triton_is_interpreting
 from streamscope.tracing.tracer import Tracer
 
-# While `torch_cuda/` stands in for a GPU, every device that is opened is a `cpu` device that reports here.
+# While `emulator/` stands in for a GPU, every device that is opened is a `cpu` device that reports here.
 stand_in_tracer: Tracer | None = None
 
 

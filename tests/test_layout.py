@@ -9,15 +9,21 @@ import pytest
 
 from support import ROOT
 
+RECORDS = ["analysis", "profiles", "tracing", "common"]
+ENGINE = ["llama", "kernels", "runtime", "compiler", *RECORDS]
 MAY_IMPORT = {
-    "cli": ["benchmarks", "tutorials", "visualizer", "llama", "kernels", "runtime", "tracing", "common"],
-    "benchmarks": ["visualizer", "llama", "kernels", "runtime", "tracing", "common"],
-    "tutorials": ["llama", "kernels", "runtime", "tracing", "common"],
-    "visualizer": ["tracing", "common"],
+    "cli": ["benchmarks", "tutorials", "visualizer", "emulator", *ENGINE],
+    "benchmarks": ["visualizer", *ENGINE],
+    "tutorials": ["emulator", *ENGINE],
+    "visualizer": RECORDS,
     "llama": ["kernels", "runtime", "tracing", "common"],
     "kernels": ["runtime.launch"],
-    "runtime": ["tracing", "common"],
-    "tracing": ["common"],
+    "emulator": ["runtime", "profiles", "tracing", "common"],
+    "runtime": ["compiler", "tracing", "common"],
+    "compiler": [],
+    "analysis": ["tracing", "common"],
+    "profiles": ["analysis.causes", "tracing", "common"],
+    "tracing": ["profiles", "common"],
     "common": [],
 }
 

@@ -17,10 +17,10 @@ from msgspec import DecodeError
 
 from streamscope.common.saving import full_disk, reason, write_all
 from streamscope.common.units import size
+from streamscope.profiles.events import ProfileError
+from streamscope.profiles.reading import holds_a_profile, read_profile
 from streamscope.tracing import records, version_1, wire
 from streamscope.tracing.privacy import SourceFilter, with_short_paths
-from streamscope.tracing.profiles.events import ProfileError
-from streamscope.tracing.profiles.reading import holds_a_profile, read_profile
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import CutShort, Ended, Record
 

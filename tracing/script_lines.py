@@ -12,7 +12,18 @@ from typing import NamedTuple
 
 _OURS = Path(__file__).resolve().parent.parent
 _OUR_FOLDERS = tuple(
-    _OURS / name for name in ("cli", "common", "kernels", "llama", "runtime", "tracing", "tutorials/checker")
+    _OURS / name
+    for name in (
+        "cli",
+        "common",
+        "compiler",
+        "emulator",
+        "kernels",
+        "llama",
+        "runtime",
+        "tracing",
+        "tutorials/checker",
+    )
 )
 _INSTALLED = {"site-packages", "dist-packages"}
 _OWN, _LIBRARY, _TORCH, _HIDDEN = range(4)

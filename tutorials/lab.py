@@ -8,6 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from streamscope.analysis.breakdown import Breakdown, breakdown
+from streamscope.analysis.runs import runs
+from streamscope.analysis.steps import step
 from streamscope.common.defaults import DEFAULT_MODEL, DEFAULT_PROMPT
 from streamscope.common.switches import Switches
 from streamscope.common.units import duration
@@ -20,9 +23,6 @@ from streamscope.llama.trace import describe_run
 from streamscope.runtime.bandwidth import read_bandwidth
 from streamscope.runtime.devices import open_device
 from streamscope.tracing import records
-from streamscope.tracing.analysis.breakdown import Breakdown, breakdown
-from streamscope.tracing.analysis.runs import runs
-from streamscope.tracing.analysis.steps import step
 from streamscope.tracing.file import RecordingWriter
 from streamscope.tracing.recorder import Recorder
 from streamscope.tracing.recording import Recording

@@ -4,10 +4,10 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, Protocol
 
+from streamscope.analysis.steps import step_number_at, step_numbers
 from streamscope.common.defaults import BURST
 from streamscope.common.switches import Switches
 from streamscope.tracing import records
-from streamscope.tracing.analysis.steps import step_number_at, step_numbers
 from streamscope.tracing.records import Record
 from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene

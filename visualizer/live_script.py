@@ -4,7 +4,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Protocol
 
-from streamscope.tracing.analysis.long_run import LongRun
+from streamscope.analysis.long_run import LongRun
 from streamscope.tracing.records import Record
 from streamscope.visualizer.scene import Scene
 

@@ -10,9 +10,9 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from streamscope.tracing.analysis.moment import Moment
-from streamscope.tracing.analysis.phases import Stretch, stretches, time_in_phases
-from streamscope.tracing.analysis.steps import Step, step, step_number_at, step_numbers
+from streamscope.analysis.moment import Moment
+from streamscope.analysis.phases import Stretch, stretches, time_in_phases
+from streamscope.analysis.steps import Step, step, step_number_at, step_numbers
 from streamscope.tracing.host_thread import Span
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import Op

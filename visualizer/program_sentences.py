@@ -1,11 +1,11 @@
 """The sentence at the playhead of someone's own program, where there is no token to tell of."""
 
+from streamscope.analysis.breakdown import main_call
+from streamscope.analysis.moment import Moment
+from streamscope.analysis.overall import is_slow_call
+from streamscope.analysis.phases import Stretch
+from streamscope.analysis.waits import Wait
 from streamscope.common.units import counted, duration, size
-from streamscope.tracing.analysis.breakdown import main_call
-from streamscope.tracing.analysis.moment import Moment
-from streamscope.tracing.analysis.overall import is_slow_call
-from streamscope.tracing.analysis.phases import Stretch
-from streamscope.tracing.analysis.waits import Wait
 from streamscope.tracing.track import NEVER
 
 _STARVED_DEPTH = 3

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, TypeVar
 
-from streamscope.tracing.analysis.opening import opening_time
-from streamscope.tracing.analysis.program_verdict import program_verdict
-from streamscope.tracing.analysis.runs import main_run
-from streamscope.tracing.analysis.waits import WaitsByLine, longest_first
+from streamscope.analysis.opening import opening_time
+from streamscope.analysis.program_verdict import program_verdict
+from streamscope.analysis.runs import main_run
+from streamscope.analysis.waits import WaitsByLine, longest_first
 from streamscope.tracing.host_thread import Span
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer.playback import Playback

@@ -2,9 +2,9 @@
 
 from bisect import bisect_left
 
+from streamscope.analysis.moment import Moment
+from streamscope.analysis.steps import Step, token_number
 from streamscope.common.units import counted, duration, size
-from streamscope.tracing.analysis.moment import Moment
-from streamscope.tracing.analysis.steps import Step, token_number
 from streamscope.visualizer.drawing.lines import Line
 from streamscope.visualizer.playback import Story
 from streamscope.visualizer.program_sentences import explain_program

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from streamscope.analysis.report import report
+from streamscope.analysis.report_text import summary
 from streamscope.cli.imports import large_imports
 from streamscope.cli.options import RunOptions, add_run_options
 from streamscope.cli.progress import ProgressLine
 from streamscope.cli.trace_option import trace_failure, trace_file
 from streamscope.common.text import printable
-from streamscope.tracing.analysis.report import report
-from streamscope.tracing.analysis.report_text import summary
 from streamscope.tracing.failures import describe
 from streamscope.tracing.file import RecordingWriter
 from streamscope.tracing.recording import Recording

@@ -4,12 +4,12 @@ import argparse
 from itertools import chain, islice
 from time import monotonic
 
+from streamscope.analysis.report import report
+from streamscope.analysis.report_text import summary
 from streamscope.cli.options import RECORDING_HELP
 from streamscope.cli.progress import read_with_progress
 from streamscope.cli.screen import add_look_options, show_screen
 from streamscope.cli.terminal import claim_terminal
-from streamscope.tracing.analysis.report import report
-from streamscope.tracing.analysis.report_text import summary
 from streamscope.tracing.file import read_gradually
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Failed

@@ -3,10 +3,10 @@
 import argparse
 import json
 
+from streamscope.analysis.report import report
+from streamscope.analysis.report_text import full_report
 from streamscope.cli.options import RECORDING_HELP
 from streamscope.cli.progress import read_with_progress
-from streamscope.tracing.analysis.report import report
-from streamscope.tracing.analysis.report_text import full_report
 from streamscope.visualizer.bundled import find_recording
 
 SUMMARY = "say where a recording's time went"

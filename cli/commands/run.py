@@ -8,14 +8,14 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from streamscope.analysis.long_run import LongRun
+from streamscope.analysis.report_text import summary
 from streamscope.cli.screen import add_look_options, show_screen
 from streamscope.cli.terminal import claim_terminal
 from streamscope.cli.trace_option import trace_failure, trace_file
 from streamscope.common import interrupts
 from streamscope.common.limits import LARGEST_SCRIPT
 from streamscope.common.units import size
-from streamscope.tracing.analysis.long_run import LongRun
-from streamscope.tracing.analysis.report_text import summary
 from streamscope.tracing.failures import FAILURE
 from streamscope.tracing.records import Failed
 from streamscope.tutorials.catalog import ROOT

@@ -4,14 +4,14 @@ import argparse
 import sys
 from typing import TYPE_CHECKING
 
+from streamscope.analysis.report import report
+from streamscope.analysis.report_text import summary
 from streamscope.cli.commands.generate import generate_and_explain
 from streamscope.cli.options import RunOptions, add_run_options
 from streamscope.cli.screen import add_look_options, show_screen
 from streamscope.cli.terminal import Terminal, claim_terminal
 from streamscope.cli.trace_option import trace_failure, trace_file
 from streamscope.common.text import printable
-from streamscope.tracing.analysis.report import report
-from streamscope.tracing.analysis.report_text import summary
 from streamscope.tracing.failures import FAILURE, describe
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Failed

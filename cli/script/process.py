@@ -81,9 +81,9 @@ def _tidy_tracebacks() -> None:
 
 def _stand_in(script: Path, send: Sink) -> Callable[[bool], None]:
     """Returns what ends the recording, with or without letting the queues empty."""
+    from streamscope.emulator.gpu import gpu
+    from streamscope.emulator.install import install
     from streamscope.llama.trace import describe_run
-    from streamscope.runtime.torch_cuda.gpu import gpu
-    from streamscope.runtime.torch_cuda.install import install
     from streamscope.tracing.script_recorder import ScriptRecorder
 
     recording = ExitStack()
@@ -108,8 +108,8 @@ def _stand_in(script: Path, send: Sink) -> Callable[[bool], None]:
 def _profiled(script: Path, send: Sink) -> Callable[[bool], None]:
     from torch.profiler import ProfilerActivity, profile
 
-    from streamscope.tracing.profiles.events import ProfileError
-    from streamscope.tracing.profiles.reading import read_profile
+    from streamscope.profiles.events import ProfileError
+    from streamscope.profiles.reading import read_profile
 
     send([records.Status(f"Running {script.name} under torch.profiler")])
     profiler = profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA], with_stack=True)

@@ -15,7 +15,7 @@ from pathlib import Path
 from streamscope.common.saving import full_disk, reason
 from streamscope.runtime.errors import DeviceUnavailableError
 
-_HEADERS = Path(__file__).parent / "compiler"
+COMPILER_FOLDER = Path(__file__).parents[2] / "compiler"  # it has the headers that the C includes
 _ABANDONED_AFTER_S = 24 * 3600
 
 _FLAGS = [
@@ -71,7 +71,7 @@ class Builder:
         with tempfile.TemporaryDirectory(prefix="building-", dir=path.parent) as folder:
             c_file, library = Path(folder, "source.c"), Path(folder, "library.so")
             c_file.write_text(source, encoding="utf-8")
-            self._run(f"-I{_HEADERS}", str(c_file), "-o", str(library), "-lm")
+            self._run(f"-I{COMPILER_FOLDER}", str(c_file), "-o", str(library), "-lm")
             code = library.read_bytes()
             library.write_bytes(code + hashlib.sha256(code).digest())  # the loader ignores this tail
             c_file.replace(path.with_suffix(".c"))  # the screen shows it

@@ -13,14 +13,14 @@ from typing import Any
 import torch
 import triton
 
+from streamscope.compiler.frontend import Passed, Specialization, specialize, triton_ir
+from streamscope.compiler.listings import without_locations
+from streamscope.compiler.lowering import lower
 from streamscope.runtime.compile_errors import readable_compile_errors
-from streamscope.runtime.cpu.build import Builder
-from streamscope.runtime.cpu.compiler.frontend import Passed, Specialization, specialize, triton_ir
-from streamscope.runtime.cpu.compiler.lowering import lower
+from streamscope.runtime.cpu.build import COMPILER_FOLDER, Builder
 from streamscope.runtime.cpu.native import Argument, Command
 from streamscope.runtime.device import Bound
 from streamscope.runtime.launch import Launch
-from streamscope.runtime.listings import without_locations
 
 # Each C file ends with the IR that it was made from.
 _IR_BEGINS, _IR_ENDS = "\n/* Triton IR\n\n", "\n*/\n"
@@ -156,5 +156,5 @@ def _extent(tensor: torch.Tensor) -> int:
 
 @cache
 def _compiler_hash() -> str:
-    files = sorted(Path(__file__).with_name("compiler").glob("*.[ph]*"))
+    files = sorted(COMPILER_FOLDER.glob("*.[ph]*"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import triton
 
+from streamscope.compiler.listings import without_debug_lines, without_locations
 from streamscope.runtime.launch import Launch
-from streamscope.runtime.listings import without_debug_lines, without_locations
 
 _TENSOR_CORE_INSTRUCTION = re.compile(r"\b(mma\.sync|wgmma\.mma_async|tcgen05\.mma)\b")
 

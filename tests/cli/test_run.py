@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from streamscope.analysis import long_run
+from streamscope.analysis.report import report
 from streamscope.cli.main import main
 from streamscope.cli.script import client, process
-from streamscope.tracing.analysis import long_run
-from streamscope.tracing.analysis.report import report
 from streamscope.tracing.file import read_recording
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.wire import decode

@@ -6,10 +6,10 @@ import sys
 import pytest
 import torch
 
+from streamscope.analysis.report import report
+from streamscope.analysis.report_text import full_report
 from streamscope.llama import Context
 from streamscope.runtime.errors import KernelFaultError
-from streamscope.tracing.analysis.report import report
-from streamscope.tracing.analysis.report_text import full_report
 from support.checkpoints import load_on
 from support.devices import held_up, on
 from support.generation import chat_on

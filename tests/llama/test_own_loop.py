@@ -7,12 +7,12 @@ import threading
 
 import pytest
 
+from streamscope.analysis.report import report
+from streamscope.analysis.report_text import full_report
+from streamscope.analysis.steps import all_steps
 from streamscope.llama import Context, Sampler, load_tokenizer
 from streamscope.runtime import bandwidth
 from streamscope.runtime.errors import KernelFaultError
-from streamscope.tracing.analysis.report import report
-from streamscope.tracing.analysis.report_text import full_report
-from streamscope.tracing.analysis.steps import all_steps
 from support.checkpoints import load_on, reference_greedy, write_checkpoint
 from support.devices import GPU, on
 from support.recordings import opened

@@ -8,13 +8,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from streamscope.analysis.report import report
 from streamscope.common.switches import Switches
 from streamscope.llama import Context, load
 from streamscope.llama.errors import CheckpointError
 from streamscope.llama.loading.memory import weight_bytes
 from streamscope.llama.quantization import quantize, restore
 from streamscope.llama.weights import EMBEDDING, HEAD
-from streamscope.tracing.analysis.report import report
 from support.checkpoints import (
     edit_tensors,
     load_on,

@@ -7,13 +7,13 @@ from itertools import combinations, product
 import pytest
 import torch
 
+from streamscope.analysis.report import report
+from streamscope.analysis.steps import step
 from streamscope.common.switches import SWITCHES, Switches, flags
 from streamscope.llama import Context
 from streamscope.llama.errors import NonFiniteLogitsError
 from streamscope.llama.sampling import Sampler
 from streamscope.runtime.operations import HostBuffer
-from streamscope.tracing.analysis.report import report
-from streamscope.tracing.analysis.steps import step
 from support.checkpoints import (
     load_on,
     reference_greedy,

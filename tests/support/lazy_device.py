@@ -12,8 +12,8 @@ from pathlib import Path
 
 import torch
 
+from streamscope.emulator import gpu, memory
 from streamscope.runtime.cpu.backend import CpuBackend
-from streamscope.runtime.torch_cuda import gpu, memory
 
 POISON = 0x7B  # as a float32 it is 1.3e36
 lock, backends = threading.RLock(), {}

@@ -9,7 +9,7 @@ from contextlib import closing
 from decimal import Decimal
 from itertools import count
 
-from streamscope.tracing.analysis.report import report
+from streamscope.analysis.report import report
 from streamscope.tracing.file import read_recording
 
 FORMS = ["torch", "torch gzipped", "torch 2021", "rocm", "nsight"]

@@ -3,7 +3,7 @@
 import json
 import textwrap
 
-from streamscope.tracing.analysis.report import report
+from streamscope.analysis.report import report
 from support.commands import streamscope
 from support.recordings import opened
 

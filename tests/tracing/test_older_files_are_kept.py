@@ -7,12 +7,12 @@ from zipfile import ZipFile
 
 import pytest
 
+from streamscope.analysis.report import report
 from streamscope.cli.live.spool import Spool
 from streamscope.cli.main import main
 from streamscope.llama import Context, load
 from streamscope.tracing import file as recording_file
 from streamscope.tracing import records, wire
-from streamscope.tracing.analysis.report import report
 from streamscope.tracing.file import RecordingWriter, read_recording
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer import show

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from streamscope.cli.main import main
-from streamscope.runtime.cpu.compiler.worst_case import EVERYWHERE
+from streamscope.compiler.worst_case import EVERYWHERE
 from streamscope.runtime.cpu.device import CpuDevice
 from streamscope.tutorials.catalog import LESSONS
 from streamscope.tutorials.checker.answers import read_answers

@@ -12,9 +12,9 @@ import pytest
 
 pytest.importorskip("textual")
 
+from streamscope.analysis.report import report
 from streamscope.cli.commands.learn import experiment
 from streamscope.cli.main import main
-from streamscope.tracing.analysis.report import report
 from streamscope.tutorials import conclusions
 from streamscope.tutorials.catalog import LESSONS, PRINTED, ROOT, find_lesson
 from streamscope.tutorials.checker.learners_file import lessons_named_in

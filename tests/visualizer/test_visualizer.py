@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 from rich.cells import cell_len
 
-from streamscope.tracing.analysis.report import report
+from streamscope.analysis.report import report
 from support import FORMATS
 from support.recordings import damaged
 
@@ -19,10 +19,10 @@ pytest.importorskip("textual")
 
 from textual import events
 
+from streamscope.analysis.steps import step_numbers
 from streamscope.cli.main import main
 from streamscope.common.units import duration
 from streamscope.tracing import wire
-from streamscope.tracing.analysis.steps import step_numbers
 from streamscope.tracing.file import HEADER, VERSION, read_gradually, read_recording
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer import show

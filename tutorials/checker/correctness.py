@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from rich.console import Console
 
-from streamscope.runtime.cpu.compiler.ir import UnsupportedKernelError
+from streamscope.compiler.ir import UnsupportedKernelError
 from streamscope.runtime.cpu.device import CpuDevice
 from streamscope.runtime.device import Device
 from streamscope.runtime.errors import DeviceUnavailableError

@@ -4,10 +4,10 @@ import re
 from itertools import chain
 from math import prod
 
-from streamscope.runtime.cpu.compiler.frontend import specialize, triton_ir
-from streamscope.runtime.cpu.compiler.ir import Op
-from streamscope.runtime.cpu.compiler.parser import parse
-from streamscope.runtime.cpu.compiler.worst_case import EVERYWHERE, is_risky
+from streamscope.compiler.frontend import specialize, triton_ir
+from streamscope.compiler.ir import Op
+from streamscope.compiler.parser import parse
+from streamscope.compiler.worst_case import EVERYWHERE, is_risky
 from streamscope.tutorials.checker import diagnosis
 from streamscope.tutorials.checker.accesses import ATOMICS, LOADS, MOST_PROGRAMS, STORES, STRAY, Accesses
 from streamscope.tutorials.checker.trial import Outcome, Trial

@@ -1,6 +1,6 @@
 """When an asynchronous copy is not. The page of the same name explains what this prints."""
 
-from streamscope.tracing.analysis.breakdown import by_kernel
+from streamscope.analysis.breakdown import by_kernel
 from streamscope.tutorials.conclusions import Claims, about_equal, conclude
 from streamscope.tutorials.lab import Lab, Result, table
 from streamscope.tutorials.script import run_lesson

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import torch
 
+from streamscope.analysis.report import report
 from streamscope.kernels.add import add
 from streamscope.kernels.embedding import embedding
 from streamscope.kernels.tiles import TILES
@@ -14,7 +15,6 @@ from streamscope.runtime.errors import KernelFaultError
 from streamscope.runtime.launch import Label
 from streamscope.runtime.operations import Operation
 from streamscope.runtime.stream import Stream
-from streamscope.tracing.analysis.report import report
 from streamscope.tutorials.conclusions import conclude
 from streamscope.tutorials.lab import Lab
 from streamscope.tutorials.script import run_lesson

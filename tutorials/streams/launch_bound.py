@@ -1,6 +1,6 @@
 """Launch-bound decoding, graphs, and the full queue. The page of the same name explains what this prints."""
 
-from streamscope.tracing.analysis.steps import step
+from streamscope.analysis.steps import step
 from streamscope.tutorials.conclusions import Claims, about_equal, clearly_less, conclude
 from streamscope.tutorials.lab import Lab, Result, table
 from streamscope.tutorials.script import run_lesson

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from streamscope.tracing.analysis.report import report
+from streamscope.analysis.report import report
 from streamscope.tracing.file import read_recording
 from streamscope.tutorials.catalog import ROOT
 from streamscope.tutorials.conclusions import Claims, conclude

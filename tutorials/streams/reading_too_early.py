@@ -1,6 +1,6 @@
 """Reading too early. The page of the same name explains what this prints."""
 
-from streamscope.tracing.analysis.report import report
+from streamscope.analysis.report import report
 from streamscope.tutorials.conclusions import Claims, conclude
 from streamscope.tutorials.lab import Lab, Result, table
 from streamscope.tutorials.script import run_lesson

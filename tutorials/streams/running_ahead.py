@@ -1,7 +1,7 @@
 """Sampling on the device, and running ahead. The page of the same name explains what this prints."""
 
+from streamscope.analysis.steps import step
 from streamscope.common.units import size
-from streamscope.tracing.analysis.steps import step
 from streamscope.tutorials.conclusions import Claims, conclude
 from streamscope.tutorials.lab import Lab, Result, table
 from streamscope.tutorials.script import run_lesson

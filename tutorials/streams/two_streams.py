@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from streamscope.tracing.analysis.breakdown import Breakdown, breakdown
-from streamscope.tracing.analysis.steps import step
+from streamscope.analysis.breakdown import Breakdown, breakdown
+from streamscope.analysis.steps import step
 from streamscope.tutorials.conclusions import Claims, clearly_less, conclude
 from streamscope.tutorials.lab import Lab, Result, table
 from streamscope.tutorials.script import run_lesson

@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from streamscope.tracing.analysis.callers import launch_of
-from streamscope.tracing.analysis.intervals import launch_part
-from streamscope.tracing.analysis.steps import all_steps
-from streamscope.tracing.analysis.waits import Wait
+from streamscope.analysis.callers import launch_of
+from streamscope.analysis.intervals import launch_part
+from streamscope.analysis.steps import all_steps
+from streamscope.analysis.waits import Wait
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import NEVER, Op
 

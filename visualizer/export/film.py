@@ -6,8 +6,8 @@ Every format is made from a `Film`. A still is a film of one frame.
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from streamscope.tracing.analysis.runs import run_of
-from streamscope.tracing.analysis.steps import step_number_at, step_numbers
+from streamscope.analysis.runs import run_of
+from streamscope.analysis.steps import step_number_at, step_numbers
 from streamscope.visualizer.drawing.picture import Picture, stacked
 from streamscope.visualizer.export.framing import Framing, Size, chosen_steps, middle_of, typical_step
 from streamscope.visualizer.pages import compare, screen

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from streamscope.tracing.analysis.steps import step_number_at, step_numbers
+from streamscope.analysis.steps import step_number_at, step_numbers
 from streamscope.tracing.privacy import drop_unused_source
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer.scene import PAGES, Scene

@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from streamscope.tracing.analysis.waits import Wait
+from streamscope.analysis.waits import Wait
 from streamscope.tracing.records import Place
 from streamscope.tracing.track import NEVER
 from streamscope.visualizer.pages import compare

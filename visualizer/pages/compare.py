@@ -5,15 +5,15 @@ from functools import partial, reduce
 from operator import iadd
 from statistics import median
 
+from streamscope.analysis.breakdown import Breakdown, breakdown
+from streamscope.analysis.intervals import at_most
+from streamscope.analysis.moment import Moment
+from streamscope.analysis.program_verdict import program_verdict
+from streamscope.analysis.runs import Run, run_of, runs
+from streamscope.analysis.steps import step, step_numbers
+from streamscope.analysis.verdict import verdict
 from streamscope.common.switches import Switches, flag
 from streamscope.common.units import counted, duration
-from streamscope.tracing.analysis.breakdown import Breakdown, breakdown
-from streamscope.tracing.analysis.intervals import at_most
-from streamscope.tracing.analysis.moment import Moment
-from streamscope.tracing.analysis.program_verdict import program_verdict
-from streamscope.tracing.analysis.runs import Run, run_of, runs
-from streamscope.tracing.analysis.steps import step, step_numbers
-from streamscope.tracing.analysis.verdict import verdict
 from streamscope.visualizer.drawing.lines import Line, Style, fit, fit_path, meter
 from streamscope.visualizer.drawing.picture import Picture, Zone, beside, boxed, stacked
 from streamscope.visualizer.drawing.wrapping import first_lines, wrapped

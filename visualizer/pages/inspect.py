@@ -2,10 +2,10 @@
 
 import math
 
+from streamscope.analysis.callers import launch_of
+from streamscope.analysis.intervals import at_most, launch_part
+from streamscope.analysis.moment import Moment
 from streamscope.common.units import counted, duration, size
-from streamscope.tracing.analysis.callers import launch_of
-from streamscope.tracing.analysis.intervals import at_most, launch_part
-from streamscope.tracing.analysis.moment import Moment
 from streamscope.tracing.records import Place
 from streamscope.tracing.track import Op
 from streamscope.visualizer.drawing.highlighting import highlighted

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from itertools import accumulate, groupby
 from operator import itemgetter
 
+from streamscope.analysis.breakdown import IDLE, NOT_IN_FILE, UNEXPLAINED, Breakdown, by_kernel
+from streamscope.analysis.callers import CallPath, path_of
+from streamscope.analysis.moment import Moment
+from streamscope.analysis.phases import phase_of
+from streamscope.analysis.runs import Run, run_of
+from streamscope.analysis.verdict import verdict
 from streamscope.common.units import duration
-from streamscope.tracing.analysis.breakdown import IDLE, NOT_IN_FILE, UNEXPLAINED, Breakdown, by_kernel
-from streamscope.tracing.analysis.callers import CallPath, path_of
-from streamscope.tracing.analysis.moment import Moment
-from streamscope.tracing.analysis.phases import phase_of
-from streamscope.tracing.analysis.runs import Run, run_of
-from streamscope.tracing.analysis.verdict import verdict
 from streamscope.tracing.host_thread import during
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer.drawing.lines import Line, Style, fit, meter

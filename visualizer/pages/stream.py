@@ -1,6 +1,6 @@
 """The main page: the text or the waits, the host beside the stream, and the timeline."""
 
-from streamscope.tracing.analysis.moment import Moment
+from streamscope.analysis.moment import Moment
 from streamscope.visualizer.drawing.picture import Picture, beside, stacked
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import (

@@ -1,6 +1,6 @@
 """The conversation, or what a script has printed, up to the playhead. It scrolls back to the start."""
 
-from streamscope.tracing.analysis.moment import Moment
+from streamscope.analysis.moment import Moment
 from streamscope.visualizer.drawing.picture import Picture, Zone, boxed
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import script, text

@@ -1,8 +1,8 @@
 """The list of waits, and one of them in full: why it blocked, who called it, and what ran meanwhile."""
 
+from streamscope.analysis.moment import Moment
+from streamscope.analysis.waits import Wait
 from streamscope.common.units import duration
-from streamscope.tracing.analysis.moment import Moment
-from streamscope.tracing.analysis.waits import Wait
 from streamscope.tracing.host_thread import Span
 from streamscope.visualizer.drawing.lines import Line, Style, fit, meter
 from streamscope.visualizer.drawing.palette import kernel_styles

@@ -1,8 +1,8 @@
 """The calls that a program's host is in, outermost first."""
 
+from streamscope.analysis.callers import short_path
+from streamscope.analysis.moment import Moment
 from streamscope.common.units import duration
-from streamscope.tracing.analysis.callers import short_path
-from streamscope.tracing.analysis.moment import Moment
 from streamscope.tracing.host_thread import Span
 from streamscope.visualizer.drawing.lines import Line, Style, first_that_fits, spread
 from streamscope.visualizer.drawing.picture import Picture, boxed

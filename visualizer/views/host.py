@@ -1,8 +1,8 @@
 """The host: the real source of its loop with the line that it is on, and its buffer."""
 
+from streamscope.analysis.moment import BufferState, Moment
+from streamscope.analysis.phases import phase_of
 from streamscope.common.units import duration, size
-from streamscope.tracing.analysis.moment import BufferState, Moment
-from streamscope.tracing.analysis.phases import phase_of
 from streamscope.tracing.host_thread import Span
 from streamscope.visualizer.drawing.lines import Line, first_that_fits, spread
 from streamscope.visualizer.drawing.picture import Picture, boxed

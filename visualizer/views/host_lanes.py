@@ -4,8 +4,8 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from itertools import groupby, pairwise
 
+from streamscope.analysis.phases import phase_of
 from streamscope.common.units import duration
-from streamscope.tracing.analysis.phases import phase_of
 from streamscope.tracing.host_thread import Span
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import Op

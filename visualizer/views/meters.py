@@ -2,10 +2,10 @@
 
 from itertools import pairwise
 
+from streamscope.analysis.intervals import at_most
+from streamscope.analysis.rates import Rates, rates
+from streamscope.analysis.runs import run_of
 from streamscope.common.units import counted
-from streamscope.tracing.analysis.intervals import at_most
-from streamscope.tracing.analysis.rates import Rates, rates
-from streamscope.tracing.analysis.runs import run_of
 from streamscope.visualizer.drawing.lines import LEVELS, Line, first_that_fits, meter
 from streamscope.visualizer.drawing.picture import Picture, boxed
 from streamscope.visualizer.scene import Scene

@@ -5,8 +5,8 @@ from bisect import bisect_left
 from itertools import groupby
 from operator import attrgetter
 
+from streamscope.analysis.moment import streams_between
 from streamscope.common.units import duration
-from streamscope.tracing.analysis.moment import streams_between
 from streamscope.tracing.host_thread import HostThread, Span, during
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import NEVER, Op

@@ -3,10 +3,10 @@
 import math
 from bisect import bisect_left, bisect_right
 
+from streamscope.analysis.intervals import at_most, launch_part
+from streamscope.analysis.moment import Moment, Queue
+from streamscope.analysis.waits import Wait
 from streamscope.common.units import duration, size
-from streamscope.tracing.analysis.intervals import at_most, launch_part
-from streamscope.tracing.analysis.moment import Moment, Queue
-from streamscope.tracing.analysis.waits import Wait
 from streamscope.tracing.records import OpInfo, Place
 from streamscope.tracing.track import NEVER, Op
 from streamscope.visualizer.drawing.lines import Line, Style, fit, merged, meter, spread

@@ -3,8 +3,8 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 
+from streamscope.analysis.moment import Moment
 from streamscope.common.units import duration
-from streamscope.tracing.analysis.moment import Moment
 from streamscope.tracing.host_thread import Span
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer.drawing.highlighting import highlighted

@@ -1,8 +1,8 @@
 """The token's phases with the present one lit, and the sentence that explains it."""
 
+from streamscope.analysis.moment import Moment
+from streamscope.analysis.phases import time_in_phases
 from streamscope.common.units import duration
-from streamscope.tracing.analysis.moment import Moment
-from streamscope.tracing.analysis.phases import time_in_phases
 from streamscope.visualizer.drawing.lines import Line, fit, meter, spread, width_of
 from streamscope.visualizer.drawing.picture import Button, Picture, Zone, boxed, buttons, picture
 from streamscope.visualizer.drawing.wrapping import first_lines, wrapped

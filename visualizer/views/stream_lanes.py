@@ -8,8 +8,8 @@ from operator import sub
 from statistics import mode
 from typing import NamedTuple
 
+from streamscope.analysis.steps import token_number
 from streamscope.common.units import duration
-from streamscope.tracing.analysis.steps import token_number
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Place
 from streamscope.tracing.track import Op, Track

@@ -1,7 +1,7 @@
 """The conversation so far, and what else the newest token might have been."""
 
+from streamscope.analysis.steps import step, step_number_at
 from streamscope.common.switches import flags
-from streamscope.tracing.analysis.steps import step, step_number_at
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Token
 from streamscope.visualizer.drawing.lines import Line, Style, bar, fit, spread

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from functools import partial
 
+from streamscope.analysis.moment import streams_between
+from streamscope.analysis.steps import step_number_at, step_numbers
 from streamscope.common.units import counted, duration
-from streamscope.tracing.analysis.moment import streams_between
-from streamscope.tracing.analysis.steps import step_number_at, step_numbers
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer.drawing.lines import Line, first_label_that_fits, fit, merged
 from streamscope.visualizer.drawing.picture import Picture, Zone, boxed

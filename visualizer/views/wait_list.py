@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from streamscope.analysis.moment import Moment
+from streamscope.analysis.waits import Wait
 from streamscope.common.units import duration
-from streamscope.tracing.analysis.moment import Moment
-from streamscope.tracing.analysis.waits import Wait
 from streamscope.tracing.host_thread import Span
 from streamscope.visualizer.drawing.lines import Line, crop, fit, width_of
 from streamscope.visualizer.drawing.picture import Picture, Zone, boxed

@@ -11,10 +11,10 @@ import pytest
 pytest.importorskip("textual")
 pytest.importorskip("pyte")
 
+from streamscope.analysis.runs import runs
+from streamscope.analysis.steps import step
 from streamscope.cli.live.client import EngineProcess
 from streamscope.cli.options import RunOptions
-from streamscope.tracing.analysis.runs import runs
-from streamscope.tracing.analysis.steps import step
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer import live as live_module
 from streamscope.visualizer.live import BURST, Live

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from streamscope.runtime.cpu.compiler.ir import UnsupportedKernelError
+from streamscope.compiler.ir import UnsupportedKernelError
 from streamscope.runtime.errors import KernelFaultError
 from streamscope.runtime.launch import Label, Launch
 from support.devices import on, run

@@ -14,6 +14,7 @@ import torch
 import triton
 
 import streamscope.kernels
+from streamscope.analysis.overall import overall
 from streamscope.cli.options import RunOptions
 from streamscope.cli.prepare import prepared
 from streamscope.common.defaults import DEFAULT_MODEL
@@ -25,7 +26,6 @@ from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.sampling import Sampler
 from streamscope.runtime import bandwidth
 from streamscope.runtime.devices import open_device
-from streamscope.tracing.analysis.overall import overall
 from streamscope.tracing.recording import Recording
 from support import cuda_double as double
 from support.checkpoints import reference_greedy

@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 import pytest
 import torch
 
+from streamscope.analysis.steps import step
 from streamscope.llama import Context, Sampler
 from streamscope.runtime.devices import open_device
-from streamscope.tracing.analysis.steps import step
 from streamscope.tracing.file import read_recording
 from streamscope.tracing.records import OpInfo
 from streamscope.tracing.track import NEVER

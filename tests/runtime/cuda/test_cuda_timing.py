@@ -6,6 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from streamscope.analysis.report import report
+from streamscope.analysis.report_text import full_report, summary
+from streamscope.analysis.runs import run_of
+from streamscope.analysis.steps import all_steps, step
 from streamscope.benchmarks import stand_in_gpu
 from streamscope.benchmarks.timing import answer, chat_for
 from streamscope.common.defaults import BURST, DEFAULT_MODEL
@@ -14,10 +18,6 @@ from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.trace import describe_run
 from streamscope.runtime.devices import open_device
 from streamscope.tracing import recorder
-from streamscope.tracing.analysis.report import report
-from streamscope.tracing.analysis.report_text import full_report, summary
-from streamscope.tracing.analysis.runs import run_of
-from streamscope.tracing.analysis.steps import all_steps, step
 from support import ROOT
 from support import cuda_double as double
 from support.checkpoints import reference_greedy

@@ -12,8 +12,8 @@ from unittest.mock import patch
 import torch
 from torch.nn import functional
 
-from streamscope.runtime.torch_cuda.races import Clock
-from streamscope.runtime.torch_cuda.streams import Event
+from streamscope.emulator.races import Clock
+from streamscope.emulator.streams import Event
 from streamscope.tutorials.checker.puzzles.observer import Given, Observer, Queued, require
 
 _WIDTH = 32

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from streamscope.runtime.torch_cuda.gpu import Capture, gpu
-from streamscope.runtime.torch_cuda.install import install
-from streamscope.runtime.torch_cuda.queues import Mark, Work
-from streamscope.runtime.torch_cuda.races import TO_FIX, Clock, RaceChecker
-from streamscope.runtime.torch_cuda.streams import Event
-from streamscope.tracing.analysis.causes import cause_of_call
+from streamscope.analysis.causes import cause_of_call
+from streamscope.emulator.gpu import Capture, gpu
+from streamscope.emulator.install import install
+from streamscope.emulator.queues import Mark, Work
+from streamscope.emulator.races import TO_FIX, Clock, RaceChecker
+from streamscope.emulator.streams import Event
 from streamscope.tracing.records import CallKind, Place, Race
 from streamscope.tracing.script_recorder import ScriptRecorder
 from streamscope.tutorials.checker.verdict import WrongAnswerError

@@ -1,0 +1,170 @@
+"""The rest of `torch.cuda`, by torch's names: the queries that scripts begin with, seeds, and NVTX ranges."""
+
+import os
+import threading
+import time
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from streamscope.emulator import seeds, streams
+from streamscope.emulator.gpu import gpu
+from streamscope.emulator.memory import CUDA, DeviceMemory
+from streamscope.emulator.queues import Work
+from streamscope.emulator.streams import check_device
+from streamscope.runtime.host_limits import available_memory
+from streamscope.tracing.records import Call, OpInfo
+
+CAPABILITY = (8, 0)  # what our compiler asks Triton's front end for
+_CYCLES_A_SECOND = 1.5e9
+_DEEPEST_RANGE = 256
+
+
+@dataclass
+class DeviceProperties:
+    name: str
+    total_memory: int
+    multi_processor_count: int
+    major: int = CAPABILITY[0]
+    minor: int = CAPABILITY[1]
+    warp_size: int = 32
+    # Libraries choose their kernels by these. They are an A100's, as the capability is.
+    memory_clock_rate: int = 1_215_000
+    memory_bus_width: int = 5120
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"the device property {name} is not supported by `streamscope run` without a GPU"
+        )
+
+
+def get_device_properties(device: Any = None) -> DeviceProperties:
+    try:
+        check_device(device)
+    except torch.AcceleratorError:
+        raise AssertionError("Invalid device id") from None
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return DeviceProperties("streamscope's cpu device", total, gpu.device.n_workers())
+
+
+def set_sync_debug_mode(debug_mode: int | str) -> None:
+    modes: dict[int | str, int] = {"default": 0, "warn": 1, "error": 2, 0: 0, 1: 1, 2: 2}
+    if debug_mode not in modes:
+        raise RuntimeError("invalid value of debug_mode, expected one of `default`, `warn`, `error`")
+    gpu.sync_debug_mode = modes[debug_mode]
+
+
+def _reset_peak(device: Any = None) -> None:
+    DeviceMemory.most_bytes_in_use = DeviceMemory.n_bytes_in_use
+
+
+def _sleep(cycles: int) -> None:
+    info = OpInfo("kernel", "_sleep", kernel="_sleep")
+    gpu.launch("_sleep", lambda: [Work(info, (), lambda: time.sleep(cycles / _CYCLES_A_SECOND))])
+
+
+def _manual_seed(seed: int) -> None:
+    seeds.default.manual_seed(int(seed))
+
+
+def _seed() -> None:
+    seeds.default.seed()
+
+
+def _set_rng_state(new_state: torch.Tensor, device: Any = "cuda") -> None:
+    seeds.default.set_state(new_state)
+
+
+class device(AbstractContextManager[None]):
+    """There is only one to choose."""
+
+    def __init__(self, device: Any) -> None:
+        check_device(device)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+
+_FROM_STREAMS = """Stream StreamContext Event CUDAGraph graph graph_pool_handle
+    current_stream default_stream set_stream synchronize"""
+_IN_BOTH = "is_available device_count current_stream set_stream synchronize empty_cache memory_allocated"
+
+TORCH_CUDA: dict[str, Any] = {
+    **{name: getattr(streams, name) for name in _FROM_STREAMS.split()},
+    "stream": streams.StreamContext,
+    "is_current_stream_capturing": lambda: streams.current_stream().is_capturing(),
+    "set_sync_debug_mode": set_sync_debug_mode,
+    "get_sync_debug_mode": lambda: gpu.sync_debug_mode,
+    "_sleep": _sleep,
+    # The device
+    "is_available": lambda: True,
+    "is_initialized": lambda: bool(gpu.queues),
+    "init": lambda: gpu.current and None,
+    "_lazy_init": lambda: None,
+    "_is_in_bad_fork": lambda: gpu.is_forked,
+    "device_count": lambda: 1,
+    "current_device": lambda: 0,
+    "set_device": check_device,
+    "device": device,
+    "device_of": lambda tensor: device(None),
+    "get_device_properties": get_device_properties,
+    "get_device_name": lambda device=None: get_device_properties(device).name,
+    "get_device_capability": lambda device=None: get_device_properties(device) and CAPABILITY,
+    "is_bf16_supported": lambda including_emulation=True: True,
+    "is_tf32_supported": lambda: False,
+    # Its memory. Nothing is cached, so all that is reserved is allocated.
+    **dict.fromkeys(["memory_allocated", "memory_reserved"], lambda device=None: DeviceMemory.n_bytes_in_use),
+    **dict.fromkeys(
+        ["max_memory_allocated", "max_memory_reserved"], lambda device=None: DeviceMemory.most_bytes_in_use
+    ),
+    **dict.fromkeys(["reset_peak_memory_stats", "reset_max_memory_allocated"], _reset_peak),
+    "mem_get_info": lambda device=None: (available_memory(), get_device_properties(device).total_memory),
+    "empty_cache": lambda: None,
+    # Its random numbers
+    **dict.fromkeys(["manual_seed", "manual_seed_all"], _manual_seed),
+    **dict.fromkeys(["seed", "seed_all"], _seed),
+    "initial_seed": seeds.default.initial_seed,
+    "default_generators": (seeds.default,),
+    "get_rng_state": lambda device="cuda": seeds.default.get_state(),
+    "get_rng_state_all": lambda: [seeds.default.get_state()],
+    "set_rng_state": _set_rng_state,
+    "set_rng_state_all": lambda new_states: _set_rng_state(*new_states),
+}
+
+TORCH_ACCELERATOR: dict[str, Any] = {
+    **{name: TORCH_CUDA[name] for name in _IN_BOTH.split()},
+    "current_accelerator": lambda check_available=False: torch.device(CUDA.type),
+    "current_device_index": lambda: 0,
+    "set_device_index": check_device,
+    "device_index": device,
+}
+
+
+class _Ranges(threading.local):
+    depth = 0
+
+    def range_push(self, msg: str) -> int:
+        if self.depth < _DEEPEST_RANGE:
+            gpu.recorder.enter(Call(str(msg), kind="annotation"))
+        self.depth += 1
+        return self.depth - 1
+
+    def range_pop(self) -> int:
+        if not self.depth:
+            return -1
+        self.depth -= 1
+        if self.depth < _DEEPEST_RANGE:
+            gpu.recorder.leave()
+        return self.depth
+
+    def mark(self, msg: str) -> None:
+        self.range_push(msg)
+        self.range_pop()
+
+
+NVTX = {name: getattr(ranges, name) for ranges in [_Ranges()] for name in ("range_push", "range_pop", "mark")}

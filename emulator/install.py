@@ -1,0 +1,228 @@
+"""Puts our `torch.cuda` in the place of torch's, for the rest of this process."""
+
+import gc
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable
+from functools import wraps
+from inspect import getattr_static
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+import triton
+from torch.utils import _python_dispatch
+
+from streamscope.emulator import (
+    api,
+    backward,
+    functions,
+    memory,
+    operations,
+    pinned_numpy,
+    seeds,
+    settings,
+    storages,
+    tensors,
+    threads,
+    torchscript,
+    triton_driver,
+)
+from streamscope.emulator.gpu import gpu, unsupported
+from streamscope.emulator.races import DEFAULT_STREAM
+from streamscope.emulator.streams import OF_ANY_DEVICE, Stream
+from streamscope.runtime import devices
+from streamscope.tracing.script_recorder import ScriptRecorder
+
+# The worker needs the GIL for each operation, and would otherwise wait up to 5 ms for it.
+_SWITCH_INTERVAL_S = 1e-4
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # a queue is many objects, which Python would search again and again
+_KEYS_OF_BODIES = ("CUDA", "CompositeExplicitAutograd")
+
+
+def install(recorder: ScriptRecorder) -> None:
+    torch.empty(1, device="meta").neg()  # the first use of `meta` takes a second, which no launch should
+    gpu.start(recorder)
+    gpu.default_stream = Stream(_name=DEFAULT_STREAM)
+    devices.stand_in_tracer = recorder
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    os.register_at_fork(after_in_child=lambda: setattr(gpu, "is_forked", True))
+
+    _replace(
+        torch.cuda,
+        api.TORCH_CUDA,
+        [torch.cuda.memory, torch.cuda.random, torch.cuda.streams, torch.cuda.graphs],
+    )
+    _replace(torch.accelerator, api.TORCH_ACCELERATOR, [])
+    _replace(torch.cuda.nvtx, {**api.NVTX, "range": torch.cuda.nvtx.range}, [])
+    _take_methods(torch.Tensor, tensors.TensorMethods)
+    torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(torch.Tensor.to)  # type: ignore[attr-defined]
+    _take_methods(torch.UntypedStorage, storages.StorageMethods)
+    torch.serialization.register_package(1, storages.saved_as, storages.loaded)
+    _set(torch._C._nn, _parse_to=tensors.parse_to)
+    _set(torch._C, _group_tensors_by_device_and_dtype=tensors.grouped_by_device)
+    _set(torch, Generator=seeds.Generator, ctc_loss=functions.ctc_loss, **OF_ANY_DEVICE)
+    torch.jit._builtins._register_builtin(functions.ctc_loss, "aten::ctc_loss")
+    _set(torch.cuda, _initialized=True)  # or `checkpoint` would not restore the device's random numbers
+    _set(torch.backends.cudnn, is_acceptable=lambda tensor: False)
+    _set(triton.JITFunction, run=triton_driver.run)
+    triton.runtime.driver.set_active(triton_driver.Driver())
+    _refuse_what_would_differ()
+    _follow_other_readers()
+    _follow_settings()
+    _follow_threads()
+    _follow_callbacks()
+    _enter_modes()
+
+
+def _set(owner: Any, **values: Any) -> None:
+    for name, value in values.items():
+        setattr(owner, name, value)
+
+
+def _take_methods(theirs: type, ours: type) -> None:
+    _set(
+        theirs,
+        **{name: each for name, each in vars(ours).items() if callable(each) or type(each) is property},
+    )
+
+
+def _replace(module: Any, ours: dict[str, Any], also_in: list[Any]) -> None:
+    """Every other function and class of the module says that it is not supported."""
+    for name in {*module.__all__, *ours}:
+        theirs = getattr(module, name, None)
+        is_error = isinstance(theirs, type) and issubclass(theirs, Exception)
+        if name in ours or (callable(theirs) and not is_error and not name.endswith("Storage")):
+            for owner in (module, *(each for each in also_in if hasattr(each, name))):
+                setattr(
+                    owner, name, ours[name] if name in ours else _refusal(f"{module.__name__}.{name}", theirs)
+                )
+
+
+def _refusal(name: str, theirs: Any) -> Any:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise unsupported(name)
+
+    if not isinstance(theirs, type):
+        return refuse
+    # A class stays one, for annotations and `isinstance`.
+    return _RefusedClass(theirs.__name__, (), {"__init__": refuse, "__module__": theirs.__module__})
+
+
+class _RefusedClass(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        """For `torch.cuda.FloatTensor` and the like."""
+        return isinstance(value, torch.Tensor) and value.type() == f"{cls.__module__}.{cls.__name__}"
+
+
+def _before(owner: Any, name: str, check: Callable[..., None]) -> None:
+    plain = getattr(owner, name)
+
+    @wraps(plain)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        check(*args, **kwargs)
+        return plain(*args, **kwargs)
+
+    setattr(owner, name, checked)
+
+
+def _refuse_what_would_differ() -> None:
+    """These would run, since our tensors are the CPU's to torch, but would not do what they do on a GPU."""
+
+    def autocast(context: Any) -> None:
+        if context.device == "cuda" and context._enabled:
+            raise unsupported("autocast")
+
+    def profile(profiler: Any) -> None:
+        if torch.profiler.ProfilerActivity.CUDA in profiler.activities:
+            raise unsupported("torch.profiler's CUDA activity")
+
+    def in_place(tensor: torch.Tensor, *_: Any) -> None:
+        if memory.is_on_device(tensor):
+            raise TypeError("apply_ and map_ are only implemented on CPU tensors")
+
+    def compile(model: Any = None, **options: Any) -> Any:
+        if isinstance(model, torch.nn.Module):
+            raise unsupported("torch.compile")
+        # Libraries compile functions as they are imported, and may never call them.
+        return (
+            compile if model is None else model if options.get("disable") else _refusal("torch.compile", None)
+        )
+
+    def export(mod: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
+        if any(map(memory.is_on_device, functions.tensors_in((tuple(mod.parameters()), args, kwargs)))):
+            raise unsupported("torch.export of a module that is not on the host")
+
+    _before(torch.export, "export", export)
+    _before(torch.autocast, "__enter__", autocast)
+    _before(torch.profiler.profile, "start", profile)
+    for name in ("apply_", "map_", "map2_"):
+        _before(torch.Tensor, name, in_place)
+    _set(torch, compile=compile)
+    _set(torch.nn.DataParallel, __init__=_refusal("DataParallel", None))
+
+
+def _follow_other_readers() -> None:
+    """These get at a tensor's memory with no operation."""
+    _set(torch, from_numpy=pinned_numpy.from_numpy)
+    _set(np, **{name: pinned_numpy.converter(getattr(np, name)) for name in pinned_numpy.CONVERTERS})
+    for owner in (torch, torch.utils.dlpack):
+        _set(owner, to_dlpack=lambda tensor: torch._C._to_dlpack(tensors.as_exposed(tensor)))
+    for code in (torch._C.ScriptFunction, torch._C.ScriptMethod):
+        _set(code, __call__=torchscript.calling(code.__call__))
+    if hasattr(torch.jit, "load"):  # torch 2.16 has none
+        _set(torch.jit, load=torchscript.loading(torch.jit.load))
+    for name in ("save", "save_to_buffer"):
+        _before(torch._C.ScriptModule, name, lambda *_, **__: gpu.let_all_finish())
+
+
+def _follow_settings() -> None:
+    for owner, names in settings.SETTERS.items():
+        for name in names.split():
+            setattr(owner, name, gpu.running_at_once()(getattr(owner, name)))
+
+
+def _enter_modes() -> None:
+    torch.overrides._push_mode(functions.mode)
+    _python_dispatch._push_mode(operations.mode)
+
+
+def _follow_threads() -> None:
+    """Each thread has modes and a clock of its own."""
+    _before(threading.Thread, "_bootstrap_inner", threads.begin)
+    _before(threading.Thread, "_bootstrap_inner", lambda thread: _enter_modes())
+    _take_methods(threading.Thread, threads.ThreadMethods)
+    _set(threading, Lock=threads.Lock, RLock=threads.RLock)
+    _set(queue, SimpleQueue=threads.SimpleQueue)
+
+
+def _follow_callbacks() -> None:
+    """A function's mode is off inside it, and so would be off in `backward`, hooks and custom operations."""
+    autograd: Any = torch.autograd
+    run_backward, push_hooks = (
+        autograd._engine_run_backward,
+        torch._C._autograd._push_saved_tensors_default_hooks,
+    )
+
+    def on_our_streams(roots: Any, grad_tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        with backward.running(roots, grad_tensors), functions.mode:
+            return run_backward(roots, grad_tensors, *args, **kwargs)
+
+    def impl(library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> Any:
+        is_body = library.ns != "aten" and (dispatch_key or library.dispatch_key) in _KEYS_OF_BODIES
+        is_body = is_body and fn is not torch.library.fallthrough_kernel
+        return plain_impl(
+            library, op_name, functions.as_script(fn) if is_body else fn, dispatch_key, **options
+        )
+
+    plain_impl: Any = torch.library.Library.impl
+    _set(torch.library.Library, impl=impl)
+    _set(autograd, _engine_run_backward=on_our_streams)
+    _set(autograd.Function, apply=functions.noting_nodes(getattr_static(autograd.Function, "apply")))
+    _set(
+        torch._C._autograd,
+        _push_saved_tensors_default_hooks=lambda *hooks: push_hooks(*map(functions.as_script, hooks)),
+    )
