@@ -7,5 +7,5 @@ then runs the plain CPU operation. What has no shape until it has run is what a 
 
 `races.py` checks the order of all this, with a clock for each stream and each thread (`threads.py`).
 `tensors.py`, `functions.py`, `streams.py`, `api.py` and `triton_driver.py` are what a script calls, and
-`install.py` puts them in place.
+`install.py` puts them in place. Other code can follow a script through `listener.py`.
 """

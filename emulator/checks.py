@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from streamscope.emulator import threads
+from streamscope.emulator.listener import Listener
 from streamscope.emulator.pages import Window
 from streamscope.emulator.queues import Queue, Work
 from streamscope.emulator.races import Access, Clock, History, RaceChecker, Turn
-from streamscope.tracing.records import Unchecked
+from streamscope.tracing.records import Race, Unchecked
 from streamscope.tracing.script_recorder import ScriptRecorder
 
 _MOST_UNCHECKED = 20  # more would tell nobody anything
@@ -16,16 +17,22 @@ _MOST_UNCHECKED = 20  # more would tell nobody anything
 
 class Checks:
     recorder: ScriptRecorder
+    listener: Listener | None = None
     is_forked = False
 
     def __init__(self) -> None:
-        self.checker = RaceChecker(lambda race: self.recorder.emit(race), self.unchecked)
+        self.checker = RaceChecker(self._report_race, self.unchecked)
         # Pinned memory whose address the script has, and each stream's last use of it.
         self.windows: dict[History, tuple[Window, dict[Queue, int]]] = {}
         # Each check waits until that many operations of its queue have run: only then is their memory known.
         self._waiting: deque[tuple[Queue | None, int, Callable[[], None]]] = deque()
         self._unchecked: set[str] = set()
         self.waited_for: Clock = {}  # by any thread
+
+    def _report_race(self, race: Race) -> None:
+        self.recorder.emit(race)
+        if self.listener:
+            self.listener.on_race(race)
 
     def unchecked(self, message: str) -> None:
         """The summary then says this, and not that no race was found."""

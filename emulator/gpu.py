@@ -15,6 +15,7 @@ import torch
 
 from streamscope.emulator import settings, threads
 from streamscope.emulator.checks import Checks
+from streamscope.emulator.listener import Listener
 from streamscope.emulator.queues import Mark, Order, Queue, Work
 from streamscope.emulator.races import DEFAULT_STREAM, Clock, History, Turn, joined
 from streamscope.runtime.cpu.backend import CpuBackend, RingEvent
@@ -81,8 +82,8 @@ class Gpu(Checks):
         self._fault: str | None = None
         self._is_blocking = False
 
-    def start(self, recorder: ScriptRecorder) -> None:
-        self.recorder = recorder
+    def start(self, recorder: ScriptRecorder, listener: Listener | None) -> None:
+        self.recorder, self.listener = recorder, listener
         self.device = CpuDevice(min(usable_cores(), _MOST_WORKERS), checked=True)
         self.device.trace(recorder)
         self.default_stream: Any = None
@@ -126,12 +127,13 @@ class Gpu(Checks):
             with self._launching:
                 if capture := self.captures.get(queue):
                     self._add_to_graph(capture, queue, works, line, time)
-                    return
-                if works:
+                elif works:
                     self._push(queue, works, (name, line, time), began, graph)
+                if self.listener:
+                    self.listener.on_launch(name, works, time)
         finally:
             self.recorder.leave()
-        if self._is_blocking and works:
+        if self._is_blocking and works and not capture:
             self.wait(name, [queue.mark()], "blocking launch")
 
     def _push(
@@ -224,6 +226,7 @@ class Gpu(Checks):
         """Block the host. `operator` says why, to `analysis/causes.py`."""
         self.check_usable()
         with (
+            self.listener.around_wait(name, marks, kind, operator) if self.listener else nullcontext(),
             self.recorder.span(operator, "operator") if operator else nullcontext(),
             self.recorder.span(name, kind, tuple(mark.place for mark in marks)),
         ):
@@ -263,8 +266,10 @@ class Gpu(Checks):
             raise self.broken_capture(
                 "operation not permitted on an event last recorded in a capturing stream"
             )
+        if self.listener:
+            return self.listener.is_reached(mark)
         is_reached = mark.queue.backend.n_finished() >= mark.n_ops
-        self._reached([mark] * is_reached)
+        self._reached([mark] if is_reached else [])
         return is_reached
 
     def _reached(self, marks: Sequence[Mark]) -> None:

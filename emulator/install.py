@@ -31,6 +31,7 @@ from streamscope.emulator import (
     triton_driver,
 )
 from streamscope.emulator.gpu import gpu, unsupported
+from streamscope.emulator.listener import Listener
 from streamscope.emulator.races import DEFAULT_STREAM
 from streamscope.emulator.streams import OF_ANY_DEVICE, Stream
 from streamscope.runtime import devices
@@ -42,9 +43,9 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000  # a queue is many objects, which Python w
 _KEYS_OF_BODIES = ("CUDA", "CompositeExplicitAutograd")
 
 
-def install(recorder: ScriptRecorder) -> None:
+def install(recorder: ScriptRecorder, listener: Listener | None = None) -> None:
     torch.empty(1, device="meta").neg()  # the first use of `meta` takes a second, which no launch should
-    gpu.start(recorder)
+    gpu.start(recorder, listener)
     gpu.default_stream = Stream(_name=DEFAULT_STREAM)
     devices.stand_in_tracer = recorder
     sys.setswitchinterval(_SWITCH_INTERVAL_S)

@@ -14,7 +14,7 @@ from streamscope.emulator.indexing import narrowed_by_indices
 from streamscope.emulator.memory import mark_of, on_device, operand
 from streamscope.emulator.queues import Work
 from streamscope.emulator.refusals import check_overlap
-from streamscope.emulator.shapes import Call, Given, Layout, mapped, plan_for, with_tensors
+from streamscope.emulator.shapes import Given, Layout, OperatorCall, mapped, plan_for, with_tensors
 from streamscope.emulator.storages import empty_outs, into_outs, resized
 from streamscope.profiles.kernel_names import family_of
 from streamscope.tracing.records import OpInfo
@@ -22,10 +22,10 @@ from streamscope.tracing.records import OpInfo
 _ONLY_ALLOCATE = {f"aten::{new}empty{form}" for new in ("", "new_") for form in ("", "_like", "_strided")}
 
 
-class Launch:
+class OperatorLaunch:
     """Its tensors are all on the device, but for single numbers."""
 
-    def __init__(self, call: Call, marks: list[Any]) -> None:
+    def __init__(self, call: OperatorCall, marks: list[Any]) -> None:
         self._call, self._marks = call, marks
         self._operands = list(map(operand, call.tensors, marks))
         self._outputs: list[torch.Tensor | None] = []

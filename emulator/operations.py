@@ -15,12 +15,12 @@ from streamscope.emulator.copies import call_name, copy, moved
 from streamscope.emulator.functions import is_inside_device_call, script_asks_for_host
 from streamscope.emulator.gpu import gpu, unsupported
 from streamscope.emulator.indexing import uses_mask
-from streamscope.emulator.launches import Launch
+from streamscope.emulator.launches import OperatorLaunch
 from streamscope.emulator.memory import UNDECIDED, Allocation, DeviceMemory, mark_of
 from streamscope.emulator.shapes import (
     Arguments,
-    Call,
     Layout,
+    OperatorCall,
     mapped,
     parse,
     with_tensors,
@@ -116,7 +116,7 @@ def _is_composite(op: OpOverload) -> bool:
     return _has(op, DispatchKey.CompositeImplicitAutograd) and not _has(op, DispatchKey.CPU)
 
 
-def _other_way(call: Call, marks: list[Any]) -> Callable[..., Any] | None:
+def _other_way(call: OperatorCall, marks: list[Any]) -> Callable[..., Any] | None:
     """An implementation in terms of other operations, if that is what should run on the device."""
     op, schema = call.op, call.schema
     if op is aten.native_dropout.default:  # it would draw from the host's generator
@@ -160,7 +160,7 @@ def _view(op: OpOverload, arguments: Arguments, marks: list[Any]) -> Any:
     return op(*args, **kwargs)
 
 
-def _on_host(call: Call, marks: list[Any]) -> Any:
+def _on_host(call: OperatorCall, marks: list[Any]) -> Any:
     (args, kwargs), schema = call.arguments, call.schema
     seeds.check(kwargs.get("generator"), is_for_device=False)
     accesses = [
@@ -188,7 +188,7 @@ def _leave_undecided(tensor: torch.Tensor) -> None:
         memory.set_mark(tensor, UNDECIDED)
 
 
-def _on_device(call: Call, marks: list[Any]) -> Any:
+def _on_device(call: OperatorCall, marks: list[Any]) -> Any:
     (args, kwargs), op = call.arguments, call.op
     for i, tensor in enumerate(call.tensors):
         if marks[i] is UNDECIDED:  # two of them may share a storage
@@ -220,14 +220,14 @@ def _on_device(call: Call, marks: list[Any]) -> Any:
             value = moved(call.tensors[-1], to_device=False, operator="aten::item")
             return _dispatch(op, with_tensors(call.arguments, [*call.tensors[:-1], value]))
         _take_from_host(call, marks)
-    launch = Launch(call, marks)
+    launch = OperatorLaunch(call, marks)
     if operator := _needs_data(call, is_there):
         return launch.run_and_wait(operator)
     gpu.launch(call.schema.name, launch.prepare)
     return launch.result
 
 
-def _take_from_host(call: Call, marks: list[Any]) -> None:
+def _take_from_host(call: OperatorCall, marks: list[Any]) -> None:
     """Replaces the tensors of the host that CUDA accepts: indices, and single numbers."""
     schema = call.schema
     for i, (name, tensor) in enumerate(zip(call.names, call.tensors, strict=True)):
@@ -257,7 +257,7 @@ def _take_from_host(call: Call, marks: list[Any]) -> None:
         marks[i] = mark_of(call.tensors[i])
 
 
-def _needs_data(call: Call, is_there: list[bool]) -> str:
+def _needs_data(call: OperatorCall, is_there: list[bool]) -> str:
     """The operator to name, if the call cannot return until the device has run it."""
     (args, kwargs), schema = call.arguments, call.schema
     if schema.has_indices:

@@ -127,8 +127,8 @@ def with_tensors(arguments: Arguments, tensors: Iterable[torch.Tensor]) -> Argum
     return tuple(map(replaced, arguments[0])), {key: replaced(value) for key, value in arguments[1].items()}
 
 
-class Call(NamedTuple):
-    """An operation with its arguments."""
+class OperatorCall(NamedTuple):
+    """One of torch's operators, with its arguments."""
 
     op: OpOverload
     schema: Schema
@@ -146,11 +146,11 @@ class Call(NamedTuple):
         }
 
 
-def parse(op: OpOverload, arguments: Arguments) -> Call:
+def parse(op: OpOverload, arguments: Arguments) -> OperatorCall:
     schema = schema_of(op)
     if "training" in schema.argument_names:
         schema = schema_of(op, arguments[0][schema.argument_names.index("training")])
-    call = Call(op, schema, arguments, [], [], [*arguments[1]])
+    call = OperatorCall(op, schema, arguments, [], [], [*arguments[1]])
     for name, value in (*zip(schema.argument_names, arguments[0], strict=False), *arguments[1].items()):
         for each in [*value, ...] if isinstance(value, list) else (value,):
             if isinstance(each, Tensor):
@@ -167,7 +167,7 @@ def parse(op: OpOverload, arguments: Arguments) -> Call:
 _plans: dict[tuple[Any, ...], Plan] = {}
 
 
-def plan_for(call: Call, layouts: list[Any]) -> Plan:
+def plan_for(call: OperatorCall, layouts: list[Any]) -> Plan:
     """Raises what the operation would raise for these shapes and types, as a launch on a GPU does."""
     key = id(call.op), torch.get_default_dtype(), *call.others, *layouts
     if (plan := _plans.get(key)) is None:

@@ -118,9 +118,9 @@ def _variable() -> str:
     n = _n_made_for[spot.line, *names]
     _n_made_for[spot.line, *names] += 1
     name, n_earlier = names[n % len(names)], n // len(names)
-    return (
-        name.replace("[]", f"[{n}]") if name.endswith("[]") else name + f"#{n_earlier + 1}" * bool(n_earlier)
-    )
+    if name.endswith("[]"):
+        return name.replace("[]", f"[{n}]")
+    return f"{name}#{n_earlier + 1}" if n_earlier else name
 
 
 def default_stream(device: Any = None) -> Stream:
@@ -186,16 +186,22 @@ class Event(Unsupported):
         self._mark = gpu.record((stream or current_stream()).queue, is_timed=self._is_timed)
 
     def wait(self, stream: Stream | None = None) -> None:
-        if self._mark:
-            gpu.make_wait((stream or current_stream()).queue, self._mark)
+        if mark := self._mark_to_wait_for():
+            gpu.make_wait((stream or current_stream()).queue, mark)
 
     def query(self) -> bool:
-        return self._mark is None or gpu.is_reached(self._mark)
+        mark = self._mark_to_wait_for()
+        return mark is None or gpu.is_reached(mark)
 
     def synchronize(self) -> None:
-        if self._mark:
-            self.query()  # which refuses a captured event
-            gpu.wait("Event.synchronize", [self._mark])
+        if mark := self._mark_to_wait_for():
+            gpu.is_reached(mark)  # which refuses a captured event
+            gpu.wait("Event.synchronize", [mark])
+
+    def _mark_to_wait_for(self) -> Mark | None:
+        if self._mark is None and gpu.listener:
+            gpu.listener.on_unrecorded_event()
+        return self._mark
 
     def elapsed_time(self, end_event: "Event") -> float:
         if not (self._is_timed and end_event._is_timed):
@@ -205,7 +211,8 @@ class Event(Unsupported):
         if not (self.query() and end_event.query()):
             raise RuntimeError("Both events must be completed before calculating elapsed time.")
         gpu.tidy()
-        return (end_event._mark.time - self._mark.time) / 1e6
+        ms = (end_event._mark.time - self._mark.time) / 1e6
+        return gpu.listener.elapsed_ms(self._mark, end_event._mark, ms) if gpu.listener else ms
 
 
 class _OfAnyDevice(type):

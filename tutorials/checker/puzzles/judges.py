@@ -7,13 +7,12 @@ import copy
 from functools import partial
 from numbers import Integral
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch.nn import functional
 
+from streamscope.emulator.queues import Mark
 from streamscope.emulator.races import Clock
-from streamscope.emulator.streams import Event
 from streamscope.tutorials.checker.puzzles.observer import Given, Observer, Queued, require
 
 _WIDTH = 32
@@ -84,18 +83,17 @@ def _time(time_kernels: Any, seen: Observer, costs_ms: list[float]) -> None:
     first_call_ms, x = 1e6, torch.zeros(_WIDTH, device="cuda")
     kernels, measured = [seen.given(partial(torch.neg, x)) for _ in costs_ms], []
 
-    def time_at(event: Any) -> float:
-        counts = [sum(run.is_done_by(event._mark.clock) for run in each.runs) for each in kernels]
-        return sum(n * cost + first_call_ms * (n > 0) for n, cost in zip(counts, costs_ms, strict=True))
+    def time_at(event: Mark) -> float:
+        counts = [sum(run.is_done_by(event.clock) for run in each.runs) for each in kernels]
+        return sum(first_call_ms + n * cost for n, cost in zip(counts, costs_ms, strict=True) if n > 0)
 
-    def elapsed_time(start: Event, end: Event, plain: Any = Event.elapsed_time) -> float:
-        plain(start, end)  # for its errors
+    def elapsed_ms(start: Mark, end: Mark) -> float:
         measured.append(time_at(end) - time_at(start))
         return measured[-1]
 
     seen.start(f"kernels whose made-up times are {costs_ms} ms")
-    with patch.object(Event, "elapsed_time", elapsed_time):
-        times = time_kernels(list(kernels))
+    seen.made_up_ms = elapsed_ms
+    times = time_kernels(list(kernels))
     require(all(each.runs for each in kernels), "Each kernel must be called.")
     require(
         measured,

@@ -3,19 +3,20 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
 from streamscope.analysis.causes import cause_of_call
-from streamscope.emulator.gpu import Capture, gpu
+from streamscope.emulator.gpu import gpu
 from streamscope.emulator.install import install
 from streamscope.emulator.queues import Mark, Work
-from streamscope.emulator.races import TO_FIX, Clock, RaceChecker
-from streamscope.emulator.streams import Event
+from streamscope.emulator.races import TO_FIX, Clock
 from streamscope.tracing.records import CallKind, Place, Race
+from streamscope.tracing.script_lines import ScriptLines
 from streamscope.tracing.script_recorder import ScriptRecorder
 from streamscope.tutorials.checker.verdict import WrongAnswerError
 
@@ -86,76 +87,68 @@ def require(condition: object, message: str) -> None:
         raise WrongAnswerError(message)
 
 
+class _LearnersLines(ScriptLines):
+    def locate(self) -> tuple[str, str]:
+        return super().locate()[0] or _OUTSIDE, ""
+
+
 class Observer:
     """Making one puts our `torch.cuda` in the place of torch's, for the rest of the process."""
 
     def __init__(self, file: Path) -> None:
-        recorder = ScriptRecorder(lambda records: None, file).__enter__()
-        install(recorder)
         self.queued: list[Queued] = []
         self.waits: list[Wait] = []
         self.newest_work: Work
         self.case = ""  # what the learner's function was given, in words
+        self.made_up_ms: Callable[[Mark, Mark], float] | None = None  # the time between two events
         self._races: list[Race] = []
         self._attempts: list[Attempt] = []
-        self._now = recorder.now
         self._n_queries = Counter[Place]()
-        gpu.checker = RaceChecker(self._races.append)
-        self._launch, self._wait, locate = gpu.launch, gpu.wait, recorder.lines.locate
-        vars(gpu).update(launch=self._note_launch, wait=self._note_wait, is_reached=self._answer_query)
-        vars(recorder.lines).update(locate=lambda: (locate()[0] or _OUTSIDE, ""))
+        recorder = ScriptRecorder(lambda records: None, file).__enter__()
+        recorder.lines = _LearnersLines(file, lambda name, lines: None)
+        install(recorder, listener=self)
         vars(time).update(sleep=lambda _: None)  # it orders nothing, and a loop around query may call it
-        for name in ("query", "synchronize", "wait"):
-            setattr(Event, name, self._noting_if_unrecorded(getattr(Event, name)))
 
     @property
     def line(self) -> str:
         return gpu.recorder.lines.locate()[0]
 
-    def _noting_if_unrecorded(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        def noting(event: Event, *arguments: Any, **keywords: Any) -> Any:
-            if event._mark is None:
-                self._attempts.append(Attempt(self.line, self._now(), ()))
-            return method(event, *arguments, **keywords)
+    # For the emulator: see `emulator/listener.py`
 
-        return noting
-
-    def _note_launch(
-        self, name: str, prepare: Callable[[], Sequence[Work]], graph: Capture | None = None
-    ) -> None:
-        works: list[Work] = []
-
-        def prepared() -> list[Work]:
-            works.extend(prepare())
-            return works
-
-        host_clock, now = gpu.host_clock, self._now()
-        self._launch(name, prepared, graph)
+    def on_launch(self, name: str, works: Sequence[Work], time: int) -> None:
         for work in works:
             self.newest_work = work
             if gpu.current not in gpu.captures:
-                self.queued.append(Queued(work, name, gpu.current.mark(), host_clock, now))
+                self.queued.append(Queued(work, name, gpu.current.mark(), gpu.host_clock, time))
 
-    def _note_wait(
-        self, name: str, marks: Sequence[Mark], kind: CallKind = "wait", operator: str = ""
-    ) -> None:
+    @contextmanager
+    def around_wait(self, name: str, marks: Sequence[Mark], kind: CallKind, operator: str) -> Iterator[None]:
         """A wait for work that the host knows to be done is free, so it does not count."""
         before, line = gpu.host_clock, self.line
         if marks and line != _OUTSIDE:
-            self._attempts.append(Attempt(line, self._now(), marks))
-        self._wait(name, marks, kind, operator)
+            self._attempts.append(Attempt(line, gpu.recorder.now(), marks))
+        yield
         if gpu.host_clock != before:
             cause = cause_of_call(kind, operator)
             self.waits.append(Wait(f"{line}: {name} waits, because {cause.reason}.", gpu.host_clock))
 
-    def _answer_query(self, mark: Mark) -> bool:
-        """As a slow device would, so that luck decides nothing. To ask again and again is to wait."""
+    def on_unrecorded_event(self) -> None:
+        self._attempts.append(Attempt(self.line, gpu.recorder.now(), ()))
+
+    def on_race(self, race: Race) -> None:
+        self._races.append(race)
+
+    def is_reached(self, mark: Mark) -> bool:
+        """As a slow device would answer, so that luck decides nothing. To ask again and again is to wait."""
         if mark.n_ops > gpu.host_clock.get(mark.queue.order.number, 0):
             self._n_queries[mark.place] += 1
             if self._n_queries[mark.place] <= _QUERIES_THAT_SAY_NO:
                 return False
-            self._note_wait("a loop around query", [mark])
+            gpu.wait("a loop around query", [mark])
         return True
+
+    def elapsed_ms(self, start: Mark, end: Mark, measured_ms: float) -> float:
+        return self.made_up_ms(start, end) if self.made_up_ms else measured_ms
 
     # For the judges
 
@@ -208,7 +201,7 @@ class Observer:
             values.shape == wanted.shape or is_one_number,
             f"{name} has the shape {list(values.shape)}, and should have {list(wanted.shape)}.",
         )
-        tolerance = _TOLERANCE * wanted.is_floating_point()
+        tolerance = _TOLERANCE if wanted.is_floating_point() else 0
         values, wanted = values.view(wanted.shape), wanted.double()
         is_wrong = ~torch.isclose(values, wanted, tolerance, tolerance, equal_nan=True)
         if is_wrong.any():
