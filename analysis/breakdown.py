@@ -46,7 +46,8 @@ class Breakdown:
     """Times are in nanoseconds. Every field adds up over steps, but for the two largest values."""
 
     n_steps: int = 0
-    n_tokens: int = 0  # that the model took in
+    n_tokens: int = 0  # that the steps gave; of a prompt, that it had
+    n_prompts: int = 0
     duration: int = 0
 
     # The host. Each of the first two adds up to the duration, but `calls` is summed over threads.
@@ -66,8 +67,8 @@ class Breakdown:
     in_events: int = 0
     n_on_empty_queue: int = 0
     n_timed_together: int = 0  # kernels that have no time of their own
-    # Of the idle time during other work, by the host's call, and whether that was a call of CUDA.
-    idle_in: dict[tuple[str, bool], int] = field(default_factory=_totals)
+    # Of the idle time during other work, by the name and the kind of the host's call.
+    idle_in: dict[tuple[str, str], int] = field(default_factory=_totals)
     streams: dict[str, int] = field(default_factory=_totals)
     stages: dict[str, int] = field(default_factory=_totals)  # those of the streams that are stages
     runs: dict[KernelUse, int] = field(default_factory=_totals)
@@ -138,18 +139,22 @@ def _use_of(info: OpInfo) -> KernelUse:
 def breakdown(step: Step, *, with_calls: bool = True) -> Breakdown:
     """`calls` takes the longest to work out, in a profile by far."""
     recording, enqueued = step.recording, step.ops
-    result = Breakdown(n_steps=1, n_tokens=step.n_prompt_tokens or 1, duration=step.end - step.begin)
+    result = Breakdown(1, step.n_prompt_tokens or len(step.tokens), step.n_prompt_tokens > 0, step.duration)
     phases = stretches(step)
     result.phases.update(time_in_phases(phases))
     waits = [span for thread in recording.threads for span in during(thread.waits, step.begin - 1, step.end)]
     paths = {span: path_of(span) for span in waits}
     for state, time in _states(result, step, phases, waits).items():
         _add_state(result, recording, state, time, paths)
-    for span in waits:
-        if span.begin >= step.begin:
-            result.n_waits[paths[span]] += 1
+    for span in step.waits:
+        result.n_waits[paths[span]] += 1
     if with_calls:
         _add_calls(result, step)
+    for span in during(recording.host.phases, step.begin, step.end):
+        if span.kind == "enqueue":
+            result.in_decode += min(span.end, step.end) - max(span.begin, step.begin)
+            if span.begin >= step.begin and span.end <= step.end:
+                result.depth_at_return = recording.depth_at(span.end)
 
     _add_operations(result, step)
     if recording.info and recording.info.event_cost:
@@ -212,10 +217,6 @@ def _add_calls(result: Breakdown, step: Step) -> None:
             path = path_of(span)
             if time and (path or thread is recording.host):
                 result.calls[path] += time
-            if span and recording.has_tokens and span.stack[0].kind == "enqueue":
-                result.in_decode += time
-                if span.kind == "enqueue" and span.begin >= step.begin and span.end <= step.end:
-                    result.depth_at_return = recording.depth_at(span.end)
 
 
 _BLOCK, _WAKE, _PHASE, _ENQUEUE, _START, _END, _LAUNCHING, _UNEXPLAINED, _COLLECTING = range(9)
@@ -232,17 +233,12 @@ def _changes(step: Step, phases: list[Stretch], waits: list[Span]) -> list[tuple
         changes += (span.begin, _BLOCK, span), (span.end, _WAKE, span)
     for op in step.running:
         changes += (op.start, _START, op), (op.end, _END, op)
-    if not step.recording.has_tokens:
-        # A launch on a GPU takes longer than many kernels. Until it returns, the host is the one to wait for.
-        for op in step.ops:
-            if op.cost and op.start > op.enqueued:
-                changes += (
-                    (op.enqueued, _LAUNCHING, 1),
-                    (min(op.start, op.enqueued + op.cost), _LAUNCHING, -1),
-                )
-    else:
-        for begin, end in step.recording.collections_in(step.begin, step.end):
-            changes += (begin, _COLLECTING, 1), (end, _COLLECTING, -1)
+    # A launch on a GPU takes longer than many kernels. Until its call returns, the device waits for it.
+    for op in step.ops if any(thread.launches for thread in step.recording.threads) else []:
+        if op.cost and op.start > op.enqueued:
+            changes += (op.enqueued, _LAUNCHING, 1), (min(op.start, op.enqueued + op.cost), _LAUNCHING, -1)
+    for begin, end in step.recording.collections_in(step.begin, step.end):
+        changes += (begin, _COLLECTING, 1), (end, _COLLECTING, -1)
     for begin, end in step.recording.unexplained_in(step.begin, step.end):
         changes += (begin, _UNEXPLAINED, True), (end, _UNEXPLAINED, False)
     changes.sort(key=itemgetter(0))
@@ -318,7 +314,7 @@ def _add_state(
         result.busy += time
     else:
         result.idle[why_idle] += time
-    if why_idle == WORKING and not recording.has_tokens:
+    if why_idle == WORKING:
         result.idle_in[main_call(recording, stretch)] += time
     kernels = [kernel for _, kernel in working] or [NOT_IN_FILE if why_idle == UNEXPLAINED else IDLE]
     for span in blocked:
@@ -326,8 +322,8 @@ def _add_state(
             result.waits[paths[span], kernel] += time / len(kernels)
 
 
-def main_call(recording: Recording, stretch: Stretch) -> tuple[str, bool]:
-    """The innermost call that takes up most of the stretch, and whether it is a call of CUDA."""
+def main_call(recording: Recording, stretch: Stretch) -> tuple[str, str]:
+    """The name and the kind of the innermost call that takes up most of the stretch."""
     for thread in reversed(recording.launching_threads):  # the main thread waits while autograd's works
         span = thread.span_at((stretch.begin + stretch.end) // 2)
         for each in reversed(span.stack) if span else []:
@@ -335,5 +331,5 @@ def main_call(recording: Recording, stretch: Stretch) -> tuple[str, bool]:
             overlap = min(each.end, stretch.end) - max(each.begin, stretch.begin)
             if each.kind not in ("step", "library") and overlap * (4 if is_cuda else 2) > stretch.duration:
                 # Of operators that call each other, the tables name the outermost.
-                return path_of(each)[-1] if each.kind == "operator" else each.name, is_cuda
-    return "", False
+                return path_of(each)[-1] if each.kind == "operator" else each.name, each.kind
+    return "", ""

@@ -18,7 +18,7 @@ def path_of(span: Span | None) -> CallPath:
     if span is None:
         return ()
     stack = span.stack
-    if span.source and span.kind not in ("function", "library"):  # a script's call knows its own line
+    if _has_own_line(span):
         return span.source, span.name
     if stack[0].kind not in _OF_A_PROGRAM:
         return tuple(each.name for each in stack)
@@ -33,6 +33,11 @@ def path_of(span: Span | None) -> CallPath:
         elif each.kind not in ("step", "library", "operator"):
             return (*path, each.name)
     return tuple(path)
+
+
+def _has_own_line(span: Span) -> bool:
+    """As each call of a script has. A profile has lines only for Python's functions."""
+    return bool(span.source) and span.kind not in ("function", "library")
 
 
 def operator_of(span: Span) -> str | None:
@@ -67,8 +72,8 @@ def where(recording: Recording, span: Span) -> str | None:
 
 def caller(recording: Recording, span: Span) -> str:
     """For a reader, such as "aten::item in train.py:40". It may be empty."""
-    if recording.is_script:
-        return span.source + f", through {short_path(span.library)}" * bool(span.library)
+    if _has_own_line(span):
+        return f"{span.source}, through {short_path(span.library)}" if span.library else span.source
     around = short_path(line_of(recording, span) or "") or annotation_of(span)
     return " in ".join(filter(None, [operator_of(span), around]))
 
@@ -78,12 +83,12 @@ def short_path(source: str) -> str:
 
 
 def launch_of(recording: Recording, op: Op) -> Span | None:
-    """In a run with no tokens, the call that queued an operation."""
+    """The call that queued an operation, if it has one of its own."""
     if (time := recording.launch_time(op)) is None:
         return None
     found = []
     for spans in (each for thread in recording.threads for each in (thread.launches, thread.waits)):
-        if recording.is_script and (around := during(spans, time, time + 1)):
+        if (around := during(spans, time, time + 1)) and _has_own_line(around[0]):
             return around[0]
         i = bisect_left(spans, time, key=attrgetter("begin"))
         if i < len(spans) and spans[i].begin == time and spans[i].kind != "wait":

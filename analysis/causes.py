@@ -6,9 +6,6 @@ from typing import NamedTuple
 from streamscope.tracing.host_thread import Span
 from streamscope.tracing.records import OpInfo
 
-# The driver's own names for time that a call spent on loading or compiling kernels.
-LOADS_CODE = re.compile(r"(Module|Function) Loading|Driver Compiler|\bJIT\b")
-
 
 class Cause(NamedTuple):
     reason: str

@@ -1,6 +1,6 @@
-"""Tokens or steps as text: a row for each, and their mean in detail."""
+"""Steps as text: a row for each, and their mean in detail."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 
 from streamscope.analysis.intervals import at_most
@@ -8,14 +8,24 @@ from streamscope.analysis.overall import Figures
 from streamscope.common.text import one_line
 from streamscope.common.units import duration
 
-_NAME_WIDTH = 44
+_NAME_WIDTH, _MOST_ROWS, _MOST_WAITS = 44, 14, 3
 
 
-def table_heading(word: str) -> str:
-    return f"{word:>6}{'time':>10}{'enqueue':>10}{'wait':>10}{'busy':>6}{'launches':>10}{'depth':>7}  "
+def step_table(steps: list[Figures], word: str, *, marks_timed: bool) -> Iterator[str]:
+    """Each row ends with the step's tokens, or else with its name."""
+    ending = f"{'read':<16}text" if any(each["tokens"] for each in steps) else "name"
+    yield f"{word:>6}{'time':>10}{'enqueue':>10}{'wait':>10}{'busy':>6}{'launches':>10}{'depth':>7}  {ending}"
+    for step in steps:
+        row = _row(step, "*" if marks_timed and step["timed_by_kernel"] else "")
+        source = f" ({step['read_from_token']}'s)" if step["read"] in ("stale", "torn") else ""
+        if step["tokens"]:
+            text = "|".join(token["text"] for token in step["tokens"])
+            yield f"{row}{(step['read'] or '') + source:<16}{one_line(text)}"
+        else:
+            yield f"{row}{one_line(step['name']):.60}".rstrip()
 
 
-def table_row(step: Figures, mark: str = "") -> str:
+def _row(step: Figures, mark: str) -> str:
     phases, device, queue, total = (
         step["host"]["phases_ns"],
         step["device"],
@@ -29,56 +39,49 @@ def table_row(step: Figures, mark: str = "") -> str:
     return f"{mark + str(step['number']):>6}{times}{busy:>6}{queue['launches']:>10}{queue['max_depth']:>7}  "
 
 
-def details(title: str, figures: Figures, most_rows: int | None = None) -> Iterator[str]:
+def details(title: str, figures: Figures) -> Iterator[str]:
     n, total = figures["steps"], max(1, figures["duration_ns"])
     host, device, queue = figures["host"], figures["device"], figures["queue"]
-    has_tokens = "tok_s" in figures
 
     def row(name: str, time: float) -> str:
-        if len(name := one_line(name)) > _NAME_WIDTH and not has_tokens:
+        if len(name := one_line(name)) > _NAME_WIDTH:
             name = "…" + name[1 - _NAME_WIDTH :] if " > " in name else name[: _NAME_WIDTH - 1] + "…"
         return f"  {name:<{_NAME_WIDTH}}{duration(time / n):>10}{time / total:>8.1%}"
 
-    def table(heading: str, times: Iterable[tuple[str, float]]) -> list[str]:
-        return ["", heading, *(row(name, time) for name, time in islice(times, most_rows))]
+    def table(heading: str, times: dict[str, float]) -> list[str]:
+        return ["", heading, *(row(name, time) for name, time in islice(times.items(), _MOST_ROWS))]
 
     mean = f" (mean of {n:,})" if n > 1 else ""
-    speed = f", {figures['tok_s']:,.1f} tokens/s" if has_tokens else ""
+    speed = f", {figures['tok_s']:,.1f} tokens/s" if "tok_s" in figures else ""
     yield from ["", "", f"== {title}{mean}: {duration(total / n)}{speed}"]
+    is_summed = sum(host["calls_ns"].values()) > total
     yield from table(
-        "Host time by call" + ", summed over the threads that launch" * (not has_tokens),
-        host["calls_ns"].items(),
+        f"Host time by call{', summed over the threads that launch' if is_summed else ''}", host["calls_ns"]
     )
-    for wait in host["waits"] if has_tokens else []:  # a profile's report has them at its top
+    for wait in sorted(host["waits"], key=lambda wait: -sum(wait["during_ns"].values()))[:_MOST_WAITS]:
         times = f" ({wait['count'] / n:,.0f} times)" if wait["count"] >= 2 * n else ""
-        yield from table(f"What ran during {wait['call']}{times}", wait["during_ns"].items())
-    has_streams = len(device["streams_busy_ns"]) > 1
+        yield from table(f"What ran during {one_line(wait['call'])}{times}", wait["during_ns"])
+    has_streams, has_rates = len(device["streams_busy_ns"]) > 1, "gb_s" in device
     heading = "Device time by kernel" + (", summed over the streams" if has_streams else "")
-    yield from ["", f"{heading:<64}{'runs':>7}" + f"{'GB/s':>9}{'GFLOP/s':>10}" * has_tokens]
-    for kernel in device["kernels"][:most_rows]:
-        rates = f"{kernel['gb_s']:>9,.1f}{kernel['gflop_s']:>10,.1f}" if has_tokens else ""
+    yield from ["", f"{heading:<64}{'runs':>7}" + (f"{'GB/s':>9}{'GFLOP/s':>10}" if has_rates else "")]
+    for kernel in device["kernels"][:_MOST_ROWS]:
+        rates = f"{kernel['gb_s']:>9,.1f}{kernel['gflop_s']:>10,.1f}" if has_rates else ""
         runs = kernel["runs"] / n
-        decimals = 0 if runs >= 1 or has_tokens else 2
-        yield f"{row(kernel['name'], kernel['time_ns'])}{runs:>7.{decimals}f}{rates}"
+        yield f"{row(kernel['name'], kernel['time_ns'])}{runs:>7.{0 if runs >= 1 else 2}f}{rates}"
     if device["busy_is_upper_bound"]:
         least, most = device["least_busy_ns"] / total, device["busy_ns"] / total
         yield f"  These are upper bounds: the device was busy {least:.0%} to {most:.0%} of the time."
         n_with_launch = queue["timed_with_launch"] / n
         yield f"  Each time includes an event, and {n_with_launch:,.0f} their launch, on an empty queue."
     if has_streams:
-        yield from table("Busy time by stream", device["streams_busy_ns"].items())
-    yield from table("Device idle time by cause", device["idle_ns"].items())
+        yield from table("Busy time by stream", device["streams_busy_ns"])
+    yield from table("Device idle time by cause", device["idle_ns"])
     launches = f"{queue['launches'] / n:,.0f} for {queue['operations'] / n:,.0f} operations"
-    mean_delay, max_delay = duration(queue["mean_delay_ns"]), duration(queue["max_delay_ns"])
     depth = f"{queue['mean_depth']:,.0f} on average, at most {queue['max_depth']:,}"
-    if has_tokens:
+    if "depth_when_decode_returned" in queue:
         depth += f", and {queue['depth_when_decode_returned']:,.0f} when decode() returned"
-    else:
-        depth += ", with those that run or have no launch"
     yield ""
-    yield (
-        f"Launches     {launches}, at {duration(queue['mean_launch_ns'])} each"
-        + ", with any wait in them" * (not has_tokens)
-    )
+    yield f"Launches     {launches}, at {duration(queue['mean_launch_ns'])} each, with any wait in them"
+    mean_delay, max_delay = duration(queue["mean_delay_ns"]), duration(queue["max_delay_ns"])
     yield f"Queue delay  {mean_delay} on average, and at most {max_delay}"
     yield f"Queue depth  {depth}"

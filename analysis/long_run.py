@@ -1,13 +1,16 @@
 """A run of any length in bounded memory: its oldest steps are forgotten, but their totals are kept."""
 
 from collections.abc import Iterable
+from time import monotonic
 
+from streamscope.analysis.find_steps import find_steps
 from streamscope.analysis.overall import Figures, overall
 from streamscope.analysis.report import report
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Record
 
 LARGEST_RECORDING = 1_000_000  # about 100,000 operations of a script
+_SHARE_OF_SEARCHING = 0.1  # of the time, at most, goes on finding the steps of a script that still runs
 _SUMS = ("kernels", "copies", "memsets", "busy_ns", "idle_ns")
 _SUMS_OF_WAITS = ("count", "time_ns", "queue_ns", "moving_ns")
 
@@ -16,20 +19,38 @@ class LongRun:
     def __init__(self) -> None:
         self.recording = Recording()
         self._forgotten: Figures | None = None
+        self._next_search = 0.0
 
     def extend(self, new: Iterable[Record]) -> None:
         recording = self.recording
         recording.extend(new)
-        while recording.is_script and recording.size > LARGEST_RECORDING and len(recording.steps) > 8:
-            n_steps = len(recording.steps) // 4
-            if (until := recording.steps[n_steps].time) > recording.horizon:  # not all of them has arrived
+        # A profile comes all at once, and has a limit of its own.
+        while recording.kind == "script" and recording.size > LARGEST_RECORDING:
+            find_steps(recording)
+            steps = recording.steps
+            until = (
+                steps[len(steps) // 4].time
+                if len(steps) > 8
+                else (3 * steps[0].time + recording.horizon) // 4
+            )
+            if not steps[0].time < until <= recording.horizon:  # not all of that has arrived
                 return
             self._forgotten = _added(self._forgotten, overall(recording, until=until))
-            recording.forget(n_steps)
+            recording.forget_before(until)
+
+    def update_steps(self) -> None:
+        """For the screen, which shows the steps before the script has ended."""
+        if (began := monotonic()) >= self._next_search:
+            find_steps(self.recording)
+            self._next_search = began + (monotonic() - began) / _SHARE_OF_SEARCHING
+
+    def complete(self) -> None:
+        self.recording.complete()
+        find_steps(self.recording)
 
     def report(self) -> Figures:
         """`overall` is of the whole run, and the rest of the steps that are left."""
-        figures = report(self.recording, with_tokens=False)
+        figures = report(self.recording, with_steps=False)
         return figures | {"overall": _added(self._forgotten, figures["overall"])}
 
 
@@ -45,7 +66,8 @@ def _added(earlier: Figures | None, later: Figures) -> Figures:
             kernels = {
                 name: known["kernels_ns"].get(name, 0) + wait["kernels_ns"].get(name, 0) for name in names
             }
-            wait = longer | {name: known[name] + wait[name] for name in _SUMS_OF_WAITS}
+            sums = {name: known[name] + wait[name] for name in _SUMS_OF_WAITS}
+            wait = longer | sums | {"per_step": wait["per_step"]}
             wait["kernels_ns"] = dict(sorted(kernels.items(), key=lambda item: -item[1]))
         places[key] = wait
     return later | {

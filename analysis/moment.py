@@ -22,7 +22,7 @@ class BufferState(Enum):
     READY = "ready"
 
 
-class Queue(NamedTuple):
+class QueueState(NamedTuple):
     """One stream now. Its operations are done up to index `head` of its track, and enqueued up to `tail`."""
 
     stream: int
@@ -70,7 +70,7 @@ class Moment:
         return next((span for span in self.calls if span.awaited), None)
 
     @cached_property
-    def queues(self) -> list[Queue]:
+    def queues(self) -> list[QueueState]:
         """Each stream that has work during this step."""
         queues = []
         for stream in streams_between(self.recording, self.step.begin, self.step.end):
@@ -79,7 +79,7 @@ class Moment:
             head = min(tail, bisect_right(track.ends, self.time))
             first = self.recording.op(stream, head) if head < tail else None
             running = first if first and self._has_started(first) else None
-            queues.append(Queue(stream, track.title, track.kind, head, tail, running))
+            queues.append(QueueState(stream, track.title, track.kind, head, tail, running))
         return queues
 
     def _has_started(self, first_in_queue: Op) -> bool:
@@ -138,14 +138,8 @@ class Moment:
 
 
 def streams_between(recording: Recording, begin: int, end: int) -> list[int]:
-    """Those that were in use. New switches come with new streams, and the old ones stay in the recording."""
-    if not recording.has_tokens:  # a program's streams last, but many are used only now and then
-        tracks = enumerate(recording.tracks)
-        return [i for i, track in tracks if bisect_left(track.ends, begin) < bisect_left(track.enqueued, end)]
-    return [
-        stream
-        for stream, track in enumerate(recording.tracks)
-        if track.ops
-        and track.enqueued[0] < max(end, begin + 1)
-        and (len(track.ends) < len(track.ops) or track.ends[-1] > begin)
-    ]
+    """Those that have work queued or running. If none has, the one that had some last."""
+    ends = {i: bisect_left(track.enqueued, max(end, begin + 1)) for i, track in enumerate(recording.tracks)}
+    working = [i for i, n in ends.items() if bisect_left(recording.tracks[i].ends, begin) < n]
+    used = [i for i, n in ends.items() if n]
+    return working or sorted(used, key=lambda i: recording.tracks[i].enqueued[ends[i] - 1])[-1:]

@@ -2,18 +2,17 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, count, repeat
 from operator import sub
 from typing import Any
 
 from streamscope.analysis.callers import caller
-from streamscope.analysis.causes import LOADS_CODE
 from streamscope.analysis.phases import SLOW_CALL_NS
-from streamscope.analysis.waits import Wait, by_place, longest_first
+from streamscope.analysis.waits import Wait, WaitPlace, by_place, longest_first
 from streamscope.tracing.host_thread import Span
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.records import Race
+from streamscope.tracing.records import LOADS_CODE, Race
 from streamscope.tracing.track import NEVER, Track
 
 Figures = dict[str, Any]
@@ -21,7 +20,7 @@ Figures = dict[str, Any]
 _KERNELS_LISTED = 8
 
 
-def overall(recording: Recording, until: int = NEVER) -> Figures:
+def overall(recording: Recording, per_step: Mapping[WaitPlace, float] = {}, until: int = NEVER) -> Figures:
     """With `until`, the counts, the times and the waits are of what had ended by then."""
     kinds, work = Counter[str](), {track: _work(recording, track, until) for track in recording.tracks}
     for track, indices in work.items():
@@ -45,7 +44,7 @@ def overall(recording: Recording, until: int = NEVER) -> Figures:
             for device in devices
         },
         "max_queued": _max_queued(work),
-        "waits": [_waits(recording, group) for group in by_place(recording, waits)],
+        "waits": [_waits(recording, group, per_step) for group in by_place(recording, waits)],
         "stream_waits": _stream_waits(recording),
         "slow_calls": [
             {
@@ -59,6 +58,7 @@ def overall(recording: Recording, until: int = NEVER) -> Figures:
         "races": [_race(race) for race in recording.races if not race.is_warning],
         "warnings": [_race(race) for race in recording.races if race.is_warning],
         "notes": recording.notes,
+        "unchecked": recording.unchecked,
     }
 
 
@@ -99,7 +99,7 @@ def _max_queued(work: dict[Track, Sequence[int]]) -> int:
     return max(map(sub, count(1), map(bisect_left, repeat(starts), sorted(launches))), default=0)
 
 
-def _waits(recording: Recording, spans: list[Span]) -> Figures:
+def _waits(recording: Recording, spans: list[Span], per_step: Mapping[WaitPlace, float]) -> Figures:
     waits = [Wait(recording, span) for span in spans]
     longest, meanwhile = waits[0], Counter[str]()
     for wait in waits:
@@ -109,6 +109,7 @@ def _waits(recording: Recording, spans: list[Span]) -> Figures:
         "where": longest.where,
         "library": longest.library,
         "count": len(waits),
+        "per_step": per_step.get(longest.place, 0),
         "time_ns": sum(wait.duration for wait in waits),
         "queue_ns": sum(wait.split.queue for wait in waits),
         "moving_ns": sum(wait.split.moving for wait in waits),

@@ -1,9 +1,6 @@
 """Sorts the host's time into phases. The screen plays them, and the report adds them up."""
 
-from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterator
-from itertools import chain, pairwise
 from typing import NamedTuple
 
 from streamscope.analysis.steps import Step
@@ -47,62 +44,58 @@ def phase_of(span: Span | None) -> str:
 
 def stretches(step: Step) -> list[Stretch]:
     """Back to back, from the step's beginning to its end."""
-    result: list[Stretch] = []
-    for phase, begin, end in _of_our_loop(step) if step.recording.has_tokens else _of_a_program(step):
-        if result and result[-1].phase == phase:
-            begin = result.pop().begin
-        result.append(Stretch(phase, begin, end))
-    return result
-
-
-def _of_our_loop(step: Step) -> Iterator[tuple[str, int, int]]:
-    recording, times = step.recording, step.recording.host.times
-    copies = [(op.start, op.end) for op in step.running if op.info.kind == "download"]
-    # A script with no model has no `decode`, and launches for itself.
-    launches = [] if recording.passes else sorted((op.enqueued, op.enqueued + op.cost) for op in step.ops)
-    edges = {*times[bisect_right(times, step.begin) : bisect_left(times, step.end)]}
-    edges.update(time for time in chain(*copies, *launches) if step.begin < time < step.end)
-    for begin, end in pairwise([step.begin, *sorted(edges), step.end]):
-        phase, n_launched = phase_of(recording.span_at(begin)), bisect_right(launches, (begin, NEVER))
-        if phase == "wait" and any(start <= begin < finish for start, finish in copies):
-            phase = "copy"
-        elif phase == "other" and n_launched and begin < launches[n_launched - 1][1]:
-            phase = "enqueue"
-        yield phase, begin, end
-
-
-def _of_a_program(step: Step) -> Iterator[tuple[str, int, int]]:
-    """With several threads, the host is in the first of these phases that any of them is in."""
-    times: dict[str, list[tuple[int, int]]] = {"copy": [], "wait": [], "enqueue": []}
-    around = step.begin - _LONGEST_PAUSE_NS, step.end + _LONGEST_PAUSE_NS
-    for thread in step.recording.launching_threads:
-        for wait in (Wait(step.recording, span) for span in during(thread.waits, *around)):
-            times["copy"].append(wait.moving)
-            times["wait"].append((wait.span.begin, wait.end))
-        launches = during(thread.launches, *around)
-        times["enqueue"] += [
-            (span.begin, span.end) for span in launches if span.end - span.begin < SLOW_CALL_NS
-        ]
-    if step.ops or any(begin < step.end and step.begin < end for begin, end in times["enqueue"]):
-        times["enqueue"] = _joined(sorted(times["enqueue"] + times["wait"]))
-
+    times = _intervals(step)
     changes = sorted(
         (time, change, phase)
         for phase, of_phase in times.items()
         for interval in of_phase
+        if interval[0] < interval[1]
         for time, change in zip(interval, (1, -1), strict=True)
     )
-    n_open, now = dict.fromkeys(times, 0), step.begin
+    # Our own loops mark their work, so what is left of them is only the moments between the calls.
+    rest = "other" if step.recording.loops or step.recording.host.phases or step.position else "work"
+    n_open, now, result = dict.fromkeys(times, 0), step.begin, list[Stretch]()
     for time, change, changed in [*changes, (step.end, 0, "wait")]:
-        if (time := min(time, step.end)) > now or step.begin == step.end:
-            yield next((phase for phase, n in n_open.items() if n > 0), "work"), now, max(now, time)
-            now = max(now, time)
+        if (time := min(time, step.end)) > now:
+            phase = next((phase for phase, n in n_open.items() if n > 0), rest)
+            begin = result.pop().begin if result and result[-1].phase == phase else now
+            result.append(Stretch(phase, begin, now := time))
         n_open[changed] += change
+    return result or [Stretch(rest, step.begin, step.end)]
+
+
+def _intervals(step: Step) -> dict[str, list[tuple[int, int]]]:
+    """They overlap, also between threads. The host is in the first of these phases that applies."""
+    times: dict[str, list[tuple[int, int]]] = {
+        "copy": [],
+        "wait": [],
+        "sample": [],
+        "work": [],
+        "enqueue": [],
+    }
+    recording, launches = step.recording, []
+    results = [op for op in step.running if op.info.kind == "download"] if recording.passes else []
+    around = step.begin - _LONGEST_PAUSE_NS, step.end + _LONGEST_PAUSE_NS
+    for thread in recording.launching_threads:
+        for wait in (Wait(recording, span) for span in during(thread.waits, *around)):
+            times["wait"].append((wait.span.begin, wait.end))
+            times["copy"] += [(max(op.start, wait.span.begin), min(op.end, wait.end)) for op in results]
+            if not recording.passes:
+                times["copy"].append(wait.moving)
+        for span in during(thread.phases, *around):
+            times[span.kind].append((span.begin, span.end))
+        launches += [(span.begin, span.end) for span in during(thread.launches, *around)]
+    launches = [(begin, end) for begin, end in launches if end - begin < SLOW_CALL_NS]
+    if launches and (step.ops or any(begin < step.end and step.begin < end for begin, end in launches)):
+        times["enqueue"] += _joined(sorted(launches + times["wait"]))
+    elif step.position and not recording.passes:  # a lesson's loop with no model launches for itself
+        times["enqueue"] += [(op.enqueued, op.enqueued + op.cost) for op in step.ops]
+    return times
 
 
 def _joined(calls: list[tuple[int, int]]) -> list[tuple[int, int]]:
     runs: list[tuple[int, int]] = []
-    since, until = calls[0] if calls else (0, 0)
+    since, until = calls[0]
     for begin, end in calls:
         if begin - until > _LONGEST_PAUSE_NS:
             runs.append((since, until))

@@ -9,12 +9,10 @@ from streamscope.analysis.breakdown import Breakdown, breakdown, by_kernel
 from streamscope.analysis.callers import CallPath, path_of
 from streamscope.analysis.overall import Figures, overall
 from streamscope.analysis.phases import PHASES
-from streamscope.analysis.program_verdict import program_verdict
-from streamscope.analysis.runs import main_run
-from streamscope.analysis.steps import Step, all_steps, token_number
+from streamscope.analysis.steady import Steady, steady, steady_of
+from streamscope.analysis.steps import Step, all_steps, step, token_number
 from streamscope.analysis.verdict import verdict
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.records import RunInfo
 from streamscope.tracing.track import NEVER
 
 _COUNTS = ("n_steps", "n_tokens", "reads", "depth_at_return", "n_ops", "n_launches", "launch_time")
@@ -22,11 +20,15 @@ _COUNTS = ("n_steps", "n_tokens", "reads", "depth_at_return", "n_ops", "n_launch
 
 @dataclass
 class _Totals:
+    """Of steps that gave tokens."""
+
     prompt: Breakdown = field(default_factory=Breakdown)
     decode: Breakdown = field(default_factory=Breakdown)
     by_kernel: Breakdown = field(default_factory=Breakdown)  # those of `decode` that were timed so
+    numbers: list[int] = field(default_factory=list)
 
     def add(self, step: Step, part: Breakdown, prompt_ends: int) -> None:
+        self.numbers.append(step.number)
         if step.n_prompt_tokens:
             self.prompt += part
         elif step.begin >= prompt_ends:
@@ -38,97 +40,85 @@ class _Totals:
             self.prompt += replace(part, **{name: getattr(Breakdown(), name) for name in _COUNTS})
             self.decode += Breakdown(**counts)
 
-    def figures(self, info: RunInfo | None) -> Figures:
-        def judged(total: Breakdown) -> Figures | None:
-            if not total.n_steps:
-                return None
-            return figures(total) | {"verdict": verdict(total, info) if info else ""}
+    def figures(self, recording: Recording, sentence: str) -> Figures:
+        steps = [step(recording, number) for number in self.numbers]
+        result: Figures = {"prompt": None, "decode": None, "decode_by_kernel": None, "verdict": sentence}
+        if self.prompt.n_steps:
+            prompts = Steady([each for each in steps if each.n_prompt_tokens and each.on_device.end != NEVER])
+            result["prompt"] = figures(self.prompt) | {"verdict": verdict(prompts).sentence}
+        if self.decode.n_steps:
+            result["decode"] = figures(self.decode) | {"verdict": sentence}
+        if self.decode.n_timed_together and self.by_kernel.n_steps:
+            timed = steady_of([each for each in steps if each.is_timed_by_kernel])
+            result["decode_by_kernel"] = figures(self.by_kernel) | {"verdict": verdict(timed).sentence}
+        return result
 
-        prompt, decode = judged(self.prompt), judged(self.decode)
-        longer = prompt if self.prompt.duration > self.decode.duration else decode
-        sentence = longer["verdict"] if longer else "No token was completed."
-        by_kernel = judged(self.by_kernel) if self.decode.n_timed_together else None
-        return {"prompt": prompt, "decode": decode, "decode_by_kernel": by_kernel, "verdict": sentence}
 
-
-def report(recording: Recording, *, with_tokens: bool = True) -> Figures:
-    """Over the whole recording, over each set of switches, and for each token."""
+def report(recording: Recording, *, with_steps: bool = True) -> Figures:
+    """Over the whole recording, over its steady steps, over each set of switches, and for each step."""
     whole, by_switches = _Totals(), defaultdict[int, _Totals](_Totals)
-    tokens, prompt_ends = [], 0
-    for step in all_steps(recording):
-        if not step.token:
+    total, steps, prompt_ends = Breakdown(), [], 0
+    for each in all_steps(recording):
+        if not (with_steps or each.tokens):
             continue
-        part = breakdown(step)
-        if step.n_prompt_tokens:
-            prompt_ends = step.copy.end if step.copy and step.copy.end != NEVER else 0
-        for totals in (whole, by_switches[recording.switches.count_at(step.begin)]):
-            totals.add(step, part, prompt_ends)
-        if with_tokens:
-            tokens.append(_token(step) | figures(part))
+        part = breakdown(each)
+        if with_steps:
+            steps.append(_step(each) | figures(part))
+        if not each.is_partial:
+            total += part
+        if each.n_prompt_tokens:
+            prompt_ends = each.copy.end if each.copy and each.copy.end != NEVER else 0
+        for totals in (whole, by_switches[recording.switches.count_at(each.begin)]) if each.tokens else ():
+            totals.add(each, part, prompt_ends)
+    last = steady(recording)
+    limited_by, sentence = verdict(last)
     sets = [
         {
             "from_token": recording.first_step + recording.steps.count_at(switched.time - 1) + 1,
             "device": switched.device,
             "values": switched.switches,
-            **by_switches[n].figures(recording.info),
+            **by_switches[n].figures(recording, verdict(steady(recording, switched.time)).sentence),
         }
         for n, switched in enumerate(recording.switches, 1)
         if n in by_switches or len(recording.switches) == 1
     ]
-    totals_of_all = whole.figures(recording.info)
-    if len(sets) > 1:  # a verdict on a mixture would mean nothing
-        totals_of_all["verdict"] = sets[-1]["verdict"]
-    if not recording.has_tokens and recording.steps:
-        totals_of_all |= _of_steps(recording, with_each=with_tokens)
     return {
         "run": asdict(recording.info) if recording.info else None,
         "clock_error_ns": recording.clock_error,
-        "overall": overall(recording) | {"unchecked": recording.unchecked},
-        **totals_of_all,
+        "overall": overall(recording, last.waits_per_step),
+        "steady": {
+            "steps": len(last.steps),
+            "first": last.steps[0].number + 1 if last.steps else None,
+            "last": last.steps[-1].number + 1 if last.steps else None,
+            "duration_ns": last.duration,
+            "busy_ns": last.busy,
+            "limited_by": limited_by,
+        },
+        **whole.figures(recording, sentence),
+        "total": figures(total) if total.n_steps else None,
         "switches": sets,
         "stop": recording.stops[-1].reason if recording.stops else None,
         "failure": recording.failure.message if recording.failure else None,
         "cut_short": recording.cut_because,
         "fault": _fault(recording),
         "discarded_steps": len(recording.discards),
-        "tokens": tokens,
+        "steps": steps,
+        "tokens": [each | token for each in steps for token in each["tokens"]],
     }
-
-
-def _of_steps(recording: Recording, *, with_each: bool) -> Figures:
-    """What a run with no tokens has in their place."""
-    run, total, steps = main_run(recording), Breakdown(), []
-    for step in all_steps(recording):
-        part = breakdown(step, with_calls=with_each)
-        if step.number in run.numbers:
-            total += part
-        if with_each:
-            about = {"number": step.number + 1, "name": step.name, "at_ns": step.begin}
-            steps.append(about | _without_tokens(figures(part)))
-    return {"verdict": program_verdict(total, run), "total": _without_tokens(figures(total)), "steps": steps}
-
-
-def _without_tokens(of_steps: Figures) -> Figures:
-    del of_steps["tok_s"], of_steps["host"]["reads"], of_steps["queue"]["depth_when_decode_returned"]
-    calls = of_steps["host"]["calls_ns"]
-    of_steps["host"]["calls_ns"] = {
-        "(no recorded call)" if name == _named(()) else name: calls[name] for name in calls
-    }
-    for rates in (of_steps["device"], *of_steps["device"]["kernels"]):  # a profile has no kernel's bytes
-        rates.pop("gb_s")
-        rates.pop("gflop_s", None)
-    return of_steps
 
 
 def figures(b: Breakdown) -> Figures:
+    """A figure that these steps do not have is left out: a profile has no tokens, and no kernel's bytes."""
     runs, n_bytes, flops = by_kernel(b.runs), by_kernel(b.bytes), by_kernel(b.flops)
-    return {
+    has_rates = b.n_tokens or any(n for kernel, n in n_bytes.items() if kernel not in ("copy", "memset"))
+    between = "(the loop itself)" if b.n_tokens else "(no recorded call)"
+    result: Figures = {
         "steps": b.n_steps,
         "duration_ns": b.duration,
         "tok_s": b.tokens_per_s,
         "host": {
             "phases_ns": {phase: b.phases.get(phase, 0) for phase in PHASES},
-            "calls_ns": _largest_first({_named(path): time for path, time in b.calls.items()}),
+            "calls_ns": _largest_first({_named(path) or between: time for path, time in b.calls.items()}),
             "waits": [
                 {
                     "call": _named(path),
@@ -169,19 +159,27 @@ def figures(b: Breakdown) -> Figures:
             "depth_when_decode_returned": b.depth_at_return / b.n_steps,
         },
     }
+    if not b.n_tokens:
+        del result["tok_s"], result["host"]["reads"], result["queue"]["depth_when_decode_returned"]
+    for rates in [] if has_rates else [result["device"], *result["device"]["kernels"]]:
+        del rates["gb_s"]
+        rates.pop("gflop_s", None)
+    return result
 
 
-def _token(step: Step) -> Figures:
-    token, read, source = step.token, step.read, None
-    assert token
+def _step(of: Step) -> Figures:
+    read, source = of.read, None
     if read and read.position is not None:
-        source = token_number(step.recording, read.position, read.time)
+        source = token_number(of.recording, read.position, read.time)
     return {
-        "number": step.number + 1,
-        "id": token.id,
-        "text": token.text,
-        "prompt_tokens": step.n_prompt_tokens,
-        "timed_by_kernel": step.is_timed_by_kernel,
+        "number": of.number + 1,
+        "name": of.name,
+        "at_ns": of.begin,
+        "is_set_up": of.is_partial,
+        "tokens": [{"sequence": each.sequence, "id": each.id, "text": each.text} for each in of.tokens],
+        "batch": [part._asdict() for part in of.batch],
+        "prompt_tokens": of.n_prompt_tokens,
+        "timed_by_kernel": of.is_timed_by_kernel,
         "read": read.freshness if read else None,
         "read_from_token": source,
     }
@@ -196,14 +194,14 @@ def _fault(recording: Recording) -> Figures | None:
         n_since = sum(each.stream != op.stream or each.number > op.number for each in since)
     return {
         "message": fault.message,
-        "reported_by": _named(path_of(recording.span_at(fault.time))),
+        "reported_by": _named(path_of(recording.span_at(fault.time))) or "(the loop itself)",
         "faulty_operation" if fault.is_exact else "last_finished_operation": op.info.title if op else None,
         "enqueued_since": n_since,
     }
 
 
 def _named(path: CallPath) -> str:
-    return " > ".join(path) or "(the loop itself)"
+    return " > ".join(path)
 
 
 def _largest_first(times: dict[str, float]) -> dict[str, int]:

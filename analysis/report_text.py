@@ -3,106 +3,97 @@
 import textwrap
 from collections.abc import Iterator
 
-from streamscope.analysis.details_text import details, table_heading, table_row
+from streamscope.analysis.details_text import details, step_table
 from streamscope.analysis.overall import Figures
 from streamscope.analysis.phases import PHASES
-from streamscope.analysis.program_text import program_report, program_summary
 from streamscope.common.switches import flags
 from streamscope.common.text import one_line, printable
 from streamscope.common.units import counted, duration
 
 _WIDTH = 80
-_PARTS = [
-    ("The prompt", "prompt"),
-    ("A token after the prompt", "decode"),
-    ("A token that was timed kernel by kernel", "decode_by_kernel"),
-]
+_PLACES_IN_SUMMARY, _PLACES_IN_FULL, _MOST_ROWS, _MOST_STEPS = 3, 20, 12, 40
+_PARTS = {
+    "prompt": "The prompt",
+    "decode": "A token after the prompt",
+    "decode_by_kernel": "A token that was timed kernel by kernel",
+}
 
 
 def summary(report: Figures, *, hides_verdicts: bool = False) -> str:
-    """With the last switches: over the tokens after the prompt, or over the prompt if there were none."""
-    if "steps" in report:
-        return _joined(report, *program_summary(report, hides_verdicts=hides_verdicts))
+    """With the last switches. With hidden verdicts, it has only what a host profiler would show."""
     last = (report["switches"] or [report])[-1]
-    if not (figures := last["decode"] or last["prompt"]):
-        return _joined(report, report["verdict"])
-    n, total = figures["steps"], figures["duration_ns"]
-    if last["decode"]:
-        speed = f"{figures['tok_s']:.1f} tokens/s (mean of {counted(n, 'token')})"
-        heading = f"Where a token's time went: {duration(total / n)}, or {speed}"
+    lines = [*_title(report), *(_switches(each, report["run"]) for each in report["switches"][-1:])]
+    if figures := last["decode"] or last["prompt"]:
+        lines += _where_the_time_went(figures, "a token" if last["decode"] else "the prompt")
+        lines += [] if hides_verdicts else [*_what_was_queued(figures, last), *_wrapped(report["verdict"])]
+    elif hides_verdicts:
+        lines += _brief_waits(report["overall"]["waits"], with_causes=False)
     else:
-        heading = f"Where the prompt's time went: {duration(total / n)}"
-    phases = [
-        f"  {name:<8}{duration(time / n):>9}{time / max(1, total):>7.1%}   {PHASES[name]}"
-        for name, time in figures["host"]["phases_ns"].items()
-        if time or name != "work"
+        lines += [*_overview(report), "", *_all_waits(report, _PLACES_IN_SUMMARY), *_notes(report)]
+    return _joined(report, *lines, *_what_went_wrong(report))
+
+
+def full_report(report: Figures, number: int | None = None) -> str:
+    """With a step's number, that step in as much detail as the whole run otherwise gets."""
+    steps, word = report["steps"], _step_word(report)
+    lines = [*_title(report), *(_switches(each, report["run"]) for each in report["switches"])]
+    marks_timed = not all(each["timed_by_kernel"] for each in steps)
+    lines += _how_it_was_timed(report, marks_timed)
+    if number is not None:
+        if not (chosen := [each for each in steps if each["number"] == number]):
+            raise ValueError(f"there is no {word} {number}: the recording has {len(steps)}")
+        table = step_table(chosen, word, marks_timed=marks_timed)
+        return _joined(report, *lines, "", *table, *details(f"{word.capitalize()} {number}", chosen[0]))
+    lines += [
+        *_overview(report),
+        "",
+        *_all_waits(report, _PLACES_IN_FULL),
+        *_notes(report),
+        *_other_lists(report),
     ]
-    waits, in_detail = figures["host"]["waits"], last["decode_by_kernel"] or figures
-    depth = in_detail["queue"]["depth_when_decode_returned"]
-    longest = max(waits, key=lambda wait: sum(wait["during_ns"].values()))["call"] if waits else None
-    setting = [*_model(report), *(_switches(each, report["run"]) for each in report["switches"][-1:])]
-    if hides_verdicts:  # then only what a host profiler would show
-        return _joined(report, *setting, heading, *phases, *_conclusion(report, ""))
-    return _joined(
-        report,
-        *setting,
-        heading,
-        *phases,
-        *([f"The host waited in {longest}."] if longest else []),
-        f"When decode() returned, {depth:.0f} operations were still queued; "
-        f"a token has {figures['queue']['operations'] / n:.0f}.",
-        *[f"Of those tokens, {in_detail['steps']:,} were timed kernel by kernel."]
-        * (in_detail is not figures),
-        *_conclusion(report, figures["verdict"]),
-    )
-
-
-def full_report(report: Figures, token: int | None = None) -> str:
-    """With a token's number, that token in as much detail as the whole run otherwise gets."""
-    if "steps" in report:
-        return _joined(report, *program_report(report, token))
-    lines = [*_model(report), *(_switches(each, report["run"]) for each in report["switches"])]
-    if run := report["run"]:
-        lines.append(f"{run['machine']}; {run['software']}; {run['date']}")
-        lines += [
-            f"Modelled, as on a GPU: the wait in a {name}."
-            for name in run["modelled"]
-            if _has_call(report, name)
-        ]
-        if run["timing"]:
-            lines.append(f"The {run['timing']}, aligned to within {duration(report['clock_error_ns'])}.")
-        if not all(each["timed_by_kernel"] for each in report["tokens"]):
-            lines.append(
-                "So that tracing costs little, only the tokens with a * were timed kernel by kernel."
-            )
-    if token is not None:
-        if not (chosen := [each for each in report["tokens"] if each["number"] == token]):
-            raise ValueError(f"there is no token {token}: the recording has {len(report['tokens'])}")
-        return _joined(
-            report, *lines, "", *_token_table(report, chosen), *details(f"Token {token}", chosen[0])
-        )
-    lines += ["", *_token_table(report, report["tokens"])]
+    shown = [each for i, each in enumerate(steps) if each["tokens"] or i < _MOST_STEPS]  # the text is whole
+    lines += ["", *step_table(shown, word, marks_timed=marks_timed)]
+    if len(steps) > len(shown):
+        lines.append(f"  And {len(steps) - len(shown):,} more. See report --step N, or --json.")
     for each in report["switches"] or [report]:
         if len(report["switches"]) > 1:
             lines += ["", "", _switches(each, report["run"])]
-        for title, key in _PARTS:
-            if part := each[key]:
-                lines += [*details(title, part), "", *textwrap.wrap(part["verdict"], _WIDTH)]
-    return _joined(report, *lines, *_conclusion(report, ""))
+        for key in filter(each.get, _PARTS):
+            lines += [*details(_PARTS[key], each[key]), "", *_wrapped(each[key]["verdict"])]
+    if report["total"] and not report["tokens"]:
+        lines += details(f"A {word}", report["total"])
+    return _joined(report, *lines, *_what_went_wrong(report))
 
 
 def _joined(report: Figures, *lines: str) -> str:
     warning = f"This recording is cut short: {report['cut_short']}." if report["cut_short"] else ""
-    return printable("\n".join([*textwrap.wrap(warning, _WIDTH), *lines]))
+    card = report["run"] and report["run"]["predicted_for"]
+    prediction = f"All times here are predicted for {card}. None was measured." if card else ""
+    return printable("\n".join([*_wrapped(warning), *_wrapped(prediction), *lines]))
 
 
-def _has_call(report: Figures, name: str) -> bool:
-    parts = [part for part in (report["prompt"], report["decode"]) if part]
-    return any(name in call for part in parts for call in part["host"]["calls_ns"])
+def _wrapped(text: str, label: str = "") -> list[str]:
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, label, " " * len(label), break_long_words=False, break_on_hyphens=False
+    )
+    return wrapper.wrap(one_line(text))
 
 
-def _model(report: Figures) -> list[str]:
-    return [f"{report['run']['model']} in {report['run']['dtype']}"] if report["run"] else []
+def _timed(time: int, text: str) -> list[str]:
+    return _wrapped(text, f"{duration(time):>9}  ")
+
+
+def _step_word(report: Figures) -> str:
+    return "token" if report["prompt"] or report["decode"] else "step"
+
+
+# What ran
+
+
+def _title(report: Figures) -> Iterator[str]:
+    if run := report["run"]:
+        yield one_line(f"{run['model']} in {run['dtype']}" if run["dtype"] else run["model"])
+        yield from _wrapped("; ".join(filter(None, [run["machine"], run["software"], run["date"]])))
 
 
 def _switches(each: Figures, run: Figures | None) -> str:
@@ -111,24 +102,165 @@ def _switches(each: Figures, run: Figures | None) -> str:
     return f"{since} {each['device']}{f', with {chosen}' if chosen else ''}"
 
 
-def _conclusion(report: Figures, verdict: str) -> Iterator[str]:
-    sentences = [verdict]
+def _how_it_was_timed(report: Figures, marks_timed: bool) -> Iterator[str]:
+    if run := report["run"]:
+        calls = {wait["call"] for wait in report["overall"]["waits"]}
+        yield from (
+            f"Modelled, as on a GPU: the wait in a {name}." for name in run["modelled"] if name in calls
+        )
+        if run["timing"]:
+            yield f"The {run['timing']}, aligned to within {duration(report['clock_error_ns'])}."
+    if marks_timed:
+        yield "So that tracing costs little, only the tokens with a * were timed kernel by kernel."
+
+
+def _overview(report: Figures) -> Iterator[str]:
+    overall, steady, word = report["overall"], report["steady"], _step_word(report)
+    yield from _wrapped(
+        f"{counted(overall['kernels'], 'kernel')}, {counted(overall['copies'], 'copy')} and "
+        f"{counted(overall['memsets'], 'memset')} on {counted(overall['streams'], 'stream')}, from "
+        f"{counted(overall['threads'], 'host thread')}. They took the device {duration(overall['busy_ns'])}. "
+        f"The most that were queued at once was {overall['max_queued']:,}."
+    )
+    yield ""
+    time, busy = duration(steady["duration_ns"]), duration(steady["busy_ns"])
+    times = f"takes {time}, and the device works for {busy} of that"
+    if steady["steps"] > 1:
+        which = f"{word.capitalize()}s {steady['first']} to {steady['last']}"
+        yield from _wrapped(f"{which} are steady. The median one {times}.")
+    elif steady["steps"]:
+        yield from _wrapped(f"Only {word} {steady['first']} can be judged. It {times}.")
+    yield from _wrapped(report["verdict"])
+
+
+def _where_the_time_went(figures: Figures, subject: str) -> Iterator[str]:
+    n, total = figures["steps"], figures["duration_ns"]
+    speed = (
+        f", or {figures['tok_s']:.1f} tokens/s (mean of {counted(n, 'token')})"
+        if subject == "a token"
+        else ""
+    )
+    yield f"Where {subject}'s time went: {duration(total / n)}{speed}"
+    for name, time in figures["host"]["phases_ns"].items():
+        if time or name != "work":
+            yield f"  {name:<8}{duration(time / n):>9}{time / max(1, total):>7.1%}   {PHASES[name]}"
+
+
+def _what_was_queued(figures: Figures, of_switches: Figures) -> Iterator[str]:
+    if waits := figures["host"]["waits"]:
+        yield f"The host waited in {max(waits, key=lambda wait: sum(wait['during_ns'].values()))['call']}."
+    in_detail = of_switches["decode_by_kernel"] or figures
+    depth, n_ops = in_detail["queue"]["depth_when_decode_returned"], figures["queue"]["operations"]
+    yield (
+        f"When decode() returned, {depth:.0f} operations were still queued; "
+        f"a token has {n_ops / figures['steps']:.0f}."
+    )
+    if in_detail is not figures:
+        yield f"Of those tokens, {in_detail['steps']:,} were timed kernel by kernel."
+
+
+# The waits
+
+
+def _all_waits(report: Figures, n_in_full: int) -> Iterator[str]:
+    """Those of the steady steps come first."""
+    places = sorted(report["overall"]["waits"], key=lambda place: not place["per_step"])
+    yield "Waits: those of the loop, and then the rest" if places else "No wait for the device was recorded."
+    for place in places[:n_in_full]:
+        yield from _waits(place)
+    if rest := places[n_in_full:]:
+        yield from ["", *_brief_waits(rest, with_causes=True)]
+
+
+def _brief_waits(places: list[Figures], *, with_causes: bool) -> Iterator[str]:
+    for place in places[:_PLACES_IN_FULL]:
+        yield from _timed(place["time_ns"], _heading(place) + (f": {place['cause']}" if with_causes else ""))
+    if rest := places[_PLACES_IN_FULL:]:
+        yield from _timed(sum(each["time_ns"] for each in rest), f"at {counted(len(rest), 'more place')}")
+
+
+def _called(call: str, caller: str | None) -> str:
+    return f"{call}, from {caller}" if caller else call
+
+
+def _heading(place: Figures) -> str:
+    through = f", through {place['library']}" if place["library"] else ""
+    times = f", {place['count']:,} times" if place["count"] > 1 else ""
+    per_step = f" ({round(place['per_step'], 2):g} in a steady step)" if place["per_step"] and times else ""
+    return _called(place["call"], place["where"]) + through + times + per_step
+
+
+def _waits(place: Figures) -> Iterator[str]:
+    longest = place["longest"]
+    yield from ["", *_timed(place["time_ns"], _heading(place))]
+    split = f"{duration(place['queue_ns'])} for the queue"
+    if place["not_in_file_ns"]:
+        split += f" ({duration(place['not_in_file_ns'])} probably for work that is not in the file)"
+    if place["moving_ns"]:
+        split += f", and {duration(place['moving_ns'])} moving bytes"
+    target = longest["for"] + (" (inferred)" if place["inferred"] == place["count"] else "")
+    if longest["moving_ns"]:
+        target += f". The bytes moved for {duration(longest['moving_ns'])}"
+    kernels = [f"{name} {duration(time)}" for name, time in place["kernels_ns"].items()]
+    rows = {
+        "why": place["cause"],
+        "split": split if place["queue_ns"] or place["moving_ns"] else "",
+        "for": target if place["count"] == 1 else "",
+        "longest": f"{duration(longest['time_ns'])}, for {target}" if place["count"] > 1 else "",
+        "caller": longest["caller"] if longest["caller"] != place["where"] and not place["library"] else "",
+        "meanwhile": ", ".join(kernels[:3]),
+        "to avoid": place["remedy"],
+    }
+    for label, text in rows.items():
+        if text:
+            yield from _wrapped(text, f"{'':11}{label + ':':<11}")
+
+
+# The rest
+
+
+def _listed(heading: str, items: list[str]) -> list[str]:
+    return ["", heading, *(line for each in items for line in _wrapped(each, "  - "))] if items else []
+
+
+def _notes(report: Figures) -> list[str]:
+    return _listed("What the records do not say", report["overall"]["notes"])
+
+
+def _other_lists(report: Figures) -> Iterator[str]:
+    overall = report["overall"]
+    if overall["slow_calls"]:
+        yield from ["", "Slow calls that did not wait for the device"]
+    for call in overall["slow_calls"][:_MOST_ROWS]:
+        loading = f": {duration(call['loading_ns'])} of it loading code" if call["loading_ns"] else ""
+        yield from _timed(call["time_ns"], _called(call["call"], call["caller"]) + loading)
+    waits = [
+        f"{w['stream']} waits for {w['for']}, {counted(w['count'], 'time')}" for w in overall["stream_waits"]
+    ]
+    yield from _listed("Streams that wait for others", waits[:_MOST_ROWS])
+    if overall["devices_busy_ns"]:
+        yield from ["", "Busy time by device"]
+    for device, time in overall["devices_busy_ns"].items():
+        yield from _timed(time, device)
+
+
+def _what_went_wrong(report: Figures) -> Iterator[str]:
+    """Last, where a terminal leaves it in sight."""
+    overall = report["overall"]
     if report["discarded_steps"]:
-        sentences.append(f"Queued ahead and then discarded: {counted(report['discarded_steps'], 'step')}.")
+        yield f"Queued ahead and then discarded: {counted(report['discarded_steps'], 'step')}."
     if fault := report["fault"]:
         n_since = fault["enqueued_since"]
         later = "" if n_since is None else f", {counted(n_since, 'operation')} later"
-        sentences.append(f"A fault was reported by {fault['reported_by']}{later}: {fault['message']}")
-    elif report["failure"]:
-        sentences.append(f"The run failed: {report['failure']}")
-    for sentence in sentences:
-        yield from textwrap.wrap(sentence, _WIDTH)
-
-
-def _token_table(report: Figures, tokens: list[Figures]) -> Iterator[str]:
-    has_marks = not all(each["timed_by_kernel"] for each in report["tokens"])
-    yield f"{table_heading('token')}{'read':<16}text"
-    for token in tokens:
-        source = f" ({token['read_from_token']}'s)" if token["read"] in ("stale", "torn") else ""
-        row = table_row(token, "*" if has_marks and token["timed_by_kernel"] else "")
-        yield f"{row}{(token['read'] or '') + source:<16}{one_line(token['text'])}"
+        yield from [
+            "",
+            *_wrapped(f"A fault was reported by {fault['reported_by']}{later}: {fault['message']}"),
+        ]
+    if report["failure"] and not (fault and fault["message"] in report["failure"]):
+        yield from ["", *_wrapped(f"The run failed: {report['failure']}")]
+    for noun in ("warning", "race"):
+        found = overall[f"{noun}s"]
+        yield from _listed(counted(len(found), noun), [each["message"] for each in found])
+    yield from _listed("The check for races was incomplete", overall["unchecked"])
+    if report["run"] and report["run"]["kind"] == "script" and not (overall["races"] or overall["unchecked"]):
+        yield from ["", "No race was found."]

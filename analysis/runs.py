@@ -1,6 +1,6 @@
 """A run is the part of one answer that was made with one set of switches. It is what gets compared.
 
-In a profile, it is all the steps but for what comes before the first and after the last.
+In someone's own program, it is the loop, and the set-up on either side of it is a run too.
 """
 
 from dataclasses import dataclass
@@ -56,10 +56,10 @@ class Run:
                 return Run(self.recording, range(alike[0], alike[-1] + 1))
         return near
 
-    def breakdown(self, *, with_calls: bool = True) -> Breakdown:
+    def breakdown(self) -> Breakdown:
         total = Breakdown()
         for number in self.numbers:
-            total += breakdown(step(self.recording, number), with_calls=with_calls)
+            total += breakdown(step(self.recording, number))
         return total
 
 
@@ -73,11 +73,6 @@ def runs(recording: Recording) -> list[Run]:
     return [
         Run(recording, numbers[first:last]) for first, last in pairwise(sorted({0, len(numbers), *edges}))
     ]
-
-
-def main_run(recording: Recording) -> Run:
-    """Of a profile."""
-    return min(runs(recording), key=lambda run: run[0].is_partial)
 
 
 def run_of(member: Step) -> Run:

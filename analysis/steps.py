@@ -1,16 +1,16 @@
-"""A step is one turn of the host loop, and gives one token. The first of an answer takes in the prompt.
+"""A run is a list of steps. A step is one turn of the host's loop, with its calls and its operations.
 
-A profile has no tokens. Its steps are those that it marks, or the stretches between its waits.
+It may give no token, as in a training script; one, as in our own loops; or one for each sequence of a batch.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from streamscope.common.switches import SwitchValue
-from streamscope.tracing.host_thread import Span
+from streamscope.tracing.host_thread import Span, during
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.records import Read, Token
+from streamscope.tracing.records import Read, SequencePart, Token
 from streamscope.tracing.track import Op
 
 
@@ -49,8 +49,8 @@ class Step:
 
     @cached_property
     def copy(self) -> Op | None:
-        """The copy that brings this step's result to the host."""
-        if not self.recording.has_tokens:
+        """The copy that brings this step's token, or its logits, to the host."""
+        if not self.position:
             return None
         ops = self.ops
         if self.samples_on_device and not self.n_prompt_tokens:  # the step before may have run ahead
@@ -75,8 +75,36 @@ class Step:
         return next((each.is_timed_by_kernel for each in own), True)
 
     @property
-    def token(self) -> Token | None:
-        return self.recording.tokens.first_between(self.begin, self.end)
+    def tokens(self) -> list[Token]:
+        return self.recording.tokens.between(self.begin, self.end)
+
+    @property
+    def batch(self) -> list[SequencePart]:
+        """What the model took in, if that was of several sequences."""
+        return [
+            part for each in self.recording.passes.between(self.begin, self.end) for part in each.sequences
+        ]
+
+    @property
+    def waits(self) -> list[Span]:
+        """Those that begin in it, on any thread."""
+        around = (
+            span for each in self.recording.threads for span in during(each.waits, self.begin - 1, self.end)
+        )
+        return [span for span in around if span.begin >= self.begin]
+
+    @cached_property
+    def on_device(self) -> "Step":
+        """From when the work of the step before was done until its own was. A host that never waits is
+        through its steps long before that, so only this says how long a step takes."""
+        begin, end = (
+            max([time, *(t.done_by(time) for t in self.recording.tracks)]) for time in (self.begin, self.end)
+        )
+        return self if (begin, end) == (self.begin, self.end) else replace(self, begin=begin, end=end)
+
+    @property
+    def duration(self) -> int:
+        return self.end - self.begin
 
     @property
     def read(self) -> Read | None:

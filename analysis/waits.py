@@ -16,6 +16,8 @@ from streamscope.tracing.track import NEVER, Op
 _TO_OR_FROM_HOST = ("upload", "download")
 _PREPARING_A_COPY_NS = 1_000_000  # on an empty stream, a copy starts within this
 
+WaitPlace = tuple[str | None, ...]  # waits that have the same are reported together
+
 
 class Split(NamedTuple):
     """These add up to the wait."""
@@ -49,11 +51,10 @@ class Wait:
         info, thread = self.recording.info, self.recording.threads[self.span.thread]
         is_last = self.span is thread.waits[-1] and thread.last_launch_before(NEVER) < self.span.begin
         is_torch = info is not None and info.software == "torch.profiler"
-        is_profile = info is not None and info.kind == "profile"
         return cause_of(
             self.span,
             self.copy and self.copy.info,
-            is_profile=is_profile,
+            is_profile=self.recording.kind == "profile",
             ends_a_torch_profile=is_last and is_torch,
         )
 
@@ -144,8 +145,12 @@ class Wait:
         )
 
     @property
-    def place(self) -> tuple[str | None, ...]:
-        """Waits that have the same are reported together."""
+    def is_the_loops_own(self) -> bool:
+        """A full queue only shows that the host is far ahead, and a drain comes before a pause or the end."""
+        return self.span.kind != "queue full" and self.span.stack[0].kind != "drain"
+
+    @property
+    def place(self) -> WaitPlace:
         return self.span.name, self.where, self.library, self.cause.reason
 
     @property
@@ -154,8 +159,8 @@ class Wait:
 
     @property
     def where(self) -> str | None:
-        """Which launch finds the queue full is chance, so in a profile that wait is given no place."""
-        is_placeless = self.span.kind == "queue full" and not self.recording.is_script
+        """Which launch finds the queue full is chance, so no place is sought for that wait."""
+        is_placeless = self.span.kind == "queue full" and not self.span.source
         return None if is_placeless else where(self.recording, self.span)
 
 

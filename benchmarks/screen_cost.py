@@ -8,10 +8,10 @@ from pathlib import Path
 from statistics import median, quantiles
 from time import perf_counter
 
+from streamscope.analysis.files import read_recording
 from streamscope.analysis.report import report
 from streamscope.benchmarks.commands import COMMAND, long_recording
 from streamscope.benchmarks.terminal import HEIGHT, WIDTH, screen
-from streamscope.tracing.file import read_recording
 from streamscope.visualizer.app import StreamscopeApp
 from streamscope.visualizer.scene import Scene
 
@@ -84,7 +84,7 @@ def beside_the_engine(folder: Path) -> None:
             first_paint = terminal.read(10, b"streamscope")
             terminal.press(keys)
             terminal.read(120, b"Done.")
-        return report(read_recording(path), with_tokens=False)["decode"]["tok_s"], first_paint
+        return report(read_recording(path), with_steps=False)["decode"]["tok_s"], first_paint
 
     rounds = [(*live("r"), headless(), live("++++")[0]) for _ in range(5)]
     print(f"first paint: {median(each[1] for each in rounds):.2f} s")

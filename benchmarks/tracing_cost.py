@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamscope.analysis.files import read_recording
 from streamscope.analysis.report import report
 from streamscope.benchmarks.commands import long_recording
 from streamscope.benchmarks.timing import chat_for, seconds, speeds_in_turns
@@ -20,7 +21,6 @@ from streamscope.llama import Context, load
 from streamscope.llama.model import Model
 from streamscope.runtime.devices import open_device
 from streamscope.tracing import wire
-from streamscope.tracing.file import read_recording
 from streamscope.tracing.recorder import Recorder
 from streamscope.tracing.records import Record
 

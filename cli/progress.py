@@ -5,9 +5,9 @@ from pathlib import Path
 from time import monotonic
 from typing import Self
 
+from streamscope.analysis.files import read_gradually
 from streamscope.common.paths import shorten_paths
 from streamscope.common.text import printable
-from streamscope.tracing.file import read_gradually
 from streamscope.tracing.recording import Recording
 
 _BAR = "{l_bar}{bar:24}|"

@@ -24,7 +24,7 @@ def trace_file(name: str | None) -> Iterator[RecordingWriter | None]:
             yield writer
         has_error = False
     finally:
-        if writer.problem and (writer.has_steps or not has_error):  # or else the error says enough
+        if writer.problem and (writer.has_work or not has_error):  # or else the error says enough
             print(printable(shorten_own_paths(f"streamscope: {name}: {writer.problem}")), file=sys.stderr)
 
 

@@ -15,7 +15,7 @@ from streamscope.emulator.memory import CUDA, DeviceMemory
 from streamscope.emulator.queues import Work
 from streamscope.emulator.streams import check_device
 from streamscope.runtime.host_limits import available_memory
-from streamscope.tracing.records import Call, OpInfo
+from streamscope.tracing.records import PROFILER_STEP, Call, OpInfo
 
 CAPABILITY = (8, 0)  # what our compiler asks Triton's front end for
 _CYCLES_A_SECOND = 1.5e9
@@ -149,8 +149,10 @@ class _Ranges(threading.local):
     depth = 0
 
     def range_push(self, msg: str) -> int:
-        if self.depth < _DEEPEST_RANGE:
-            gpu.recorder.enter(Call(str(msg), kind="annotation"))
+        if self.depth < _DEEPEST_RANGE and not gpu.is_forked:
+            gpu.recorder.enter(
+                Call(str(msg), kind="step" if PROFILER_STEP.fullmatch(str(msg)) else "annotation")
+            )
         self.depth += 1
         return self.depth - 1
 
@@ -158,7 +160,7 @@ class _Ranges(threading.local):
         if not self.depth:
             return -1
         self.depth -= 1
-        if self.depth < _DEEPEST_RANGE:
+        if self.depth < _DEEPEST_RANGE and not gpu.is_forked:
             gpu.recorder.leave()
         return self.depth
 
@@ -167,4 +169,5 @@ class _Ranges(threading.local):
         self.range_pop()
 
 
-NVTX = {name: getattr(ranges, name) for ranges in [_Ranges()] for name in ("range_push", "range_pop", "mark")}
+ranges = _Ranges()
+NVTX = {name: getattr(ranges, name) for name in ("range_push", "range_pop", "mark")}

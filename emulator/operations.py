@@ -11,6 +11,7 @@ from torch._ops import OpOverload
 from torch.utils import _python_dispatch
 
 from streamscope.emulator import memory, seeds
+from streamscope.emulator.api import ranges
 from streamscope.emulator.copies import call_name, copy, moved
 from streamscope.emulator.functions import is_inside_device_call, script_asks_for_host
 from streamscope.emulator.gpu import gpu, unsupported
@@ -30,6 +31,8 @@ from streamscope.emulator.storages import empty_outs, into_outs, resized
 aten = torch.ops.aten
 _CPU = torch.device("cpu")
 _NO_MEMORY, _READ_NUMBER = aten._efficientzerotensor.default, aten._local_scalar_dense.default
+_ENTER_RANGE = torch.ops.profiler._record_function_enter_new.default
+_LEAVE_RANGE = torch.ops.profiler._record_function_exit._RecordFunction
 _DTYPES = {bool: torch.bool, int: torch.long, float: torch.double, complex: torch.cdouble}
 _RESIZES = aten.resize_.default, aten.resize_as_.default
 # CUDA takes these from the other side: the first by a copy, and the others, as single numbers, by a wait.
@@ -54,6 +57,10 @@ mode = Operations()  # type: ignore[no-untyped-call]
 def _dispatch(op: OpOverload, arguments: Arguments) -> Any:
     if op is _NO_MEMORY:
         op = aten.zeros.default
+    elif op is _ENTER_RANGE:  # `record_function`, which is also around each `optimizer.step`
+        ranges.range_push(arguments[0][0])
+    elif op is _LEAVE_RANGE:
+        ranges.range_pop()
     (args, kwargs), call = arguments, parse(op, arguments)
     if not call.tensors and args and str(op._schema.arguments[0].type) == "Tensor":
         # A mode gets the number in place of a tensor that torch made of one, as for TorchScript's constants.

@@ -14,11 +14,10 @@ from streamscope.profiles.call_stacks import nest
 from streamscope.profiles.events import DeviceEvent, HostEvent, Profile, ProfileError, ThreadId
 from streamscope.profiles.kernel_names import family_of, short_name
 from streamscope.profiles.overheads import FULL_QUEUE
-from streamscope.profiles.steps import PROFILER_STEP, find_steps
 from streamscope.profiles.streams import ApiCalls, Stream, sort_into_streams
 from streamscope.profiles.waits import WaitFinder
 from streamscope.tracing import records
-from streamscope.tracing.records import Call, OpInfo, Record
+from streamscope.tracing.records import PROFILER_STEP, Call, OpInfo, Record
 
 _CALLS_AT_ONCE = 10_000
 _SECOND = 10**9
@@ -79,10 +78,9 @@ def to_records(profile: Profile, name: str) -> Iterator[Record | float]:
     unexplained = gaps.unexplained(streams, waits, end)
     yield from unexplained
     yield from map(records.Note, [*profile.notes, *gaps.notes(profile, streams, waits, unexplained, error)])
-    yield from _steps(profile.threads[threads[0]] if threads else [], streams, waits)
-    yield records.Stopped(
-        end + 1, "stopped"
-    )  # so that the last step holds an event of no duration at its end
+    yield records.StepBegan(0)  # its loop is found later, from the records
+    # After the end, so that the last step holds an event of no duration there.
+    yield records.Stopped(end + 1, "stopped")
 
 
 def _drop_calls_without_times(profile: Profile) -> None:
@@ -176,7 +174,9 @@ def _show_loading(profile: Profile, finder: WaitFinder) -> None:
 
 def _run_info(profile: Profile, streams: list[Stream], name: str) -> records.RunInfo:
     gpus = Counter(gpu.name for gpu in {profile.gpus[each.id] for each in streams})
-    machine = ", ".join(f"{n} × " * (n > 1) + (gpu or "unnamed GPU") for gpu, n in sorted(gpus.items()))
+    machine = ", ".join(
+        (f"{n} × " if n > 1 else "") + (gpu or "unnamed GPU") for gpu, n in sorted(gpus.items())
+    )
     return records.RunInfo(
         name, "", profile.platform, machine, profile.tool, profile.date, 0, None, "", [], kind="profile"
     )
@@ -246,18 +246,3 @@ def _info(op: DeviceEvent, operator: str) -> OpInfo:
     if op.kind == "graph":
         return info._replace(name="a whole graph", kernel="a whole graph")
     return info._replace(name={"copy": "on the device", "memset": "memset"}.get(op.kind, ""))
-
-
-def _steps(
-    main_thread: list[HostEvent], streams: list[Stream], waits: dict[HostEvent, Call]
-) -> list[records.StepBegan]:
-    launches = sorted(call.begin for call in {call for stream in streams for call in stream.launches if call})
-    begun = [*launches, *(call.begin for call in waits)]
-    first = min([*begun, *(stream.work[0].start for stream in streams)])
-    own_waits = [event for event in main_thread if event in waits and waits[event].kind != "queue full"]
-    return find_steps(
-        [event for event in main_thread if event.kind in ("step", "annotation")],
-        launches,
-        sorted(own_waits, key=lambda event: event.begin),
-        range(first, max(begun, default=first) + 1),
-    )

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from operator import attrgetter
 
-from streamscope.analysis.causes import LOADS_CODE
 from streamscope.profiles.events import HostEvent, Overhead, Profile, ThreadId
+from streamscope.tracing.records import LOADS_CODE
 
 SLOW_NS = 100_000  # an ordinary call takes a tenth of this
 FULL_QUEUE = "Command Buffer Full"

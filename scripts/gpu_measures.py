@@ -13,6 +13,7 @@ from unittest import mock
 import torch
 from gpu_setting import LEAST_SPEED_KEPT, Finding, Setting
 
+from streamscope.analysis.files import read_recording
 from streamscope.benchmarks.model_speed import model_speed, quick_model
 from streamscope.benchmarks.timing import seconds
 from streamscope.benchmarks.tracing_cost import tracing_cost
@@ -26,7 +27,6 @@ from streamscope.llama.batch import HEADER_SIZE, Inputs
 from streamscope.llama.sampling import DeviceSampler, Sampler
 from streamscope.runtime.cuda.device import CudaDevice
 from streamscope.runtime.cuda.dry_run import compile_for
-from streamscope.tracing.file import read_recording
 from streamscope.tracing.recorder import Recorder
 from streamscope.tracing.recording import Recording
 

@@ -12,6 +12,7 @@ from statistics import median
 from gpu_setting import LEAST_SPEED_KEPT, Finding, Setting
 from torch.profiler import ProfilerActivity, profile, record_function
 
+from streamscope.analysis.files import read_recording
 from streamscope.analysis.intervals import event_part, launch_part
 from streamscope.benchmarks.model_speed import quick_model
 from streamscope.benchmarks.timing import answer, chat_for
@@ -22,7 +23,6 @@ from streamscope.llama.model import Model
 from streamscope.llama.trace import describe_run
 from streamscope.runtime.operations import Operation
 from streamscope.runtime.stream import Stream
-from streamscope.tracing.file import read_recording
 from streamscope.tracing.recorder import Recorder
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import Op

@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
+from streamscope.analysis.files import read_recording
 from streamscope.cli.commands.learn import experiment
 from streamscope.common.defaults import DEFAULT_MODEL
-from streamscope.tracing.file import read_recording
 from streamscope.tutorials.catalog import LESSONS, PRINTED, Lesson
 
 

@@ -21,9 +21,9 @@ MAY_IMPORT = {
     "emulator": ["runtime", "profiles", "tracing", "common"],
     "runtime": ["compiler", "tracing", "common"],
     "compiler": [],
-    "analysis": ["tracing", "common"],
-    "profiles": ["analysis.causes", "tracing", "common"],
-    "tracing": ["profiles", "common"],
+    "analysis": ["profiles", "tracing", "common"],
+    "profiles": ["tracing", "common"],
+    "tracing": ["common"],
     "common": [],
 }
 
@@ -45,7 +45,7 @@ def test_imports_point_down(folder):
     names = imports_of(folder)
     allowed = tuple(f"streamscope.{name}" for name in [folder, *MAY_IMPORT[folder]])
     ours = {name for name in names if name.startswith("streamscope")}
-    assert ours or folder == "common"
+    assert ours
     assert {name for name in ours if not name.startswith(allowed)} == set()
     assert not any(name.startswith("transformers") for name in names)
 

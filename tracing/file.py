@@ -1,7 +1,4 @@
-"""A recording on disk: a header line, and then the records as they came. See docs/recordings.md.
-
-A file without that header is handed to `profiles/`.
-"""
+"""A recording on disk: a header line, and then the records as they came. See docs/recordings.md."""
 
 import json
 import os
@@ -17,8 +14,6 @@ from msgspec import DecodeError
 
 from streamscope.common.saving import full_disk, reason, write_all
 from streamscope.common.units import size
-from streamscope.profiles.events import ProfileError
-from streamscope.profiles.reading import holds_a_profile, read_profile
 from streamscope.tracing import records, version_1, wire
 from streamscope.tracing.privacy import SourceFilter, with_short_paths
 from streamscope.tracing.recording import Recording
@@ -34,35 +29,7 @@ class RecordingError(ValueError):
     """A file cannot be read or written as a recording."""
 
 
-def read_recording(path: Path) -> Recording:
-    recording = Recording()
-    for _ in read_gradually(path, recording):
-        pass
-    return recording
-
-
-def read_gradually(path: Path, recording: Recording) -> Iterator[float]:
-    """Yields the share that is done."""
-    with _opened(path) as file:
-        if (version := _version(file)) is None:
-            yield from _read_profile(path, file, recording)
-        else:
-            yield from _read_lines(path, file, version, recording)
-    recording.complete()
-
-
-def _read_profile(path: Path, file: BinaryIO, recording: Recording) -> Iterator[float]:
-    try:
-        for each in read_profile(path, file):
-            if isinstance(each, float):
-                yield each
-            else:
-                recording.add(each)
-    except ProfileError as error:
-        raise RecordingError(f"{path} {error}") from None
-
-
-def _read_lines(path: Path, file: BinaryIO, version: int, recording: Recording) -> Iterator[float]:
+def read_lines(path: Path, file: BinaryIO, version: int, recording: Recording) -> Iterator[float]:
     """A last line cut short is left out; any other damage is refused."""
     if version > VERSION:
         raise RecordingError(
@@ -99,15 +66,8 @@ def _read_lines(path: Path, file: BinaryIO, version: int, recording: Recording) 
 def is_recording(path: Path) -> bool:
     if not path.is_file():
         return False
-    with _opened(path) as file:
-        return _version(file) is not None
-
-
-def is_profile(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with _opened(path) as file:
-        return holds_a_profile(file)
+    with opened(path) as file:
+        return format_version(file) is not None
 
 
 class RecordingLines:
@@ -143,7 +103,7 @@ class RecordingWriter:
         self._check_writable()
         self.cut_because: str | None = None
         self.problem: str | None = None
-        self.has_steps = self._has_fault = False
+        self.has_work = self._has_fault = False
         self._lines, self._unwritten = RecordingLines(), HEADER
         self._file: BinaryIO | None = None
         self._place = self._target  # of the file that is being written
@@ -164,9 +124,8 @@ class RecordingWriter:
             match record:
                 case records.RunInfo():
                     has_begun = True
-                    self.has_steps |= record.kind == "profile"  # whose steps may all be partial
-                case records.StepBegan(is_partial=False):
-                    self.has_steps = True
+                case records.Enqueued() | records.Pass():
+                    self.has_work = True
                 case records.Fault():  # which is what such a run was recorded for
                     self._has_fault = True
                 case records.Failed() if not self._has_fault:
@@ -193,7 +152,7 @@ class RecordingWriter:
                     write_all(self._file, last_line(cause))
 
     def close(self) -> None:
-        if not self._file or (self._place != self._target and not self.has_steps):
+        if not self._file or (self._place != self._target and not self.has_work):
             self.cut("the run did not use the device" if self._file else "the run did not start")
         try:
             if self._file:
@@ -237,7 +196,7 @@ class RecordingWriter:
 
     def _what_is_left(self) -> str:
         is_beside = self._place != self._target
-        if is_beside and not self.has_steps and self._file:
+        if is_beside and not self.has_work and self._file:
             self._place.unlink(missing_ok=True)
         kept = " The older file is kept." if (is_beside or not self._file) and self._target.exists() else ""
         if not (self._file and self._place.exists()):
@@ -263,7 +222,7 @@ class RecordingWriter:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[BinaryIO]:
+def opened(path: Path) -> Iterator[BinaryIO]:
     try:
         if path.exists() and not path.is_file():
             raise RecordingError(f"{path} is not a file")
@@ -273,7 +232,8 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
         raise RecordingError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _version(file: BinaryIO) -> int | None:
+def format_version(file: BinaryIO) -> int | None:
+    """None if the file is no recording."""
     try:
         header = json.loads(file.readline(_LONGEST_HEADER))
     except ValueError:

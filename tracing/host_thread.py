@@ -46,6 +46,8 @@ class HostThread:
         # A profile has very many calls, so the few that concern the device are also kept apart.
         self.waits: list[Span] = []
         self.launches: list[Span] = []
+        self.marks: list[Span] = []  # the program's own ranges, which may nest
+        self.phases: list[Span] = []  # the calls of our own loop that say which phase it is in
         self._depth = 0
 
     def add(self, record: Calls) -> None:
@@ -62,6 +64,10 @@ class HostThread:
                     outermost = self.waits if call.awaited else self.launches
                     if not outermost or outermost[-1].end != NEVER:
                         outermost.append(current)
+                elif call.kind in ("step", "annotation"):
+                    self.marks.append(current)
+                elif call.kind in ("enqueue", "sample", "work") and not current.parent:
+                    self.phases.append(current)
             elif current:
                 current.end, current = time, current.parent
                 self._depth -= 1
@@ -73,8 +79,9 @@ class HostThread:
     def forget_before(self, time: int) -> None:
         n = max(0, bisect_left(self.times, time) - 1)  # the last one says which call it is still in
         del self.times[:n], self.spans[:n]
-        for spans in (self.waits, self.launches):
+        for spans in (self.waits, self.launches, self.phases):
             del spans[: bisect_left(spans, time, key=_END)]
+        self.marks = [each for each in self.marks if each.end >= time]
 
     def span_at(self, time: int) -> Span | None:
         """The innermost call that it is in."""
@@ -90,5 +97,5 @@ class HostThread:
 
 
 def during(spans: list[Span], begin: int, end: int) -> list[Span]:
-    """Of a thread's waits or launches, those that take up any of [begin, end)."""
+    """Of a thread's waits, launches or phases, those that take up any of [begin, end)."""
     return spans[bisect_right(spans, begin, key=_END) : bisect_left(spans, end, key=_BEGIN)]

@@ -7,6 +7,8 @@ from itertools import chain, count, repeat
 from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
+from msgspec.structs import replace
+
 from streamscope.tracing import records
 from streamscope.tracing.host_thread import HostThread, Span
 from streamscope.tracing.records import OpInfo, Place, Record
@@ -186,9 +188,10 @@ class Recording:
             + 64 * len(self.steps)
         )
 
-    def forget(self, n_steps: int) -> None:
-        """Drop the oldest steps, so that an endless run takes bounded memory."""
-        time = self.steps[n_steps].time
+    def forget_before(self, time: int) -> None:
+        """So that an endless run takes bounded memory. If a step is under way then, its rest is kept."""
+        n_steps = self.steps.count_at(time) - 1
+        self.steps[: n_steps + 1] = [replace(self.steps[n_steps], time=time)]
         self.first_step += n_steps
         self.version += 1
         # What was in force then is kept, and so are the passes that may still have been queued.
@@ -204,17 +207,17 @@ class Recording:
     # Looking things up
 
     @property
-    def has_tokens(self) -> bool:
-        return self.info is None or self.info.kind == "model"
+    def kind(self) -> records.RunKind:
+        return self.info.kind if self.info else "model"
 
     @property
-    def is_script(self) -> bool:
-        return self.info is not None and self.info.kind == "script"
+    def predicted_for(self) -> str | None:
+        return self.info.predicted_for if self.info else None
 
     @property
     def unchecked(self) -> list[str]:
         """Why the check may have missed a race."""
-        has_no_end = self.is_script and (self.cut_because or not self.stops)
+        has_no_end = self.kind == "script" and (self.cut_because or not self.stops)
         return [*self._unchecked, *(["The script was not followed to its end."] if has_no_end else [])]
 
     @property
@@ -224,7 +227,7 @@ class Recording:
 
     @property
     def step_word(self) -> str:
-        return "token" if self.has_tokens else "step"
+        return "token" if self.kind == "model" else "step"
 
     @property
     def host(self) -> HostThread:
@@ -237,13 +240,28 @@ class Recording:
         most = max(len(thread.launches) for thread in self.threads)
         return [self.host, *(thread for thread in self.threads[1:] if 10 * len(thread.launches) > most)]
 
+    @property
+    def script_files(self) -> list[str]:
+        """Those of which we have any source."""
+        return [*self.sources, *self.excerpts]
+
+    def lines_of(self, file: str) -> dict[int, str]:
+        """A script's source, by line number. A saved run has only the statements that launch or wait."""
+        return dict(enumerate(self.sources.get(file, []), 1)) or self.excerpts.get(file, {})
+
     def op(self, stream: int, i: int) -> Op:
         """By its index in the stream's track."""
         track = self.tracks[stream]
         times = (track.starts[i], track.own_ends[i]) if i < len(track.ends) else (NEVER, NEVER)
         its_pass = self.passes.latest(track.enqueued[i]) or _NO_PASS
         launch = track.first + i, track.enqueued[i], track.costs[i]
-        return Op(self.table[track.ops[i]], stream, *launch, *times, its_pass.position, its_pass.n_tokens)
+        work = (
+            its_pass.position,
+            its_pass.n_tokens,
+            sum(track.more_bytes[i : i + 1]),
+            sum(track.more_flops[i : i + 1]),
+        )
+        return Op(self.table[track.ops[i]], stream, *launch, *times, *work)
 
     def ops(self, stream: int, begin: int, end: int) -> Iterator[Op]:
         """The same for a range, a pass at a time, which is several times faster."""
@@ -257,7 +275,8 @@ class Recording:
             launches = count(track.first + begin), track.enqueued[part], track.costs[part]
             times = (chain(each[part], repeat(NEVER)) for each in (track.starts, track.own_ends))
             batch = repeat(its_pass.position), repeat(its_pass.n_tokens)
-            yield from map(_new_op, zip(infos, repeat(stream), *launches, *times, *batch))
+            more = (chain(each[part], repeat(0)) for each in (track.more_bytes, track.more_flops))
+            yield from map(_new_op, zip(infos, repeat(stream), *launches, *times, *batch, *more))
             begin = stop
 
     def launch_time(self, op: Op) -> int | None:

@@ -8,6 +8,7 @@ Operations are numbered per stream from 0, in the order of their enqueue, which 
 which they run.
 """
 
+import re
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
@@ -19,7 +20,7 @@ Nanoseconds = Annotated[int, Meta(ge=0, lt=LARGEST_NUMBER)]
 Amount = Annotated[float, Meta(ge=0, lt=LARGEST_NUMBER)]
 Instants = list[int]  # a file holds their differences: see `wire.py`
 
-# Where the records come from. Only a model's run has tokens.
+# Where the records come from. What is shown depends on what a run has, and seldom on this.
 RunKind = Literal["model", "profile", "script"]
 OpKind = Literal["kernel", "upload", "download", "copy", "memset", "graph", "wait"]  # a graph timed as one
 KernelFamily = Literal["product", "attention", "collective", "small"]
@@ -37,6 +38,9 @@ StopReason = Literal["eos", "length", "context", "stopped"]
 Freshness = Literal["fresh", "stale", "torn", "empty"]
 
 TIMED_AS_ONE = "timed as one"  # in place of a kernel's name, where an operation stands for several
+# The driver's own names for time that a call spent on loading or compiling kernels.
+LOADS_CODE = re.compile(r"(Module|Function) Loading|Driver Compiler|\bJIT\b")
+PROFILER_STEP = re.compile(r"ProfilerStep#\d+")  # the name of a call of the kind "step"
 
 
 class _Record(Struct, tag=True, forbid_unknown_fields=True):
@@ -62,6 +66,7 @@ class OpInfo(NamedTuple):
     operator: str = ""  # torch's, which launched it
     full_name: str = ""  # as a profile gives it, if `name` is shorter
     n_kernels: Count = 1  # more if several were timed as one
+    dtype: str = ""  # in which its FLOP are done, such as "tf32", if that is not the run's own
 
     @property
     def kernel_name(self) -> str:
@@ -94,6 +99,14 @@ class Place(NamedTuple):
 
     stream: Count
     n_ops: Count
+
+
+class SequencePart(NamedTuple):
+    """The tokens of one sequence in a batch."""
+
+    sequence: Count
+    position: Count  # of the first
+    n_tokens: Count
 
 
 class EventCost(NamedTuple):
@@ -140,6 +153,7 @@ class RunInfo(_Record):
     modelled: list[str]  # calls that block here only because they would on a GPU
     kind: RunKind = "model"
     event_cost: EventCost | None = None  # if the times are intervals between events
+    predicted_for: str | None = None  # a card. Then all the times are predictions, and none was measured
 
 
 class Note(_Record):
@@ -213,6 +227,9 @@ class Enqueued(_Record):
     ops: list[Count]  # indices into the table
     times: Instants
     costs: list[Nanoseconds]  # how long each launch took the host; a graph's first kernel has the cost of all
+    # For work that differs from launch to launch: what each adds to its entry in the table. Or empty.
+    bytes: list[Count] = []
+    flops: list[Count] = []
 
 
 class LaunchTimes(_Record):
@@ -302,16 +319,17 @@ class Asked(_Record):
 
     time: Nanoseconds
     text: str
+    sequence: Count = 0
 
 
 class StepBegan(_Record):
-    """A turn of the host loop, which will give the token at this position of the sequence."""
+    """A turn of the host's loop. Our own loops say when; in any other, `analysis/find_steps.py` finds out."""
 
     time: Nanoseconds
-    position: Count
+    position: Count = 0  # of the token that it will give, if it gives just one
     n_prompt_tokens: Count = 0
-    name: str = ""  # in a run with no tokens
-    is_partial: bool = False  # it is only what comes before the first step, or after the last
+    name: str = ""  # of the program's own mark
+    is_partial: bool = False  # it is no turn, but the set-up before the loop or after it
 
 
 class Pass(_Record):
@@ -321,6 +339,7 @@ class Pass(_Record):
     position: Count
     n_tokens: Count
     is_timed_by_kernel: bool = True
+    sequences: list[SequencePart] = []  # if it has several. Then `n_tokens` is their sum, and `position` is 0
 
 
 class Read(_Record):
@@ -338,6 +357,7 @@ class Token(_Record):
     id: Count | None  # None for a step that chose no token, or none that the recorder saw
     text: str
     candidates: list[tuple[str, Amount]]
+    sequence: Count = 0
 
 
 class Discarded(_Record):

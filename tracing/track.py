@@ -25,6 +25,8 @@ class Op(NamedTuple):
     end: int
     position: int  # tokens already in the cache
     n_tokens: int
+    more_bytes: int  # than its entry in the table says
+    more_flops: int
 
     @property
     def duration(self) -> int:
@@ -37,11 +39,11 @@ class Op(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        return self.info.bytes + self.position * self.info.bytes_per_position
+        return self.info.bytes + self.position * self.info.bytes_per_position + self.more_bytes
 
     @property
     def flops(self) -> int:
-        return self.info.flops + self.position * self.info.flops_per_position
+        return self.info.flops + self.position * self.info.flops_per_position + self.more_flops
 
 
 class Track:
@@ -49,8 +51,9 @@ class Track:
 
     def __init__(self, opened: StreamOpened) -> None:
         self.name, self.kind, self.device = opened.name, opened.kind, opened.device
-        self.first = 0
+        self.may_overlap, self.first = opened.may_overlap, 0
         self.ops, self.enqueued, self.costs = array("i"), array("q"), array("q")
+        self.more_bytes, self.more_flops = array("q"), array("q")  # only up to the last that has any
         self.launch_times: dict[int, int | None] = {}  # by number, where `enqueued` is not that time
         self.starts, self.ends = array("q"), array("q")
         # `ends` must be in order, to be searched. So where one operation can end inside another, it
@@ -64,13 +67,17 @@ class Track:
         return f"{self.device} {self.name}".lstrip()
 
     def add_enqueued(self, record: Enqueued, table: list[OpInfo]) -> None:
-        if not len(record.ops) == len(record.times) == len(record.costs):
+        lists = record.times, record.costs, record.bytes or record.ops, record.flops or record.ops
+        if {*map(len, lists)} != {len(record.ops)}:
             raise ValueError("its lists differ in length")
         kinds = set(record.ops)
         if max(kinds, default=-1) >= len(table) or not follow(self.enqueued, record.times):
             raise ValueError("an operation is unknown, or out of order")
         self._waits.update(index for index in kinds - self._seen if table[index].kind == "wait")
         self._seen |= kinds
+        for values, more in (self.more_bytes, record.bytes), (self.more_flops, record.flops):
+            if more:
+                _append(values, [0] * (len(self.ops) - len(values)) + more)
         _append(self.ops, record.ops)
         _append(self.enqueued, record.times)
         _append(self.costs, record.costs)
@@ -79,7 +86,7 @@ class Track:
         starts, ends = record.times[::2], record.times[1::2]
         if len(starts) != len(ends) or len(self.ends) + len(ends) > len(self.ops):
             raise ValueError("an operation has no end, or was never enqueued")
-        if self.own_ends is not self.ends:
+        if self.may_overlap:
             self._add_overlapping(starts, ends)
             return
         if not follow(self.ends, record.times):  # a device's own clock may be off, but only by so much
@@ -123,12 +130,22 @@ class Track:
             return self._busy[i]
         return max(self._busy[i], self._busy[i + 1] - (self.ends[i] - time))
 
+    def is_in_use(self, begin: int, end: int) -> bool:
+        """Whether any of [begin, end) lies between its first launch and its last operation's end."""
+        return bool(self.ops) and self.enqueued[0] < end and self.done_by(NEVER) > begin
+
+    def done_by(self, time: int) -> int:
+        """When all that was enqueued before this time had ended."""
+        n = bisect_left(self.enqueued, time)
+        return NEVER if n > len(self.ends) else self.ends[n - 1] if n else 0
+
     def forget_before(self, time: int) -> None:
         n = bisect_right(self.ends, time)
-        if self.own_ends is not self.ends:
+        if self.may_overlap:
             del self.own_ends[:n]
         for values in (self.ops, self.enqueued, self.costs, self.starts, self.ends, self._busy):
             del values[:n]
+        del self.more_bytes[:n], self.more_flops[:n]
         self.first += n
 
 

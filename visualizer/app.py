@@ -10,8 +10,8 @@ from textual.app import ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
+from streamscope.analysis.files import read_recording
 from streamscope.common.switches import SWITCHES, flag
-from streamscope.tracing.file import read_recording
 from streamscope.visualizer.bundled import bundled_path
 from streamscope.visualizer.drawing.canvas import Canvas
 from streamscope.visualizer.drawing.highlighting import load_lexers

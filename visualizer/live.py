@@ -75,7 +75,7 @@ class Live:
             self._problem = self.engine.problem
             self._scene.notice = f"The run goes on, but {self._problem}."
         while self._recording.size > LARGEST_RECORDING and len(self._recording.steps) > 8:
-            self._recording.forget(len(self._recording.steps) // 8)
+            self._recording.forget_before(self._recording.steps[len(self._recording.steps) // 8].time)
         return True
 
     def _react(self, record: Record) -> None:

@@ -32,6 +32,7 @@ class LiveScript:
     def __init__(self, script: Script, scene: Scene, long_run: LongRun) -> None:
         self.engine, self._scene, self._long_run = script, scene, long_run
         self._problem: str | None = None
+        self._has_begun = False
 
     @property
     def is_working(self) -> bool:
@@ -43,14 +44,16 @@ class LiveScript:
             return True
         while monotonic() < until and (arrived := self.engine.poll()):
             self._long_run.extend(arrived)
-        if recording.info and not recording.is_script:  # a GPU's profile comes at the end, and must be whole
-            while not (recording.stops or self.engine.has_ended):
-                self._long_run.extend(self.engine.poll(_LONGEST_READ_S))
-            if not self._scene.playback.time:
-                recording.complete()
-                self._scene.skip_start_up()
-        if self.engine.has_ended:
-            recording.complete()
+        is_profile = recording.kind == "profile"  # a GPU's. It comes at the end, and must be whole
+        while is_profile and not (recording.stops or self.engine.has_ended):
+            self._long_run.extend(self.engine.poll(_LONGEST_READ_S))
+        if self.engine.has_ended or is_profile:
+            self._long_run.complete()
+        else:
+            self._long_run.update_steps()
+        if not self._has_begun and any(track.starts for track in recording.tracks):
+            self._has_begun = True
+            self._scene.skip_start_up()
         if self.engine.problem != self._problem:
             self._problem = self.engine.problem
             self._scene.notice = f"The script goes on, but {self._problem}." if self._problem else ""

@@ -83,9 +83,10 @@ class Playback:
     def _analysed(self, number: int) -> tuple[Step, Story]:
         # The last few steps can still change, since their operations may be queued.
         is_settled = number + 5 < step_numbers(self.recording).stop
-        return self._cached_analysis(number, None if is_settled else self.recording.version)
+        fresh = step(self.recording, number)  # a running script's steps move as more of its loop is seen
+        return self._cached_analysis(number, (fresh.begin, fresh.end, is_settled or -self.recording.version))
 
-    def _analyse(self, number: int, _version: int | None) -> tuple[Step, Story]:
+    def _analyse(self, number: int, _state: object) -> tuple[Step, Story]:
         analysed = step(self.recording, number)
         totals = time_in_phases(of_step := stretches(analysed))
         shown = [phase for phase in totals if phase != "other"]
@@ -116,7 +117,9 @@ class Playback:
             return 1.0
         phase, story = self.stretch.phase, self.story(moment.step.number)
         time = max(1, story.totals[phase])
-        seconds = _LINGER_S[phase] * (phase in story.shown) + _SHARED_S * time / max(1, story.totals.total())
+        seconds = (_LINGER_S[phase] if phase in story.shown else 0) + _SHARED_S * time / max(
+            1, story.totals.total()
+        )
         return min(1.0, time / 1e9 / seconds * (self.pace or 1))
 
     def change_pace(self, by: int) -> None:

@@ -5,19 +5,20 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, TypeVar
 
-from streamscope.analysis.opening import opening_time
-from streamscope.analysis.program_verdict import program_verdict
-from streamscope.analysis.runs import main_run
+from streamscope.analysis.steady import Steady, steady
+from streamscope.analysis.steps import Step
+from streamscope.analysis.verdict import verdict
 from streamscope.analysis.waits import WaitsByLine, longest_first
 from streamscope.tracing.host_thread import Span
 from streamscope.tracing.recording import Recording
+from streamscope.tracing.track import NEVER
 from streamscope.visualizer.playback import Playback
 from streamscope.visualizer.viewport import Viewport
 
 T = TypeVar("T")
 PAGES = ("stream", "inspect", "profile", "compare", "waits", "text")
 HIDDEN = "What do you think?"  # the footer names the key that reveals it
-_STEPS_TO_START = 16
+_TOKENS_TO_START = 16
 
 
 @dataclass
@@ -56,8 +57,12 @@ class Scene:
 
     def skip_start_up(self) -> None:
         """A profile can begin with half a minute in which the device does nothing."""
-        if self.recording.steps and not self.recording.has_tokens:
-            self.playback.seek(opening_time(self.recording))
+        recording = self.recording
+        if recording.steps and not recording.tokens:
+            steps = [] if recording.script_files else steady(recording).steps  # a script's every line counts
+            since = steps[0].on_device.begin if steps else 0
+            starts = (t.starts[i] for t in recording.tracks for i in t.started_between(since, NEVER)[:1])
+            self.playback.seek(min(starts, default=0))
 
     @property
     def is_done(self) -> bool:
@@ -76,7 +81,9 @@ class Scene:
 
     @property
     def race_verdict(self) -> str:
-        """What there is to say of a script in which no race is known."""
+        """What there is to say if no race is known."""
+        if self.recording.kind != "script":
+            return "Races are found by: streamscope run"
         if self.is_running or self.loading:
             return "There is no race so far."
         if unchecked := self.recording.unchecked:
@@ -86,37 +93,44 @@ class Scene:
     @property
     def can_play(self) -> bool:
         """A long file plays from its start while the rest is read. Two files, or a profile, must be whole."""
-        is_in_order = self.recording.has_tokens and not self.other
-        return not self.loading or (is_in_order and len(self.recording.steps) > _STEPS_TO_START)
+        return not self.loading or (not self.other and len(self.recording.tokens) > _TOKENS_TO_START)
 
     @property
     def has_text(self) -> bool:
-        return self.recording.has_tokens or self.recording.is_script
+        return self.recording.kind != "profile"
 
     @property
     def waits(self) -> dict[Span, int]:
         """Every wait with its rank, longest first. In a script, one wait stands for all those of its line."""
 
         def ranked() -> dict[Span, int]:
-            if self.recording.is_script:
+            if self.recording.script_files:
                 return {total.longest: rank for rank, total in enumerate(self.waits_by_line.update())}
             return dict(zip(longest_first(self.recording), count()))
 
         return self.remember("waits", self.recording.version, ranked)
 
-    @property
-    def verdict(self) -> str:
-        """On a whole run with no tokens."""
-
-        def judge() -> str:
-            run = main_run(self.recording)
-            return program_verdict(run.breakdown(with_calls=False), run)
-
+    def verdict_at(self, time: int) -> str:
+        """On the steady steps that have the switches of this time. It is the one that the report gives."""
+        recording = self.recording
         if self.hides_verdicts:
             return HIDDEN
-        if self.is_running:
+        if self.is_live_script and self.is_running:
             return "What limits it is said when the script has ended."
-        return self.remember("verdict", self.recording.version, judge)
+        name = f"verdict {recording.switches.count_at(time)}"
+        return self.remember(name, recording.version, lambda: verdict(steady(recording, time)).sentence)
+
+    def verdict_on(self, step: Step) -> str:
+        """A prompt is unlike the steady steps, so it has a verdict of its own."""
+        if not step.n_prompt_tokens or self.hides_verdicts:
+            return self.verdict_at(step.begin)
+        name, key = (
+            f"prompt {self.recording.switches.count_at(step.begin)}",
+            (step.number, self.recording.version),
+        )
+        return self.remember(
+            name, key, lambda: verdict(Steady([step] if step.on_device.end != NEVER else [])).sentence
+        )
 
     def remember(self, name: str, key: Hashable, compute: Callable[[], T]) -> T:
         """Most of a frame is the same as the last one."""

@@ -2,12 +2,16 @@
 
 from bisect import bisect_left
 
+from streamscope.analysis.breakdown import UNEXPLAINED, main_call
 from streamscope.analysis.moment import Moment
+from streamscope.analysis.overall import is_slow_call
+from streamscope.analysis.phases import Stretch
 from streamscope.analysis.steps import Step, token_number
+from streamscope.analysis.waits import Wait
 from streamscope.common.units import counted, duration, size
+from streamscope.tracing.track import NEVER
 from streamscope.visualizer.drawing.lines import Line
 from streamscope.visualizer.playback import Story
-from streamscope.visualizer.program_sentences import explain_program
 from streamscope.visualizer.scene import HIDDEN, Scene
 
 _STARVED_DEPTH = 3
@@ -28,7 +32,7 @@ def sentence(scene: Scene, moment: Moment) -> Line:
     if scene.is_done:
         offers = _LIVE_OFFERS if scene.is_live else _REPLAY_OFFERS
         advice = f"Press {offers}, or 3 for the profile."
-        if not recording.has_tokens:
+        if not recording.tokens:
             advice = "Press 5 to see what each wait was for, 3 for the profile, or home to play it again."
         if recording.races:
             return [
@@ -40,23 +44,14 @@ def sentence(scene: Scene, moment: Moment) -> Line:
         return [("Done. ", "good bold"), (_discard(moment) + advice, "plain")]
     if scene.hides_verdicts:
         return [(HIDDEN, "dim")]
-    if not recording.has_tokens:
-        return [(explain_program(moment, scene.playback.stretch), "plain")]
-    if not recording.passes:
-        return [(_without_a_model(moment), "plain")]
-    return [(_explain(scene, moment), "plain")]
-
-
-def _explain(scene: Scene, moment: Moment) -> str:
-    if moment.calls and moment.calls[0].kind == "drain":
-        return _drain(moment)
-    phase, story = scene.playback.stretch.phase, scene.playback.story(moment.step.number)
-    if phase == "other":  # between two calls, so tell of the one that is coming
-        coming = next((each.phase for each in story.stretches if each.begin > moment.time), "sample")
-        phase = "work" if coming in ("wait", "copy") else coming
-    if phase == "sample":
-        return _sample(moment, story)
-    return {"enqueue": _enqueue, "work": _work, "wait": _wait, "copy": _copy}[phase](moment)
+    return [
+        (
+            _of_a_pass(scene, moment)
+            if recording.passes
+            else _of_any_program(moment, scene.playback.stretch),
+            "plain",
+        )
+    ]
 
 
 def _fault(moment: Moment) -> str:
@@ -71,11 +66,73 @@ def _fault(moment: Moment) -> str:
     return f"{span.name if span else 'A later call'} only reports it: {fault.message}"
 
 
-def _without_a_model(moment: Moment) -> str:
-    queued = counted(moment.depth, "operation")
+# What can be said of any program
+
+
+def _of_any_program(moment: Moment, stretch: Stretch) -> str:
+    recording, queued = moment.recording, counted(moment.depth, "operation")
+    is_unexplained = bool(recording.unexplained_in(moment.time, moment.time + 1))
+    if race := next((each for each in recording.races if stretch.begin <= each.time <= moment.time), None):
+        what = "frees memory that may be in use at" if race.is_warning else "uses memory with no wait for"
+        return f"{race.second} {what} {race.first}. It may work by luck, but nothing orders the two."
     if moment.wait:
-        return f"The host is only waiting, in {moment.wait.name}(), for {queued}."
-    return f"A launch only queues its kernel, so the host goes on, with {queued} queued."
+        return _any_wait(Wait(recording, moment.wait), moment.time, is_unexplained)
+    if slow := next(filter(is_slow_call, moment.calls), None):
+        why = "CUDA is usually starting up, or loading code"
+        if slow.source:
+            why = "A kernel's first launch compiles it, and a new shape is tried out first"
+        time = duration(slow.end - slow.begin)
+        return f"{slow.name} takes {time}, but it does not wait for the device. {why}."
+    if is_unexplained:
+        return f"Nothing runs in the file, with {queued} queued. The device is {UNEXPLAINED}."
+    if stretch.phase == "enqueue" and moment.depth > _STARVED_DEPTH:
+        return f"A launch only queues its kernel, so the host runs ahead of the device: {queued} queued."
+    if stretch.phase == "enqueue":
+        return f"A launch only queues its kernel, and the host goes on. The queue is short: {queued}."
+    if not (moment.queues or recording.first_step):
+        return "The program has not used the device yet."
+    name, _ = main_call(recording, stretch)
+    doing = f"The host launches nothing for {duration(stretch.duration)}"
+    doing += f", mostly in {name:.40}" if name else ""
+    if moment.depth:
+        return f"{doing}. That is free for now: the device still has {queued} to run."
+    return f"{doing}. The queue is empty, so the device is idle."
+
+
+def _any_wait(wait: Wait, time: int, is_unexplained: bool) -> str:
+    opening = f"{wait.span.name} blocks for {duration(wait.duration)}"
+    if wait.span.end == NEVER:
+        opening = f"{wait.span.name} is still blocked"
+    if (copy := wait.copy) and copy.bytes and copy.end != NEVER:
+        opening += f" to move {size(copy.bytes)} in {duration(copy.duration)}"
+    n_left = wait.n_pending_at(time) - bool(copy)
+    inferred = " (inferred)" if wait.span.is_inferred else ""
+    if copy and copy.start <= time < copy.end:
+        now = "The bytes are moving now"
+    elif n_left > 0:
+        now = f"{'It is behind' if copy else 'Still to finish:'} {counted(n_left, 'operation')}{inferred}"
+    elif is_unexplained:
+        now = f"The device is {UNEXPLAINED}"
+    elif copy and time < copy.start:
+        now = "The copy is next"
+    else:
+        now = f"{'The work is done' if wait.last or wait.unexplained else 'Nothing was queued'}{inferred}"
+    return f"{opening}: {wait.cause.reason}. {now}."
+
+
+# Of our own model we know more: which token a pass is for, and which copy brings its result
+
+
+def _of_a_pass(scene: Scene, moment: Moment) -> str:
+    if moment.calls and moment.calls[0].kind == "drain":
+        return _drain(moment)
+    phase, story = scene.playback.stretch.phase, scene.playback.story(moment.step.number)
+    if phase == "other":  # between two calls, so tell of the one that is coming
+        coming = next((each.phase for each in story.stretches if each.begin > moment.time), "sample")
+        phase = "work" if coming in ("wait", "copy") else coming
+    if phase == "sample":
+        return _sample(moment, story)
+    return {"enqueue": _enqueue, "work": _work, "wait": _wait, "copy": _copy}[phase](moment)
 
 
 def _waits_after_every_launch(step: Step) -> bool:
@@ -171,7 +228,7 @@ def _wait(moment: Moment) -> str:
     )
     opening = f"decode() returned {duration(moment.time - returned)} ago. " if returned <= moment.time else ""
     host = f"The host is only waiting, in {wait.name}()" if wait else "The stream works on alone"
-    return f"{opening}{host}: the copy is {'last, ' * bool(n_ahead)}{behind}."
+    return f"{opening}{host}: the copy is {'last, ' if n_ahead else ''}{behind}."
 
 
 def _copy(moment: Moment) -> str:

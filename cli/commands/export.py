@@ -7,13 +7,14 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from streamscope.analysis.files import is_profile
 from streamscope.cli.options import RECORDING_HELP
 from streamscope.cli.progress import ProgressLine, read_with_progress
 from streamscope.common.paths import shorten_own_paths
 from streamscope.common.saving import saved_whole
 from streamscope.common.text import printable
 from streamscope.common.units import size
-from streamscope.tracing.file import is_profile, is_recording
+from streamscope.tracing.file import is_recording
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer.bundled import find_recording, shown_names
 from streamscope.visualizer.export.chrome import BEGINNING, chrome_trace

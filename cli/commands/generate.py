@@ -63,7 +63,7 @@ def generate_and_explain(options: RunOptions, *, hides_verdicts: bool) -> Failed
     with trace_file(options.trace) as trace, _answer(options, trace, records) as answer:
         _stream([f"> {options.prompt.strip()}"])
         _stream_answer(answer)
-    _stream(["\n", summary(report(Recording(records), with_tokens=False), hides_verdicts=hides_verdicts)])
+    _stream(["\n", summary(report(Recording(records), with_steps=False), hides_verdicts=hides_verdicts)])
     return trace_failure(trace)
 
 

@@ -4,13 +4,13 @@ import argparse
 from itertools import chain, islice
 from time import monotonic
 
+from streamscope.analysis.files import read_gradually
 from streamscope.analysis.report import report
 from streamscope.analysis.report_text import summary
 from streamscope.cli.options import RECORDING_HELP
 from streamscope.cli.progress import read_with_progress
 from streamscope.cli.screen import add_look_options, show_screen
 from streamscope.cli.terminal import claim_terminal
-from streamscope.tracing.file import read_gradually
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Failed
 from streamscope.visualizer.bundled import BUNDLED, find_recording, shown_names
@@ -34,7 +34,7 @@ def replay(names: list[str], look: argparse.Namespace) -> Failed | None:
     paths = [find_recording(name) for name in names]
     if not claim_terminal():
         shelf = [f"{name:<14}{bundled.shows}" for name, bundled in BUNDLED.items()]
-        reports = [report(read_with_progress(path), with_tokens=False) for path in paths]
+        reports = [report(read_with_progress(path), with_steps=False) for path in paths]
         summaries = [summary(each, hides_verdicts=look.hide_verdicts) for each in reports]
         print("\n\n".join(summaries) or "\n".join(shelf))
         return None

@@ -127,4 +127,4 @@ def _read_to_the_end(process: "ScriptProcess", long_run: LongRun, *, stops_it: b
                 process.kill()
     finally:
         signal.signal(signal.SIGINT, usual)
-    long_run.recording.complete()
+    long_run.complete()

@@ -70,6 +70,6 @@ def _show_live(engine: "Engine | None", options: RunOptions, look: argparse.Name
     if recording.tokens and recording.questions:  # the screen is gone; leave what it showed
         answer = recording.tokens.between(recording.questions[-1].time, recording.tokens[-1].time + 1)
         print(printable("".join(token.text for token in answer)), end="\n\n")
-        recording.forget(max(0, len(recording.steps) - _TOKENS_SUMMARISED))
-        print(summary(report(recording, with_tokens=False), hides_verdicts=scene.hides_verdicts))
+        recording.forget_before(recording.steps[max(0, len(recording.steps) - _TOKENS_SUMMARISED)].time)
+        print(summary(report(recording, with_steps=False), hides_verdicts=scene.hides_verdicts))
     return failure or recording.failure

@@ -7,11 +7,11 @@ from collections import defaultdict
 import pytest
 from msgspec import structs
 
+from streamscope.analysis.files import read_recording
 from streamscope.analysis.report import report
 from streamscope.analysis.report_text import full_report
 from streamscope.cli.main import main
 from streamscope.tracing import records as r
-from streamscope.tracing.file import read_recording
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer.bundled import BUNDLED, bundled_path
 from streamscope.visualizer.export.chrome import chrome_trace

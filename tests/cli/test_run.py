@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from streamscope.analysis import long_run
+from streamscope.analysis.files import read_recording
 from streamscope.analysis.report import report
 from streamscope.cli.main import main
 from streamscope.cli.script import client, process
-from streamscope.tracing.file import read_recording
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.wire import decode
 from streamscope.visualizer.bundled import find_recording

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from streamscope.tracing.file import read_recording
+from streamscope.analysis.files import read_recording
 from support.recordings import opened
 
 PATIENCE_S = 200  # only so that a failure ends

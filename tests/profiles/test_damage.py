@@ -8,9 +8,10 @@ from contextlib import closing
 
 import pytest
 
+from streamscope.analysis.files import read_recording
 from streamscope.analysis.overall import overall
 from streamscope.analysis.report import report
-from streamscope.tracing.file import RecordingError, read_recording
+from streamscope.tracing.file import RecordingError
 from support.profiles import training
 
 LAYOUTS = {

@@ -7,8 +7,9 @@ from contextlib import closing
 import pytest
 
 from streamscope.analysis.callers import launch_of
+from streamscope.analysis.files import read_recording
 from streamscope.analysis.overall import overall
-from streamscope.tracing.file import RecordingError, read_recording
+from streamscope.tracing.file import RecordingError
 from support.profiles import Profile, training
 
 

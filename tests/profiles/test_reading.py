@@ -9,12 +9,13 @@ from io import BytesIO
 
 import pytest
 
+from streamscope.analysis.files import read_gradually, read_recording
 from streamscope.analysis.report import report
 from streamscope.analysis.report_text import full_report
 from streamscope.profiles import nsight, torch_profiler
 from streamscope.profiles.kernel_names import family_of, short_name
 from streamscope.profiles.reading import holds_a_profile
-from streamscope.tracing.file import RecordingError, read_gradually, read_recording
+from streamscope.tracing.file import RecordingError
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer.export.chrome import chrome_trace
 from support.profiles import FORMS, Profile, training

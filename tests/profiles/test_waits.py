@@ -2,7 +2,6 @@
 
 import random
 import re
-from itertools import pairwise
 
 import pytest
 
@@ -203,7 +202,9 @@ def test_the_sentence_agrees_with_the_tables(tmp_path):
     profile.launch(9_900, 9_910, 30_000)
     profile.call("cudaDeviceSynchronize", 10_100, 30_010)
     figures = profile.report(tmp_path)
-    assert "idle 99% of the time in step 1, most of all during aten::ones" in figures["verdict"]
+    assert (
+        "idle 33% of the time, most of all during aten::ones" in figures["verdict"]
+    )  # until its work is done
     assert next(iter(figures["total"]["host"]["calls_ns"])) == "aten::ones"
     assert (
         figures["steps"][1]["queue"]["launches"],
@@ -425,9 +426,8 @@ def test_busy_and_most_queued_agree_with_counting_each_microsecond(tmp_path, see
     )
     assert (figures["overall"]["busy_ns"], figures["overall"]["max_queued"]) == (1000 * busy, queued)
     assert sum(step["device"]["busy_ns"] for step in figures["steps"]) == 1000 * busy
-    assert sum(kernel["time_ns"] for kernel in figures["total"]["device"]["kernels"]) == 1000 * sum(
-        end - start for _, start, end in ops
-    )
+    kernels = [kernel for step in figures["steps"] for kernel in step["device"]["kernels"]]
+    assert sum(kernel["time_ns"] for kernel in kernels) == 1000 * sum(end - start for _, start, end in ops)
 
 
 def test_the_call_stack_nests_all_kinds_even_where_they_cross(tmp_path):
@@ -451,31 +451,6 @@ def test_a_stack_too_deep_to_keep_still_has_its_wait(tmp_path):
         profile.add("python_function", "fib.py(1): fib", 10 + depth / 1000, 6_000 - depth / 1000)
     profile.call("cudaDeviceSynchronize", 20, 5_010)
     assert [wait.where for wait in waits_of(profile.opened(tmp_path))] == ["fib.py:1"]
-
-
-def steps_of(recording):
-    return [(step.time // 1000, step.name) for step in recording.steps]
-
-
-def test_with_no_annotations_steps_run_from_one_wait_to_the_next(tmp_path):
-    profile = Profile()
-    profile.call("cudaMalloc", 0, 50_000)
-    for t in (50_000, 51_000, 52_000):
-        profile.launch(t, t + 10, t + 500)
-        profile.copy((t + 20, t + 505), (t + 500, t + 502))
-        profile.call("cudaStreamSynchronize", t + 510, t + 515)
-    assert steps_of(profile.opened(tmp_path)) == [(0, "start-up"), (50_000, ""), (50_515, ""), (51_515, "")]
-
-
-def test_an_engines_own_annotations_are_steps(tmp_path):
-    profile = Profile()
-    profile.add("user_annotation", "everything", 0, 4_000)
-    for begin, end in pairwise(range(0, 4_001, 1_000)):
-        profile.add("user_annotation", "backward" if begin % 2_000 else f"forward {begin}", begin, end)
-        profile.launch(begin + 10, begin + 20, end)
-    profile.call("cudaDeviceSynchronize", 4_010, 4_020)
-    expected = [(0, "forward 0"), (2_000, "forward 2000"), (4_000, "after the last step")]
-    assert steps_of(profile.opened(tmp_path, "nsight")) == expected
 
 
 def launch_bound():
@@ -516,10 +491,10 @@ def taking_turns():
     ("profile", "limit", "remedy"),
     [
         (training, "The device limits this run: it is busy 81%", "keep that number on the device"),
-        (launch_bound, "Launching limits this run: the host makes a launch every 99.0 µs", "a CUDA graph"),
+        (launch_bound, "Launching limits this run: the host spends 100 µs on a launch", "a CUDA graph"),
         (loading_data, "The host's other work limits this run: the device is idle 80%", "num_workers"),
         (preparing_and_then_waiting, "The host's other work limits this run", "during normalize"),
-        (taking_turns, "Waiting limits this run: the host spends 4.8 ms in 10 waits", "torch.where"),
+        (taking_turns, "Waiting limits this run: the host spends 485 µs a step in", "torch.where"),
     ],
 )
 def test_one_sentence_says_what_limits_the_run_and_what_would_help(tmp_path, profile, limit, remedy):

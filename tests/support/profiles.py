@@ -9,8 +9,8 @@ from contextlib import closing
 from decimal import Decimal
 from itertools import count
 
+from streamscope.analysis.files import read_recording
 from streamscope.analysis.report import report
-from streamscope.tracing.file import read_recording
 
 FORMS = ["torch", "torch gzipped", "torch 2021", "rocm", "nsight"]
 _OLD_CATEGORIES = {

@@ -3,8 +3,8 @@
 from contextlib import contextmanager
 from itertools import pairwise
 
+from streamscope.analysis.files import read_recording
 from streamscope.tracing import wire
-from streamscope.tracing.file import read_recording
 from streamscope.tracing.recorder import Recorder
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import NEVER

@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from streamscope.tracing.file import read_recording
+from streamscope.analysis.files import read_recording
 from streamscope.visualizer.app import StreamscopeApp
 from streamscope.visualizer.export.framing import pause_at
 from streamscope.visualizer.scene import Scene

@@ -7,13 +7,14 @@ from zipfile import ZipFile
 
 import pytest
 
+from streamscope.analysis.files import read_recording
 from streamscope.analysis.report import report
 from streamscope.cli.live.spool import Spool
 from streamscope.cli.main import main
 from streamscope.llama import Context, load
 from streamscope.tracing import file as recording_file
 from streamscope.tracing import records, wire
-from streamscope.tracing.file import RecordingWriter, read_recording
+from streamscope.tracing.file import RecordingWriter
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer import show
 from streamscope.visualizer.bundled import FOLDER
@@ -163,7 +164,7 @@ def test_every_page_says_that_it_is_cut(cut):
     for scene.page in PAGES:
         for size in [(60, 18), (200, 50)]:
             assert "cut short" in text_of(screen.draw(scene, *size))[0]
-    assert scene.recording.has_tokens or "cut short" in show(cut).svg
+    assert scene.recording.tokens or "cut short" in show(cut).svg
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import textwrap
 
 import pytest
 
+from streamscope.analysis.files import read_recording
 from streamscope.cli.main import main
-from streamscope.tracing.file import read_recording
 from streamscope.tracing.host_loop import source_around
 from streamscope.tracing.privacy import SourceFilter
 from streamscope.tracing.recording import Recording

@@ -11,12 +11,13 @@ from typing import get_args
 
 import pytest
 
+from streamscope.analysis.files import read_recording
 from streamscope.analysis.report import report
 from streamscope.analysis.report_text import full_report, summary
 from streamscope.cli.main import main
 from streamscope.tracing import file as recording_file
 from streamscope.tracing import wire
-from streamscope.tracing.file import VERSION, RecordingError, read_recording
+from streamscope.tracing.file import VERSION, RecordingError
 from streamscope.tracing.records import Failed, Record
 from streamscope.visualizer.export.chrome import chrome_trace
 from support import FORMATS, ROOT

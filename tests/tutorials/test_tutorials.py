@@ -48,7 +48,7 @@ PRINTS = {
 
 def n_differences(first, second):
     """A script's two runs differ in its argument."""
-    if first.is_script:
+    if first.kind == "script":
         return 1
     one, other = first.switches[-1].switches, second.switches[-1].switches
     return sum(value != other[name] for name, value in one.items())

@@ -10,9 +10,9 @@ pytest.importorskip("playwright")
 
 from playwright.sync_api import sync_playwright
 
+from streamscope.analysis.files import read_recording
 from streamscope.cli.main import main
 from streamscope.tracing import records, wire
-from streamscope.tracing.file import read_recording
 from streamscope.visualizer import show
 from streamscope.visualizer.bundled import bundled_path
 from streamscope.visualizer.export.film import Film

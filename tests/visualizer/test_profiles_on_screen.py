@@ -10,8 +10,8 @@ from itertools import pairwise
 
 import pytest
 
+from streamscope.analysis.files import read_gradually
 from streamscope.cli.main import main
-from streamscope.tracing.file import read_gradually
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer import show
 from streamscope.visualizer.pages import screen
@@ -55,7 +55,7 @@ def test_a_click_on_a_wait_goes_there(trace):
 def test_the_queue_drains_while_the_host_waits(trace):
     scene, depths = paused(trace), []
     scene.playback.is_paused = False
-    while (moment := scene.playback.moment).step.number == 0:
+    while (moment := scene.playback.moment).step.number == 1:
         depths += [moment.depth] * bool(moment.wait)
         scene.playback.advance(1 / 30)
     assert depths == sorted(depths, reverse=True)
@@ -76,8 +76,8 @@ def test_it_opens_where_the_device_is_at_work_also_when_the_screen_reads_the_fil
             await pilot.pause(0.05)
         return shown(pilot)
 
-    assert "ProfilerStep#5" in drive(script, scene)
-    assert scene.playback.time == 30_000_100_000
+    assert "ProfilerStep#6" in drive(script, scene)
+    assert scene.playback.time == 30_010_100_000
 
 
 def test_every_thread_and_stream_has_a_lane_on_some_page(tmp_path):

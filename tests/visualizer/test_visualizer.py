@@ -19,11 +19,12 @@ pytest.importorskip("textual")
 
 from textual import events
 
+from streamscope.analysis.files import read_gradually, read_recording
 from streamscope.analysis.steps import step_numbers
 from streamscope.cli.main import main
 from streamscope.common.units import duration
 from streamscope.tracing import wire
-from streamscope.tracing.file import HEADER, VERSION, read_gradually, read_recording
+from streamscope.tracing.file import HEADER, VERSION
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer import show
 from streamscope.visualizer.bundled import BUNDLED, UNLABELLED, bundled_path
@@ -100,7 +101,7 @@ def test_every_page_can_be_drawn_after_every_record():
 def test_the_oldest_tokens_can_be_forgotten():
     whole, cut = (paused(bundled_path("default")) for _ in range(2))
     size = cut.recording.size
-    cut.recording.forget(10)
+    cut.recording.forget_before(cut.recording.steps[10].time)
     assert (cut.recording.size < 0.6 * size, step_numbers(cut.recording)) == (True, range(10, 24))
     for scene in (whole, cut):
         scene.playback.seek(whole.playback.step(22).begin + 10**7)

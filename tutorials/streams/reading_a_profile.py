@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from streamscope.analysis.files import read_recording
 from streamscope.analysis.report import report
-from streamscope.tracing.file import read_recording
 from streamscope.tutorials.catalog import ROOT
 from streamscope.tutorials.conclusions import Claims, conclude
 from streamscope.tutorials.lab import Result, lesson_options, table

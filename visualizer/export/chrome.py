@@ -57,20 +57,28 @@ def _thread(number: int) -> TraceEvent:
     return {"pid": _HOST, "tid": _FIRST_THREAD_TID + number} if number else _CALLS
 
 
+def _device_name(recording: Recording) -> str:
+    if card := recording.predicted_for:
+        return f"predicted for {card}"
+    return recording.info.device if recording.info else "device"
+
+
 def _events(recording: Recording) -> Iterator[TraceEvent]:
     yield _named("process", _CALLS, "host")
     yield _named("thread", _TOKENS, f"{recording.step_word}s")
-    yield _named("process", {"pid": _DEVICE}, recording.info.device if recording.info else "device")
+    yield _named("process", {"pid": _DEVICE}, _device_name(recording))
     for step in all_steps(recording):
-        text = step.token.text if step.token else step.name or None
+        text = "".join(token.text for token in step.tokens) if step.tokens else step.name or None
         read, word = step.read.freshness if step.read else None, recording.step_word
         yield _slice(_TOKENS, f"{word} {step.number + 1}", word, step.begin, step.end, text=text, read=read)
     for number, thread in enumerate(recording.threads):
         yield _named("thread", _thread(number), thread.name or "calls")
         for span in thread.spans_begun():
             about = {"source": span.source} if span.source else {}
-            if span.awaited and not recording.has_tokens:
-                about["waited_for"] = Wait(recording, span).target() + " (inferred)" * span.is_inferred
+            if span.awaited:
+                about["waited_for"] = Wait(recording, span).target() + (
+                    " (inferred)" if span.is_inferred else ""
+                )
             yield _slice(
                 _thread(number), span.name, "call", span.begin, min(span.end, recording.horizon), **about
             )
@@ -86,52 +94,41 @@ def _events(recording: Recording) -> Iterator[TraceEvent]:
         lane = {"pid": _DEVICE, "tid": _FIRST_STREAM_TID + stream}
         ops = list(recording.ops(stream, 0, len(track.ops)))
         yield _named("thread", lane, track.title)
-        if recording.has_tokens:
-            yield from _operations(recording, ops, lane, flow_ids)
-        else:
-            yield from _operations_of_a_program(recording, ops, lane, flow_ids)
+        yield from _operations(recording, ops, lane, flow_ids)
     yield from _queue_depth(recording)
 
 
 def _operations(
     recording: Recording, ops: list[Op], lane: TraceEvent, flow_ids: Iterator[int]
 ) -> Iterator[TraceEvent]:
-    free_from = 0
+    """A track allows no overlap, so an operation that overlaps the last goes on a further one."""
+    tracks, free_from = [lane], [0]
+    has_calls = any(thread.launches for thread in recording.threads)
     for op, following in zip(ops, [*ops[1:], None], strict=False):
-        if op.cost:
+        call = launch_of(recording, op) if has_calls else None
+        if op.cost and not has_calls:  # our own loop's launches are not among its calls
             name = "launch graph" if following and not following.cost else f"launch {op.info.title}"
             returned = min(op.enqueued + op.cost, max(recording.horizon, op.enqueued))
             yield _slice(_CALLS, name, "launch", op.enqueued, returned)
         if op.end == NEVER:
             continue
-        # Within a device clock's error two neighbours may overlap, which the format does not allow.
-        start, free_from = max(op.start, free_from), max(op.end, free_from)
-        details = {"kernel": op.info.kernel, "grid": op.info.grid, "bytes": op.bytes, "flops": op.flops}
-        details["queued_ns"] = op.start - op.enqueued
-        if launch_part(recording, op):
-            details["includes_its_launch"] = True
-        yield _slice(lane, op.info.title, op.info.kind, start, free_from, **details)
-        yield from _flow(next(flow_ids), _CALLS, op.enqueued, lane, start)
-
-
-def _operations_of_a_program(
-    recording: Recording, ops: list[Op], lane: TraceEvent, flow_ids: Iterator[int]
-) -> Iterator[TraceEvent]:
-    """Its launches are among its calls. An operation that overlaps the last goes on a further track."""
-    tracks: list[TraceEvent] = [lane]
-    free_from = [0]
-    for op in ops:
-        i = next((i for i, time in enumerate(free_from) if time <= op.start), len(tracks))
+        start, end = op.start, op.end
+        if not recording.tracks[op.stream].may_overlap:  # then it is only the error of the device's clock
+            start, end = max(start, free_from[0]), max(end, free_from[0])
+        i = next((i for i, time in enumerate(free_from) if time <= start), len(tracks))
         if i == len(tracks):
             tracks.append({"pid": _DEVICE, "tid": _FIRST_OVERLAP_TID + next(flow_ids)})
             free_from.append(0)
             yield _named("thread", tracks[i], f"{recording.tracks[op.stream].title}, overlapping")
-        free_from[i], launch = op.end, launch_of(recording, op)
-        details = {"kernel": op.info.full_name, "grid": op.info.grid, "bytes": op.bytes or None}
-        details["queued_ns"] = op.start - launch.begin if launch else None
-        yield _slice(tracks[i], op.info.title, op.info.kind, op.start, op.end, **details)
-        if launch:
-            yield from _flow(next(flow_ids), _thread(launch.thread), launch.begin, tracks[i], op.start)
+        free_from[i], launched = end, call.begin if call else None if has_calls else op.enqueued
+        details: dict[str, object] = {"kernel": op.info.full_name or op.info.kernel, "grid": op.info.grid}
+        details |= {"bytes": op.bytes or None, "flops": op.flops or None}
+        details["queued_ns"] = None if launched is None else op.start - launched
+        if launch_part(recording, op):
+            details["includes_its_launch"] = True
+        yield _slice(tracks[i], op.info.title, op.info.kind, start, end, **details)
+        if launched is not None:
+            yield from _flow(next(flow_ids), _thread(call.thread if call else 0), launched, tracks[i], start)
 
 
 def _flow(number: int, host: TraceEvent, launched: int, stream: TraceEvent, start: int) -> list[TraceEvent]:

@@ -78,12 +78,12 @@ class Film:
     def _steps(self, is_slow_motion: bool) -> range:
         scene, numbers = self.scene, step_numbers(self.scene.recording)
         if self._framing.tokens:
-            if scene.other and scene.recording.has_tokens and scene.other.recording.has_tokens:
+            if scene.other and scene.recording.tokens and scene.other.recording.tokens:
                 chosen_steps(scene.other, self._framing.tokens)  # which refuses what it lacks
             return chosen_steps(scene, self._framing.tokens)
         if scene.page == "compare" and not compare.is_of_two_steps(scene) and (both := compare.pair(scene)):
             first = both[0].numbers[compare.compared_step(scene, both)]
-        elif is_slow_motion and scene.recording.has_tokens:
+        elif is_slow_motion and scene.recording.tokens:
             first = numbers.start
         else:
             first = typical_step(scene)
@@ -134,7 +134,7 @@ class Film:
         """Both runs start as far in as this step is in its own."""
         scene = self.scene
         scene.compared_step = number - run_of(scene.playback.step(number)).numbers.start
-        if (other := scene.other) and scene.recording.has_tokens and number in step_numbers(other.recording):
+        if (other := scene.other) and scene.recording.tokens and number in step_numbers(other.recording):
             other.playback.seek(other.playback.step(number).begin)
 
     # Which picture
@@ -150,7 +150,7 @@ class Film:
         if self.scene.page == "compare":
             return columns, _TWO_TIMELINES
         self.scene.playback.seek(self.frames[0].time)
-        return columns, 1 + timeline.full_height(self.scene) + _STORY_ROWS * self._has_playhead
+        return columns, 1 + timeline.full_height(self.scene) + (_STORY_ROWS if self._has_playhead else 0)
 
     def _draw(self, width: int, height: int) -> Picture:
         scene, moment = self.scene, self.scene.playback.moment

@@ -71,7 +71,7 @@ def chosen_steps(scene: Scene, tokens: tuple[int, int]) -> range:
 
 
 def typical_step(scene: Scene) -> int:
-    if not scene.recording.has_tokens:
+    if not scene.recording.tokens:
         return step_number_at(scene.recording, scene.playback.time)
     return step_numbers(scene.recording)[: _TYPICAL_TOKEN + 1][-1]
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from html import escape
 
-from streamscope.tracing.file import read_recording
+from streamscope.analysis.files import read_recording
 from streamscope.visualizer.bundled import find_recording, shown_names
 
 # A page of its own, so that its keys and styles stay out of the notebook's.

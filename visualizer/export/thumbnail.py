@@ -14,7 +14,7 @@ def thumbnail(scene: Scene, token: int | None) -> Picture:
         header.draw(scene, _WIDTH),
         timeline.draw(scene, _WIDTH, timeline.full_height(scene), with_playhead=False),
     ]
-    if scene.recording.has_tokens:
+    if scene.recording.tokens:
         parts.append(meters.draw(scene, _WIDTH, 6))
     else:
         n_lines = len(findings.verdict_lines(scene, _WIDTH - 4) + findings.note_lines(scene, _WIDTH - 4))

@@ -66,9 +66,7 @@ class Navigation:
     def action_race(self) -> None:
         scene, races = self.scene, self.scene.recording.races
         if not races:
-            scene.notice = (
-                scene.race_verdict if scene.recording.is_script else "Races are found by: streamscope run"
-            )
+            scene.notice = scene.race_verdict
             return
         scene.chosen_race = 0 if scene.chosen_race is None else (scene.chosen_race + 1) % len(races)
         self.action_seek(races[scene.chosen_race].time)

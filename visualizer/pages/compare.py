@@ -1,19 +1,19 @@
 """Two runs on one time scale, with their texts, their figures and the switches that differ."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial, reduce
-from operator import iadd
+from functools import partial
 from statistics import median
 
-from streamscope.analysis.breakdown import Breakdown, breakdown
+from streamscope.analysis.breakdown import Breakdown
 from streamscope.analysis.intervals import at_most
 from streamscope.analysis.moment import Moment
-from streamscope.analysis.program_verdict import program_verdict
 from streamscope.analysis.runs import Run, run_of, runs
+from streamscope.analysis.steady import Steady, steady_of
 from streamscope.analysis.steps import step, step_numbers
 from streamscope.analysis.verdict import verdict
 from streamscope.common.switches import Switches, flag
 from streamscope.common.units import counted, duration
+from streamscope.tracing.track import NEVER
 from streamscope.visualizer.drawing.lines import Line, Style, fit, fit_path, meter
 from streamscope.visualizer.drawing.picture import Picture, Zone, beside, boxed, stacked
 from streamscope.visualizer.drawing.wrapping import first_lines, wrapped
@@ -22,9 +22,9 @@ from streamscope.visualizer.views import timeline
 from streamscope.visualizer.views.axis import Axis, cut_at
 from streamscope.visualizer.views.text import token_style
 
-_TOKENS_AVERAGED = 16
 # A machine's speed drifts, and a few steps do not show how far. From so few, we believe only a large ratio.
 _FEWEST_STEPS, _ENOUGH_STEPS, _LARGE_RATIO = 4, 12, 1.5
+_ONE_OUTLIER_IN = 7  # steps. The rest must keep to their side
 _NARROWEST_FIGURES = 40  # with whole names
 TOKENS_ACROSS = 2
 _LEARNERS = "your kernel"
@@ -36,9 +36,9 @@ def pair(scene: Scene) -> tuple[Run, Run] | None:
     """The run at the playhead, and that of the other file, or else its neighbour in this one."""
     if not (moment := scene.playback.moment):
         return None
-    ours = run_of(moment.step)
+    ours = _loop_at(moment)
     if scene.other:
-        return (ours, run_of(theirs.step)) if (theirs := scene.other.playback.moment) else None
+        return (ours, _loop_at(theirs)) if (theirs := scene.other.playback.moment) else None
     every = runs(scene.recording)
     if is_of_two_steps(scene):
         numbers = step_numbers(scene.recording)
@@ -48,9 +48,15 @@ def pair(scene: Scene) -> tuple[Run, Run] | None:
     return (every[i - 1], every[i]) if len(every) > 1 else None
 
 
+def _loop_at(moment: Moment) -> Run:
+    """Set-up is not worth comparing."""
+    turns = (run for run in runs(moment.recording) if not run[0].is_partial)
+    return next(turns, run_of(moment.step)) if moment.step.is_partial else run_of(moment.step)
+
+
 def is_of_two_steps(scene: Scene) -> bool:
-    """A profile is one run, so by itself it compares the step at the playhead with the one before."""
-    return not (scene.other or scene.recording.has_tokens)
+    """A program with no switches has one run, so it compares the step at the playhead with the one before."""
+    return not (scene.other or scene.recording.switches)
 
 
 def _only(scene: Scene, number: int) -> Run:
@@ -77,7 +83,7 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
         )
     if not (both := pair(scene)):
         how = _HOW_LIVE if scene.is_live else _HOW
-        if not scene.recording.has_tokens:
+        if is_of_two_steps(scene):
             how = _HOW.replace("one run", "one step")
         return boxed(wrapped([(how, "plain")], width - 4), width, height, "Compare")
     offset = compared_step(scene, both)
@@ -90,22 +96,21 @@ def _extent(run: Run) -> Hashable:
     return run.recording, run.numbers, run[-1].end, max((op.end for op in run[-1].ops), default=0)
 
 
-def _breakdowns(run: Run) -> list[Breakdown]:
-    return [breakdown(step(run.recording, n), with_calls=run.recording.has_tokens) for n in run.numbers]
+def _judged(run: Run, offset: int) -> Steady:
+    """Its steady steps, or its prompt if that is in view."""
+    if (shown := run[offset]).n_prompt_tokens:
+        return Steady([shown] if shown.on_device.end != NEVER else [])
+    return steady_of([step(run.recording, number) for number in run.numbers])
 
 
-def _averaged(run: Run, offset: int) -> Run:
-    """An answer's last step is unlike the others: it is still under way, or it empties the queue."""
-    is_long = run.recording.has_tokens and len(run.after_prompt.numbers) > 1
-    steady = Run(run.recording, run.numbers[:-1]) if is_long else run
-    return steady.peers_of(run[offset], _TOKENS_AVERAGED)
+def _deepest(both: list[Steady]) -> int:
+    return max(each.total.max_depth for each in both)
 
 
 def draw_timelines(scene: Scene, both: tuple[Run, Run], width: int, height: int) -> Picture:
     """The page's upper part by itself."""
     offset = compared_step(scene, both)
-    deepest = max(_averaged(run, offset).breakdown(with_calls=False).max_depth for run in both)
-    return _timelines(scene, both, offset, deepest, width, height)
+    return _timelines(scene, both, offset, _deepest([_judged(run, offset) for run in both]), width, height)
 
 
 def _timelines(
@@ -124,35 +129,29 @@ def _timelines(
 
 
 def _draw(scene: Scene, both: tuple[Run, Run], offset: int, width: int, height: int) -> Picture:
-    averaged = [_averaged(run, offset) for run in both]
-    has_tokens = all(run.recording.has_tokens for run in both)
-
-    steps = [
-        scene.remember(f"compared {letter}", _extent(run), partial(_breakdowns, run))
-        for letter, run in zip("AB", averaged, strict=True)
-    ]
-    breakdowns = [reduce(iadd, each, Breakdown()) for each in steps]
-    deepest = max(b.max_depth for b in breakdowns)
     is_prompt = any(run[offset].n_prompt_tokens for run in both)
-
+    judged = [
+        scene.remember(f"compared {letter}", (_extent(run), is_prompt), partial(_judged, run, offset))
+        for letter, run in zip("AB", both, strict=True)
+    ]
     is_upright = width < 2 * _NARROWEST_FIGURES and height >= 32  # as on a phone
     lanes = 7 if is_upright else max(6, min(16, (height - 10) // 2 - height // 12))
-    timelines, rest = _timelines(scene, both, offset, deepest, width, 2 * lanes), height - 2 * lanes
-    verdicts = [
-        HIDDEN if scene.hides_verdicts else _verdict(*each) for each in zip(breakdowns, averaged, strict=True)
-    ]
+    timelines, rest = _timelines(scene, both, offset, _deepest(judged), width, 2 * lanes), height - 2 * lanes
+    if scene.hides_verdicts:
+        verdicts = [HIDDEN, HIDDEN]
+    elif is_of_two_steps(scene):
+        verdicts = [
+            verdict(each, f"step {run[0].number + 1}").sentence
+            for each, run in zip(judged, both, strict=True)
+        ]
+    else:
+        verdicts = [scene.verdict_on(both[0][offset]), (scene.other or scene).verdict_on(both[1][offset])]
     if is_upright:
-        figures = _figures(breakdowns, steps, width, 10, is_prompt=is_prompt, has_tokens=has_tokens)
-        return stacked(timelines, figures, _outcomes(both, verdicts, width, rest - 10))
+        return stacked(timelines, _figures(judged, width, 10), _outcomes(both, verdicts, width, rest - 10))
     half = max(_NARROWEST_FIGURES, min(76, width // 2))
-    figures = _figures(breakdowns, steps, half, rest, is_prompt=is_prompt, has_tokens=has_tokens)
-    return stacked(timelines, beside(figures, _outcomes(both, verdicts, width - half, rest)))
-
-
-def _verdict(totals: Breakdown, run: Run) -> str:
-    if not run.recording.has_tokens:
-        return program_verdict(totals, run)
-    return verdict(totals, run.recording.info) if run.recording.info else ""
+    return stacked(
+        timelines, beside(_figures(judged, half, rest), _outcomes(both, verdicts, width - half, rest))
+    )
 
 
 def _outcomes(both: tuple[Run, Run], verdicts: list[str], width: int, height: int) -> Picture:
@@ -163,15 +162,17 @@ def _outcomes(both: tuple[Run, Run], verdicts: list[str], width: int, height: in
         return stacked(
             *(_text("AB"[i], both[i], both[1 - i], verdicts[i], width, (height + i) // 2) for i in (0, 1))
         )
-    lines = []
-    for letter, said in zip("AB", verdicts, strict=True):
-        lines += wrapped([(f"{letter}: ", "brand bold"), (said, "plain")], width - 4)
+    a, b = (
+        wrapped([(f"{x}: ", "brand bold"), (said, "plain")], width - 4)
+        for x, said in zip("AB", verdicts, strict=True)
+    )
+    a = first_lines(a, max(height // 2 - 1, height - 2 - len(b)), width - 4)  # each has at least half
     note = "the same text" if has_text and _are_comparable(*both) else ""
-    return boxed(first_lines(lines, height - 2, width - 4), width, height, "Verdicts", note)
+    return boxed(first_lines(a + b, height - 2, width - 4), width, height, "Verdicts", note)
 
 
 def _are_comparable(run: Run, other: Run) -> bool:
-    return other.recording.has_tokens and run[0].position == other[0].position
+    return 0 < run[0].position == other[0].position
 
 
 def _fork(run: Run, other: Run) -> int | None:
@@ -193,7 +194,7 @@ def _setting(run: Run, *, with_switches: bool) -> list[str]:
         setting.append(_LEARNERS)
     if info := recording.info:
         setting += filter(None, [info.model, info.dtype, info.machine])
-    if not recording.has_tokens and len(run.numbers) == 1 < len(recording.steps):
+    if not recording.switches and len(run.numbers) == 1 < len(recording.steps):
         setting.append(run[0].name or f"step {run[0].number + 1}")
     return setting
 
@@ -201,6 +202,8 @@ def _setting(run: Run, *, with_switches: bool) -> list[str]:
 def _title(letter: str, name: str, run: Run, other: Run, longest_name: int) -> Line:
     """The file, and how its run differs from the other."""
     title: Line = [(f" {letter} ", "brand bar bold")]
+    if card := run.recording.predicted_for:
+        title.append((f" PREDICTED for {card:.20} ", "wait bar bold"))
     if name:
         title.append((f" {fit_path(name, longest_name)} ", "strong"))
     are_known = bool(run[0].switches and other[0].switches)
@@ -211,7 +214,7 @@ def _title(letter: str, name: str, run: Run, other: Run, longest_name: int) -> L
         title.append((" the project's kernels ", "dim"))
     elif are_known:
         title.append((" the same switches ", "dim"))
-    if run.recording.has_tokens and not run[0].switches:
+    if run.recording.passes and not run[0].switches:
         title.append((" its switches were not recorded ", "dim"))
     text, style = title.pop()
     return [*title, (text if len(title) == 0 else text.rstrip(), style)]
@@ -236,11 +239,12 @@ def _timeline(
 
 
 def _exceeds_spread(ours: list[float], theirs: list[float]) -> bool | None:
-    """Whether no step of either run comes even halfway to the other run. None if it is too early to say."""
+    """Whether hardly a step of either run comes even halfway to the other. None if it is too early to say."""
     if (n_steps := min(len(ours), len(theirs))) < _FEWEST_STEPS:
         return None
-    low, high = sorted((ours, theirs), key=median)
-    if not max(low) < (median(low) + median(high)) / 2 < min(high):
+    low, high = sorted((sorted(ours), sorted(theirs)), key=median)
+    last_low, first_high = low[-1 - len(low) // _ONE_OUTLIER_IN], high[len(high) // _ONE_OUTLIER_IN]
+    if not last_low < (median(low) + median(high)) / 2 < first_high:
         return False
     return True if n_steps >= _ENOUGH_STEPS or median(high) >= _LARGE_RATIO * median(low) else None
 
@@ -253,28 +257,32 @@ def _ratio(a: float, b: float, is_real: bool | None) -> str:
     return f"{b / a:.2f}×" if a and 0.01 <= b / a < 100 else ""
 
 
-def _figures(
-    both: list[Breakdown],
-    steps: list[list[Breakdown]],
-    width: int,
-    height: int,
-    *,
-    is_prompt: bool,
-    has_tokens: bool,
-) -> Picture:
+def _figures(both: list[Steady], width: int, height: int) -> Picture:
+    """Each is of one step: the median of a time, and the mean of a count."""
+    if not all(each.steps for each in both):
+        return boxed([[("No step is complete yet.", "dim")]], width, height, "Figures")
+    totals = [each.total for each in both]
     name_width, bar_width = min(22, width - 29), (width - 55) // 2
 
-    def row(
+    def exceeds_spread(figure: Callable[[Breakdown], float]) -> bool | None:
+        return _exceeds_spread(*([*map(figure, each.breakdowns)] for each in both))
+
+    def row(name: str, figure: Callable[[Breakdown], float], form: str = "") -> Line:
+        return shown(
+            name, [median(map(figure, each.breakdowns)) for each in both], form, exceeds_spread(figure)
+        )
+
+    def busy(b: Breakdown) -> float:
+        return b.share(b.busy)
+
+    def shown(
         name: str,
-        figure: Callable[[Breakdown], float],
-        form: str = "",
+        values: list[float],
+        form: str,
+        is_real: bool | None = True,
         marks: Sequence[str] = ("", ""),
-        *,
-        is_exact: bool = False,
     ) -> Line:
-        values = list(map(figure, both))
         a, b = map(str.__add__, marks, (format(value, form) if form else duration(value) for value in values))
-        is_real = is_exact or _exceeds_spread(*([*map(figure, each)] for each in steps))
         ratio = _ratio(values[0], values[1], is_real)
         line: Line = [(fit(name, name_width), "dim"), (f"{a:>9}{b:>9}", "strong")]
         line.append((f"{ratio:>7}", "brand" if is_real else "dim"))
@@ -287,37 +295,34 @@ def _figures(
         return line
 
     def phase(*names: str) -> Callable[[Breakdown], float]:
-        return lambda b: sum(b.phases.get(name, 0) for name in names) / b.n_steps
+        return lambda b: sum(b.phases.get(name, 0) for name in names)
 
-    def bad_reads(b: Breakdown) -> float:
-        return 1 - b.reads.get("fresh", 0) / sum(b.reads.values()) if b.reads else 0
-
+    has_tokens = all(b.n_tokens for b in totals)
+    bad_reads = [1 - b.reads.get("fresh", 0) / sum(b.reads.values()) if b.reads else 0 for b in totals]
+    bounds = [at_most(b.busy_is_upper_bound) for b in totals]
     heading = f"{'A':>9}{'B':>9}{'B/A':>7}" + (f"  {'A':<{bar_width}}  B" if bar_width > 4 else "")
-    lines: list[Line] = [[(" " * name_width, "dim"), (heading, "brand bold")]]
-    if has_tokens:
-        lines += (
-            row("tokens/s", lambda b: b.tokens_per_s, ",.1f"),
-            row("in decode", lambda b: b.in_decode / b.n_steps),
-        )
-    else:
-        lines += row("a step", lambda b: b.duration / b.n_steps), row("enqueue", phase("enqueue"))
-    lines += [
+    rows = [
+        [(" " * name_width, "dim"), (heading, "brand bold")],
+        row("tokens/s", lambda b: b.tokens_per_s, ",.1f")
+        if has_tokens
+        else row("a step", lambda b: b.duration),
+        row("in decode", lambda b: b.in_decode) if has_tokens else row("enqueue", phase("enqueue")),
+        shown("waits", [round(each.n_waits, 2) for each in both], ",g"),
         row("blocked", phase("wait", "copy")),
-        row("busy", lambda b: b.share(b.busy), ".0%", [at_most(b.busy_is_upper_bound) for b in both]),
-        row("launches", lambda b: b.n_launches / b.n_steps, ",.0f", is_exact=True),
+        shown("busy", [*map(busy, totals)], ".0%", exceeds_spread(busy), bounds),  # as in the verdicts
+        shown("launches", [round(b.n_launches / b.n_steps) for b in totals], ",.0f"),
+        shown("bad reads", bad_reads, ".0%") if any(bad_reads) else [],
         row("max queue", lambda b: b.max_depth, ",.0f"),
-    ]
-    if has_tokens:
-        lines += row("bad reads", bad_reads, ".0%", is_exact=True), row("GB/s", lambda b: b.bandwidth, ",.1f")
-    lines += [
-        row("idle", lambda b: (b.duration - b.busy) / b.n_steps),
+        row("GB/s", lambda b: b.bandwidth, ",.1f") if has_tokens else [],
+        row("idle", lambda b: b.duration - b.busy),
         row("queue delay", lambda b: max(0, b.delay) / max(1, b.n_started)),
         row("sampling", phase("sample"))
         if has_tokens
         else row("other work", phase("work", "sample", "other")),
     ]
-    mean = f"mean of {counted(min(b.n_steps for b in both), 'token' if has_tokens else 'step')}"
-    return boxed(lines, width, height, "Figures", "the prompt" if is_prompt else mean)
+    steps = counted(min(len(each.steps) for each in both), "token" if has_tokens else "step")
+    note = "the prompt" if any(b.n_prompts for b in totals) else f"median of {steps}"
+    return boxed([each for each in rows if each], width, height, "Figures", note)
 
 
 def _text(letter: str, run: Run, other: Run, said: str, width: int, height: int) -> Picture:

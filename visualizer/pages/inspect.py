@@ -50,7 +50,7 @@ def _times(scene: Scene, op: Op, width: int, height: int) -> Picture:
     lines: list[Line] = [
         [
             (f"{name:<12}", "dim"),
-            (f"{bound * (name == 'run time') + duration(max(0, time)):>8} ", "strong"),
+            (f"{(bound if name == 'run time' else '') + duration(max(0, time)):>8} ", "strong"),
             *meter(time / longest, width - 25, style),
         ]
         for name, time, style in parts
@@ -59,7 +59,7 @@ def _times(scene: Scene, op: Op, width: int, height: int) -> Picture:
         lines[0] = [("launch cost ", "dim"), ("none: part of a graph", "plain")]
     if launched is None:
         lines[:2] = [[(f"{name:<12}", "dim"), ("not in the file", "plain")] for name, *_ in parts[:2]]
-    elif delay < 0 and not scene.recording.has_tokens:
+    elif delay < 0 and not op.n_tokens:
         lines[1] = [("queue delay ", "dim"), ("unknown: the clocks disagree", "plain")]
     is_interval = scene.recording.info and scene.recording.info.timing
     lines.append([(f"on {scene.recording.tracks[op.stream].title}, operation {op.number + 1:,}", "dim")])
@@ -75,29 +75,29 @@ def _traffic(scene: Scene, op: Op, width: int, height: int) -> Picture:
     axes = list(op.info.grid)
     while len(axes) > 1 and axes[-1] <= 1:
         axes.pop()
-    grid = " × ".join(f"{n:,}" for n in axes) if op.info.kernel else "none"
-    ceiling = recording.info and recording.info.bandwidth
-    lines = [
-        row("grid", grid, counted(math.prod(axes), "program") if len(axes) > 1 else ""),
-        row("bytes", size(op.bytes), f"{op.flops / time:,.1f} GFLOP/s" if op.flops else ""),
-        row("memory", f"{op.bytes / time:,.1f} GB/s", f"a plain read: {ceiling:,.1f}" if ceiling else ""),
-    ]
+    grid, ceiling = " × ".join(f"{n:,}" for n in axes), recording.info and recording.info.bandwidth
+    lines = []
     if op.info.n_kernels > 1:
-        lines[0] = row("kernels", f" {op.info.n_kernels:,}", "")
-    if not recording.has_tokens:
-        lines[0] = row("grid", grid, "blocks") if min(axes) and (op.info.full_name or op.info.variant) else []
-        if not op.bytes:
-            lines[1:] = [row("bytes", "not recorded", "")]
-        elif not op.duration:
-            del lines[2]
-        if awaited := recording.dependencies.get(Place(op.stream, op.number + 1)):
-            lines.append(row("after", recording.tracks[awaited.stream].title, f"operation {awaited.n_ops:,}"))
-        return boxed([line for line in lines if line], width, height, op.info.kind)
+        lines.append(row("kernels", f" {op.info.n_kernels:,}", ""))
+    elif op.info.full_name and min(axes):
+        lines.append(row("grid", grid, "blocks"))
+    elif op.info.variant:
+        lines.append(row("grid", grid, counted(math.prod(axes), "program") if len(axes) > 1 else ""))
+    speed = f"{op.flops / time:,.1f} GFLOP/s" if op.flops else ""
+    lines.append(row("bytes", size(op.bytes) if op.bytes else "not recorded", speed))
+    if op.bytes and op.duration:
+        lines.append(
+            row("memory", f"{op.bytes / time:,.1f} GB/s", f"a plain read: {ceiling:,.1f}" if ceiling else "")
+        )
+    if (awaited := recording.dependencies.get(Place(op.stream, op.number + 1))) and recording.op_before(
+        awaited
+    ):
+        lines.append(row("after", recording.tracks[awaited.stream].title, f"operation {awaited.n_ops:,}"))
     if code := recording.code.get(op.info.variant):
         constants = "  ".join(f"{name}={value}" for name, value in code.constants.items())
         lines += wrapped([(constants, "small")], width - 4)
-    note = "bytes: the least it needs" if op.info.kernel else ""
-    return boxed(lines, width, height, op.info.kernel or "copy", note)
+    note = "bytes: the least it needs" if op.info.kernel and op.bytes else ""
+    return boxed(lines, width, height, op.info.kernel if code else op.info.kind, note)
 
 
 def _neighbours(scene: Scene, op: Op, width: int, height: int) -> Picture:
@@ -133,7 +133,7 @@ def _origin(scene: Scene, op: Op, width: int, height: int) -> Picture:
 
 def _code(scene: Scene, op: Op, width: int, height: int) -> Picture:
     code, rows = scene.recording.code.get(op.info.variant), height - 2
-    if not (code or scene.recording.has_tokens):
+    if not code and not scene.recording.passes:
         return _origin(scene, op, width, height)
     if not (code and code.listings):
         why = "The recording has no code for this kernel." if op.info.kernel else _NO_KERNEL

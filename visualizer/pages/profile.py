@@ -11,7 +11,6 @@ from streamscope.analysis.callers import CallPath, path_of
 from streamscope.analysis.moment import Moment
 from streamscope.analysis.phases import phase_of
 from streamscope.analysis.runs import Run, run_of
-from streamscope.analysis.verdict import verdict
 from streamscope.common.units import duration
 from streamscope.tracing.host_thread import during
 from streamscope.tracing.recording import Recording
@@ -22,7 +21,7 @@ from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.scene import HIDDEN, Scene
 from streamscope.visualizer.views import timeline
 
-_TOKENS_PROFILED = 10
+_STEPS_PROFILED = 10
 _LONG_NAME = 27  # such a name is cut, not left out
 _MOST_CALLS = 40_000  # more would delay the page
 
@@ -33,27 +32,22 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     n_calls = sum(
         bisect_left(each.times, step.end) - bisect_left(each.times, step.begin) for each in recording.threads
     )
-    n_steps = (
-        _TOKENS_PROFILED
-        if recording.has_tokens
-        else max(1, min(_TOKENS_PROFILED, _MOST_CALLS // (n_calls + 1)))
-    )
+    n_steps = max(1, min(_STEPS_PROFILED, _MOST_CALLS // (n_calls + 1)))
     run = run_of(step).peers_of(step, n_steps)
     key = (run.numbers, run[-1].end)
     b = scene.remember("profile", key, run.breakdown)
     subject = f"mean of {recording.step_word}s {run.numbers.start + 1} to {run.numbers.stop}"
     if step.n_prompt_tokens:
         subject = "the prompt"
-    elif len(run.numbers) == 1 and not recording.has_tokens:
-        subject = f"step {step.number + 1}"
-    loop, info = recording.loops.latest(moment.time), recording.info
-    root = (loop.name if loop and loop.name else "host") if recording.has_tokens else None
-    sentence = (verdict(b, info) if info else "") if recording.has_tokens else scene.verdict
+    elif len(run.numbers) == 1:
+        subject = f"{recording.step_word} {step.number + 1}"
+    loop, sentence = recording.loops.latest(moment.time), scene.verdict_on(step)
+    root = (loop.name or "host") if loop else None
     is_hidden = scene.hides_verdicts  # then the page has only what a host profiler would show
     said = [] if is_hidden else wrapped([(sentence, "strong")], width - 2)
     conclusion: list[Line] = [[(" ", "plain"), *row] for row in said]
     lanes = min(timeline.full_height(scene), height - 33) if height >= 40 and not is_hidden else 0
-    rows, half = height - lanes - min(3 if recording.has_tokens else 5, len(conclusion)), width // 2
+    rows, half = height - lanes - min(5, len(conclusion)), width // 2
     calls, kernels = scene.remember("profile styles", key, lambda: _styles(recording, run, b))
     host = _host(b, root, calls, half - 4, rows - 2)
     if is_hidden:
@@ -74,11 +68,12 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
 def _styles(recording: Recording, run: Run, b: Breakdown) -> tuple[dict[CallPath, Style], dict[str, Style]]:
     """The colour of each call, and of each kernel. A breakdown lists "copy" and "idle" among the kernels."""
     begin, end = run[0].begin, run[-1].end
-    if recording.has_tokens:
-        calls = {path_of(span): phase_of(span) for span in recording.spans_begun(begin, end)}
-    else:
-        launches = (span for thread in recording.threads for span in during(thread.launches, begin, end))
-        calls = dict.fromkeys(map(path_of, launches), "enqueue") | {path: "wait" for path, _ in b.waits}
+    threads = recording.threads
+    spans = (
+        span for each in threads for own in (each.launches, each.phases) for span in during(own, begin, end)
+    )
+    calls = {path_of(span): "enqueue" if span.kind == "launch" else phase_of(span) for span in spans}
+    calls |= {path: "wait" for path, _ in b.waits}
     others = {"copy": "copy", "memset": "small", IDLE: "dim", NOT_IN_FILE: "dim"}
     return calls, kernel_styles(recording.table) | others
 
@@ -187,5 +182,5 @@ def _device(b: Breakdown, colours: dict[str, Style], width: int, height: int) ->
     flames = _flames(stacks, styles, b.duration, width, height)
     n_kernels = max(3, height - len(flames) - 4 - min(len(idle), 3))
     heading = "Time in each kernel" + (", on all streams" if scale < 0.99 else "")
-    heading += ", at most" * b.busy_is_upper_bound
+    heading += ", at most" if b.busy_is_upper_bound else ""
     return flames + _table(heading, rows[:n_kernels], b, width) + _table("Idle, by cause", idle, b, width)

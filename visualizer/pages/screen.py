@@ -30,7 +30,7 @@ def draw(scene: Scene, width: int, height: int, *, with_footer: bool = True) -> 
             scene.page,
             scene.playback.is_paused,
             moment is None,
-            scene.recording.has_tokens,
+            scene.recording.step_word,
             bool(scene.recording.races),
             width,
         )

@@ -21,27 +21,30 @@ _NARROWEST_HOST = 47  # which holds the line that waits, and its time
 
 
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
-    story_height = _STORY_HEIGHT + 2 * (width < 80 and height >= 30)  # on a phone the sentence is longer
+    story_height = _STORY_HEIGHT + (
+        2 if width < 80 and height >= 30 else 0
+    )  # on a phone the sentence is longer
     room = height - story_height
     if scene.lanes_page > timeline.n_pages(scene, room):  # only here is the last one known
         scene.lanes_page = 0
     if scene.lanes_page:
         lanes = timeline.draw(scene, width, room, page=scene.lanes_page)
         return stacked(lanes, story.draw(scene, moment, width, story_height))
-    if not scene.recording.has_tokens:
-        page = (_script if scene.recording.is_script else _program)(scene, moment, width, room)
-        return stacked(page, story.draw(scene, moment, width, story_height))
-    top = max(4, min(9, room // 5 + 1))
-    bottom = min(timeline.full_height(scene) + 1, max(min(timeline.n_streams(scene), 3) + 5, room // 3))
+    layout = {"model": _model, "script": _script, "profile": _profile}[scene.recording.kind]
+    return stacked(layout(scene, moment, width, room), story.draw(scene, moment, width, story_height))
+
+
+def _model(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
+    top = max(4, min(9, height // 5 + 1))
+    bottom = min(timeline.full_height(scene) + 1, max(min(timeline.n_streams(scene), 3) + 5, height // 3))
     return stacked(
         _output(scene, width, top),
-        _sides(scene, moment, width, room - top - bottom),
+        _sides(scene, moment, width, height - top - bottom),
         timeline.draw(scene, width, bottom),
-        story.draw(scene, moment, width, story_height),
     )
 
 
-def _program(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
+def _profile(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     """With no text to show, the waits and the call stack get the room."""
     top = max(4, min(10, height // 4 + 1 + (height >= 30)))
     bottom = min(timeline.full_height(scene), max(6, height * 3 // 8))

@@ -11,20 +11,24 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
         return boxed([[("A profile holds no text.", "dim")]], width, height, "Text")
     rows, scroll = height - 2, max(0, scene.text_scroll)
     wanted = rows + scroll + 1  # one more, to know whether the start is in sight
-    if scene.recording.is_script:
+    if is_output := not scene.recording.questions and not scene.recording.tokens:
         lines = script.printed_lines(scene, width - 4, wanted)
     else:
         lines = text.conversation(scene.recording, moment.time, width - 4, wanted, has_whole_questions=True)
     scene.text_scroll = min(scroll, max(0, len(lines) - rows))  # only here is the start known
     first = max(0, len(lines) - rows - scene.text_scroll)
     note = (
-        "↑ earlier" if first else "older tokens are only in the saved file" * bool(scene.recording.first_step)
+        "↑ earlier"
+        if first
+        else "older tokens are only in the saved file"
+        if scene.recording.first_step
+        else ""
     )
     return boxed(
         lines[first : first + rows],
         width,
         height,
-        "Output" if scene.recording.is_script else "Text",
+        "Output" if is_output else "Text",
         note,
         [("↓ later", "dim")] if scene.text_scroll else None,
         [Zone(0, 0, width - 4, rows, wheel="app.vertical({by})")],

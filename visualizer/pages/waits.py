@@ -30,8 +30,7 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
 def _draw(scene: Scene, moment: Moment, span: Span | None, width: int, height: int) -> Picture:
     notes = findings.note_lines(scene, width - 4)
     if span is None:
-        rest = [findings.draw(scene, width, height - 3)] if not scene.recording.has_tokens else []
-        return stacked(wait_list.draw(scene, moment, width, 3 if rest else height), *rest)
+        return stacked(wait_list.draw(scene, moment, width, 3), findings.draw(scene, width, height - 3))
     wait = Wait(scene.recording, span)
     about = _about(wait, width - 4, scene.hides_verdicts)[: height - 8]
     room = height - len(about) - 2
@@ -54,15 +53,7 @@ def _draw(scene: Scene, moment: Moment, span: Span | None, width: int, height: i
     ]
     if notes_height:
         more = "more in the report" if len(notes) > notes_height - 2 else ""
-        parts.append(
-            boxed(
-                notes,
-                width,
-                notes_height,
-                "Notes" if scene.recording.is_script else "What the file does not say",
-                more,
-            )
-        )
+        parts.append(boxed(notes, width, notes_height, "What the records do not say", more))
     return stacked(*parts)
 
 
@@ -71,10 +62,10 @@ def _about(wait: Wait, width: int, hides_verdicts: bool) -> list[Line]:
     split: Line = []
     for time, name, style in zip(wait.split, names, styles, strict=True):
         if time:
-            split += [("   " * bool(split) + duration(time), f"{style} bold"), (f" {name}", style)]
+            split += [(f"{'   ' if split else ''}{duration(time)}", f"{style} bold"), (f" {name}", style)]
     rows: dict[str, Line] = {
         "why": [(HIDDEN, "dim") if hides_verdicts else (wait.cause.reason, "strong")],
-        "for": [(wait.target() + " (inferred from the times)" * wait.span.is_inferred, "plain")],
+        "for": [(wait.target() + (" (inferred from the times)" if wait.span.is_inferred else ""), "plain")],
         "split": split,
         "to avoid": [(wait.cause.remedy, "plain")] if wait.cause.remedy and not hides_verdicts else [],
     }

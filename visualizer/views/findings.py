@@ -8,7 +8,7 @@ from streamscope.visualizer.scene import Scene
 
 
 def verdict_lines(scene: Scene, width: int) -> list[Line]:
-    heading, colon, rest = scene.verdict.partition(":")
+    heading, colon, rest = scene.verdict_at(scene.playback.time).partition(":")
     return wrapped([(heading + colon, "strong"), (rest, "plain")], width)
 
 

@@ -55,37 +55,38 @@ def _wanted(scene: Scene, width: int) -> list[Hint]:
     if not scene.recording.steps:
         return []
     has_engine = scene.is_live and not scene.is_live_script
-    engine, race = _ENGINE * has_engine, [_hint("e", "race", "race")] * bool(scene.recording.races)
+    race = [_hint("e", "race", "race")] if scene.recording.races else []
     token = _hint("← →", scene.recording.step_word, "token(-1)", "token(1)")
     pages = _pages(scene, width)
-    first = [_hint("v", "reveal", "verdicts")] * scene.hides_verdicts
-    swap = [_hint("b", "swap", "swap")] * bool(scene.other)
+    first = [_hint("v", "reveal", "verdicts")] if scene.hides_verdicts else []
+    swap = [_hint("b", "swap", "swap")] if scene.other else []
     match scene.page:
         case "waits":
             return [_BACK, *first, _WAIT, *race, *pages, *swap]
         case "text":
             return [_BACK, _SCROLL, _hint("pgdn pgup", "page", "leaf(-1)", "leaf(1)"), *pages, *swap]
         case "inspect":
-            language = [_hint("tab", "language", "listing()")] * bool(scene.recording.code)
+            language = [_hint("tab", "language", "listing()")] if scene.recording.code else []
             return [_BACK, _OPERATION, *language, _SCROLL, *pages, token, *swap]
         case "profile":
             return [_BACK, *first, token, *pages, *swap]
         case "compare":
-            return [_BACK, *first, token, _ZOOM, *swap, *[_SWITCHES] * has_engine, *pages]
+            return [_BACK, *first, token, _ZOOM, *swap, *([_SWITCHES] if has_engine else []), *pages]
     hints = [
         _hint("space", "play" if scene.playback.is_paused else "pause", "pause"),
         *first,
-        *engine,
+        *(_ENGINE if has_engine else []),
         *race,
         *pages,
         _hint("- +", "speed", "pace(-1)", "pace(1)"),
-        *([] if scene.recording.has_tokens else [_WAIT]),
+        *([] if scene.recording.passes else [_WAIT]),
         *swap,
         token,
         _hint("r", "real time", "real_time"),
         _OPERATION,
         _ZOOM,
     ]
-    hints += [_hint("g", "again", "again"), _hint("x", "stop", "stop")] * has_engine
+    if has_engine:
+        hints += _hint("g", "again", "again"), _hint("x", "stop", "stop")
     hints.append(_hint("w", "save", "save") if scene.is_live else _hint("o", "open", "open"))
     return [*hints, _hint("[ ]", "pan", "pan(-0.25)", "pan(0.25)")]

@@ -11,6 +11,8 @@ WIDTH_FOR_TABS = 150
 
 def draw(scene: Scene, width: int) -> Picture:
     mode = (" LIVE ", "good bar bold") if scene.is_live else (" REPLAY ", "brand bar bold")
+    if card := scene.recording.predicted_for:
+        mode = (f" PREDICTED for {card:.20} ", "wait bar bold")
     right = _tabs(scene) if width >= WIDTH_FOR_TABS and not scene.is_exported else []
     if warning := cut_short(scene):
         right.append(Button([(" ", "plain raised"), (f" {warning} ", "error bar bold")]))
@@ -41,9 +43,9 @@ def _tabs(scene: Scene) -> list[Button]:
 def _setting(scene: Scene, width: int) -> Line:
     brand: Line = [(" streamscope", "brand bold raised")]
     info, switched = scene.recording.info, scene.recording.switches.latest(scene.playback.time)
-    file = scene.name or (info.model if info and not scene.recording.has_tokens else "")
+    file = scene.name or (info.model if info and not info.dtype else "")
     name: Line = [(f"  {fit_path(file, max(16, width // 3))}", "strong raised")] if file else []
-    if info and scene.recording.is_script:
+    if info and info.kind == "script":
         script: Line = [(f"  {info.model}", "plain raised")] if info.model != file else []
         short: Line = [("  CUDA modelled on this CPU", "wait raised")]
         long: Line = [*short, (": the order and the waits are CUDA's, the durations are not", "dim raised")]
@@ -52,7 +54,7 @@ def _setting(scene: Scene, width: int) -> Line:
         return first_that_fits(
             width, brand + both + long, both + long, name + long, both + medium, name + medium, name + short
         )
-    if info and not scene.recording.has_tokens:
+    if info and info.kind == "profile":
         gpu: Line = [(f"  {info.machine}", "plain raised")]
         tool: Line = [(f"  recorded by {info.software}", "dim raised")]
         return first_that_fits(

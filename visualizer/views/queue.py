@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left, bisect_right
 
 from streamscope.analysis.intervals import at_most, launch_part
-from streamscope.analysis.moment import Moment, Queue
+from streamscope.analysis.moment import Moment, QueueState
 from streamscope.analysis.waits import Wait
 from streamscope.common.units import duration, size
 from streamscope.tracing.records import OpInfo, Place
@@ -21,29 +21,21 @@ _LEGEND: Line = [
     ("◆", "attention"),
     (" attention ", "dim"),
     ("•", "small"),
-    (" small", "dim"),
+    (" other", "dim"),
 ]
 
 Row = tuple[Line, Op | None]
 
 
 def draw(moment: Moment, width: int, height: int) -> Picture:
-    inside, room, queues = width - 4, height - 3, moment.queues  # the last row is the copy's
-    if not moment.recording.has_tokens:
-        queues, large = _of_a_program(moment, room)
-    else:
-        if len(queues) > room:
-            working_first = sorted(
-                queues, key=lambda queue: not (queue.running and queue.running.info.kernel)
-            )
-            queues = sorted(working_first[: max(1, room)])
-        large = [queue for queue in queues if queue.kind != "copy"]
+    inside, room = width - 4, height - 3  # the last row is for what the host wants
+    queues, large = _queues_shown(moment, room)
     rows: list[Row] = []
-    is_named = len(moment.queues) > 1 or not moment.recording.has_tokens
+    is_named = len(moment.queues) > 1 or not moment.recording.passes
     for queue in queues:
         share = (room - len(queues) + len(large)) // len(large) if queue in large else 1
         rows += _section(moment, queue, inside, share, is_named=is_named)
-    last = _copy_row(moment, inside) if moment.recording.has_tokens else _awaited_row(moment, inside)
+    last = _copy_row(moment, inside) if moment.recording.passes else _awaited_row(moment, inside)
     rows += [([], None)] * (room - len(rows)) + [last]
     zones = [
         Zone(0, y, inside, 1, f"app.inspect({op.stream}, {op.number})")
@@ -52,18 +44,19 @@ def draw(moment: Moment, width: int, height: int) -> Picture:
     ]
     title = f"{'Streams' if len(moment.queues) > 1 else 'Stream'}: {_depth(moment.depth)}"
     note: Line = _LEGEND if room >= 10 else []
-    if not moment.recording.has_tokens:
-        n_hidden = len(moment.queues) - len(queues)
-        note = (
-            [(f"{n_hidden} more not shown", "dim")] if n_hidden else note and [*note[:-1], (" other", "dim")]
-        )
+    if n_hidden := len(moment.queues) - len(queues):
+        note = [(f"{n_hidden} more not shown", "dim")]
     return boxed([line for line, _ in rows], width, height, title, note, zones=zones)
 
 
-def _of_a_program(moment: Moment, room: int) -> tuple[list[Queue], list[Queue]]:
+def _queues_shown(moment: Moment, room: int) -> tuple[list[QueueState], list[QueueState]]:
     """The queues that fit, and those of them that get more than a row: what the host waits for, and the
     busiest of the step. Going by the present depth would make the rows jump with every launch."""
     step, tracks = moment.step, moment.recording.tracks
+    if any(queue.kind == "stage" for queue in moment.queues):  # they are equals, and work in turn
+        ranked = sorted(moment.queues, key=lambda queue: not (queue.running and queue.running.info.kernel))
+        shown = sorted(ranked[: max(1, room)])
+        return shown, [queue for queue in shown if queue.kind == "stage"]
     awaited = [place.stream for place in moment.wait.awaited] if moment.wait else []
     n_ops = {each: len(tracks[each.stream].started_between(step.begin, step.end)) for each in moment.queues}
     ranked = sorted(n_ops, key=lambda queue: (awaited != [queue.stream], -n_ops[queue]))
@@ -85,7 +78,7 @@ def _depth(n_ops: int) -> str:
     return f"{n_ops:,} queued" if n_ops else "empty"
 
 
-def _section(moment: Moment, queue: Queue, width: int, height: int, *, is_named: bool) -> list[Row]:
+def _section(moment: Moment, queue: QueueState, width: int, height: int, *, is_named: bool) -> list[Row]:
     rows: list[Row] = []
     if is_named:
         doing: Line = _name(moment, queue.running) if queue.running and height == 1 else []
@@ -99,7 +92,7 @@ def _section(moment: Moment, queue: Queue, width: int, height: int, *, is_named:
     return rows + _list(moment, queue, width, height - len(rows))
 
 
-def _map(moment: Moment, queue: Queue, width: int, height: int) -> list[Line]:
+def _map(moment: Moment, queue: QueueState, width: int, height: int) -> list[Line]:
     """A cell for each of the step's operations, or for each few."""
     table, track, step = moment.recording.table, moment.recording.tracks[queue.stream], moment.step
     first, last = bisect_right(track.ends, step.begin), bisect_left(track.enqueued, step.end)
@@ -124,7 +117,7 @@ def _queued_cell(infos: list[OpInfo]) -> tuple[str, Style]:
     return _QUEUED_MARKS[style], style
 
 
-def _list(moment: Moment, queue: Queue, width: int, height: int) -> list[Row]:
+def _list(moment: Moment, queue: QueueState, width: int, height: int) -> list[Row]:
     """The head of the queue, and a count of what does not fit."""
     track, copy = moment.recording.tracks[queue.stream], moment.step.copy
     oldest = bisect_right(track.ends, moment.step.begin)
@@ -145,7 +138,7 @@ def _list(moment: Moment, queue: Queue, width: int, height: int) -> list[Row]:
 def _copy_row(moment: Moment, width: int) -> Row:
     copy = moment.step.copy
     if copy is None or moment.time < copy.enqueued:
-        return [("↓ the copy is not queued yet" if moment.recording.passes else "", "dim")], None
+        return [("↓ the copy is not queued yet", "dim")], None
     track = moment.recording.tracks[copy.stream]
     n_behind = bisect_right(track.enqueued, moment.time) - (copy.number - track.first) - 1
     if n_behind and moment.time < copy.start:
@@ -179,7 +172,7 @@ def _op_line(moment: Moment, op: Op, width: int) -> Line:
         right = [(at_most(launch_part(moment.recording, op)) + duration(op.duration), "dim")]
     elif mark[0] == "▶ ":
         right = [("inferred", "dim")] if op.end == NEVER else [(duration(so_far), f"{style} bold")]
-    if width >= _WIDTH_FOR_DETAILS and not moment.recording.has_tokens:
+    if width >= _WIDTH_FOR_DETAILS and not (op.info.variant or op.n_tokens):
         detail = size(op.bytes) if op.bytes else op.info.operator
         if moment.recording.launch_time(op) is None:
             detail = "no launch in the file"

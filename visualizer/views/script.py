@@ -31,7 +31,7 @@ def draw_source(scene: Scene, moment: Moment, width: int, height: int) -> Pictur
     if scene.chosen_race is not None and (chosen := recording.races[scene.chosen_race]).time == moment.time:
         race = chosen
     name, _, number = (race.second if race else call.source if call else "").rpartition(":")
-    files = [*recording.sources, *recording.excerpts]
+    files = recording.script_files
     if name not in files or not number.isdecimal():
         name, number, call = next(iter(files), ""), "0", None
     n_known, current = len(recording.excerpts.get(name, ())), int(number)
@@ -56,8 +56,8 @@ def draw_source(scene: Scene, moment: Moment, width: int, height: int) -> Pictur
 
 
 def _source(recording: Recording, name: str) -> tuple[list[int], Callable[[int], Line]]:
-    """The numbers of the lines that we have: a saved run has only those that launch or wait."""
-    known = dict(enumerate(recording.sources.get(name, []), 1)) or recording.excerpts.get(name, {})
+    """The numbers of the lines that we have, and each in colour."""
+    known = recording.lines_of(name)
     numbers = sorted(known)
     n_lines, line_at = highlighted("\n".join(known[n] for n in numbers), "Triton")
     return numbers[:n_lines], line_at
@@ -70,7 +70,9 @@ def _call(moment: Moment, call: Span, width: int) -> Line:
             [(f"  ✓ {call.name}", "dim")], [(f"{'waited' if call.awaited else 'took'} {time}", "dim")], width
         )
     style = "wait bold" if call.awaited else "enqueue bold"
-    return spread([(f"  ▶ {call.name}", style)], [("waiting " * bool(call.awaited) + time, style)], width)
+    return spread(
+        [(f"  ▶ {call.name}", style)], [(f"waiting {time}" if call.awaited else time, style)], width
+    )
 
 
 def _n_printed(scene: Scene) -> int:
@@ -114,9 +116,8 @@ def draw_race(scene: Scene, width: int, height: int) -> Picture:
         title: Line = [("✗ Warning", "wait bold") if races[i].is_warning else ("✗ Race", "error bold")]
         lines = race_lines(scene, width - 4)
         alike = [each for each in races if each.is_warning == races[i].is_warning]
-        note = f"{alike.index(races[i]) + 1} of {len(alike)}" + ", whole on page 5" * (
-            len(lines) > height - 2
-        )
+        note = f"{alike.index(races[i]) + 1} of {len(alike)}"
+        note += ", whole on page 5" if len(lines) > height - 2 else ""
         return boxed(lines, width, height, title, note, zones=[Zone(0, 0, width - 4, height - 2, "app.race")])
 
     return scene.remember("race", (i, len(races), width, height), draw)

@@ -76,7 +76,7 @@ def stream_lane(recording: Recording, streams: list[int], columns: list[Column],
             return None
         if density < _LAYERS_FROM:
             return op.number
-        if not recording.has_tokens:
+        if not op.n_tokens:  # it is of no pass, and so has no layer or token
             return op.info.title if density < _PASSES_FROM else op_style(op.info)
         if density < _PASSES_FROM:
             return op.position, op.n_tokens, op.info.name if op.info.layer is None else op.info.layer
@@ -91,7 +91,7 @@ def stream_lane(recording: Recording, streams: list[int], columns: list[Column],
             cells += map(_partly_busy, members)
             continue
         style = mode(op_style(each.op.info) for each in members if each.op)
-        names = _bar_names(recording, op, density) if recording.has_tokens else _kernel_names(members)
+        names = _bar_names(recording, op, density) if op.n_tokens else _kernel_names(members)
         labels = [f"▏{name}" for name in names]
         room = min([width, *(c - len(cells) for c in copies if c > len(cells))])  # up to a copy's mark
         label = first_label_that_fits(room, *labels) or MARKS.get(style, "▏" if width > 1 else " ")
@@ -117,7 +117,9 @@ def _kernel_names(bar: list[Column]) -> list[str]:
     ops = {column.op for column in bar if column.op}
     title, *others = {op.info.title for op in ops}
     timed = [f"{title}, {duration(op.duration)}" for op in ops if len(ops) == 1]
-    return [] if others else [*timed, title, *[title[: len(bar) - 2] + "…"] * (len(bar) > _SHORTEST_NAME)]
+    return (
+        [] if others else [*timed, title, title[: len(bar) - 2] + "…" if len(bar) > _SHORTEST_NAME else title]
+    )
 
 
 def mark_standstills(recording: Recording, stream: int, cells: Cells, axis: Axis) -> None:
@@ -157,10 +159,10 @@ def _copy_columns(recording: Recording, streams: list[int], axis: Axis) -> list[
     return columns
 
 
-def family_lanes(recording: Recording, streams: list[int], axis: Axis) -> dict[Style, Cells] | None:
-    """The share of each column that each kind of kernel took. None if there are too many to look at."""
+def family_lanes(recording: Recording, streams: list[int], axis: Axis) -> dict[Style, Cells]:
+    """The share of each column that each kind of kernel took. Empty if there are too many to look at."""
     if _n_started(recording, streams, axis) > 8 * axis.columns:
-        return None
+        return {}
     times = {family: [0.0] * axis.columns for family in ("product", "attention", "small")}
     width = (axis.end - axis.begin) / axis.columns
     for track in (recording.tracks[stream] for stream in streams):

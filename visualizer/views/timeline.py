@@ -1,6 +1,6 @@
 """The host, each stream and the queue's depth on one time axis. What lies past the playhead is grey."""
 
-from collections import defaultdict
+import math
 from functools import partial
 
 from streamscope.analysis.moment import streams_between
@@ -11,12 +11,11 @@ from streamscope.visualizer.drawing.lines import Line, first_label_that_fits, fi
 from streamscope.visualizer.drawing.picture import Picture, Zone, boxed
 from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene
-from streamscope.visualizer.views import host_lanes, program_lanes, stream_lanes
+from streamscope.visualizer.views import lanes, stream_lanes
 from streamscope.visualizer.views.axis import Axis, Cells, Rows, ticks, with_mark
 
 _LABEL_WIDTH, _WIDEST_LABEL = 11, 24
 _ROWS_BELOW_THE_LANES = 2  # the queue's depth, and the axis
-_FAMILY_NAMES = {"product": " matrix", "attention": " attention", "small": " small"}
 _DEEPEST_GRAPH = 8
 
 
@@ -26,63 +25,46 @@ def n_streams(scene: Scene) -> int:
 
 
 def full_height(scene: Scene) -> int:
-    if not scene.recording.has_tokens:
-        return min(30, len(program_lanes.all_lanes(scene.recording)) + 9)
-    return n_streams(scene) + 13
+    """Passes also get a row for each family of kernel."""
+    return (
+        n_streams(scene) + 13
+        if scene.recording.passes
+        else min(30, len(lanes.all_lanes(scene.recording)) + 9)
+    )
 
 
 def label_width(*recordings: Recording) -> int:
-    programs = [each for each in recordings if not each.has_tokens]
-    labels = [thread.name for each in programs for thread in each.threads if thread.launches]
-    labels += [track.title for each in programs for track in each.tracks]
+    labels = [thread.name for each in recordings for thread in each.threads if thread.launches]
+    labels += [track.title for each in recordings for track in each.tracks]
     return max(_LABEL_WIDTH, min(_WIDEST_LABEL, max(map(len, labels), default=0) + 2))
 
 
 def n_pages(scene: Scene, height: int) -> int:
     """Of lanes, when the timeline fills the screen."""
-    if scene.recording.has_tokens:
-        return 1
-    return program_lanes.n_pages(scene.recording, height - 2 - _ROWS_BELOW_THE_LANES)
+    return math.ceil(len(lanes.all_lanes(scene.recording)) / max(1, height - 2 - _ROWS_BELOW_THE_LANES))
 
 
 def rows_of(recording: Recording, axis: Axis, height: int, deepest: int | None = None, page: int = 0) -> Rows:
     """The more height, the more detail. The last row is the axis. The same `deepest` gives the same scale."""
-    streams = streams_between(recording, axis.begin, axis.end)
-    if recording.has_tokens:
-        lanes = _lanes_of_our_loop(recording, streams, axis, height, with_families=deepest is None)
-    else:
-        shown = _lanes_shown(recording, axis, height, page)
-        lanes = program_lanes.rows_of(recording, shown, axis, height - _ROWS_BELOW_THE_LANES - len(shown))
-    depth = _depth_rows(recording, streams, axis, max(1, height - len(lanes) - 1), deepest or 0)
-    return [*(lanes + depth)[: height - 1], ("", ticks(recording, axis))]
+    shown, streams = (
+        _lanes_shown(recording, axis, height, page),
+        streams_between(recording, axis.begin, axis.end),
+    )
+    n_spare = height - _ROWS_BELOW_THE_LANES - len(shown)
+    rows = lanes.rows_of(
+        recording, shown, axis, n_spare, with_families=deepest is None and bool(recording.passes)
+    )
+    depth = _depth_rows(recording, streams, axis, max(1, height - len(rows) - 1), deepest or 0)
+    return [*(rows + depth)[: height - 1], ("", ticks(recording, axis))]
 
 
-def _lanes_shown(recording: Recording, axis: Axis, height: int, page: int) -> list[program_lanes.Lane]:
+def _lanes_shown(recording: Recording, axis: Axis, height: int, page: int) -> list[lanes.Lane]:
     n_rows = height - _ROWS_BELOW_THE_LANES
     if page:
-        return program_lanes.page_of_lanes(recording, page, n_rows)
-    return program_lanes.main_lanes(recording, axis, n_rows - (n_rows > 4))
-
-
-def _lanes_of_our_loop(
-    recording: Recording, streams: list[int], axis: Axis, height: int, *, with_families: bool
-) -> Rows:
-    by_name: dict[str, list[int]] = defaultdict(list)
-    for stream in streams:
-        by_name[recording.tracks[stream].name].append(stream)
-    columns = {name: stream_lanes.columns_of(recording, each, axis) for name, each in by_name.items()}
-    device: Rows = []
-    for name, each in by_name.items():
-        device.append((name, stream_lanes.stream_lane(recording, each, columns[name], axis)))
-
-    running = host_lanes.busiest_operations(list(columns.values()), axis)
-    spare = height - len(device) - 3
-    host = host_lanes.rows_of(recording, running, axis, has_room=spare >= 2)
-    if spare >= 8:
-        host.append(("", []))
-    if spare >= 6 and with_families and (families := stream_lanes.family_lanes(recording, streams, axis)):
-        device += [(_FAMILY_NAMES[family], cells) for family, cells in families.items()]
-    return host + device
+        return lanes.all_lanes(recording, axis)[(page - 1) * n_rows : page * n_rows]
+    if recording.passes:  # our few streams all matter more than the queue's depth
+        return lanes.all_lanes(recording, axis)[: height - 1]
+    return lanes.main_lanes(recording, axis, n_rows - (n_rows > 4))
 
 
 def _depth_rows(recording: Recording, streams: list[int], axis: Axis, height: int, least_top: int) -> Rows:
@@ -97,9 +79,9 @@ def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True, p
     axis = Axis(*scene.viewport.window(), max(1, width - 4 - labels))
     rows = _remembered_rows(scene, axis, height - 2, page)
     scene.when_idle = partial(_prepare_next_token, scene, axis.columns, height - 2, page)
-    *lanes, (_, scale) = rows
+    *above, (_, scale) = rows
     playhead = axis.column(time) if with_playhead else None
-    lines = [lane(label, labels, cells, None if scene.is_still else playhead) for label, cells in lanes]
+    lines = [lane(label, labels, cells, None if scene.is_still else playhead) for label, cells in above]
     lines.append(lane("", labels, scale if playhead is None else with_mark(scale, playhead, ("▲", "strong"))))
 
     first, last = (step_number_at(recording, each) + 1 for each in (axis.begin, axis.end - 1))
@@ -119,12 +101,8 @@ def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True, p
         notes.append(recording.info.timing)
     if scene.is_live and recording.is_held and not scene.is_done and width >= 110:
         notes.append("generation pauses until the playback catches up")
-    footer: Line = []
-    if not recording.has_tokens:
-        n_hidden = len(program_lanes.all_lanes(recording)) - len(
-            _lanes_shown(recording, axis, height - 2, page)
-        )
-        footer = [(f"l: {counted(n_hidden, 'more lane')}", "dim")] if n_hidden else []
+    n_hidden = len(lanes.all_lanes(recording, axis)) - len(_lanes_shown(recording, axis, height - 2, page))
+    footer: Line = [(f"l: {counted(n_hidden, 'more lane')}", "dim")] if n_hidden else []
     actions = {"click": "app.point({x})", "wheel": "app.zoom_at({by}, {x})", "drag": "app.pan({by})"}
     zone = Zone(labels, 0, axis.columns, height - 2, **actions)
     return boxed(lines, width, height, f"Timeline: {subject}", " · ".join(notes), footer, zones=[zone])

@@ -32,10 +32,10 @@ def _draw(scene: Scene, first: int, marked: Span | None, width: int, height: int
         has_begun = any(thread.waits for thread in scene.recording.threads)
         text = "The first wait has not ended." if has_begun else "No wait for the device was recorded."
         return boxed([[(text, "plain")]], width, height, "Waits")
-    is_script = scene.recording.is_script
+    is_by_line = bool(scene.recording.script_files)
     lines, zones = [], []
     for y, (wait, line) in enumerate(
-        zip(waits, _by_line(scene, waits) if is_script else _each(waits, width - 5), strict=True)
+        zip(waits, _by_line(scene, waits) if is_by_line else _each(waits, width - 5), strict=True)
     ):
         mark, look = ("▶", " raised") if wait.span is marked else (" ", "")
         lines.append([(text, style + look) for text, style in crop([(mark, "wait bold"), *line], width - 4)])
@@ -43,7 +43,7 @@ def _draw(scene: Scene, first: int, marked: Span | None, width: int, height: int
     zones.append(Zone(0, 0, width - 4, height - 2, wheel="app.wait_back({by})"))
     shown = f"{first + 1} to {first + len(waits)} of {len(scene.waits):,}"
     return boxed(
-        lines, width, height, "Waits by line" if is_script else "Waits, longest first", shown, zones=zones
+        lines, width, height, "Waits by line" if is_by_line else "Waits, longest first", shown, zones=zones
     )
 
 
@@ -51,7 +51,10 @@ def _each(waits: list[Wait], width: int) -> Iterator[Line]:
     names = max(len(wait.span.name) for wait in waits)
     room = width - 12 - names - min(_WIDEST_CALLER, max(len(wait.caller) for wait in waits) + 2)
     for is_brief in (False, True):
-        targets = [wait.target(is_brief=is_brief) + " (inferred)" * wait.span.is_inferred for wait in waits]
+        targets = [
+            wait.target(is_brief=is_brief) + (" (inferred)" if wait.span.is_inferred else "")
+            for wait in waits
+        ]
         if (target_width := max(map(len, targets))) <= room:
             break
     for wait, target in zip(waits, targets, strict=True):

@@ -9,10 +9,10 @@ from tempfile import TemporaryDirectory
 import pytest
 import torch
 
+from streamscope.analysis.files import read_recording
 from streamscope.analysis.steps import step
 from streamscope.llama import Context, Sampler
 from streamscope.runtime.devices import open_device
-from streamscope.tracing.file import read_recording
 from streamscope.tracing.records import OpInfo
 from streamscope.tracing.track import NEVER
 from support import cuda_double as double

@@ -1,0 +1,123 @@
+"""The steady steps: those that repeat, with no start-up, warm-up or saving. Verdicts are about these."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import iadd
+from random import Random
+from statistics import median
+
+from streamscope.analysis.breakdown import Breakdown, breakdown
+from streamscope.analysis.steps import Step, all_steps
+from streamscope.analysis.waits import Wait, WaitPlace
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.track import NEVER
+
+_STILL_WARMING_UP = 2  # times as long as the later steps
+_STALL, _RARE = 3, 1 / 8  # a step so many times as long as most is left out of means, if such steps are rare
+_MOST_STEPS, _MOST_OPERATIONS = 32, 40_000  # that are broken down: the screen cannot wait for more
+_OF_THE_HOST = (
+    "calls phases waits in_decode n_waits reads n_tokens n_ops n_launches launch_time n_started delay"
+)
+
+
+@dataclass(frozen=True)
+class Steady:
+    """Steps to judge together. Each lasts until the device has done its work: see `Step.on_device`."""
+
+    steps: list[Step]
+
+    @cached_property
+    def duration(self) -> int:
+        """The median."""
+        return _median_duration(self.steps)
+
+    @property
+    def busy(self) -> int:
+        """The median."""
+        return round(median([_busy(step.on_device) for step in self.steps] or [0]))
+
+    @cached_property
+    def _repeated_waits(self) -> dict[WaitPlace, list[Wait]]:
+        """Without those that only one of several steps has."""
+        waits, steps = defaultdict[WaitPlace, list[Wait]](list), defaultdict[WaitPlace, set[int]](set)
+        for step in self.steps:
+            for wait in (Wait(step.recording, span) for span in step.waits):
+                waits[place := wait.place].append(wait)
+                steps[place].add(step.number)
+        return {place: each for place, each in waits.items() if len(steps[place]) > 1 or len(self.steps) < 3}
+
+    @property
+    def waits_per_step(self) -> dict[WaitPlace, float]:
+        return {place: len(each) / len(self.steps) for place, each in self._repeated_waits.items()}
+
+    @property
+    def n_waits(self) -> float:
+        """Of the loop's own, in a step."""
+        return sum(len(each) for each in self._repeated_waits.values() if each[0].is_the_loops_own) / len(
+            self.steps
+        )
+
+    @cached_property
+    def typical(self) -> list[Step]:
+        """Without a rare stall, such as saving a checkpoint. Of a long run, a fixed sample."""
+        usual = [step for step in self.steps if step.on_device.duration <= _STALL * self.duration]
+        if len(self.steps) - len(usual) > max(1, _RARE * len(self.steps)):
+            usual = self.steps
+        n_ops = len(usual[len(usual) // 2].ops) if usual else 0
+        n = min(len(usual), _MOST_STEPS, max(4, _MOST_OPERATIONS // (n_ops + 1)))
+        return sorted(Random(0).sample(usual, n), key=lambda step: step.number)
+
+    @cached_property
+    def breakdowns(self) -> list[Breakdown]:
+        """Of each typical step: what the host did in it, and what the device did with that."""
+        result = []
+        for step in self.typical:
+            whole = breakdown(step.on_device, with_calls=False)
+            host = whole if step.on_device is step else breakdown(step, with_calls=False)
+            result.append(replace(whole, **{name: getattr(host, name) for name in _OF_THE_HOST.split()}))
+        return result
+
+    @property
+    def total(self) -> Breakdown:
+        return reduce(iadd, self.breakdowns, Breakdown())
+
+
+def steady(recording: Recording, time: int = NEVER) -> Steady:
+    """Of the steps that have the switches of this time, or the last. A verdict on a mixture means nothing."""
+    steps, switches = list(all_steps(recording)), recording.switches
+    last = next(
+        (step.begin for step in reversed(steps) if step.is_over and step.on_device.end != NEVER), NEVER
+    )
+    chosen = switches.count_at(last if time == NEVER else time)
+    return steady_of([step for step in steps if switches.count_at(step.begin) == chosen])
+
+
+def steady_of(steps: list[Step]) -> Steady:
+    turns = [step for step in steps if not step.is_partial] or steps
+    done = [step for step in turns if step.on_device.end != NEVER]
+    done = [step for step in done if step.is_over] or done
+    later = done[1:] or done  # the first is a prompt, or a cold start
+    later = [step for step in later if not step.n_prompt_tokens] or later
+    while len(later) > 1 and not later[-1].ops:  # a loop that runs ahead has nothing to queue at its end
+        later.pop()
+    half = len(later) // 2
+    longest = _STILL_WARMING_UP * _median_duration(later[half:])
+    n_warming_up = next(
+        (i for i, step in enumerate(later[:half]) if step.on_device.duration <= longest), half
+    )
+    return Steady(later[n_warming_up:])
+
+
+def _median_duration(steps: list[Step]) -> int:
+    return round(median([step.on_device.duration for step in steps] or [0]))
+
+
+def _busy(step: Step) -> int:
+    """Streams can work at the same time, and that counts once."""
+    total, ended = 0, step.begin
+    ops = step.recording.ops_running(step.begin, step.end)
+    for start, end in sorted((op.start, op.end) for op in ops if op.info.kind != "wait"):
+        total += max(0, min(end, step.end) - max(start, ended))
+        ended = max(ended, end)
+    return total
