@@ -45,7 +45,7 @@ def find_steps(recording: Recording) -> None:
     first = max(origin, min([*times[:1], *(time for t in recording.tracks for time in t.starts[:1])] or [0]))
     last = times[-1] if times else first
 
-    launches = _launches(recording, calls)
+    launches = {time: kind for time, kind in _launches(recording, calls).items() if time >= origin}
     marks = [span for span in recording.host.marks if span.begin >= origin]
     turns = _marked_turns(marks, list(launches)) or _unmarked_turns(recording, launches, marks, calls)
     turns = turns or _only_mark(marks, list(launches)) or [Turn(first, NEVER)]

@@ -15,6 +15,7 @@ from streamscope.analysis.verdict import verdict
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import NEVER
 
+OUTSIDE_ANY_CALL = "(the loop itself)"
 _COUNTS = ("n_steps", "n_tokens", "reads", "depth_at_return", "n_ops", "n_launches", "launch_time")
 
 
@@ -111,7 +112,7 @@ def figures(b: Breakdown) -> Figures:
     """A figure that these steps do not have is left out: a profile has no tokens, and no kernel's bytes."""
     runs, n_bytes, flops = by_kernel(b.runs), by_kernel(b.bytes), by_kernel(b.flops)
     has_rates = b.n_tokens or any(n for kernel, n in n_bytes.items() if kernel not in ("copy", "memset"))
-    between = "(the loop itself)" if b.n_tokens else "(no recorded call)"
+    between = OUTSIDE_ANY_CALL if b.n_tokens else "(no recorded call)"
     result: Figures = {
         "steps": b.n_steps,
         "duration_ns": b.duration,
@@ -194,7 +195,7 @@ def _fault(recording: Recording) -> Figures | None:
         n_since = sum(each.stream != op.stream or each.number > op.number for each in since)
     return {
         "message": fault.message,
-        "reported_by": _named(path_of(recording.span_at(fault.time))) or "(the loop itself)",
+        "reported_by": _named(path_of(recording.span_at(fault.time))) or OUTSIDE_ANY_CALL,
         "faulty_operation" if fault.is_exact else "last_finished_operation": op.info.title if op else None,
         "enqueued_since": n_since,
     }

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from streamscope.analysis.details_text import details, step_table
 from streamscope.analysis.overall import Figures
 from streamscope.analysis.phases import PHASES
+from streamscope.analysis.report import OUTSIDE_ANY_CALL
 from streamscope.common.switches import flags
 from streamscope.common.text import one_line, printable
 from streamscope.common.units import counted, duration
@@ -29,7 +30,7 @@ def summary(report: Figures, *, hides_verdicts: bool = False) -> str:
     elif hides_verdicts:
         lines += _brief_waits(report["overall"]["waits"], with_causes=False)
     else:
-        lines += [*_overview(report), "", *_all_waits(report, _PLACES_IN_SUMMARY), *_notes(report)]
+        lines += [*_overview(report), "", *_all_waits(report, _PLACES_IN_SUMMARY)]
     return _joined(report, *lines, *_what_went_wrong(report))
 
 
@@ -48,7 +49,6 @@ def full_report(report: Figures, number: int | None = None) -> str:
         *_overview(report),
         "",
         *_all_waits(report, _PLACES_IN_FULL),
-        *_notes(report),
         *_other_lists(report),
     ]
     shown = [each for i, each in enumerate(steps) if each["tokens"] or i < _MOST_STEPS]  # the text is whole
@@ -92,8 +92,10 @@ def _step_word(report: Figures) -> str:
 
 def _title(report: Figures) -> Iterator[str]:
     if run := report["run"]:
-        yield one_line(f"{run['model']} in {run['dtype']}" if run["dtype"] else run["model"])
-        yield from _wrapped("; ".join(filter(None, [run["machine"], run["software"], run["date"]])))
+        name = f"{run['model']} in {run['dtype']}" if run["dtype"] else run["model"]
+        yield from _wrapped(
+            f"{name}: " + "; ".join(filter(None, [run["machine"], run["software"], run["date"]]))
+        )
 
 
 def _switches(each: Figures, run: Figures | None) -> str:
@@ -122,14 +124,16 @@ def _overview(report: Figures) -> Iterator[str]:
         f"{counted(overall['threads'], 'host thread')}. They took the device {duration(overall['busy_ns'])}. "
         f"The most that were queued at once was {overall['max_queued']:,}."
     )
+    for note in overall["notes"]:  # before the verdict, since they limit what it means
+        yield from _wrapped(note, "  - ")
     yield ""
     time, busy = duration(steady["duration_ns"]), duration(steady["busy_ns"])
     times = f"takes {time}, and the device works for {busy} of that"
     if steady["steps"] > 1:
-        which = f"{word.capitalize()}s {steady['first']} to {steady['last']}"
-        yield from _wrapped(f"{which} are steady. The median one {times}.")
+        which = f"{word}s {steady['first']} to {steady['last']}"
+        yield from _wrapped(f"The verdict is about the steady {which}. The median one {times}.")
     elif steady["steps"]:
-        yield from _wrapped(f"Only {word} {steady['first']} can be judged. It {times}.")
+        yield from _wrapped(f"The verdict is about {word} {steady['first']} alone. It {times}.")
     yield from _wrapped(report["verdict"])
 
 
@@ -223,10 +227,6 @@ def _listed(heading: str, items: list[str]) -> list[str]:
     return ["", heading, *(line for each in items for line in _wrapped(each, "  - "))] if items else []
 
 
-def _notes(report: Figures) -> list[str]:
-    return _listed("What the records do not say", report["overall"]["notes"])
-
-
 def _other_lists(report: Figures) -> Iterator[str]:
     overall = report["overall"]
     if overall["slow_calls"]:
@@ -250,12 +250,10 @@ def _what_went_wrong(report: Figures) -> Iterator[str]:
     if report["discarded_steps"]:
         yield f"Queued ahead and then discarded: {counted(report['discarded_steps'], 'step')}."
     if fault := report["fault"]:
-        n_since = fault["enqueued_since"]
+        who, n_since = fault["reported_by"], fault["enqueued_since"]
         later = "" if n_since is None else f", {counted(n_since, 'operation')} later"
-        yield from [
-            "",
-            *_wrapped(f"A fault was reported by {fault['reported_by']}{later}: {fault['message']}"),
-        ]
+        what = "The device faulted" if who == OUTSIDE_ANY_CALL else f"A fault was reported by {who}{later}"
+        yield from ["", *_wrapped(f"{what}: {fault['message']}")]
     if report["failure"] and not (fault and fault["message"] in report["failure"]):
         yield from ["", *_wrapped(f"The run failed: {report['failure']}")]
     for noun in ("warning", "race"):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import pairwise
 from operator import iadd
 from random import Random
 from statistics import median
@@ -14,8 +15,9 @@ from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import NEVER
 
 _STILL_WARMING_UP = 2  # times as long as the later steps
-_STALL, _RARE = 3, 1 / 8  # a step so many times as long as most is left out of means, if such steps are rare
-_MOST_STEPS, _MOST_OPERATIONS = 32, 40_000  # that are broken down: the screen cannot wait for more
+_STALL, _RARE = 3, 1 / 20  # a step so many times as long as most is left out of means, if such steps are rare
+# How many are broken down. The screen cannot wait for all those of a long run.
+_FEWEST_STEPS, _MOST_STEPS, _MOST_OPERATIONS = 12, 500, 16_000
 _OF_THE_HOST = (
     "calls phases waits in_decode n_waits reads n_tokens n_ops n_launches launch_time n_started delay"
 )
@@ -38,25 +40,23 @@ class Steady:
         return round(median([_busy(step.on_device) for step in self.steps] or [0]))
 
     @cached_property
-    def _repeated_waits(self) -> dict[WaitPlace, list[Wait]]:
-        """Without those that only one of several steps has."""
-        waits, steps = defaultdict[WaitPlace, list[Wait]](list), defaultdict[WaitPlace, set[int]](set)
+    def _repeated_waits(self) -> list[tuple[Wait, float]]:
+        """One wait of each place, and how often that place waits in a step."""
+        waits, numbers = dict[WaitPlace, Wait](), defaultdict[WaitPlace, list[int]](list)
         for step in self.steps:
             for wait in (Wait(step.recording, span) for span in step.waits):
-                waits[place := wait.place].append(wait)
-                steps[place].add(step.number)
-        return {place: each for place, each in waits.items() if len(steps[place]) > 1 or len(self.steps) < 3}
+                waits[place := wait.place] = wait
+                numbers[place].append(step.number)
+        return [(wait, _per_step(numbers[place], len(self.steps))) for place, wait in waits.items()]
 
     @property
     def waits_per_step(self) -> dict[WaitPlace, float]:
-        return {place: len(each) / len(self.steps) for place, each in self._repeated_waits.items()}
+        return {wait.place: n for wait, n in self._repeated_waits}
 
     @property
     def n_waits(self) -> float:
         """Of the loop's own, in a step."""
-        return sum(len(each) for each in self._repeated_waits.values() if each[0].is_the_loops_own) / len(
-            self.steps
-        )
+        return sum(n for wait, n in self._repeated_waits if wait.is_the_loops_own)
 
     @cached_property
     def typical(self) -> list[Step]:
@@ -65,7 +65,7 @@ class Steady:
         if len(self.steps) - len(usual) > max(1, _RARE * len(self.steps)):
             usual = self.steps
         n_ops = len(usual[len(usual) // 2].ops) if usual else 0
-        n = min(len(usual), _MOST_STEPS, max(4, _MOST_OPERATIONS // (n_ops + 1)))
+        n = min(len(usual), _MOST_STEPS, max(_FEWEST_STEPS, _MOST_OPERATIONS // (n_ops + 1)))
         return sorted(Random(0).sample(usual, n), key=lambda step: step.number)
 
     @cached_property
@@ -107,6 +107,16 @@ def steady_of(steps: list[Step]) -> Steady:
         (i for i, step in enumerate(later[:half]) if step.on_device.duration <= longest), half
     )
     return Steady(later[n_warming_up:])
+
+
+def _per_step(numbers: list[int], n_steps: int) -> float:
+    """From the step of each wait. One in every tenth step is 0.1, wherever the steady steps begin and end."""
+    steps = sorted(set(numbers))
+    if len(steps) == 1 and n_steps > 2:
+        return 0  # it does not repeat
+    gap, *other_gaps = {later - earlier for earlier, later in pairwise(steps)} or {n_steps}
+    is_regular = not other_gaps and gap * (len(steps) + 1) >= n_steps and gap > 1
+    return len(numbers) / (gap * len(steps) if is_regular else n_steps)
 
 
 def _median_duration(steps: list[Step]) -> int:

@@ -151,7 +151,7 @@ torch.save(model.state_dict(), "model.pt")
     [
         ("train", True, {"if waits and loss.isnan():": 1, "total = loss.item()": 1}),
         ("train", False, {}),
-        ("decode", True, {"print(h.mean().item())": pytest.approx(0.3, abs=0.06)}),
+        ("decode", True, {"print(h.mean().item())": 1 / 3}),
         ("marked", True, {"torch.cuda.synchronize()": 1}),
     ],
 )

@@ -38,7 +38,7 @@ def loop(host=100, kernel=1000, waits_every=1, n_steps=12, slow=()):
     [
         ({}, 1110, "device", 1),
         ({"waits_every": 0}, 1000, "device", 0),  # though the host is through a step in 120
-        ({"waits_every": 4}, 1000, "device", 2 / 11),
+        ({"waits_every": 4}, 1000, "device", 1 / 4),
         ({"host": 900}, 1910, "waits", 1),
         ({"host": 900, "waits_every": 0}, 1000, "device", 0),
         ({"host": 5000}, 6010, "host", 1),
