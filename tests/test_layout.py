@@ -56,7 +56,7 @@ def python(code):
 
 def test_the_screens_process_loads_neither_torch_nor_triton():
     pytest.importorskip("textual")
-    code = "import sys, streamscope.cli.main, streamscope.cli.live.client, streamscope.visualizer.app"
+    code = "import sys, streamscope.cli.main, streamscope.cli.child_process, streamscope.visualizer.app"
     assert python(f"{code}; print(sorted({{'torch', 'triton'}} & set(sys.modules)))") == "[]"
 
 

@@ -20,7 +20,7 @@ _SWITCHED = "Switched. Press 4 to compare this with the run before."
 
 
 class Engine(Protocol):
-    """The engine's process, as `cli/live/client.py` offers it. `protocol.py` there explains the commands."""
+    """The engine's process, as `cli/child_process.py` offers it. See also `cli/live/protocol.py`."""
 
     def poll(self, *, only_if_held: bool = False) -> list[Record]:
         """What has arrived. Never waits."""

@@ -12,7 +12,7 @@ _LONGEST_READ_S = 0.05
 
 
 class Script(Protocol):
-    """The script's process, as `cli/script/client.py` offers it."""
+    """The script's process, as `cli/child_process.py` offers it."""
 
     has_ended: bool
 

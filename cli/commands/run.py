@@ -21,7 +21,7 @@ from streamscope.tracing.records import Failed
 from streamscope.tutorials.catalog import ROOT
 
 if TYPE_CHECKING:
-    from streamscope.cli.script.client import ScriptProcess
+    from streamscope.cli.child_process import ScriptProcess
 
 SUMMARY = "run a torch.cuda script with or without a GPU, watch it, and check it for races"
 _POLL_S = 0.1
@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> Failed | None:
         return Failed(
             "running a script needs Linux. On Windows use WSL, and on a Mac the Colab notebook.", FAILURE
         )
-    from streamscope.cli.script.client import ScriptProcess
+    from streamscope.cli.child_process import ScriptProcess
 
     has_screen, long_run = sys.stdin is not None and sys.stdin.isatty() and claim_terminal(), LongRun()
     with (

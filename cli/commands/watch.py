@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> Failed | None:
         return _explain(options, arguments)
     if sys.platform != "linux":
         return _show_live(None, options, arguments)
-    from streamscope.cli.live.client import EngineProcess
+    from streamscope.cli.child_process import EngineProcess
 
     # The engine first, so that it loads while Textual is imported.
     with trace_file(options.trace) as trace, EngineProcess(options, trace, Terminal.current()) as engine:

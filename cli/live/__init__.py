@@ -1,1 +1,1 @@
-"""The live view's two processes: the screen is the client, and the engine is the server."""
+"""The engine's side of the live view. The screen's side is `EngineProcess`, in `child_process.py`."""

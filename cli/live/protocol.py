@@ -15,7 +15,6 @@ from streamscope.common.switches import Switches
 
 class Startup(Struct):
     options: RunOptions
-    socket: int  # a file descriptor
     terminal: Terminal | None
 
 

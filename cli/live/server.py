@@ -87,10 +87,8 @@ class Conversation:
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     startup = decode_startup(sys.stdin.buffer.read())
-    options, screen = (
-        startup.options,
-        ScreenConnection(socket.socket(fileno=startup.socket), startup.terminal),
-    )
+    options = startup.options
+    screen = ScreenConnection(socket.socket(fileno=int(sys.argv[1])), startup.terminal)
     try:
         screen.show_progress("Importing torch and Triton", None)
         with large_imports():

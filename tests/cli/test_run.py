@@ -11,8 +11,8 @@ import torch
 
 from streamscope.analysis import long_run
 from streamscope.analysis.report import report
+from streamscope.cli import child_process, script_process
 from streamscope.cli.main import main
-from streamscope.cli.script import client, process
 from streamscope.tracing.file import read_recording
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.wire import decode
@@ -183,7 +183,7 @@ def test_on_a_gpu_the_profile_becomes_the_recording(tmp_path, monkeypatch):
 
     monkeypatch.setattr(torch.profiler, "profile", Profiler)
     recording = Recording()
-    process._profiled(tmp_path / "train.py", recording.extend)(True)
+    script_process._profiled(tmp_path / "train.py", recording.extend)(True)
     recording.complete()
     assert (recording.info.model, report(recording)["overall"]["kernels"]) == ("train.py", 63)
 
@@ -291,7 +291,7 @@ def test_which_script_is_run_and_with_what(tmp_path, monkeypatch, capsys, words,
     def refuse(script, arguments, *_, **__):
         raise ValueError(" ".join([script, *arguments]) == passed)
 
-    monkeypatch.setattr(client, "ScriptProcess", refuse)
+    monkeypatch.setattr(child_process, "ScriptProcess", refuse)
     monkeypatch.chdir(tmp_path)
     Path("tutorials/examples").mkdir(parents=True)
     for name in ("a.py", "tutorials/examples/copies.py"):

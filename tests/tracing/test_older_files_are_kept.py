@@ -8,7 +8,7 @@ from zipfile import ZipFile
 import pytest
 
 from streamscope.analysis.report import report
-from streamscope.cli.live.spool import Spool
+from streamscope.cli.child_process import Spool
 from streamscope.cli.main import main
 from streamscope.llama import Context, load
 from streamscope.tracing import file as recording_file

@@ -13,7 +13,7 @@ pytest.importorskip("pyte")
 
 from streamscope.analysis.runs import runs
 from streamscope.analysis.steps import step
-from streamscope.cli.live.client import EngineProcess
+from streamscope.cli.child_process import EngineProcess
 from streamscope.cli.options import RunOptions
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer import live as live_module

@@ -132,14 +132,14 @@ def _profiled(script: Path, send: Sink) -> Callable[[bool], None]:
 
 def main() -> int:
     descriptor, device, script, *arguments = sys.argv[1:]
-    pipe, process, sending = os.fdopen(int(descriptor), "wb", buffering=0), os.getpid(), threading.Lock()
-    os.set_inheritable(pipe.fileno(), False)
+    socket, process, sending = os.fdopen(int(descriptor), "wb", buffering=0), os.getpid(), threading.Lock()
+    os.set_inheritable(socket.fileno(), False)
 
     def send(batch: list[records.Record]) -> None:
         try:
             with sending:
-                write_all(pipe, wire.encode(batch))
-        except BrokenPipeError:  # nobody is watching any more
+                write_all(socket, wire.encode(batch))
+        except ConnectionError:  # nobody is watching any more
             os.kill(process, signal.SIGKILL)
 
     try:

@@ -1,0 +1,283 @@
+"""Starts the engine or a script in a process of its own, reads its records, saves them, and stops it.
+
+In one process, drawing would show as idle time on the device, and a crash would lose the recording.
+"""
+
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from abc import abstractmethod
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from shutil import copyfileobj
+from typing import Any
+
+from streamscope.cli.live import protocol
+from streamscope.cli.options import RunOptions
+from streamscope.cli.terminal import Terminal
+from streamscope.common.saving import reason, saved_whole, write_all
+from streamscope.common.switches import Switches
+from streamscope.tracing import wire
+from streamscope.tracing.failures import FAILURE
+from streamscope.tracing.file import HEADER, RecordingLines, RecordingWriter, last_line
+from streamscope.tracing.privacy import with_short_paths
+from streamscope.tracing.records import CutShort, Ended, Enqueued, Failed, Held, Record
+
+_CHUNK = 1 << 20
+_TIME_TO_EXIT_S = 1.0
+
+
+class ChildProcess(ExitStack):
+    """All that arrives also goes to `trace`, and to a spool from which the screen can save it later."""
+
+    def __init__(
+        self, trace: RecordingWriter | None, *, has_screen: bool, folder: Path | None = None
+    ) -> None:
+        super().__init__()
+        self.has_ended = False
+        self._trace = trace
+        self._spool = self.enter_context(Spool()) if has_screen else None
+        self._folder = folder  # paths in it are shown relative to it
+        self._unread = b""
+        self._kinds_seen: set[type] = set()  # of records
+
+    def _start(self, module: str, *arguments: str, pass_fds: tuple[int, ...] = (), **options: Any) -> None:
+        """The child's first argument is the descriptor of its end of our socket."""
+        self._socket, theirs = socket.socketpair()
+        self.enter_context(self._socket)
+        with theirs:
+            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CHUNK)
+            command = [sys.executable, "-P", "-m", module, str(theirs.fileno()), *arguments]
+            self._process = subprocess.Popen(command, pass_fds=(theirs.fileno(), *pass_fds), **options)
+
+    def poll(self, patience_s: float = 0, *, only_if_held: bool = False) -> list[Record]:
+        """What has arrived."""
+        if self.has_ended:
+            return []
+        self.has_ended = self._read(patience_s)
+        if only_if_held and not self.has_ended and not wire.includes(self._unread, Held):
+            return []
+        whole, _, self._unread = self._unread.rpartition(b"\n")
+        records = list(map(wire.decode, whole.splitlines()))
+        self._kinds_seen.update(map(type, records))
+        if self.has_ended:
+            records += self._ending(self._process.wait())
+        records = [with_short_paths(each, self._folder) for each in records]
+        for copy in filter(None, [self._trace, self._spool]):
+            copy.add(records)
+        return records
+
+    def _read(self, patience_s: float) -> bool:
+        """Whether that was all. A process that the child forked may keep the socket open after its end."""
+        has_exited = self._process.poll() is not None
+        select.select([self._socket], [], [], 0 if has_exited else patience_s)
+        try:
+            while len(self._unread) < 16 * _CHUNK or b"\n" not in self._unread:
+                if not (chunk := self._socket.recv(_CHUNK, socket.MSG_DONTWAIT)):
+                    return True
+                self._unread += chunk
+        except BlockingIOError:
+            return has_exited
+        except ConnectionError:
+            return True
+        return False
+
+    @abstractmethod
+    def _ending(self, code: int) -> list[Record]:
+        """What the child could not say for itself, given its exit code."""
+
+    @property
+    def problem(self) -> str | None:
+        """Why not all of the run is being kept."""
+        if self._trace and self._trace.cut_because:
+            return f"{self._trace.path.name} is cut short: {self._trace.cut_because}"
+        return None
+
+
+def _killed(who: str, code: int) -> str:
+    hint = " The machine may have run out of memory." if code == -signal.SIGKILL else ""
+    return f"{who} was killed ({signal.strsignal(-code)}).{hint}"
+
+
+class EngineProcess(ChildProcess):
+    """It runs `live/server.py`, and takes the commands of `live/protocol.py`."""
+
+    _spool: "Spool"
+
+    def __init__(
+        self, options: RunOptions, trace: RecordingWriter | None = None, terminal: Terminal | None = None
+    ) -> None:
+        super().__init__(trace, has_screen=True)
+        self._start(
+            "streamscope.cli.live.server",
+            pass_fds=(terminal.fd,) if terminal else (),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,  # a group of its own, which ends together with any compiler in it
+        )
+        assert self._process.stdin and self._process.stdout
+        self._printed = self.enter_context(self._process.stdout)
+        self._last_words = b""  # the end of what it has printed
+        os.set_blocking(self._printed.fileno(), False)
+        self.callback(self._say_goodbye)
+        with suppress(OSError), self._process.stdin as stdin:  # if the engine has gone, `poll` says why
+            stdin.write(protocol.encode(protocol.Startup(options, terminal)))
+
+    def allow(self, n_tokens: int | None) -> None:
+        self._send(protocol.Allow(n_tokens))
+
+    def switch(self, switches: Switches) -> None:
+        self._send(protocol.SetSwitches(switches))
+
+    def ask(self, question: str, *, afresh: bool) -> None:
+        self._send(protocol.Ask(question, afresh))
+
+    def stop(self) -> None:
+        self._send(protocol.Stop())
+
+    def _send(self, command: protocol.EngineCommand) -> None:
+        with suppress(OSError):  # if the engine has gone, `poll` says why
+            self._socket.sendall(protocol.encode(command))
+
+    def _say_goodbye(self) -> None:
+        self._send(protocol.Goodbye())
+        self._socket.close()
+        try:
+            self._process.wait(_TIME_TO_EXIT_S)
+        except subprocess.TimeoutExpired:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
+    def _read(self, patience_s: float) -> bool:
+        self._read_what_was_printed()  # or a full pipe would hold the engine up
+        return super()._read(patience_s)
+
+    def _read_what_was_printed(self) -> None:
+        self._last_words = (self._last_words + (self._printed.read(_CHUNK) or b""))[-2000:]
+
+    def _ending(self, code: int) -> list[Record]:
+        if Failed in self._kinds_seen:
+            return []
+        self._read_what_was_printed()
+        cause = _killed("the engine", code) if code < 0 else f"the engine exited with code {code}."
+        last_words = self._last_words.decode(errors="replace").strip()
+        return [Failed(f"{cause}\n{last_words}".strip(), FAILURE), CutShort("the engine died")]
+
+    @property
+    def problem(self) -> str | None:
+        return super().problem or (
+            self._spool.problem and f"the recording is cut short: {self._spool.problem}"
+        )
+
+    def save(self, path: Path) -> str | None:
+        return self._spool.save(path)
+
+
+class ScriptProcess(ChildProcess):
+    """It runs `script_process.py`. Behind a screen, it gets no input, and its output is kept for later."""
+
+    def __init__(
+        self,
+        script: str,
+        arguments: list[str],
+        device: str,
+        trace: RecordingWriter | None,
+        *,
+        has_screen: bool,
+    ) -> None:
+        super().__init__(trace, has_screen=has_screen, folder=Path(script).resolve().parent)
+        self._output = self.enter_context(tempfile.TemporaryFile()) if has_screen else None  # noqa: SIM115
+        hidden = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
+        self._start(
+            "streamscope.cli.script_process",
+            device,
+            script,
+            *arguments,
+            env=os.environ | hidden | ({"PYTHONUNBUFFERED": "1"} if has_screen else {}),
+            stdin=subprocess.DEVNULL if has_screen else None,
+            stdout=self._output,
+            stderr=self._output,
+            start_new_session=has_screen,
+        )
+        self.callback(self.kill)
+
+    @property
+    def exit_code(self) -> int:
+        code = self._process.wait()
+        return 128 - code if code < 0 else code
+
+    def interrupt(self) -> None:
+        """As ctrl+c does."""
+        self._process.send_signal(signal.SIGINT)
+
+    def kill(self) -> None:
+        if self._output:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+        self._process.wait()
+
+    def show_output(self) -> None:
+        if self._output:
+            self._output.seek(0)
+            sys.stdout.flush()
+            copyfileobj(self._output, sys.stdout.buffer)
+
+    def _ending(self, code: int) -> list[Record]:
+        if code < 0:
+            return [Failed(_killed("the script", code), self.exit_code), CutShort("the script was killed")]
+        if code and Enqueued not in self._kinds_seen:
+            return [CutShort("the script failed before it used the device")]
+        return [] if Ended in self._kinds_seen else [CutShort("the script left at once, as with os._exit")]
+
+    @property
+    def problem(self) -> str | None:
+        return None if self.has_ended else super().problem
+
+    def save(self, path: Path) -> str | None:
+        assert self._spool
+        return self._spool.save(path, None if Ended in self._kinds_seen else "the script had not ended")
+
+
+class Spool(ExitStack):
+    """Keeps a live run in a nameless file, so that it can be saved after the screen has forgotten its start.
+
+    Trouble with that file ends only the copy, never the run.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.problem: str | None = None  # why it stops short of the run
+        self._lines, self._n_bytes = RecordingLines(), 0  # of whole lines
+        try:
+            self._file = self.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+        except OSError as error:
+            self.problem = f"no temporary file can be made, so the disk may be full: {reason(error)}"
+
+    def add(self, batch: list[Record]) -> None:
+        if self.problem:
+            return
+        try:
+            write_all(self._file, lines := self._lines.encode(batch))
+            self._n_bytes += len(lines)
+        except ValueError as error:
+            self.problem = str(error)
+        except OSError as error:
+            self.problem = f"in {tempfile.gettempdir()}, {reason(error)}"
+
+    def save(self, path: Path, cut_because: str | None = None) -> str | None:
+        """Returns what is wrong with the file, if anything."""
+        if not self._n_bytes:
+            raise OSError(f"cannot write {path}: {self.problem}")
+        cut_because = self.problem or cut_because
+        with saved_whole(path) as file:
+            file.write(HEADER)
+            for start in range(0, self._n_bytes, _CHUNK):
+                file.write(os.pread(self._file.fileno(), min(_CHUNK, self._n_bytes - start), start))
+            file.write(last_line(cut_because))
+        return cut_because and f"it is cut short: {cut_because}"
