@@ -72,7 +72,7 @@ lint: $(VENV)/.has-lint $(LINKED)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	cd $(LINKED) && "$(abspath $(VENV))/bin/mypy" --config-file ../../pyproject.toml -p streamscope
-	cd $(LINKED) && "$(abspath $(VENV))/bin/mypy" --config-file ../../pyproject.toml ../../scripts/{gpu,tune}_*.py
+	cd $(LINKED) && "$(abspath $(VENV))/bin/mypy" --config-file ../../pyproject.toml ../../scripts/*.py
 
 # ARGS=--git installs the last commit from a git URL, in place of the wheel.
 check-wheel: $(VENV)/.has-test

@@ -1,1 +1,1 @@
-"""Every measurement of speed: `streamscope bench`, and the scripts of docs/performance.md."""
+"""`streamscope bench`: this decoder's speed, beside that of its peers."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch.nn import functional
 
-from streamscope.benchmarks.timing import seconds
+from streamscope.benchmarks.engines import seconds
 from streamscope.llama.batch import HEADER_SIZE, Inputs
 from streamscope.llama.buffers import Activations, Outputs
 from streamscope.llama.forward import forward

@@ -1,11 +1,12 @@
 """What is timed of each engine, and how this decoder does it."""
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import torch
 
-from streamscope.benchmarks.timing import seconds
 from streamscope.common.switches import Switches, flags
 from streamscope.llama.context import Context
 from streamscope.llama.generation import Generation
@@ -18,6 +19,13 @@ _TRIED = [
     Switches(launch="graph", sample="ahead"),
     Switches(launch="graph", sample="ahead", fuse=True),
 ]
+
+
+def seconds(run: Callable[[], object], wait: Callable[[], object] = lambda: None) -> float:
+    begin = time.perf_counter()
+    run()
+    wait()
+    return time.perf_counter() - begin
 
 
 @dataclass(frozen=True)

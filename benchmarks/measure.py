@@ -13,8 +13,7 @@ import torch
 from msgspec.structs import asdict
 
 from streamscope.benchmarks.counterparts import matmul_meter, pairs
-from streamscope.benchmarks.engines import Engine, Workload, our_engines
-from streamscope.benchmarks.timing import seconds
+from streamscope.benchmarks.engines import Engine, Workload, our_engines, seconds
 from streamscope.llama.context import Context
 from streamscope.llama.kv_cache import cache_bytes
 from streamscope.llama.loading.hub import Progress

@@ -2,28 +2,32 @@
 
 import io
 import json
+import math
 import os
 import re
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
+from statistics import median
 from unittest import mock
 
 import torch
 from gpu_setting import LEAST_SPEED_KEPT, Finding, Setting
+from timing import answer, chat_for, quick_model, speeds_in_turns
+from tracing_cost import tracing_cost
 
-from streamscope.benchmarks.model_speed import model_speed, quick_model
-from streamscope.benchmarks.timing import seconds
-from streamscope.benchmarks.tracing_cost import tracing_cost
+from streamscope.benchmarks.engines import seconds
 from streamscope.cli.checkup import examine, software
 from streamscope.cli.main import main
 from streamscope.cli.survey import every_context, survey
 from streamscope.common.defaults import DEFAULT_PROMPT
-from streamscope.common.switches import SWITCHES, Switches, flag
-from streamscope.common.units import counted, duration
+from streamscope.common.switches import SWITCHES, Switches, flag, flags
+from streamscope.common.units import counted, duration, size
 from streamscope.llama.batch import HEADER_SIZE, Inputs
 from streamscope.llama.sampling import DeviceSampler, Sampler
+from streamscope.llama.weights import EMBEDDING, expected_tensors
+from streamscope.runtime.bandwidth import read_bandwidth
 from streamscope.runtime.cuda.device import CudaDevice
 from streamscope.runtime.cuda.dry_run import compile_for
 from streamscope.tracing.file import read_recording
@@ -46,6 +50,11 @@ _SAMPLERS = {
     "and top-k 40": Sampler(0.8, top_k=40),
     "and top-p 0.9": Sampler(0.8, top_p=0.9),
 }
+_TIMED_SWITCHES = [
+    Switches(launch="eager"),
+    Switches(launch="graph"),
+    Switches(launch="graph", fuse=True, sample="ahead"),
+]
 _N_TIMED_AND_ROUNDS = {"cuda": (256, 5), "cpu": (8, 2)}
 _ENOUGH_S = 4  # or a large model on a slow card would use up its step's time
 
@@ -71,25 +80,25 @@ def kernels(setting: Setting) -> Iterator[Finding]:
     yield Finding(f"{sum(each.resources().spills > 0 for each in foreseen)} of them spill")
 
 
-def switch(setting: Setting, flags: str) -> Iterator[Finding]:
+def switch(setting: Setting, options: str) -> Iterator[Finding]:
     """Through the command itself, and into the archive."""
-    path = setting.recordings / f"{'-'.join(re.findall(r'[a-z0-9.]+', flags)) or 'default'}.jsonl"
+    path = setting.recordings / f"{'-'.join(re.findall(r'[a-z0-9.]+', options)) or 'default'}.jsonl"
     command = ["generate", DEFAULT_PROMPT, "--model", setting.models[0], "--random-weights", "--json"]
     command += ["--device", setting.device, "--max-tokens", str(_N_RECORDED), "--trace", str(path)]
     with redirect_stdout(io.StringIO()) as printed:
-        exit_code = main([*command, *flags.split()])
+        exit_code = main([*command, *options.split()])
     if exit_code:
-        yield Finding(f"{flags}: the command failed", False)
+        yield Finding(f"{options}: the command failed", False)
         return
     result, recording = json.loads(printed.getvalue()), read_recording(path)
-    setting.tokens[flags] = result["tokens"]
+    setting.tokens[options] = result["tokens"]
     is_alike = result["tokens"] == setting.tokens.get("")
     all_are_timed = all(len(track.ends) == len(track.ops) > 0 for track in recording.tracks)
     yield Finding(
-        f"{flags or 'default':29}{result['decode_tok_s']:7.1f} tokens/s, "
+        f"{options or 'default':29}{result['decode_tok_s']:7.1f} tokens/s, "
         f"{'the same' if is_alike else 'other'} tokens, {'all' if all_are_timed else 'NOT all'} timed, "
         f"clock within {duration(recording.clock_error)}",
-        all_are_timed and (is_alike or any(word in flags for word in _MAY_CHANGE_THE_TOKENS)),
+        all_are_timed and (is_alike or any(word in options for word in _MAY_CHANGE_THE_TOKENS)),
     )
 
 
@@ -124,7 +133,24 @@ def sampling(setting: Setting, name: str) -> Iterator[Finding]:
 
 
 def speed(setting: Setting, name: str) -> Iterator[Finding]:
+    """One model's tokens/s against the memory's bandwidth, with no peers."""
     yield Finding(f"{name}:")
-    device = setting.open()
-    for line in model_speed(setting.config(name), device, *_N_TIMED_AND_ROUNDS[device.kind], _ENOUGH_S):
-        yield Finding(f"  {line}")
+    config, device = setting.config(name), setting.open()
+    weights = {key: 2 * math.prod(shape) for key, shape in expected_tensors(config).items()}  # 16-bit
+    if (needed := sum(weights.values()) * 5 // 4) > device.free_memory():
+        yield Finding(f"  left out, since it needs {size(needed)} and there is less free")
+        return
+    if not (bandwidth := read_bandwidth(device)):
+        raise RuntimeError("there is too little free memory to measure its bandwidth")
+    per_token = sum(weights.values()) - (0 if config.tied_embeddings else weights[EMBEDDING])
+    yield Finding(f"  a token reads {size(per_token)}, and memory gives {bandwidth:.0f} GB/s")
+    model = quick_model(config, device)
+    n_tokens, n_rounds = _N_TIMED_AND_ROUNDS[device.kind]
+    for switches in _TIMED_SWITCHES:
+        rounds = speeds_in_turns([chat_for(model, switches, n_tokens)], n_rounds, _ENOUGH_S)
+        rate = median(each for (each,) in rounds)
+        gb_s, title = rate * per_token / 1e9, flags(vars(switches))
+        yield Finding(f"  {title:38}{rate:8.1f} tokens/s, {gb_s:.0f} GB/s, {gb_s / bandwidth:.0%} of it")
+    chat = chat_for(model, Switches(), n_tokens=1, n_ctx=512)
+    rate = max(answer(chat, "1 " * 512).prefill_tok_s for _ in range(2))
+    yield Finding(f"  {'a prompt of 512':38}{rate:8.1f} tokens/s")

@@ -10,11 +10,10 @@ from pathlib import Path
 from statistics import median
 
 from gpu_setting import LEAST_SPEED_KEPT, Finding, Setting
+from timing import answer, chat_for, quick_model
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from streamscope.analysis.intervals import event_part, launch_part
-from streamscope.benchmarks.model_speed import quick_model
-from streamscope.benchmarks.timing import answer, chat_for
 from streamscope.common.switches import Switches
 from streamscope.common.units import duration
 from streamscope.llama.chat import Chat

@@ -33,7 +33,7 @@ def checks_of(step: str, setting: Setting) -> Sequence[Check]:
         "machine": [gpu_measures.machine],
         "kernels": [gpu_measures.kernels],
         "probes": gpu_probes.PROBES,
-        "switches": [partial(gpu_measures.switch, flags=flags) for flags in gpu_measures.FLAGS],
+        "switches": [partial(gpu_measures.switch, options=each) for each in gpu_measures.FLAGS],
         "profiler": [
             *(partial(gpu_profiler.kernel_times, launch=launch) for launch in ("eager", "graph")),
             gpu_profiler.traced_speed,

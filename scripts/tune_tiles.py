@@ -16,9 +16,9 @@ from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
 import torch
+from timing import quick_model
 
-from streamscope.benchmarks.model_speed import quick_model
-from streamscope.benchmarks.timing import seconds
+from streamscope.benchmarks.engines import seconds
 from streamscope.cli.survey import compile_all, config_of, survey
 from streamscope.common.defaults import DEFAULT_MODEL
 from streamscope.kernels.tiles import TILES, MatmulTile, Tiles

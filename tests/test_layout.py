@@ -13,7 +13,7 @@ RECORDS = ["analysis", "profiles", "tracing", "common"]
 ENGINE = ["llama", "kernels", "runtime", "compiler", *RECORDS]
 MAY_IMPORT = {
     "cli": ["benchmarks", "tutorials", "visualizer", "emulator", *ENGINE],
-    "benchmarks": ["visualizer", *ENGINE],
+    "benchmarks": ENGINE,
     "tutorials": ["emulator", *ENGINE],
     "visualizer": RECORDS,
     "llama": ["kernels", "runtime", "tracing", "common"],

@@ -1,15 +1,14 @@
 """What only the mock can show: every switch under the real torch and Triton, and the calls that CUDA gets."""
 
-import importlib
 import json
 import os
 import subprocess
 import sys
 from collections import Counter
 
+import gpu_step
 import pytest
 
-from support import ROOT
 from support.commands import COMMAND
 
 pytestmark = pytest.mark.mock_cuda
@@ -18,11 +17,9 @@ MOST_CALLS_A_TOKEN = 400
 
 
 @pytest.mark.parametrize("name", ["cuda", "cuda:0,cuda:1"])
-def test_every_switch(name, small, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "scripts")
-    steps = importlib.import_module("gpu_step")
-    setting = steps.Setting(name, tmp_path, [str(small)])
-    assert steps.run(steps.checks_of("switches", setting), setting)
+def test_every_switch(name, small, tmp_path):
+    setting = gpu_step.Setting(name, tmp_path, [str(small)])
+    assert gpu_step.run(gpu_step.checks_of("switches", setting), setting)
 
 
 def generate(folder, model, *options, **variables):

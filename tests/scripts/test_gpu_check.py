@@ -10,10 +10,10 @@ import tarfile
 from unittest import mock
 
 import pytest
+import timing
 import torch
+from tracing_cost import Cost
 
-from streamscope.benchmarks import timing
-from streamscope.benchmarks.tracing_cost import Cost
 from streamscope.common.switches import SWITCHES, flag
 from streamscope.runtime import bandwidth
 from streamscope.runtime.cuda.dry_run import compile_for
@@ -26,8 +26,7 @@ SCRIPTS = ROOT / "scripts"
 
 
 @pytest.fixture
-def script(monkeypatch):
-    monkeypatch.syspath_prepend(SCRIPTS)
+def script():
     return importlib.import_module
 
 

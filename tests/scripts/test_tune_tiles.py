@@ -11,14 +11,12 @@ from streamscope.common.defaults import DEFAULT_MODEL
 from streamscope.kernels import tiles
 from streamscope.kernels.tiles import TILES
 from streamscope.llama.loading.presets import PRESETS
-from support import ROOT
 from support.checkpoints import load_on
 from support.devices import full, on
 
 
 @pytest.fixture
 def sweep(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "scripts")
     for kind, entry in TILES.items():
         monkeypatch.setitem(TILES, kind, entry)  # to be put back
     script = importlib.import_module("tune_tiles")

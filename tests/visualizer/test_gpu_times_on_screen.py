@@ -7,8 +7,9 @@ import pytest
 
 pytest.importorskip("textual")
 
-from streamscope.benchmarks import stand_in_gpu
-from streamscope.benchmarks.timing import answer, chat_for
+import stand_in_gpu
+from timing import answer, chat_for
+
 from streamscope.common.defaults import DEFAULT_MODEL
 from streamscope.common.switches import Switches
 from streamscope.llama.loading.presets import PRESETS

@@ -5,20 +5,19 @@ import time
 from dataclasses import replace
 
 import pytest
+import stand_in_gpu
+from timing import answer, chat_for
 
 from streamscope.analysis.report import report
 from streamscope.analysis.report_text import full_report, summary
 from streamscope.analysis.runs import run_of
 from streamscope.analysis.steps import all_steps, step
-from streamscope.benchmarks import stand_in_gpu
-from streamscope.benchmarks.timing import answer, chat_for
 from streamscope.common.defaults import BURST, DEFAULT_MODEL
 from streamscope.common.switches import Switches
 from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.trace import describe_run
 from streamscope.runtime.devices import open_device
 from streamscope.tracing import recorder
-from support import ROOT
 from support import cuda_double as double
 from support.checkpoints import reference_greedy
 from support.devices import GPU, on
@@ -164,7 +163,6 @@ def test_gpu_check_notices_intervals_that_contain_the_kernels_but_are_too_long(
     monkeypatch, tmp_path, event_ns, holds
 ):
     """The stand-in's true times take the place of the profiler's. Its events in a graph cost `event_ns`."""
-    monkeypatch.syspath_prepend(ROOT / "scripts")
     check = importlib.import_module("gpu_profiler")
 
     stretch = 1

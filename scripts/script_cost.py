@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from time import perf_counter
 
-from streamscope.benchmarks.commands import COMMAND
+from from_outside import COMMAND
 
 _LAUNCHES = """
 from statistics import median

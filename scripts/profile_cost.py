@@ -13,8 +13,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from streamscope.benchmarks.screen_cost import frames
-from streamscope.benchmarks.terminal import screen
+from from_outside import screen
+from screen_cost import frames
 
 _ROUNDS = 3
 _LAUNCHES_IN_A_STEP = 1500

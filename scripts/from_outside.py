@@ -1,23 +1,41 @@
-"""The screen in a pseudo-terminal whose output is only searched, never drawn: that would take a core."""
+"""Runs `streamscope` as a user would, in a process of its own, for the scripts that measure it."""
 
 import fcntl
+import json
 import os
 import pty
 import select
 import struct
 import subprocess
+import sys
 import termios
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from time import perf_counter
 
-from streamscope.benchmarks.commands import COMMAND
-
 WIDTH, HEIGHT = 200, 50
+COMMAND = [sys.executable, "-P", "-m", "streamscope.cli"]
+
+# As many operations a token as the default model has, but each of them tiny.
+_THIN_MODEL = {
+    **{"model_type": "llama", "vocab_size": 512, "hidden_size": 32, "intermediate_size": 32},
+    **{"num_hidden_layers": 30, "num_attention_heads": 2, "num_key_value_heads": 1},
+}
+
+
+def long_recording(folder: Path, n_tokens: int) -> Path:
+    (folder / "config.json").write_text(json.dumps(_THIN_MODEL))
+    path = folder / f"{n_tokens}.jsonl"
+    command = [*COMMAND, "generate", "1", "--model", str(folder), "--random-weights", "--device", "cpu"]
+    command += ["--max-tokens", str(n_tokens), "--context", str(n_tokens + 8), "--trace", str(path)]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return path
 
 
 class Terminal:
+    """A pseudo-terminal whose output is only searched, never drawn: that would take a core."""
+
     def __init__(self, process: subprocess.Popen[bytes], fd: int) -> None:
         self.process, self._fd = process, fd
 

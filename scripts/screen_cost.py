@@ -8,9 +8,9 @@ from pathlib import Path
 from statistics import median, quantiles
 from time import perf_counter
 
+from from_outside import COMMAND, HEIGHT, WIDTH, long_recording, screen
+
 from streamscope.analysis.report import report
-from streamscope.benchmarks.commands import COMMAND, long_recording
-from streamscope.benchmarks.terminal import HEIGHT, WIDTH, screen
 from streamscope.tracing.file import read_recording
 from streamscope.visualizer.app import StreamscopeApp
 from streamscope.visualizer.scene import Scene

@@ -1,22 +1,34 @@
-"""The stopwatch, and a way to compare speeds on a machine whose own speed drifts: in turns."""
+"""Models and chats to time, and a way to compare speeds on a machine whose own speed drifts: in turns."""
 
 import math
 import time
-from collections.abc import Callable
+
+import torch
 
 from streamscope.common.switches import Switches
 from streamscope.llama import Context
 from streamscope.llama.chat import Chat
+from streamscope.llama.config import Config
 from streamscope.llama.generation import Generation
+from streamscope.llama.loading.loader import model_from
 from streamscope.llama.model import Model
 from streamscope.llama.text.tokenizer import IdsAsText
+from streamscope.llama.weights import random_tensors
+from streamscope.runtime.device import Device
+from streamscope.runtime.operations import Shape
 
 
-def seconds(run: Callable[[], object], wait: Callable[[], object] = lambda: None) -> float:
-    begin = time.perf_counter()
-    run()
-    wait()
-    return time.perf_counter() - begin
+def quick_model(config: Config, device: Device) -> Model:
+    """Random weights. Each layer has its own copy of the same ones: 8 billion draws would take a minute."""
+    dtype, draw = device.choose_dtype(None, torch.bfloat16), random_tensors()
+    drawn: dict[Shape, torch.Tensor] = {}
+
+    def tensor(name: str, shape: Shape) -> torch.Tensor:
+        if shape not in drawn:
+            drawn[shape] = draw(name, shape).to(dtype)
+        return drawn[shape]
+
+    return model_from(config, tensor, device, dtype)
 
 
 def chat_for(model: Model, switches: Switches, n_tokens: int, n_ctx: int | None = None) -> Chat:

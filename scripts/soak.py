@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 from time import sleep
 
-from streamscope.benchmarks.commands import COMMAND
-from streamscope.benchmarks.terminal import screen
+from from_outside import COMMAND, screen
+
 from streamscope.common.defaults import DEFAULT_PROMPT
 
 OPTIONS = [DEFAULT_PROMPT, "--device", "cpu", "--ignore-eos"]

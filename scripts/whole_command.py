@@ -11,8 +11,8 @@ from statistics import median
 from time import perf_counter
 
 import torch
+from from_outside import COMMAND
 
-from streamscope.benchmarks.commands import COMMAND
 from streamscope.common.defaults import DEFAULT_CONTEXT, DEFAULT_MODEL, DEFAULT_PROMPT
 from streamscope.common.switches import SWITCHES
 from streamscope.llama.kv_cache import cache_bytes
