@@ -48,7 +48,7 @@ def _their_model(model: Model, n_ctx: int) -> Any:
 
 class _Peer:
     def __init__(self, model: Any, work: Workload, is_compiled: bool) -> None:
-        self.name = "transformers" + ", compiled" * is_compiled
+        self.name = "transformers, compiled" if is_compiled else "transformers"
         self._model, self._work, self._is_compiled = model, work, is_compiled
         self._step = torch.compile(model.forward, mode="reduce-overhead") if is_compiled else model
         self._caches: dict[int, Any] = {}

@@ -45,7 +45,8 @@ def training_step(number: int, correlations: Iterator[int]) -> Iterator[dict[str
             yield event("cuda_runtime", name, now + 4 + 4 * offset, 3.125, correlation=correlation, cbid=211)
             yield flow("f", correlation, now)
         name = _SIGNATURE.format(i % 100, "at::detail::Array<char*, 3>, " * 8)
-        details = {"device": 0, "stream": 7 + i % 6 * (i % 10 == 0), "grid": [64, 1, 1], "block": [128, 1, 1]}
+        stream = 7 + i % 6 if i % 10 == 0 else 7
+        details = {"device": 0, "stream": stream, "grid": [64, 1, 1], "block": [128, 1, 1]}
         yield event("kernel", name, start + 100 * i + 40, 90.5, correlation=correlation, **details)
     copy = {"correlation": next(correlations), "bytes": 704}
     yield event("cuda_runtime", "cudaMemcpyAsync", start + 46_000, 104_100, **copy)

@@ -94,7 +94,7 @@ class Graph:
 
 class Event:
     def __init__(self, enable_timing: bool = False, external: bool = False) -> None:
-        self._time, self._duration = 0, EVENT_ON_DEVICE * enable_timing
+        self._time, self._duration = 0, EVENT_ON_DEVICE if enable_timing else 0
         self._graph: Graph | None = None
 
     @property

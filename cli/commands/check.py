@@ -21,8 +21,7 @@ from streamscope.tracing.failures import FAILURE
 from streamscope.tracing.records import Failed
 from streamscope.tutorials import progress
 from streamscope.tutorials.catalog import LESSONS, ROOT, Lesson
-from streamscope.tutorials.checker.grade import grade
-from streamscope.tutorials.checker.isolation import grade_apart
+from streamscope.tutorials.checker.grade import grade, grade_apart
 from streamscope.tutorials.checker.learners_file import lessons_named_in, read_source
 from streamscope.tutorials.checker.verdict import Request, Verdict
 
@@ -170,7 +169,7 @@ def _watch(file: str, check: Callable[[], Failed | None]) -> None:
                 _print_wrapped(failure.message)
             keys = " Enter gives a hint," if has_keys and failure else ""
             print(f"\nWaiting for the next save.{keys} {'and c' if keys else 'C'}trl+c ends.", flush=True)
-        if select.select([sys.stdin] * has_keys, [], [], _POLL_S)[0]:
+        if select.select([sys.stdin] if has_keys else [], [], [], _POLL_S)[0]:
             has_keys = bool(sys.stdin.readline())
             lessons = lessons_named_in(file)
             hints = lessons[0].hints if lessons else []

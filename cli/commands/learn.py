@@ -72,7 +72,8 @@ def run(arguments: argparse.Namespace) -> Failed | None:
     else:
         print(f"    {FIRST_PAGE.stem:<28}{title_of(FIRST_PAGE)}")
         for each in LESSONS:
-            print(f"{each.number:>2}  {each.name:<28}{each.title}{'  (solved)' * is_solved(each.name)}")
+            tick = "  (solved)" if is_solved(each.name) else ""
+            print(f"{each.number:>2}  {each.name:<28}{each.title}{tick}")
         print(f"    {GLOSSARY.stem:<28}{title_of(GLOSSARY)}")
     return None
 

@@ -280,7 +280,7 @@ CASES = {
 CASES |= {f"{name}: solution": ([name], PASSED) for name in PUZZLES}
 
 GRADER = """
-import json, sys
+import json, os, sys
 from pathlib import Path
 from streamscope.tutorials.checker.learners_file import import_file, lessons_named_in
 from streamscope.tutorials.checker.puzzles.grading import grade_puzzle
@@ -292,7 +292,8 @@ for file in sys.argv[1:]:
         said.append("passed")
     except Exception as error:
         said.append(str(error))
-print(json.dumps(said))
+print(json.dumps(said), flush=True)
+os._exit(0)  # as the checker does: a thread that is still in torch would abort an orderly exit
 """
 
 

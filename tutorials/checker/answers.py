@@ -65,10 +65,8 @@ class Answer:
             self.function(*arguments.values())
         name = f"{self.path.name}: {self.exercise.function}"
         if len(launches) != 1:
-            raise ValueError(
-                f"{name} must launch one kernel, and it launched {len(launches)}."
-                + _EMPTY_GRID * (not launches)
-            )
+            hint = "" if launches else _EMPTY_GRID
+            raise ValueError(f"{name} must launch one kernel, and it launched {len(launches)}.{hint}")
         (theirs,) = launches
         if theirs.num_warps & (theirs.num_warps - 1):
             raise ValueError(f"{name} has num_warps={theirs.num_warps}, and a GPU needs a power of 2.")

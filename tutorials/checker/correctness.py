@@ -4,11 +4,12 @@ import linecache
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from time import perf_counter
 
 import torch
 from rich.console import Console
@@ -17,14 +18,18 @@ from streamscope.compiler.ir import UnsupportedKernelError
 from streamscope.runtime.cpu.device import CpuDevice
 from streamscope.runtime.device import Device
 from streamscope.runtime.errors import DeviceUnavailableError
+from streamscope.runtime.operations import Graph, Operation
 from streamscope.tutorials.checker.accesses import Accesses
 from streamscope.tutorials.checker.answers import Answer
 from streamscope.tutorials.checker.diagnosis import wrong_value
 from streamscope.tutorials.checker.mistakes import culprit, find_mistake
 from streamscope.tutorials.checker.picture import picture
-from streamscope.tutorials.checker.speed import compare_speed
 from streamscope.tutorials.checker.trial import Trial, model_dtype
 from streamscope.tutorials.checker.verdict import Request, WrongAnswerError
+
+_ROUNDS = 7
+_ROUND_S = 0.02
+_MOST_LAUNCHES = 500
 
 
 @contextmanager
@@ -52,7 +57,7 @@ def check(answer: Answer, device: Device, request: Request) -> None:
     if device.kind != "cpu":
         _check_sizes(answer, device, request)
     if device.kind != "interpreter" and answer.exercise.timed_sizes:  # an interpreter's speed says nothing
-        compare_speed(answer, device, (lambda text: _say(request, text)) if request.shows_details else None)
+        _compare_speed(answer, device, request)
 
 
 def _say(request: Request, text: str) -> None:
@@ -116,3 +121,42 @@ def _with_quoted_line(answer: Answer, mistake: str) -> str:
         return f"{found[0]}\n    {linecache.getline(str(answer.path), int(found[1])).strip()}"
 
     return re.sub(rf"^{re.escape(answer.path.name)}:(\d+):.*", quoted, mistake, flags=re.MULTILINE)
+
+
+def _compare_speed(answer: Answer, device: Device, request: Request) -> None:
+    """At a real model's size. With no details to show, it only makes sure that the kernel runs there."""
+    trial = Trial(answer, device, answer.exercise.timed_sizes, model_dtype(device))
+    ours, arguments = trial.prepare()
+    assert ours
+    theirs = answer.launch(ours, arguments)
+    if re.search(r"^[^#\n]*\b(device_)?print\(", theirs.source, re.MULTILINE):
+        _say(request, "not timed, since it prints")
+        return
+    if fault := trial.run(theirs):  # it is about to run with no checks
+        raise WrongAnswerError(f"{fault}\nThat was with {trial}.")
+    if not request.shows_details:
+        return
+    launches = {"yours": replace(theirs, checked=False), "ours": ours}
+    timers = {name: _timer(device, trial.bind(launch)) for name, launch in launches.items()}
+    rounds = [{name: timer() for name, timer in timers.items()} for _ in range(_ROUNDS)]  # in turns
+    _say(request, f"speed on {device.describe()}, for {trial}")
+    for name in timers:
+        best = min(times[name] for times in rounds)
+        rates = f"{ours.bytes / best / 1e9:8.1f} GB/s{ours.flops / best / 1e9:9.1f} GFLOP/s"
+        _say(request, f"  {name:<7}{best * 1e6:10.1f} µs{rates}")
+
+
+def _timer(device: Device, kernel: Operation) -> Callable[[], float]:
+    """Gives the seconds for one launch, from a graph of many, so that the host's share does not count."""
+    stream = device.stream()
+    device.warm_up([kernel])
+
+    def seconds(graph: Graph) -> float:
+        start = perf_counter()
+        stream.replay(graph)
+        stream.synchronize()
+        return (perf_counter() - start) / len(graph.kernels)
+
+    count = max(1, min(_MOST_LAUNCHES, int(_ROUND_S / seconds(device.capture([kernel])))))
+    many = device.capture([kernel] * count)
+    return lambda: seconds(many)

@@ -1,13 +1,17 @@
-"""Grades one file, in this process. Run as a module, it is the process that `isolation.py` starts."""
+"""Grades one file, in this process or in one of its own."""
 
 import json
 import os
+import signal
+import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from streamscope.common.paths import shorten_paths
+from streamscope.common.paths import short_path, shorten_paths
 from streamscope.tracing.failures import FAILURE, describe
 from streamscope.tracing.records import Failed
 from streamscope.tutorials.catalog import find_lesson
@@ -59,7 +63,42 @@ def _checks(request: Request) -> Checks:
     return {answer.exercise.lesson: partial(check, answer, device, request) for answer in answers}
 
 
-if __name__ == "__main__":
+def grade_apart(request: Request, timeout_s: float) -> list[Verdict]:
+    """In a process of its own, so that the file's crash or hang ends nothing else.
+
+    This is no sandbox: the file runs with all the rights of the user.
+    """
+    output = None if request.shows_details else subprocess.DEVNULL
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder, "verdicts.json")
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "streamscope.tutorials.checker.grade", json.dumps(request), answer],
+            env=os.environ | ({"CUDA_VISIBLE_DEVICES": ""} if request.is_puzzle else {}),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        try:
+            code = process.wait(timeout_s)
+        except subprocess.TimeoutExpired:
+            cause = f"was still running after {timeout_s:g} s. Look for an endless loop, or raise --timeout"
+        else:
+            if code == 0 and answer.exists():
+                return [Verdict(*each) for each in json.loads(answer.read_text())]
+            cause = (
+                f"crashed ({signal.strsignal(-code)})"
+                if code < 0
+                else f"ended the check, with exit code {code}"
+            )
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # with all that it has started
+            process.wait()
+    return request.all_failed(f"{short_path(request.file)} {cause}.", FAILURE)
+
+
+if __name__ == "__main__":  # the process that `grade_apart` starts
     _request, _answer = Request(*json.loads(sys.argv[1])), Path(sys.argv[2])
     _answer.write_text(json.dumps(list(grade(_request))))
     sys.stdout.flush()

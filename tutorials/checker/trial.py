@@ -123,9 +123,8 @@ class Trial:
     def differences(self, got: Tensors, wanted: Tensors) -> Tensors:
         masks = {}
         for name, values in got.items():
-            tolerance = (
-                _TOLERANCES.get(self._dtypes[name], _TOLERANCES[self.dtype]) * values.is_floating_point()
-            )
+            usual = _TOLERANCES.get(self._dtypes[name], _TOLERANCES[self.dtype])
+            tolerance = usual if values.is_floating_point() else 0
             masks[name] = ~torch.isclose(values, wanted[name], tolerance, tolerance, equal_nan=True)
         return {name: mask for name, mask in masks.items() if mask.any()}
 
