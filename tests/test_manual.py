@@ -8,6 +8,8 @@ import torch
 
 from streamscope.cli.main import main
 from streamscope.llama import Context
+from streamscope.tracing.file import read_recording
+from streamscope.tutorials.catalog import LESSONS
 from support import ROOT
 from support.checkpoints import reference_logits, relative_error
 from support.generation import ENGINE_ONLY
@@ -34,8 +36,13 @@ def test_the_readmes_example_reads_the_logits_that_transformers_gives(
     exec(example, {})
     assert "blue" in capsys.readouterr().out
     assert logits_at
+    assert len(read_recording(tmp_path / "mine.jsonl").tracks[0].ops) > 300 * len(logits_at)
     ours, expected = torch.stack([*logits_at.values()]), reference_logits(real_model, tokens)[[*logits_at]]
     assert relative_error(ours, expected) < 0.02  # the example runs in bf16
+
+
+def test_the_course_has_ten_lessons_on_streams_and_ten_on_kernels():
+    assert (len(LESSONS), sum(lesson.is_about_kernels for lesson in LESSONS)) == (20, 10)
 
 
 def help_of(capsys, *words):

@@ -19,6 +19,7 @@ from support.checkpoints import (
     edit_json,
     edit_tensors,
     reference_greedy,
+    reference_logits,
     write_checkpoint,
     write_sentencepiece,
 )
@@ -60,7 +61,8 @@ def test_json_has_the_tokens_that_transformers_gives(generate, small, device, la
 def test_the_real_model_answers_as_in_transformers(generate, real_model):
     result = generate("What is the capital of France?", "--dtype", "float32", model=real_model)
     assert ("Paris" in result["text"], result["stop"]) == (True, "eos")
-    assert result["tokens"] == reference_greedy(real_model, result["prompt_tokens"], len(result["tokens"]))
+    logits = reference_logits(real_model, result["prompt_tokens"] + result["tokens"][:-1])
+    assert result["tokens"] == logits[-len(result["tokens"]) :].argmax(-1).tolist()
 
 
 def test_a_stop_id_ends_the_tokens_and_is_no_part_of_the_text(generate, small, tmp_path):

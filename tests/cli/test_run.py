@@ -170,6 +170,12 @@ def test_device_cuda_with_no_gpu_is_refused():
     assert_refused(result, 1, "torch finds no GPU")
 
 
+def test_off_linux_a_script_is_refused_with_the_way_out(monkeypatch, capsys):
+    monkeypatch.setattr("sys.platform", "darwin")
+    assert main(["run", str(ROOT / "tutorials/examples/graph.py")]) == 1
+    assert "needs Linux" in capsys.readouterr().err
+
+
 def test_on_a_gpu_the_profile_becomes_the_recording(tmp_path, monkeypatch):
     """With a double of the profiler. `make gpu-check` tries the real one."""
 

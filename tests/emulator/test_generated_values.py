@@ -132,6 +132,7 @@ def test_generated_programs_give_the_cpus_values(tmp_path, seeds):
         torch.testing.assert_close(got, wanted, rtol=0, atol=0, equal_nan=True, msg=message)
 
 
+@pytest.mark.full
 def test_a_missing_wait_reads_poison(tmp_path):
     source = "import time, torch\nhost = torch.ones(1, dtype=torch.uint8).cuda().to('cpu', non_blocking=True)"
     (script := tmp_path / "script.py").write_text(f"{source}\ntime.sleep(0.2)\nprint(host.item())")

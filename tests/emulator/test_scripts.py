@@ -20,16 +20,14 @@ SCRIPTS = [
 # These ask no `query`.
 OF_VALUES = {"both_sides", "reads", "resizing", "settings", "tensors", "torchscript", "training"}
 EXAMPLES = sorted((ROOT / "tutorials/examples").glob("[a-z]*.py"))
-QUICK_EXAMPLES = {"the_question", "early_read", "graph", "two_streams"}
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
 def test_a_script_passes_with_no_race_and_no_warning(script):
     if script.stem == "resizing" and not hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
         pytest.skip("needs torch 2.12")
-    result = streamscope(
-        "run", "--device", "cpu", *[lazy_device.__file__] * (script.stem in OF_VALUES), script
-    )
+    wrapper = [lazy_device.__file__] if script.stem in OF_VALUES else []
+    result = streamscope("run", "--device", "cpu", *wrapper, script)
     assert result.returncode == 0, result.stderr + result.stdout[-1500:]
     assert "No race was found.\n" in result.stdout and " warning" not in result.stdout, result.stdout[-1500:]
 
@@ -118,7 +116,7 @@ def test_on_a_gpu_a_script_is_profiled_or_with_device_cpu_checked(tmp_path):
 
 @pytest.mark.parametrize(
     "example",
-    [each if each.stem in QUICK_EXAMPLES else full(each) for each in EXAMPLES if each.stem != "hidden_waits"],
+    [each if each.stem == "early_read" else full(each) for each in EXAMPLES if each.stem != "hidden_waits"],
     ids=lambda path: path.stem,
 )
 def test_each_example_runs_and_only_the_mistake_has_a_race(example):
@@ -143,7 +141,6 @@ def test_the_hidden_waits_are_those_that_the_example_asks_for(tmp_path):
     }
 
 
-@pytest.mark.full
 def test_transformers_generates_the_cpus_tokens_and_its_waits_are_listed(tmp_path, real_model):
     source = f"""
         import torch

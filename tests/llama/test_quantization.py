@@ -82,8 +82,7 @@ def test_logits_are_those_of_transformers_on_the_restored_weights(device, small,
     assert worst_error(model, small, tokens, fuse=fuse) > 10 * FP32_TOLERANCE
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("weights", ["int8", "int4"])
+@pytest.mark.parametrize("weights", [full("int8"), "int4"])  # int4 keeps the head in 8 bits, so it has both
 def test_the_real_model(real_model, tmp_path, weights):
     model = load(real_model, "cpu", "float32", weights=weights)
     assert worst_error(model, restored_copy(real_model, weights, tmp_path), some_tokens(20)) <= FP32_TOLERANCE

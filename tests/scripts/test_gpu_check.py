@@ -20,7 +20,8 @@ from streamscope.runtime.cuda.dry_run import compile_for
 from streamscope.runtime.cuda.targets import TARGETS
 from support import ROOT
 from support.cuda_double import cuda_double
-from support.devices import full
+
+pytestmark = pytest.mark.full
 
 SCRIPTS = ROOT / "scripts"
 
@@ -140,16 +141,14 @@ def test_every_value_of_every_switch_is_tried(script):
 
 
 @pytest.mark.parametrize(
-    "step", ["machine", *map(full, ["kernels", "switches", "profiler", "tracing", "sampling", "speed"])]
+    "step", ["machine", "kernels", "switches", "profiler", "tracing", "sampling", "speed"]
 )
 def test_each_step_on_cpu(passes, capsys, step):
     assert passes("cpu", step)
     assert capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    "step", ["machine", "sampling", *map(full, ["tracing", "speed", "kernels", "switches"])]
-)
+@pytest.mark.parametrize("step", ["machine", "sampling", "tracing", "speed", "kernels", "switches"])
 def test_each_step_on_the_double(passes, script, monkeypatch, step):
     monkeypatch.setattr(script("gpu_measures"), "LEAST_SPEED_KEPT", 0)  # the double's speed means nothing
     monkeypatch.setattr(script("gpu_measures"), "_N_SAMPLES", 1)
@@ -187,7 +186,7 @@ def test_the_probes_run_on_the_double_whose_figures_mean_nothing(passes, script,
     )
 
 
-@pytest.mark.parametrize("capability", [each if each == 90 else full(each) for each in TARGETS])
+@pytest.mark.parametrize("capability", TARGETS)
 def test_the_probes_own_kernels_compile(script, capability):
     launches = script("gpu_probes").clock_launches(torch.zeros(16, dtype=torch.int64))
     listings = [compile_for(capability, launch).listings()["PTX"] for launch in launches]
@@ -209,7 +208,6 @@ def test_timestamps_that_disagree_with_the_profiler_are_noticed(script):
     assert profiler.share_inside(intervals(0, 50, period=101), intervals(0, 60), 1) < 0.2
 
 
-@pytest.mark.full
 def test_the_whole_rehearsal(small, tmp_path):
     arguments = [
         "--device",

@@ -12,7 +12,9 @@ from streamscope.kernels import tiles
 from streamscope.kernels.tiles import TILES
 from streamscope.llama.loading.presets import PRESETS
 from support.checkpoints import load_on
-from support.devices import full, on
+from support.devices import on
+
+pytestmark = pytest.mark.full
 
 
 @pytest.fixture
@@ -25,7 +27,7 @@ def sweep(monkeypatch):
     return script
 
 
-@on("cpu", full("cuda-double"))
+@on("cpu", "cuda-double")
 @pytest.mark.parametrize(("seconds", "wins"), [(0.5, True), (0.99, False), (2, False)])
 def test_only_a_clear_gain_changes_the_table(sweep, device, small, monkeypatch, seconds, wins):
     before, measured = TILES[device.architecture], sweep.Trial.seconds

@@ -19,6 +19,7 @@ from streamscope.tracing.recording import Recording
 from streamscope.visualizer import live as live_module
 from streamscope.visualizer.live import BURST, Live
 from streamscope.visualizer.scene import Scene
+from support.devices import full
 from support.recordings import assert_possible, opened
 from support.screens import click_on, drive, shown
 from support.terminal import PATIENCE_S, terminal
@@ -133,7 +134,7 @@ def is_running(pid):
         return False
 
 
-@pytest.mark.parametrize("ending", [b"q", b"\x03", signal.SIGTERM, signal.SIGKILL], ids=repr)
+@pytest.mark.parametrize("ending", [full(b"q"), b"\x03", signal.SIGTERM, signal.SIGKILL], ids=repr)
 def test_in_a_real_terminal_any_ending_leaves_no_process_and_restores_it(small, tmp_path, ending):
     with terminal("--model", small, "--device", "cpu", "--ignore-eos", "--trace", tmp_path / "run") as t:
         t.see("copy logits to host")

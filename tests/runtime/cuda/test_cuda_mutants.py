@@ -14,8 +14,10 @@ from streamscope.runtime.devices import open_device
 from support import ROOT
 from support.cuda_double import cuda_double
 from support.cuda_mutants import applied, mutants_of
-from support.devices import full, streams_made
+from support.devices import streams_made
 from support.recordings import every_recording_checked
+
+pytestmark = pytest.mark.full
 
 SCHEDULES = [None, *range(8)]
 HARMLESS = (
@@ -79,7 +81,7 @@ def needs_a_model(mutant):
     return mutant.module in (pipeline, sampling, transfers)
 
 
-@pytest.mark.parametrize("mutant", [full(m) if needs_a_model(m) else m for m in MUTANTS], ids=str)
+@pytest.mark.parametrize("mutant", MUTANTS, ids=str)
 def test_taking_it_out_fails_a_test(mutant, request):
     fixtures = [request.getfixturevalue("small")] if needs_a_model(mutant) else []
     for seed in SCHEDULES:
