@@ -13,7 +13,7 @@ RECORDS = ["analysis", "profiles", "tracing", "common"]
 ENGINE = ["llama", "kernels", "runtime", "compiler", *RECORDS]
 MAY_IMPORT = {
     "cli": ["benchmarks", "tutorials", "visualizer", "emulator", *ENGINE],
-    "benchmarks": ["visualizer", *ENGINE],
+    "benchmarks": ENGINE,
     "tutorials": ["emulator", *ENGINE],
     "visualizer": RECORDS,
     "llama": ["kernels", "runtime", "tracing", "common"],
@@ -56,7 +56,7 @@ def python(code):
 
 def test_the_screens_process_loads_neither_torch_nor_triton():
     pytest.importorskip("textual")
-    code = "import sys, streamscope.cli.main, streamscope.cli.live.client, streamscope.visualizer.app"
+    code = "import sys, streamscope.cli.main, streamscope.cli.child_process, streamscope.visualizer.app"
     assert python(f"{code}; print(sorted({{'torch', 'triton'}} & set(sys.modules)))") == "[]"
 
 

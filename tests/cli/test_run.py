@@ -12,8 +12,8 @@ import torch
 from streamscope.analysis import long_run
 from streamscope.analysis.files import read_recording
 from streamscope.analysis.report import report
+from streamscope.cli import child_process, script_process
 from streamscope.cli.main import main
-from streamscope.cli.script import client, process
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.wire import decode
 from streamscope.visualizer.bundled import find_recording
@@ -170,6 +170,12 @@ def test_device_cuda_with_no_gpu_is_refused():
     assert_refused(result, 1, "torch finds no GPU")
 
 
+def test_off_linux_a_script_is_refused_with_the_way_out(monkeypatch, capsys):
+    monkeypatch.setattr("sys.platform", "darwin")
+    assert main(["run", str(ROOT / "tutorials/examples/graph.py")]) == 1
+    assert "needs Linux" in capsys.readouterr().err
+
+
 def test_on_a_gpu_the_profile_becomes_the_recording(tmp_path, monkeypatch):
     """With a double of the profiler. `make gpu-check` tries the real one."""
 
@@ -183,7 +189,7 @@ def test_on_a_gpu_the_profile_becomes_the_recording(tmp_path, monkeypatch):
 
     monkeypatch.setattr(torch.profiler, "profile", Profiler)
     recording = Recording()
-    process._profiled(tmp_path / "train.py", recording.extend)(True)
+    script_process._profiled(tmp_path / "train.py", recording.extend)(True)
     recording.complete()
     assert (recording.info.model, report(recording)["overall"]["kernels"]) == ("train.py", 63)
 
@@ -291,7 +297,7 @@ def test_which_script_is_run_and_with_what(tmp_path, monkeypatch, capsys, words,
     def refuse(script, arguments, *_, **__):
         raise ValueError(" ".join([script, *arguments]) == passed)
 
-    monkeypatch.setattr(client, "ScriptProcess", refuse)
+    monkeypatch.setattr(child_process, "ScriptProcess", refuse)
     monkeypatch.chdir(tmp_path)
     Path("tutorials/examples").mkdir(parents=True)
     for name in ("a.py", "tutorials/examples/copies.py"):
