@@ -179,7 +179,7 @@ def _add_operations(result: Breakdown, step: Step) -> None:
             result.n_timed_together += op.info.n_kernels
         if part and op.info.kind != "wait":
             use = _use_of(op.info)
-            result.runs[use] += op.info.n_kernels * (op.start >= step.begin)
+            result.runs[use] += op.info.n_kernels if op.start >= step.begin else 0
             result.times[use] += round(part * op.duration)
             result.bytes[use] += round(part * op.bytes)
             result.flops[use] += round(part * op.flops)

@@ -29,7 +29,7 @@ def rates(first: Step, last: Step) -> Rates:
             for index, n_runs in Counter(track.ops[finished.start : finished.stop]).items():
                 info = recording.table[index]
                 n_bytes += n_runs * (info.bytes + position * info.bytes_per_position)
-                n_results += n_runs * (info.kind == "download")
+                n_results += n_runs if info.kind == "download" else 0
             n_bytes += sum(track.more_bytes[finished.start : finished.stop])
             busy += track.busy_until(end) - track.busy_until(begin)
         enqueued = slice(bisect_left(track.enqueued, begin), bisect_left(track.enqueued, end))

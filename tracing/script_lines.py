@@ -73,7 +73,7 @@ class Spot(NamedTuple):
 
     def _names(self, target: ast.expr, value: ast.expr | None) -> list[str]:
         if not isinstance(target, ast.Tuple | ast.List):
-            return [ast.unparse(target) + "[]" * isinstance(value, ast.List | ast.ListComp)]
+            return [ast.unparse(target) + ("[]" if isinstance(value, ast.List | ast.ListComp) else "")]
         if isinstance(value, ast.Tuple) and len(value.elts) == len(target.elts):
             pairs = zip(target.elts, value.elts, strict=True)
             return next((self._names(name, part) for name, part in pairs if self._is_in(part)), [])

@@ -62,7 +62,9 @@ class Reader(TerminalApp[Choice | None]):
         self._followed: list[tuple[Path, float]] = []  # each link, and where its reader had scrolled to
 
     def compose(self) -> ComposeResult:
-        labels = (f"{'✓' * each.is_solved:1} {each.number or '':>2}  {each.title}" for each in self._pages)
+        labels = (
+            f"{'✓' if each.is_solved else ' '} {each.number or '':>2}  {each.title}" for each in self._pages
+        )
         with Horizontal():
             yield OptionList(*map(Content, labels))
             with VerticalScroll():

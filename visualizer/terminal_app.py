@@ -1,23 +1,64 @@
 """What our Textual apps share: their looks, and how they deal with the terminal and with signals."""
 
 import asyncio
+import re
 import signal
 import sys
 import threading
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
 
+from rich.cells import cell_len
+from rich.segment import Segment
 from textual.app import App
 from textual.binding import Binding, BindingType
+from textual.color import Color
 from textual.driver import Driver
 from textual.filter import LineFilter, NoColor
 from textual.theme import Theme
 
-from streamscope.visualizer.drawing.ascii_mode import AsciiOnly
 from streamscope.visualizer.drawing.palette import PALETTES
 
 T = TypeVar("T")
 _TIME_TO_CLOSE_S = 5
+
+
+_STAND_INS = {
+    "+": "╭╮╰╯┌┐┘├┤┬┴┼",
+    "-": "─╴▔–−┄",
+    "|": "│▏▎▊╵╷▌▐",
+    "=": "━▃▄▅‖",
+    "#": "█▉▋▆▇■▓▀",
+    "_": "▁▂▍",
+    ".": "·┈░…",
+    ":": "⋮▒",
+    ">": "▶→›»↳",
+    "<": "←≤◀",
+    "v": "↓▼",
+    "^": "↑▲",
+    "*": "✓●◆",
+    "o": "○◐•",
+    "x": "✗×",
+    "%": "↔",
+    "`": "└",
+    "u": "µ",
+    "~": "±",
+    "/": "␊",
+}
+_TO_ASCII = {ord(glyph): stand_in for stand_in, glyphs in _STAND_INS.items() for glyph in glyphs}
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
+
+
+def to_ascii(text: str) -> str:
+    """The same number of cells."""
+    return _NOT_ASCII.sub(lambda found: "?" * cell_len(found[0]), text.translate(_TO_ASCII))
+
+
+class AsciiOnly(LineFilter):
+    """The last thing that happens to a line before it goes to the terminal."""
+
+    def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
+        return [each if each.text.isascii() else Segment(to_ascii(each.text), *each[1:]) for each in segments]
 
 
 class TerminalApp(App[T]):

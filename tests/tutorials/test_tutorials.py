@@ -20,7 +20,7 @@ from streamscope.tutorials.catalog import LESSONS, PRINTED, ROOT, find_lesson
 from streamscope.tutorials.checker.learners_file import lessons_named_in
 from streamscope.tutorials.lab import Result
 from streamscope.visualizer.bundled import UNLABELLED, bundled_path
-from streamscope.visualizer.drawing.ascii_mode import to_ascii
+from streamscope.visualizer.terminal_app import to_ascii
 from support.commands import streamscope
 from support.recordings import opened
 

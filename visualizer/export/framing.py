@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from streamscope.analysis.steps import step_number_at, step_numbers
 from streamscope.tracing.privacy import drop_unused_source
 from streamscope.tracing.recording import Recording
+from streamscope.visualizer.drawing.picture import Picture, stacked
 from streamscope.visualizer.scene import PAGES, Scene
+from streamscope.visualizer.views import findings, header, meters, timeline, wait_list
 
 MOMENTS = ("enqueue", "wait", "copy", "sample")
 SMALLEST, LARGEST = (60, 18), (300, 100)
 _FEWEST_ROWS_OF_A_TIMELINE = 13
+_THUMBNAIL_WIDTH = 110
 _TYPICAL_TOKEN = 5  # the first ones are the prompt, and its aftermath
 
 Size = tuple[int, int]  # columns and rows
@@ -54,13 +57,6 @@ def scene_of(recordings: Sequence[Recording], names: Sequence[str]) -> Scene:
     return scene
 
 
-def pause_at(scene: Scene, token: int | None) -> None:
-    """In that token's longest phase. By default, in a typical token's."""
-    number = typical_step(scene) if token is None else chosen_steps(scene, (token, token))[0]
-    scene.playback.seek(middle_of(scene, number))
-    scene.playback.is_paused = True
-
-
 def chosen_steps(scene: Scene, tokens: tuple[int, int]) -> range:
     numbers = step_numbers(scene.recording)
     for token in tokens:
@@ -85,3 +81,22 @@ def middle_of(scene: Scene, number: int, phase: str | None = None) -> int:
         )
     longest = story.longest(phase or story.totals.most_common(1)[0][0])
     return (longest.begin + longest.end) // 2
+
+
+def thumbnail(scene: Scene, token: int | None) -> Picture:
+    """One token's timeline and its figures: what a notebook shows where nothing may play."""
+    number = typical_step(scene) if token is None else chosen_steps(scene, (token, token))[0]
+    scene.playback.seek(middle_of(scene, number))
+    scene.playback.is_paused, width = True, _THUMBNAIL_WIDTH
+    parts = [
+        header.draw(scene, width),
+        timeline.draw(scene, width, timeline.full_height(scene), with_playhead=False),
+    ]
+    if scene.recording.tokens:
+        parts.append(meters.draw(scene, width, 6))
+    else:
+        n_lines = len(findings.verdict_lines(scene, width - 4) + findings.note_lines(scene, width - 4))
+        parts.append(findings.draw(scene, width, n_lines + 2))
+        if scene.waits and (moment := scene.playback.moment):
+            parts.append(wait_list.draw(scene, moment, width, min(len(scene.waits), 5) + 2))
+    return stacked(*parts)

@@ -41,10 +41,9 @@ def show(
     # Every command imports this package, and most of them draw nothing.
     from streamscope.visualizer.drawing.palette import PALETTES
     from streamscope.visualizer.export.film import Film
-    from streamscope.visualizer.export.framing import Framing, scene_of
+    from streamscope.visualizer.export.framing import Framing, scene_of, thumbnail
     from streamscope.visualizer.export.html import to_html
     from streamscope.visualizer.export.svg import to_svg
-    from streamscope.visualizer.export.thumbnail import thumbnail
 
     if theme not in PALETTES:
         raise ValueError(f"theme must be {' or '.join(map(repr, PALETTES))}, not {theme!r}")

@@ -38,7 +38,7 @@ def stack_lines(stack: list[Span], width: int, height: int, time: int | None = N
             [] if time is None else [(duration(time - span.begin), "wait" if span.awaited else "dim")]
         )
         sources = [[*name, (f"  {each}", "dim")] for each in (span.source, short_path(span.source))]
-        lines.append(spread(first_that_fits(width - 9 * bool(timer), *sources), timer, width))
+        lines.append(spread(first_that_fits(width - 9 if timer else width, *sources), timer, width))
         if span.library and len(lines) < height:
             lines.append([(f"    through {span.library}", "dim")])
     return lines
