@@ -1,20 +1,20 @@
 """Cuts someone's own program into steps: the turns of its loop, with the set-up before and after them.
 
-The program's marks come first, then its optimizer, and then the period of its launches. Waits and copies
-have no say, so a program keeps its steps when a wait is taken out. Only then can the two be compared.
+The program's marks come first, then its optimizer, and then the period of its launches. Waits have no say,
+so a program keeps its steps when a wait is taken out. Only then can the two be compared.
 """
 
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from itertools import pairwise, takewhile
-from operator import attrgetter
+from operator import attrgetter, eq, sub
 from statistics import median_low
 from typing import NamedTuple
 
-from streamscope.analysis.period import ENOUGH_TURNS, LEAST_SHARE, Kind, find_anchors, turns_around
+from streamscope.analysis import period
+from streamscope.analysis.period import ENOUGH_TURNS, LEAST_SHARE, Kind
 from streamscope.tracing.host_thread import Span, during
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import StepBegan
@@ -22,8 +22,8 @@ from streamscope.tracing.track import NEVER
 
 _OPTIMIZER_STEP = "Optimizer.step#"
 _MARKS_OF_TORCH = ("Optimizer.", "enumerate(DataLoader)")
-_MOST_OPTIMIZERS = 3
-_LEAST_SHARE_OF_WORK = 1 / 20
+_MOST_OPTIMIZERS = 3  # in one turn
+_MOVES_A_MODEL = "torch/nn/modules/module.py"
 _PAUSE_NS = 1_000_000  # with no marks, a longer one at either end is set-up, even if it uses no device
 _BLOCK = re.compile(r"( *)(if|elif|else|for|while|def|class|with|try)\b")
 
@@ -38,175 +38,210 @@ def find_steps(recording: Recording) -> None:
     """Replaces those that the recording has. Our own loops say when each step begins, so theirs stay."""
     if recording.kind == "model" or not recording.steps:
         return
-    origin = recording.steps[0].time
-    calls = [span for thread in recording.threads for span in (*thread.launches, *thread.waits)]
-    calls.sort(key=attrgetter("begin"))
-    times = [span.begin for span in calls]
-    first = max(origin, min([*times[:1], *(time for t in recording.tracks for time in t.starts[:1])] or [0]))
-    last = times[-1] if times else first
-
-    launches = {time: kind for time, kind in _launches(recording, calls).items() if time >= origin}
-    marks = [span for span in recording.host.marks if span.begin >= origin]
-    turns = _marked_turns(marks, list(launches)) or _unmarked_turns(recording, launches, marks, calls)
-    turns = turns or _only_mark(marks, list(launches)) or [Turn(first, NEVER)]
-    pause = NEVER if turns[0].name else _PAUSE_NS
-    has_before = first < turns[0].begin or turns[0].begin - origin > pause
-    has_after = last >= turns[-1].end or recording.horizon - turns[-1].end > pause
+    program = _Program(recording)
+    turns = program.marked_turns() or program.unmarked_turns() or [program.only_turn()]
+    origin, pause = program.origin, NEVER if turns[0].name else _PAUSE_NS
     steps = [StepBegan(max(origin, turn.begin), name=turn.name) for turn in turns]
-    if has_before and origin < turns[0].begin:
+    if max(origin, program.first_use) < turns[0].begin or turns[0].begin - origin > pause:
         steps.insert(0, StepBegan(origin, name="before the first step", is_partial=True))
-    if has_after:
+    if max(program.begins, default=0) >= turns[-1].end or recording.horizon - turns[-1].end > pause:
         steps.append(StepBegan(turns[-1].end, name="after the last step", is_partial=True))
     if steps != recording.steps:
         recording.steps[:] = steps
         recording.version += 1
 
 
-def _launches(recording: Recording, calls: list[Span]) -> dict[int, Kind]:
-    """The launches of kernels, by their time and in order. A graph is one. Of several GPUs, one counts."""
-    sizes = Counter[str]()
-    for track in recording.tracks:
-        sizes[track.device] += len(track.ops)
-    begins, found = [span.begin for span in calls], dict[int, Kind]()
-    is_occasional = cache(partial(_is_occasional, recording))
+class _Program:
+    def __init__(self, recording: Recording) -> None:
+        self.recording, self.origin = recording, recording.steps[0].time
+        calls = (span for thread in recording.threads for span in (*thread.launches, *thread.waits))
+        self.calls = sorted(calls, key=attrgetter("begin"))
+        self.begins = [span.begin for span in self.calls]
+        self.first_use = min(
+            [*self.begins[:1], *(time for t in recording.tracks for time in t.starts[:1])] or [0]
+        )
+        self.marks = [span for span in recording.host.marks if span.begin >= self.origin]
+        self.optimizer_steps = [span.begin for span in self.marks if span.name.startswith(_OPTIMIZER_STEP)]
+        # Copies come and go with the waits, so they count only in a program that has nothing else.
+        self.launches = self._launches("kernel", "graph") or self._launches("upload", "download", "copy")
+        self.times, self.kinds = list(self.launches), list(self.launches.values())
 
-    @cache
-    def kind_of(index: int, line: str, library: str) -> Kind | None:
-        info = recording.table[index]
-        counts = info.kind in ("kernel", "graph") and not is_occasional(line)
-        return Kind(f"{info.title} {info.operator}", info.family, line + library) if counts else None
+    def _launches(self, *kinds: str) -> dict[int, Kind]:
+        """By their time, and in order. A graph is one launch. Of several GPUs, only the busiest counts."""
+        recording, sizes, found = self.recording, Counter[str](), dict[int, Kind]()
+        for track in recording.tracks:
+            sizes[track.device] += len(track.ops)
 
-    for track in recording.tracks:
-        if track.device == max(sizes, key=sizes.__getitem__):
+        @cache
+        def kind_of(index: int, line: str, library: str) -> Kind | None:
+            info = recording.table[index]
+            return (
+                Kind(f"{info.title} {info.operator} {library}", info.family, line)
+                if info.kind in kinds
+                else None
+            )
+
+        for track in (each for each in recording.tracks if each.device == max(sizes, key=sizes.__getitem__)):
             for number, (index, time) in enumerate(zip(track.ops, track.enqueued, strict=True), track.first):
-                if (began := track.launch_times.get(number, time)) is not None and calls:
-                    call = calls[max(0, bisect_right(begins, began) - 1)]
-                    if kind := kind_of(index, call.source, call.library):
-                        found.setdefault(began, kind)
-    return dict(sorted(found.items()))
+                if (
+                    (began := track.launch_times.get(number, time)) is None
+                    or not self.calls
+                    or began < self.origin
+                ):
+                    continue
+                call = self.calls[max(0, bisect_right(self.begins, began) - 1)]
+                if kind := kind_of(index, call.source, call.library):
+                    first = found.get(began)
+                    found[began] = first._replace(n_kernels=first.n_kernels + 1) if first else kind
+        return dict(sorted(found.items()))
+
+    def _n_launches(self, turn: Turn) -> int:
+        return _count(self.times, turn.begin, turn.end)
+
+    def _end_as_before(self, earlier: Turn, end: int) -> int:
+        """The last turn ends as the one before did. `earlier` is that one's rest, from the same point."""
+        usual = self.calls[bisect_left(self.begins, earlier.begin) : bisect_left(self.begins, earlier.end)]
+        pairs = zip(self.calls[bisect_left(self.begins, end) :], usual, strict=False)
+        alike = takewhile(
+            lambda pair: (pair[0].name, pair[0].source) == (pair[1].name, pair[1].source), pairs
+        )
+        return max([end, *(call.end for call, _ in alike)])
+
+    # With marks
+
+    def marked_turns(self) -> list[Turn]:
+        """The profiler's steps. Or else the outermost ranges that repeat, and hold the loop's work."""
+        if steps := [Turn(each.begin, each.end, each.name) for each in self.marks if each.kind == "step"]:
+            # The profiler can list one step twice.
+            return [turn for before, turn in pairwise([Turn(0, 0), *steps]) if turn.name != before.name]
+        found = [
+            turns for ranges in self._levels() if (turns := self._repeated(ranges)) and self._are_steps(turns)
+        ]
+        return next((turns for turns in found if len(turns) >= ENOUGH_TURNS), found[0] if found else [])
+
+    def _levels(self) -> list[list[Turn]]:
+        """The program's own ranges that hold a launch, from the outermost to the innermost."""
+        levels = defaultdict(list)
+        for mark in self.marks:
+            turn = Turn(mark.begin, mark.end, mark.name)
+            if self._n_launches(turn) and not mark.name.startswith(_MARKS_OF_TORCH):
+                levels[sum(outer.kind == "annotation" for outer in mark.stack)].append(turn)
+        return [levels[depth] for depth in sorted(levels)]
+
+    def _repeated(self, ranges: list[Turn]) -> list[Turn]:
+        """In forward, backward, forward, backward, a turn begins wherever the first name comes again."""
+        names = Counter(
+            each.name for each in ranges
+        )  # those that come only once are numbered, as "step 7" is
+        stems = {
+            each: each.name if names[each.name] > 1 else re.sub(r"\d+", "", each.name) for each in ranges
+        }
+        counts = Counter(stems.values())
+        if not (inside := [each for each in ranges if counts[stems[each]] > 1]):
+            return []
+        first = next(stem for stem in stems.values() if counts[stem] > max(1, max(counts.values()) / 2))
+        *turns, last = [each for each in inside if stems[each] == first]
+        n_in_loop = _count(self.times, turns[0].begin, inside[-1].end)
+        if not 2 * sum(map(self._n_launches, inside)) > n_in_loop >= LEAST_SHARE * len(self.times):
+            return []
+        unmarked = Turn(max(each.end for each in inside if each.begin < last.begin), last.begin)
+        return [*turns, last._replace(end=self._end_as_before(unmarked, inside[-1].end))]
+
+    def _are_steps(self, turns: list[Turn]) -> bool:
+        """And not epochs, or the layers of a model."""
+        anchors = sorted({bisect_left(self.times, turn.begin) for turn in turns})
+        is_epoch = len(self.optimizer_steps) > _MOST_OPTIMIZERS * len(turns)
+        return not is_epoch and len(anchors) > 1 and not period.are_layers(self.kinds, anchors)
+
+    # With none
+
+    def unmarked_turns(self) -> list[Turn]:
+        launches, anchors = self.launches, self._optimizer_anchors()
+        if not anchors or (anchors[-1] - anchors[0]) * len(anchors) / (len(anchors) - 1) < LEAST_SHARE * len(
+            launches
+        ):
+            launches = self._without_occasional()
+            anchors = period.find_anchors(list(launches.values()))
+        if not anchors:
+            return []
+        times, has_ended = list(launches), bool(self.recording.stops)
+        *firsts, end = period.turns_around(list(launches.values()), anchors, has_ended=has_ended)
+        begins = self._begins([Turn(times[i - 1] + 1 if i else 0, times[i]) for i in firsts])
+        last_end = self._end_as_before(Turn(times[firsts[-1] - 1] + 1, begins[-1]), times[end - 1] + 1)
+        last_end = max(
+            [last_end, *(call.end for call in self._around(times[end - 1]) if call.kind == "launch")]
+        )
+        return [Turn(*each) for each in pairwise([*begins, last_end])]
+
+    def _optimizer_anchors(self) -> list[int]:
+        """As indices of launches. A GAN has two optimizers, so there only every second one is an anchor."""
+        anchors = sorted({bisect_left(self.times, time) for time in self.optimizer_steps} - {len(self.times)})
+        gaps = list(map(sub, anchors[1:], anchors))
+        for n in range(1, _MOST_OPTIMIZERS + 1):
+            if 2 * sum(map(eq, gaps, gaps[n:])) > len(gaps) - n > 0:
+                return anchors[::n]
+        return anchors if gaps else []
+
+    def _without_occasional(self) -> dict[int, Kind]:
+        """A line under `if step % 10 == 0` would make ten turns look like one."""
+        counts = Counter(kind.line for kind in self.kinds)
+        rare = {
+            line
+            for line, n in counts.items()
+            if 2 * n < len(self.kinds) and _is_under_if(self.recording, line)
+        }
+        return {time: kind for time, kind in self.launches.items() if kind.line not in rare}
+
+    def _begins(self, gaps: list[Turn]) -> list[int]:
+        """Each gap ends with a turn's first kernel. The turn begins earlier, with the copies of its input."""
+        table, tracks = self.recording.table, self.recording.tracks
+        ops = (pair for track in tracks for pair in zip(track.enqueued, track.ops, strict=True))
+        uploads = sorted(time for time, index in ops if table[index].kind == "upload")
+        counts = [_count(uploads, gap.begin, gap.end) for gap in gaps]
+        n_inputs, begins = median_low(counts[1:]), []  # before the first turn there are also the model's
+        for gap, n in zip(gaps, counts, strict=True):
+            time = uploads[bisect_left(uploads, gap.end) - min(n, n_inputs)] if n and n_inputs else gap.end
+            begins.append(
+                min([time, *(call.begin for call in self._around(time) if call.begin >= gap.begin)])
+            )
+        return begins
+
+    def _around(self, launch: int) -> list[Span]:
+        """Its call, and torch's operators around that, which should not be cut in two."""
+        spans = (
+            span for thread in self.recording.threads for span in during(thread.launches, launch, launch + 1)
+        )
+        return [each for span in spans for each in span.stack if each.kind in ("operator", "launch")]
+
+    # With no loop
+
+    def only_turn(self) -> Turn:
+        """A range around most of the work. Or else all of the work, once the model is on the device."""
+        ranges = (each for level in self._levels() for each in level)
+        if marked := next((each for each in ranges if 2 * self._n_launches(each) > len(self.times)), None):
+            return marked
+        rest = (call.begin for call in self.calls if not call.library.startswith(_MOVES_A_MODEL))
+        moves_a_model = self.calls and self.calls[0].library.startswith(_MOVES_A_MODEL)
+        return Turn(next(rest, self.first_use) if moves_a_model else self.first_use, NEVER)
 
 
-def _is_occasional(recording: Recording, place: str) -> bool:
-    """Whether a script's line is under a condition on the turn's number, such as `if step % 10 == 0`."""
+def _count(times: list[int], begin: int, end: int) -> int:
+    return bisect_left(times, end) - bisect_left(times, begin)
+
+
+def _is_under_if(recording: Recording, place: str) -> bool:
+    """Whether a condition stands between a script's line and the loop around it."""
     name, _, number = place.rpartition(":")
     if not number.isdecimal():
         return False
-    lines, indent = recording.lines_of(name), NEVER
+    lines, indent, is_under_if = recording.lines_of(name), NEVER, False
     for n in sorted((n for n in lines if n <= int(number)), reverse=True):
         line = lines[n].expandtabs()
         if (block := _BLOCK.match(line)) and len(block[1]) < indent:
             if block[2] in ("for", "while", "def"):
-                return False
-            if block[2] == "if" and "%" in line.partition(":")[0]:
-                return True
+                return is_under_if and block[2] != "def"
+            # The condition itself runs in every turn, unless its body is on the same line.
+            is_under_if |= block[2] in ("if", "elif", "else") and (n < int(number) or not line.endswith(":"))
         if block or n == int(number):
             indent = min(indent, len(line) - len(line.lstrip()))
     return False
-
-
-def _count(times: Sequence[int], begin: int, end: int) -> int:
-    return bisect_left(times, end) - bisect_left(times, begin)
-
-
-# With marks
-
-
-def _marked_turns(marks: list[Span], launches: list[int]) -> list[Turn]:
-    """The profiler's steps. Or else the outermost ranges that repeat, and together hold the loop's work."""
-    if steps := [Turn(each.begin, each.end, each.name) for each in marks if each.kind == "step"]:
-        # The profiler can list one step twice.
-        return [turn for before, turn in pairwise([Turn(0, 0), *steps]) if turn.name != before.name]
-    found = []
-    for ranges in _levels(marks, launches):
-        # In forward, backward, forward, backward, a turn begins wherever the first name comes again.
-        # Names that come only once are numbered, as in "step 7".
-        names = Counter(each.name for each in ranges)
-        stems = [each.name if names[each.name] > 1 else re.sub(r"\d+", "", each.name) for each in ranges]
-        counts = Counter(stems)
-        first = next((stem for stem in stems if counts[stem] > max(1, max(counts.values()) / 2)), None)
-        again = [each for each, stem in zip(ranges, stems, strict=True) if stem == first]
-        if again:
-            inside = [each for each, stem in zip(ranges, stems, strict=True) if counts[stem] > 1]
-            n_marked = sum(_count(launches, each.begin, each.end) for each in inside)
-            n_in_loop = _count(launches, again[0].begin, inside[-1].end)
-            if 2 * n_marked > n_in_loop >= LEAST_SHARE * len(launches):
-                found.append([*again[:-1], again[-1]._replace(end=inside[-1].end)])
-    return next((turns for turns in found if len(turns) >= ENOUGH_TURNS), found[0] if found else [])
-
-
-def _levels(marks: list[Span], launches: list[int]) -> list[list[Turn]]:
-    """The program's own ranges that hold a launch, from the outermost to the innermost."""
-    levels = defaultdict(list)
-    for each in marks:
-        if _count(launches, each.begin, each.end) and not each.name.startswith(_MARKS_OF_TORCH):
-            depth = sum(outer.kind == "annotation" for outer in each.stack)
-            levels[depth].append(Turn(each.begin, each.end, each.name))
-    return [levels[depth] for depth in sorted(levels)]
-
-
-def _only_mark(marks: list[Span], launches: list[int]) -> list[Turn]:
-    """With no loop, a range around most of the work is the one step."""
-    ranges = (each for level in _levels(marks, launches) for each in level)
-    return [each for each in ranges if 2 * _count(launches, each.begin, each.end) > len(launches)][:1]
-
-
-# With none
-
-
-def _unmarked_turns(
-    recording: Recording, launches: dict[int, Kind], marks: list[Span], calls: list[Span]
-) -> list[Turn]:
-    times, kinds = list(launches), list(launches.values())
-    anchors = _optimizer_steps(marks, times) or find_anchors(kinds)
-    if not anchors:
-        return []
-    *firsts, end = turns_around(kinds, anchors, has_ended=bool(recording.stops))
-    n_inside = sum(_count(track.enqueued, times[firsts[0]], times[end - 1] + 1) for track in recording.tracks)
-    n_kernels = sum(
-        recording.table[index].kind == "kernel" for each in recording.tracks for index in each.ops
-    )
-    if n_inside < _LEAST_SHARE_OF_WORK * n_kernels:
-        return []  # as when a few small kernels repeat, and one graph does all the work
-
-    # A turn begins with the copies of its input. Before the first turn there are also those of the model.
-    uploads = sorted(
-        time
-        for track in recording.tracks
-        for index, time in zip(track.ops, track.enqueued, strict=True)
-        if recording.table[index].kind == "upload"
-    )
-    n_inputs = median_low(_count(uploads, times[i - 1], times[i]) for i in firsts[1:])
-    begins = []
-    for i in firsts:
-        n_uploads = min(n_inputs, _count(uploads, times[i - 1] if i else 0, times[i]))
-        time = uploads[bisect_left(uploads, times[i]) - n_uploads] if n_uploads else times[i]
-        begins.append(_begin_of_call(recording, time, times[i - 1] + 1 if i else 0))
-
-    # The last turn ends as the one before it did, perhaps with a copy and a wait.
-    def calls_after(launch: int, until: int) -> list[Span]:
-        key = attrgetter("begin")
-        return calls[max(0, bisect_right(calls, launch, key=key) - 1) : bisect_left(calls, until, key=key)]
-
-    usual = calls_after(times[firsts[-1] - 1], begins[-1])
-    pairs = zip(calls_after(times[end - 1], min(times[end : end + 1], default=NEVER)), usual, strict=False)
-    alike = takewhile(lambda pair: (pair[0].name, pair[0].source) == (pair[1].name, pair[1].source), pairs)
-    last_end = max([times[end - 1] + 1, *(call.end for call, _ in alike)])
-    return [Turn(*each) for each in pairwise([*begins, last_end])]
-
-
-def _optimizer_steps(marks: list[Span], launches: list[int]) -> list[int]:
-    """As indices of launches. A GAN has two optimizers, so there only every second one begins a turn."""
-    steps = [each for each in marks if each.name.startswith(_OPTIMIZER_STEP)]
-    anchors = sorted({bisect_left(launches, each.begin) for each in steps} - {len(launches)})
-    gaps = [later - earlier for earlier, later in pairwise(anchors)]
-    for n in range(1, _MOST_OPTIMIZERS + 1):
-        if 2 * sum(map(int.__eq__, gaps, gaps[n:])) > len(gaps) - n > 0:
-            return anchors[::n]
-    return anchors if gaps else []
-
-
-def _begin_of_call(recording: Recording, launch: int, earliest: int) -> int:
-    """A launch is inside torch's operator, which should not be cut in two."""
-    spans = (span for thread in recording.threads for span in during(thread.launches, launch, launch + 1))
-    around = (each for span in spans for each in span.stack if each.kind in ("operator", "launch"))
-    return min((each.begin for each in around if each.begin >= earliest), default=launch)

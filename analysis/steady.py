@@ -12,9 +12,10 @@ from streamscope.analysis.breakdown import Breakdown, breakdown
 from streamscope.analysis.steps import Step, all_steps
 from streamscope.analysis.waits import Wait, WaitPlace
 from streamscope.tracing.recording import Recording
+from streamscope.tracing.records import PROFILER_STEP
 from streamscope.tracing.track import NEVER
 
-_STILL_WARMING_UP = 2  # times as long as the later steps
+_SLOWER = 2  # a step that takes so many times as long as another is not like it
 _STALL, _RARE = 3, 1 / 20  # a step so many times as long as most is left out of means, if such steps are rare
 # How many are broken down. The screen cannot wait for all those of a long run.
 _FEWEST_STEPS, _MOST_STEPS, _MOST_OPERATIONS = 12, 500, 16_000
@@ -30,9 +31,21 @@ class Steady:
     steps: list[Step]
 
     @cached_property
+    def is_behind_set_up(self) -> bool:
+        """Whether the device, long busy with earlier work, then ran these faster than the host made them."""
+        on_device = sum(step.on_device.duration for step in self.steps)
+        if sum(step.duration for step in self.steps) <= _SLOWER * on_device:
+            return False
+        blocked = sum(min(span.end, step.end) - span.begin for step in self.steps for span in step.waits)
+        return sum(step.duration for step in self.steps) - blocked > _SLOWER * on_device
+
+    def _timed(self, step: Step) -> Step:
+        return step if self.is_behind_set_up else step.on_device
+
+    @cached_property
     def duration(self) -> int:
         """The median."""
-        return _median_duration(self.steps)
+        return round(median([self._timed(step).duration for step in self.steps] or [0]))
 
     @property
     def busy(self) -> int:
@@ -41,13 +54,17 @@ class Steady:
 
     @cached_property
     def _repeated_waits(self) -> list[tuple[Wait, float]]:
-        """One wait of each place, and how often that place waits in a step."""
+        """One wait of each place, and how often that place waits in a step. A long run's last steps do."""
         waits, numbers = dict[WaitPlace, Wait](), defaultdict[WaitPlace, list[int]](list)
-        for step in self.steps:
+        n_steps = n_waits = 0
+        for step in reversed(self.steps):
             for wait in (Wait(step.recording, span) for span in step.waits):
                 waits[place := wait.place] = wait
                 numbers[place].append(step.number)
-        return [(wait, _per_step(numbers[place], len(self.steps))) for place, wait in waits.items()]
+                n_waits += 1
+            if (n_steps := n_steps + 1) >= _FEWEST_STEPS and n_waits > _MOST_OPERATIONS:
+                break
+        return [(wait, _per_step(numbers[place], n_steps)) for place, wait in waits.items()]
 
     @property
     def waits_per_step(self) -> dict[WaitPlace, float]:
@@ -61,7 +78,7 @@ class Steady:
     @cached_property
     def typical(self) -> list[Step]:
         """Without a rare stall, such as saving a checkpoint. Of a long run, a fixed sample."""
-        usual = [step for step in self.steps if step.on_device.duration <= _STALL * self.duration]
+        usual = [step for step in self.steps if self._timed(step).duration <= _STALL * self.duration]
         if len(self.steps) - len(usual) > max(1, _RARE * len(self.steps)):
             usual = self.steps
         n_ops = len(usual[len(usual) // 2].ops) if usual else 0
@@ -73,8 +90,8 @@ class Steady:
         """Of each typical step: what the host did in it, and what the device did with that."""
         result = []
         for step in self.typical:
-            whole = breakdown(step.on_device, with_calls=False)
-            host = whole if step.on_device is step else breakdown(step, with_calls=False)
+            whole = breakdown(timed := self._timed(step), with_calls=False)
+            host = whole if timed is step else breakdown(step, with_calls=False)
             result.append(replace(whole, **{name: getattr(host, name) for name in _OF_THE_HOST.split()}))
         return result
 
@@ -101,8 +118,12 @@ def steady_of(steps: list[Step]) -> Steady:
     later = [step for step in later if not step.n_prompt_tokens] or later
     while len(later) > 1 and not later[-1].ops:  # a loop that runs ahead has nothing to queue at its end
         later.pop()
+    # Nothing marks the end of a program's last turn, so it can lack the host's work after its last launch.
+    is_guessed = len(later) > 1 and not (later[-1].tokens or PROFILER_STEP.fullmatch(later[-1].name))
+    if is_guessed and _SLOWER * later[-1].on_device.duration < _median_duration(later[:-1]):
+        later.pop()
     half = len(later) // 2
-    longest = _STILL_WARMING_UP * _median_duration(later[half:])
+    longest = _SLOWER * _median_duration(later[half:])
     n_warming_up = next(
         (i for i, step in enumerate(later[:half]) if step.on_device.duration <= longest), half
     )
@@ -115,7 +136,7 @@ def _per_step(numbers: list[int], n_steps: int) -> float:
     if len(steps) == 1 and n_steps > 2:
         return 0  # it does not repeat
     gap, *other_gaps = {later - earlier for earlier, later in pairwise(steps)} or {n_steps}
-    is_regular = not other_gaps and gap * (len(steps) + 1) >= n_steps and gap > 1
+    is_regular = not other_gaps and gap * (len(steps) + 1) >= n_steps
     return len(numbers) / (gap * len(steps) if is_regular else n_steps)
 
 

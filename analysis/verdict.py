@@ -19,6 +19,7 @@ Limit = Literal["device", "host", "waits", "unclear"]
 BUSY_ENOUGH = 0.75
 _WORTH_NAMING = 0.15  # of the time
 _OVERLAP_WORTH_NAMING = 1.15
+_UNEVEN = 1.5  # the mean step, over the median one
 _MANY_WAITS = 9  # in a step
 
 
@@ -29,7 +30,7 @@ class Verdict(NamedTuple):
 
 def verdict(steady: Steady, subject: str = "this run") -> Verdict:
     if not steady.steps or not (judge := _Judge(steady, subject)).b.times:
-        return Verdict("unclear", "No step was completed, so nothing can be said.")
+        return Verdict("unclear", "No step was completed with work on the device, so nothing can be said.")
     (limited_by, sentence), b = judge.verdict(), judge.b
     if b.share(b.in_tracing) > WORTH_SAYING:
         sentence += f"; tracing itself takes about {b.share(b.in_tracing):.0%} of the time"
@@ -41,7 +42,7 @@ def verdict(steady: Steady, subject: str = "this run") -> Verdict:
 
 class _Judge:
     def __init__(self, steady: Steady, subject: str) -> None:
-        self.steps, self.b = steady.typical, steady.total
+        self.steady, self.steps, self.b = steady, steady.typical, steady.total
         self.recording = recording = self.steps[0].recording
         self.subject = "the prompt" if self.b.n_prompts == self.b.n_steps else subject
         self.has_gpus = len({track.device for track in recording.tracks}) > 1
@@ -50,20 +51,19 @@ class _Judge:
         times = Counter(self.b.idle) + Counter({causes.LAUNCHING: self.b.in_launches})
         known = sorted(times.keys() - {causes.TRACING, causes.UNEXPLAINED})
         self.cause = max(known, key=times.__getitem__, default=causes.BETWEEN_OPERATIONS)  # of most idle time
-        threads = recording.launching_threads
+        threads, per_step = recording.launching_threads, steady.waits_per_step
         waits = (Wait(recording, span) for step in self.steps for span in step.waits)
-        own = [
-            each.span
-            for each in waits
-            if each.is_the_loops_own and recording.threads[each.span.thread] in threads
-        ]
-        self.waits = by_place(recording, own)
+        own = [each.span for each in waits if each.is_the_loops_own and per_step.get(each.place)]
+        self.waits = by_place(recording, [span for span in own if recording.threads[span.thread] in threads])
 
     def verdict(self) -> Verdict:
         b, info, limits = self.b, self.recording.info, f"limits {self.subject}"
         if info and info.device == "interpreter":
             reason = "it has no queue, so each launch does its own work, in Python"
             return Verdict("device", f"The interpreter {limits}: {reason}")
+        if self.steady.is_behind_set_up:
+            why = "the device was still on earlier work while the host went through them; run more steps"
+            return Verdict("unclear", f"These steps do not show what {limits}: {why}")
         # Only the time in which the device surely worked counts, and not the time that tracing added.
         if b.least_busy + self.unexplained >= BUSY_ENOUGH * max(1, b.duration - b.in_tracing):
             return Verdict("device", f"The device {limits}: {self._busy()}")
@@ -126,7 +126,9 @@ class _Judge:
             return "the device keeps running out of work"
         least = "at least " if self.b.busy_is_upper_bound else ""
         who = "every GPU" if self.has_gpus else "the device"
-        return f"{who} is idle {least}{self.b.share(self.idle):.0%} of the time"
+        is_uneven = self.b.duration > _UNEVEN * self.b.n_steps * self.steady.duration
+        when = " (mostly in a few slow steps)" if is_uneven else ""
+        return f"{who} is idle {least}{self.b.share(self.idle):.0%} of the time{when}"
 
     # The waits
 

@@ -27,6 +27,10 @@ def profile_of(*names):
             profile.copy((t, t + 60), (t + 40, t + 50))
         elif name == "upload":
             profile.copy((t, t + 5), (t + 10, t + 20), "HtoD (Pinned -> Device)")
+        elif name == "graph":
+            launch = profile.call("cudaGraphLaunch", t, t + 5)
+            for n, node in enumerate(MLP):
+                profile.work(launch, t + 10 + 9 * n, t + 18 + 9 * n, node)
         elif name.startswith("<"):
             ranges.append((name[1:], t))
         elif name == ">":
@@ -54,6 +58,19 @@ PROGRAMS = {
     "one pass, whose layers are no steps": (PASS, [69]),
     "no name that is unique in a turn": (["fill", *MLP * 7], [5] * 7),
     "a set-up with a loop of its own": (["normal", "mul"] * 30 + MLP * 8, [5] * 8),
+    "epochs that add one kernel": ([*MLP * 6, "div", "wait"] * 4, ([5] * 5 + [6]) * 3 + [5] * 6),
+    "a warm-up, and then a graph": (MLP * 3 + ["graph"] * 10, [5] * 10),
+    "a few optimizer steps, and then tokens": (
+        [*MLP, "<Optimizer.step#A", "sgd", ">"] * 3 + TOKEN * 5,
+        [70] * 5,
+    ),
+    "ranges around epochs": (["<epoch", *[*MLP, "<Optimizer.step#A", "sgd", ">"] * 5, ">"] * 3, [6] * 15),
+    "ranges around layers": (
+        ["embedding", *["<layer", *LAYER, ">"] * 6, "norm", "gemv", "argmax"] * 4,
+        [70] * 4,
+    ),
+    "a range around a part": (["<forward", *MLP, ">", "sgd", "wait"] * 4, [6] * 4),
+    "only copies": (["upload", "wait"] * 5, [0] * 5),
     "one kernel": (["gemm"] * 30, [1] * 30),
     "no loop": (["a", "b", "c", "a", "d", "e", "f", "g"], [8]),
     "ranges": (["fill", *["<step", *MLP, *MLP, ">"] * 4], [10] * 4),
@@ -128,7 +145,8 @@ def decode(waits):
         for layer in model:
             h = layer(h).tanh()
         h = h / h.norm()
-        if waits and i % 3 == 0:
+        logs = waits and i % 3 == 0
+        if logs:
             print(h.mean().item())
 
 def marked(waits):

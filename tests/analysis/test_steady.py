@@ -53,9 +53,29 @@ def test_the_steady_step(tmp_path, options, microseconds, limited_by, per_step):
     steady = figures["steady"]
     assert (steady["duration_ns"] / 1000, steady["limited_by"]) == (microseconds, limited_by)
     assert steady["busy_ns"] == 1000 * options.get("kernel", 1000)
-    assert steady["steps"] == (9 if options.get("slow") == (1, 2, 3) else 11)
+    assert (steady["first"], steady["last"] >= 11) == (4 if options.get("slow") == (1, 2, 3) else 2, True)
     waits = {wait["call"]: wait["per_step"] for wait in figures["overall"]["waits"]}
     assert (waits.get("cudaStreamSynchronize", 0), waits["cudaDeviceSynchronize"]) == (per_step, 0)
+
+
+def test_the_last_turn_is_not_judged_if_it_lacks_the_hosts_work(tmp_path):
+    steady = loop(host=5000, n_steps=3).report(tmp_path)["steady"]
+    assert (steady["first"], steady["last"], steady["limited_by"]) == (2, 2, "host")
+
+
+def test_steps_that_ran_only_after_a_long_set_up_are_unclear(tmp_path):
+    profile = Profile()
+    profile.launch(0, 5, 9_000, "fill")
+    for i in range(10):
+        profile.launch(10 + 300 * i, 9_000 + 20 * i, 9_020 + 20 * i)
+    steady = profile.report(tmp_path)["steady"]
+    assert (steady["duration_ns"], steady["busy_ns"], steady["limited_by"]) == (300_000, 20_000, "unclear")
+
+
+def test_a_wait_that_does_not_repeat_is_not_blamed(tmp_path):
+    figures = loop(waits_every=7).report(tmp_path)
+    assert {wait["per_step"] for wait in figures["overall"]["waits"]} == {0}
+    assert "waits" not in figures["verdict"]
 
 
 def test_a_file_with_no_launches_is_unclear(tmp_path):

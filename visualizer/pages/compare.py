@@ -41,8 +41,10 @@ def pair(scene: Scene) -> tuple[Run, Run] | None:
         return (ours, _loop_at(theirs)) if (theirs := scene.other.playback.moment) else None
     every = runs(scene.recording)
     if is_of_two_steps(scene):
-        numbers = step_numbers(scene.recording)
-        second = max(numbers.start + 1, moment.step.number)
+        numbers = ours.numbers if len(ours.numbers) > 1 else step_numbers(scene.recording)
+        # From the set-up, go to the first two steps after the cold one.
+        second = min(numbers[-1], numbers.start + 2) if moment.step.is_partial else moment.step.number
+        second = max(numbers.start + 1, second)
         return (_only(scene, second - 1), _only(scene, second)) if len(numbers) > 1 else None
     i = max(1, every.index(ours))
     return (every[i - 1], every[i]) if len(every) > 1 else None
@@ -258,7 +260,7 @@ def _ratio(a: float, b: float, is_real: bool | None) -> str:
 
 
 def _figures(both: list[Steady], width: int, height: int) -> Picture:
-    """Each is of one step: the median of a time, and the mean of a count."""
+    """Each is of one step. A time is the median, as in the report, and `busy` is the verdict's."""
     if not all(each.steps for each in both):
         return boxed([[("No step is complete yet.", "dim")]], width, height, "Figures")
     totals = [each.total for each in both]
@@ -271,6 +273,9 @@ def _figures(both: list[Steady], width: int, height: int) -> Picture:
         return shown(
             name, [median(map(figure, each.breakdowns)) for each in both], form, exceeds_spread(figure)
         )
+
+    def idle(b: Breakdown) -> float:
+        return b.duration - b.busy
 
     def busy(b: Breakdown) -> float:
         return b.share(b.busy)
@@ -305,7 +310,7 @@ def _figures(both: list[Steady], width: int, height: int) -> Picture:
         [(" " * name_width, "dim"), (heading, "brand bold")],
         row("tokens/s", lambda b: b.tokens_per_s, ",.1f")
         if has_tokens
-        else row("a step", lambda b: b.duration),
+        else shown("a step", [each.duration for each in both], "", exceeds_spread(lambda b: b.duration)),
         row("in decode", lambda b: b.in_decode) if has_tokens else row("enqueue", phase("enqueue")),
         shown("waits", [round(each.n_waits, 2) for each in both], ",g"),
         row("blocked", phase("wait", "copy")),
@@ -314,7 +319,7 @@ def _figures(both: list[Steady], width: int, height: int) -> Picture:
         shown("bad reads", bad_reads, ".0%") if any(bad_reads) else [],
         row("max queue", lambda b: b.max_depth, ",.0f"),
         row("GB/s", lambda b: b.bandwidth, ",.1f") if has_tokens else [],
-        row("idle", lambda b: b.duration - b.busy),
+        shown("idle", [idle(b) / b.n_steps for b in totals], "", exceeds_spread(idle)),
         row("queue delay", lambda b: max(0, b.delay) / max(1, b.n_started)),
         row("sampling", phase("sample"))
         if has_tokens
