@@ -12,7 +12,7 @@ from streamscope.benchmarks.timing import seconds
 from streamscope.llama.batch import HEADER_SIZE, Inputs
 from streamscope.llama.buffers import Activations, Outputs
 from streamscope.llama.forward import forward
-from streamscope.llama.kv_cache import KVCache
+from streamscope.llama.kv_cache import ContiguousCache, KVCache
 from streamscope.llama.model import Model
 from streamscope.runtime.cuda.current import on_stream
 from streamscope.runtime.cuda.graphs import capture
@@ -34,14 +34,15 @@ def pairs(model: Model, n_tokens: int, depth: int) -> Iterator[Pair]:
     packed = torch.zeros(HEADER_SIZE + n_tokens, dtype=torch.int32)
     packed[0] = depth
     inputs = Inputs.unpack(device.upload(packed), n_tokens, 0)
-    caches = [kv_cache.of_layer(layer, inputs) for layer in range(c.n_layers)]
+    contiguous = ContiguousCache(kv_cache, inputs, a.partials)
+    caches = contiguous.layers
     activations = [tensor for tensor in vars(a).values() if isinstance(tensor, torch.Tensor)]
     for tensor in [*activations, *(cache.keys for cache in caches), *(cache.values for cache in caches)]:
         device.fill(tensor, torch.zeros(()))  # arbitrary bits would be slow subnormals and NaNs
 
     launches: dict[str, list[Launch]] = defaultdict(list)
-    no_outputs = Outputs()
-    for launch in forward(model, range(c.n_layers), inputs, a, kv_cache, no_outputs, fuse=False):
+    no_outputs = Outputs(inputs.output_rows)
+    for launch in forward(model, range(c.n_layers), inputs.tokens, a, contiguous, no_outputs, model.tiles):
         name = launch.kernel.__name__.removesuffix("_kernel")
         launches[name.replace("merge_", "split_")].append(launch)  # torch does both halves in one call
 

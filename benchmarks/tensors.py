@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import torch
 
 from streamscope.kernels.quantized_weights import Matrix, Quantized
+from streamscope.llama.linear import Linear
 from streamscope.llama.model import Model
 from streamscope.llama.quantization import restore
-from streamscope.llama.weights import EMBEDDING, HEAD, Linear
+from streamscope.llama.weights import EMBEDDING, HEAD
 
 
 def checkpoint_tensors(model: Model) -> Iterator[tuple[str, torch.Tensor]]:

@@ -1,6 +1,7 @@
 """The device memory that a forward pass works in, allocated before the first token."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 
@@ -55,10 +56,19 @@ class Activations:
         )
 
 
+class Mean(NamedTuple):
+    """The mean of a whole batch's final hidden states. Each micro-batch adds its part."""
+
+    result: torch.Tensor  # [hidden_size]
+    rows_before: torch.Tensor  # as in `Inputs`
+    batch_size: torch.Tensor
+
+
 @dataclass(frozen=True)
 class Outputs:
     """Where a micro-batch's results go. What is None is not computed."""
 
+    indices: torch.Tensor  # which of the tokens are outputs: [outputs]
     rows: torch.Tensor | None = None  # the final hidden state of each output token: [outputs, hidden_size]
     logits: torch.Tensor | None = None  # [outputs, vocab_size]
-    mean: torch.Tensor | None = None  # of the whole batch's final hidden states: [hidden_size]
+    mean: Mean | None = None

@@ -134,7 +134,7 @@ class Context:
             self._results.download(self._stream, rows, micro_batch.outputs_before, next_position)
         if self.params.pooling and micro_batch.is_last:
             last_row = self._stage.activations.final[micro_batch.n_tokens - 1]
-            pooled = last_row if results.mean is None else results.mean
+            pooled = last_row if results.mean is None else results.mean.result
             self._pooled.download(self._stream, pooled.view(1, -1), seq_id, next_position)
 
     # Waiting

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
 from streamscope.kernels.tiles import Tiles
 from streamscope.llama.batch import HEADER_SIZE, Inputs, MicroBatch
-from streamscope.llama.buffers import Activations, Outputs
+from streamscope.llama.buffers import Activations, Mean, Outputs
 from streamscope.llama.forward import forward
-from streamscope.llama.kv_cache import WARM_UP_TOKENS, KVCache
+from streamscope.llama.kv_cache import WARM_UP_TOKENS, ContiguousCache, KVCache
 from streamscope.llama.model import Model
 from streamscope.llama.sampling import DeviceSampler
 from streamscope.runtime.launch import Launch
@@ -82,9 +82,10 @@ class Stage:
             return binding.outputs
 
         # A new shape. Each layer is enqueued as soon as it is bound, so the device can start at once.
-        binding = _Binding([], self._outputs(micro_batch.n_outputs))
-        for _, launches in groupby(self._launches(*shape, binding.outputs), lambda each: each.label.layer):
-            kernels = [self.stream.device.bind(launch) for launch in launches]
+        launches, outputs = self._pass(*shape, self._model.tiles)
+        binding = _Binding([], outputs)
+        for _, layer in groupby(launches, lambda each: each.label.layer):
+            kernels = [self.stream.device.bind(launch) for launch in layer]
             self.stream.enqueue(*kernels)
             binding.kernels.extend(kernels)
         if len(self._recent) == _SHAPES_KEPT:
@@ -104,39 +105,37 @@ class Stage:
 
     def _warm_up(self, n_ubatch: int) -> _Binding:
         """Compile every kernel now, so that no `decode` ever does. Gives the binding for one token."""
-        device, outputs = self.stream.device, self._outputs(1)
-        launches = list(self._launches(*_ONE_TOKEN, outputs))
+        device, tiles = self.stream.device, self._model.tiles
+        one_token, outputs = self._pass(*_ONE_TOKEN, tiles)
+        launches = list(one_token)
         n_for_one_token = len(launches)
         if n_ubatch >= WARM_UP_TOKENS:
-            tiles, few = self._model.tiles, (WARM_UP_TOKENS, WARM_UP_TOKENS, self._outputs(WARM_UP_TOKENS))
             # A long batch differs from a short one only in its tile.
             for tile in dict.fromkeys([tiles.short_matmul, tiles.matmul_for(n_ubatch)]):
-                launches += self._launches(*few, replace(tiles, short_matmul=tile))
+                launches += self._pass(WARM_UP_TOKENS, WARM_UP_TOKENS, replace(tiles, short_matmul=tile))[0]
         kernels = device.bind_all(launches)
         device.warm_up(kernels)
         return _Binding(kernels[:n_for_one_token], outputs)
 
-    def _launches(
-        self, n_tokens: int, n_outputs: int, outputs: Outputs, tiles: Tiles | None = None
-    ) -> Iterator[Launch]:
-        inputs, activations = (
-            Inputs.unpack(self._inputs, n_tokens, n_outputs),
-            self.activations.first(n_tokens),
-        )
+    def _pass(self, n_tokens: int, n_outputs: int, tiles: Tiles) -> tuple[Iterator[Launch], Outputs]:
+        """The launches for one shape of batch, and the memory that they fill."""
+        inputs, a = Inputs.unpack(self._inputs, n_tokens, n_outputs), self.activations.first(n_tokens)
+        cache, outputs = ContiguousCache(self._kv_cache, inputs, a.partials), self._outputs(inputs)
         model, fuse = self._model, self._params.switches.fuse
-        launches = forward(
-            model, self._layers, inputs, activations, self._kv_cache, outputs, fuse=fuse, tiles=tiles
-        )
-        yield from map(model.substitute, launches)
+        launches = forward(model, self._layers, inputs.tokens, a, cache, outputs, tiles, fuse=fuse)
+        launches = map(model.substitute, launches)
         if self._sampler and outputs.logits is not None:
-            yield from self._sampler.launches(outputs.logits[0], inputs)
+            launches = chain(launches, self._sampler.launches(outputs.logits[0], inputs))
+        return launches, outputs
 
-    def _outputs(self, n_outputs: int) -> Outputs:
+    def _outputs(self, inputs: Inputs) -> Outputs:
+        indices, n_outputs = inputs.output_rows, len(inputs.output_rows)
+        mean = None if self._mean is None else Mean(self._mean, inputs.rows_before, inputs.batch_size)
         if n_outputs == 0 or not self._has_head:
-            return Outputs(mean=self._mean)
+            return Outputs(indices, mean=mean)
         if self._params.embeddings:
-            return Outputs(self._rows[:n_outputs], mean=self._mean)
+            return Outputs(indices, self._rows[:n_outputs], mean=mean)
         if n_outputs > len(self._logits):  # a row is large, so there are only as many as were ever needed
             self._logits = self._model.device.empty((n_outputs, self._logits.shape[1]), torch.float32)
             self._recent.clear()
-        return Outputs(self._rows[:n_outputs], self._logits[:n_outputs], self._mean)
+        return Outputs(indices, self._rows[:n_outputs], self._logits[:n_outputs])

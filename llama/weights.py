@@ -7,13 +7,13 @@ launch does for three. So are gate and up.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import starmap
-from typing import NamedTuple
 from zlib import crc32
 
 import torch
 
 from streamscope.kernels.quantized_weights import Matrix
 from streamscope.llama.config import Config
+from streamscope.llama.linear import Linear
 from streamscope.llama.quantization import quantize
 from streamscope.runtime.device import Device
 from streamscope.runtime.operations import Shape
@@ -23,13 +23,6 @@ HEAD = "lm_head.weight"
 
 # Gives the tensor of that name and shape, in host memory.
 TensorSource = Callable[[str, Shape], torch.Tensor]
-
-
-class Linear(NamedTuple):
-    """A matrix product: y = x @ weight.T + bias."""
-
-    weight: Matrix  # [outputs, inputs]
-    bias: torch.Tensor | None = None  # [outputs]
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def test_each_part_is_on_its_gpu_and_the_logits_are_right(two_gpus, tied):
     model, tokens = load(tied, "cuda:1,cuda:0"), some_tokens(11)
     ctx, w = Context(model, n_ctx=16, n_ubatch=3), model.weights
     assert [layer.down.weight.get_device() for layer in w.layers] == [1, 1, 0, 0, 0]
-    assert [keys.get_device() for keys in ctx._kv_cache._keys] == [1, 1, 0, 0, 0]
+    assert [keys.get_device() for keys in ctx._kv_cache.keys] == [1, 1, 0, 0, 0]
     assert (w.embedding.get_device(), w.head.weight.get_device(), ctx.params.switches.stages) == (1, 0, 2)
     ctx.decode(tokens[:9])
     ctx.decode(tokens[9:10])

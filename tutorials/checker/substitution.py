@@ -8,7 +8,7 @@ from streamscope.common.switches import Switches
 from streamscope.llama.batch import HEADER_SIZE, Inputs
 from streamscope.llama.buffers import Activations, Outputs
 from streamscope.llama.forward import forward
-from streamscope.llama.kv_cache import WARM_UP_TOKENS, KVCache
+from streamscope.llama.kv_cache import WARM_UP_TOKENS, ContiguousCache, KVCache
 from streamscope.llama.model import Model
 from streamscope.runtime.compile_errors import readable_compile_errors
 from streamscope.runtime.launch import Launch
@@ -46,8 +46,9 @@ def one_pass(model: Model, n_tokens: int, *, fuse: bool) -> list[Launch]:
     inputs = Inputs.unpack(empty((HEADER_SIZE + n_tokens + 1,), torch.int32), n_tokens, 1)
     rows, logits = empty((1, config.hidden_size), model.dtype), empty((1, config.vocab_size), torch.float32)
     activations, kv_cache = Activations.allocate(model, n_tokens), KVCache(model, n_tokens, 1)
-    outputs = Outputs(rows, logits)
-    return list(forward(model, range(config.n_layers), inputs, activations, kv_cache, outputs, fuse=fuse))
+    cache, layers = ContiguousCache(kv_cache, inputs, activations.partials), range(config.n_layers)
+    outputs = Outputs(inputs.output_rows, rows, logits)
+    return list(forward(model, layers, inputs.tokens, activations, cache, outputs, model.tiles, fuse=fuse))
 
 
 def _try_out(answer: Answer, model: Model, launches: list[Launch]) -> None:
