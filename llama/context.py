@@ -6,9 +6,8 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Self
 
 import torch
@@ -19,35 +18,13 @@ from streamscope.llama.batch import HEADER_SIZE, Batch, MicroBatch, TokenOnDevic
 from streamscope.llama.buffers import Outputs
 from streamscope.llama.kv_cache import KVCache
 from streamscope.llama.model import Model
+from streamscope.llama.params import ContextParams
 from streamscope.llama.pipeline import Pipeline
 from streamscope.llama.sampling import DeviceSampler, SampledToken, Sampler
 from streamscope.llama.stage import Stage
 from streamscope.llama.trace import LoopTrace
 from streamscope.llama.transfers import ResultBuffer, Slots
 from streamscope.tracing.records import Switched
-
-
-@dataclass(frozen=True)
-class ContextParams:
-    """What a context holds and computes, and how it schedules that. In llama.cpp: `llama_context_params`."""
-
-    n_ctx: int  # tokens that each sequence can hold
-    n_seq: int  # independent sequences, chosen by `seq_id`
-    embeddings: bool  # give the final hidden states in place of logits
-    pooling: str | None  # "mean" or "last": also give one embedding for each sequence
-    switches: Switches
-
-    def __post_init__(self) -> None:
-        for name in ("n_ctx", "n_seq"):
-            if not isinstance(value := getattr(self, name), Integral) or int(value) < 1:
-                raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
-            object.__setattr__(self, name, int(value))
-        if self.pooling not in (None, "mean", "last"):
-            raise ValueError(f"pooling must be one of None, 'mean', 'last', not {self.pooling!r}")
-        if self.pooling and not self.embeddings:
-            raise ValueError("pooling combines embeddings, so it needs embeddings=True")
-        if self.embeddings and self.switches.sample != "host":
-            raise ValueError("a sampler needs logits, so it cannot go with embeddings=True")
 
 
 class Context:
@@ -129,7 +106,9 @@ class Context:
         rows = results.rows if self.params.embeddings else results.logits
         next_position = micro_batch.position + micro_batch.n_tokens
         if rows is not None and self._device_sampler:
-            self._sampled = self._device_sampler.download(self._stream, next_position, self._trace)
+            self._sampled = self._device_sampler.download(self._stream, next_position)
+            if self._trace:
+                self._trace.queued(self._sampled, next_position)
         elif rows is not None:
             self._results.download(self._stream, rows, micro_batch.outputs_before, next_position)
         if self.params.pooling and micro_batch.is_last:

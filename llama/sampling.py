@@ -1,12 +1,11 @@
 """Chooses the next token from the logits: on the host, or with kernels on the device."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import starmap
 from numbers import Integral, Real
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -24,11 +23,10 @@ from streamscope.runtime.operations import HostBuffer
 from streamscope.runtime.stream import Event, Stream
 from streamscope.tracing.records import Read
 
-if TYPE_CHECKING:
-    from streamscope.llama.trace import LoopTrace
+Choose = Callable[[torch.Tensor], int]
 
-# A sampler belongs to no context. It finds the recording of its loop by the memory of the logits.
-trace_of_logits: "WeakKeyDictionary[torch.UntypedStorage, LoopTrace]" = WeakKeyDictionary()
+# A sampler belongs to no context. By the memory of the logits, it finds the function that records its choice.
+recorder_of_logits = WeakKeyDictionary[torch.UntypedStorage, Callable[[Choose, torch.Tensor], int]]()
 _TOKEN_CELLS = 4096
 
 
@@ -60,8 +58,8 @@ class Sampler:
         row = torch.as_tensor(logits).detach().to("cpu", torch.float32)
         if not row.dim() or not 0 < row.numel() == row.shape[-1]:
             raise ValueError(f"a sampler takes one row of logits, not {list(row.shape)}: use get_logits_ith")
-        trace, row = trace_of_logits.get(row.untyped_storage()), row.flatten()
-        return trace.sample(self._choose, row) if trace else self._choose(row)
+        record, row = recorder_of_logits.get(row.untyped_storage()), row.flatten()
+        return record(self._choose, row) if record else self._choose(row)
 
     def _choose(self, logits: torch.Tensor) -> int:
         values = logits.numpy()
@@ -81,19 +79,18 @@ class Sampler:
 class SampledToken:
     """A token that the device will choose, and that a copy will then bring to the host."""
 
-    def __init__(self, cell: HostBuffer, arrived: Event, position: int, trace: "LoopTrace | None") -> None:
-        self._cell, self._arrived, self._position, self._trace = cell, arrived, position, trace
-        if trace:
-            trace.queued(self, position)
+    def __init__(self, cell: HostBuffer, arrived: Event, position: int) -> None:
+        self._cell, self._arrived, self._position = cell, arrived, position
+        self._on_wait: Callable[[SampledToken], None] | None = None  # a recording listens here
 
     def wait(self) -> int:
         """Waits for this token alone, and not for what was queued behind it."""
-        if self._trace:
-            self._trace.wait(self)
-        device = self._arrived.stream.device
-        with device.span("token.wait"):
+        if self._on_wait:
+            self._on_wait(self)
+        stream = self._arrived.stream
+        with stream.span("token.wait"):
             self._arrived.synchronize()
-            device.tracer.emit(Read(device.tracer.now(), "fresh", self._position))
+            stream.tracer.emit(Read(stream.tracer.now(), "fresh", self._position))
             token = int(self._cell.tensor)
         if token == NO_TOKEN.value:
             raise NonFiniteLogitsError
@@ -133,12 +130,12 @@ class DeviceSampler:
                 )
             yield draw(Label("draw"), token, weights, inputs.draw, len(inputs.tokens), self._seed, tiles)
 
-    def download(self, stream: Stream, position: int, trace: "LoopTrace | None") -> SampledToken:
+    def download(self, stream: Stream, position: int) -> SampledToken:
         """Each token gets host memory of its own, since later ones may arrive before it is read."""
         cells = self._cells if len(self._cells) else self._new_cells()
         cell, self._cells = HostBuffer(cells[:1], self._copy != "pageable"), cells[1:]
         stream.copy("token", cell, self.token, blocking=self._copy == "blocking")
-        return SampledToken(cell, stream.record(), position, trace)
+        return SampledToken(cell, stream.record(), position)
 
     def _new_cells(self) -> torch.Tensor:
         return self._device.host_buffer((_TOKEN_CELLS,), torch.int32, pinned=self._copy != "pageable").tensor

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -13,13 +13,11 @@ from streamscope.llama.buffers import Activations, Mean, Outputs
 from streamscope.llama.forward import forward
 from streamscope.llama.kv_cache import WARM_UP_TOKENS, ContiguousCache, KVCache
 from streamscope.llama.model import Model
+from streamscope.llama.params import ContextParams
 from streamscope.llama.sampling import DeviceSampler
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.operations import HostBuffer, Operation
 from streamscope.runtime.stream import Stream
-
-if TYPE_CHECKING:
-    from streamscope.llama.context import ContextParams
 
 _ONE_TOKEN = (1, 1)  # (tokens, outputs): the shape of every step after the prompt
 _SHAPES_KEPT = 8
@@ -39,12 +37,12 @@ class Stage:
         self,
         model: Model,
         kv_cache: KVCache,
-        params: "ContextParams",
+        params: ContextParams,
         sampler: DeviceSampler | None,
         stream: Stream,
         layers: range,
     ) -> None:
-        model = replace(model, device=stream.device)  # one GPU of several
+        model = replace(model, device=model.device.of_layer(layers.start, model.config.n_layers))  # its GPU
         device, config = model.device, model.config
         n_ubatch = min(params.switches.ubatch, params.n_ctx)
         self._model, self._kv_cache, self._params, self._sampler = model, kv_cache, params, sampler
@@ -85,7 +83,7 @@ class Stage:
         launches, outputs = self._pass(*shape, self._model.tiles)
         binding = _Binding([], outputs)
         for _, layer in groupby(launches, lambda each: each.label.layer):
-            kernels = [self.stream.device.bind(launch) for launch in layer]
+            kernels = [self._model.device.bind(launch) for launch in layer]
             self.stream.enqueue(*kernels)
             binding.kernels.extend(kernels)
         if len(self._recent) == _SHAPES_KEPT:
@@ -94,7 +92,7 @@ class Stage:
         return binding.outputs
 
     def _run_one_token(self) -> None:
-        device, kernels = self.stream.device, self._one_token.kernels
+        device, kernels = self._model.device, self._one_token.kernels
         if not device.tracer.times_each_kernel:  # the same launches, with fewer events between them
             self._timed_together = self._timed_together or device.timed_together(kernels, self._graph)
             self.stream.enqueue(*self._timed_together)
@@ -105,7 +103,7 @@ class Stage:
 
     def _warm_up(self, n_ubatch: int) -> _Binding:
         """Compile every kernel now, so that no `decode` ever does. Gives the binding for one token."""
-        device, tiles = self.stream.device, self._model.tiles
+        device, tiles = self._model.device, self._model.tiles
         one_token, outputs = self._pass(*_ONE_TOKEN, tiles)
         launches = list(one_token)
         n_for_one_token = len(launches)

@@ -5,7 +5,6 @@ import os
 import platform
 import sys
 from collections import deque
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import date
@@ -19,7 +18,7 @@ from streamscope.common.paths import short_path, shorten_own_paths
 from streamscope.llama.batch import Batch
 from streamscope.llama.errors import CheckpointError, DownloadError
 from streamscope.llama.model import Model
-from streamscope.llama.sampling import SampledToken, top_candidates, trace_of_logits
+from streamscope.llama.sampling import Choose, SampledToken, recorder_of_logits, top_candidates
 from streamscope.llama.text.text_stream import TextStream
 from streamscope.llama.text.tokenizer import IdsAsText, Tokenizer, Vocabulary
 from streamscope.runtime.bandwidth import read_bandwidth
@@ -114,12 +113,12 @@ class LoopTrace:
     def read(self, values: torch.Tensor) -> None:
         self._steps[-1].has_read = True
         if self._has_logits:
-            trace_of_logits[values.untyped_storage()] = self
+            recorder_of_logits[values.untyped_storage()] = self.sample
             if values.numel() == values.shape[-1] and self._recorder.times_each_kernel:
                 # A copy, for the candidates: the caller may change them.
                 self._steps[-1].logits = torch.from_numpy(values.numpy().flatten())
 
-    def sample(self, choose: Callable[[torch.Tensor], int], logits: torch.Tensor) -> int:
+    def sample(self, choose: Choose, logits: torch.Tensor) -> int:
         if not self._steps:  # the recording has ended
             return choose(logits)
         with self.model.device.span("sample", "sample"):
@@ -127,7 +126,7 @@ class LoopTrace:
         return token
 
     def queued(self, token: SampledToken, position: int) -> None:
-        self._queued[position] = token
+        self._queued[position], token._on_wait = token, self.wait
 
     def wait(self, token: SampledToken) -> None:
         if self._steps and token is self._queued.get((step := self._steps[-1]).position + 1):

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,16 +14,17 @@ from streamscope.common.units import size
 from streamscope.runtime.host_limits import available_memory
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.operations import Graph, HostBuffer, Operation, Shape
-from streamscope.runtime.stream import Stream
-from streamscope.tracing.records import CallKind, EventCost, KernelCode, OpInfo, Place, StreamKind
+from streamscope.runtime.stream import Backend, Stream
+from streamscope.tracing.records import (
+    CallKind,
+    EventCost,
+    KernelCode,
+    OpInfo,
+    Place,
+    StreamKind,
+    StreamOpened,
+)
 from streamscope.tracing.tracer import Tracer
-
-if TYPE_CHECKING:
-    from streamscope.runtime.cpu.backend import CpuBackend
-    from streamscope.runtime.cuda.backend import CudaBackend
-    from streamscope.runtime.interpreter import InterpreterBackend
-
-    Backend = CudaBackend | CpuBackend | InterpreterBackend  # each device's own calls for one stream
 
 
 class Bound(NamedTuple):
@@ -152,10 +153,11 @@ class Device(ABC):
 
     def stream(self, name: str = "stream", kind: StreamKind = "compute", *, one_of: int = 1) -> Stream:
         """A new stream, one of so many that will compute at the same time."""
-        return Stream(self, self._open_backend(kind, one_of), name, kind)
+        backend = self._open_backend(kind, one_of)
+        return Stream(backend, StreamOpened(name, kind, self.label), self.tracer, self.span)
 
     @abstractmethod
-    def _open_backend(self, kind: StreamKind, one_of: int) -> "Backend": ...
+    def _open_backend(self, kind: StreamKind, one_of: int) -> Backend: ...
 
     @abstractmethod
     def _prepare_kernel(self, launch: Launch) -> Bound: ...

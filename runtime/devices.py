@@ -9,7 +9,7 @@ from streamscope.runtime.cuda.device import CudaDevice
 from streamscope.runtime.cuda.requirements import torch_has_gpu, unusable_gpu
 from streamscope.runtime.cuda.several import SeveralGpus
 from streamscope.runtime.device import Device
-from streamscope.runtime.interpreter import InterpreterDevice, triton_is_interpreting
+from streamscope.runtime.interpreter.device import InterpreterDevice, triton_is_interpreting
 from streamscope.tracing.tracer import Tracer
 
 # While `emulator/` stands in for a GPU, every device that is opened is a `cpu` device that reports here.

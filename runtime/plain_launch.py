@@ -20,7 +20,7 @@ from streamscope.compiler.frontend import type_of
 from streamscope.runtime.compile_errors import readable_compile_errors
 from streamscope.runtime.cpu.device import CpuDevice
 from streamscope.runtime.errors import KernelFaultError
-from streamscope.runtime.interpreter import triton_is_interpreting
+from streamscope.runtime.interpreter.device import triton_is_interpreting
 from streamscope.runtime.launch import Label, Launch
 
 _GPU_OPTIONS = {option.name for option in fields(CUDAOptions)}  # num_warps and the like

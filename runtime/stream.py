@@ -4,30 +4,24 @@ Around that call a stream keeps queued memory alive, tells the tracer, and expla
 """
 
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from time import monotonic_ns
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
+from streamscope.runtime.cpu.backend import CpuBackend
+from streamscope.runtime.cuda.backend import CudaBackend
 from streamscope.runtime.errors import KernelFaultError
+from streamscope.runtime.interpreter.backend import InterpreterBackend
 from streamscope.runtime.operations import Graph, HostBuffer, Operation
-from streamscope.tracing.records import (
-    CallKind,
-    Dependency,
-    Fault,
-    OpInfo,
-    OpKind,
-    Place,
-    StreamKind,
-    StreamOpened,
-)
+from streamscope.tracing.records import CallKind, Dependency, Fault, OpInfo, OpKind, Place, StreamOpened
+from streamscope.tracing.tracer import Tracer
 
-if TYPE_CHECKING:
-    from streamscope.runtime.device import Backend, Device
-
+Backend = CudaBackend | CpuBackend | InterpreterBackend  # each device's own calls for one stream
+Span = Callable[..., AbstractContextManager[None]]  # `Device.span`, which marks a call on the host
 Memory = torch.Tensor | HostBuffer  # on the device, or on the host
 
 
@@ -49,10 +43,7 @@ class Event:
 
     def synchronize(self) -> None:
         """Block the host until it is complete. What was enqueued after it may still be running."""
-        with (
-            self.stream.device.span("event.synchronize", "wait", (self.place,)),
-            self.stream._reporting_faults(),
-        ):
+        with self.stream.span("event.synchronize", "wait", (self.place,)), self.stream._reporting_faults():
             self.stream.backend.synchronize_event(self.handle)
         self.stream._release(self.place.n_ops)
 
@@ -63,13 +54,9 @@ class Stream:
     is_blocking = False  # wait after each launch, as CUDA does under CUDA_LAUNCH_BLOCKING=1
     launch_cost_ns = 0  # host time added to each launch
 
-    def __init__(self, device: "Device", backend: "Backend", name: str, kind: StreamKind) -> None:
-        self.device = device
-        self.backend = backend
-        self._tracer = device.tracer
-        self._log = self._tracer.open_stream(
-            StreamOpened(name, kind, device.label), lambda: self.backend.read_times()
-        )
+    def __init__(self, backend: Backend, description: StreamOpened, tracer: Tracer, span: Span) -> None:
+        self.backend, self.tracer, self.span = backend, tracer, span
+        self._log = tracer.open_stream(description, lambda: self.backend.read_times())
         self.end = Place(self._log.number if self._log else 0, 0)  # after all that has been enqueued
         self._in_flight = backend.in_flight  # kept alive until they are known to have run
         self._last_released: OpInfo | None = None
@@ -102,7 +89,7 @@ class Stream:
             if isinstance(source, HostBuffer)
             else "copy"
         )
-        operation = self.device.operation(OpInfo(kind, name, bytes=a.nbytes), keep_alive=(a, b))
+        operation = self._operation(OpInfo(kind, name, bytes=a.nbytes), keep_alive=(a, b))
         is_pageable = any(isinstance(side, HostBuffer) and not side.pinned for side in (to, source))
         wait = self._waiting_for_copy(blocking) if blocking or is_pageable else nullcontext()
         with wait, self._launching([operation]):
@@ -115,14 +102,14 @@ class Stream:
 
     def wait_event(self, event: Event) -> None:
         """Hold back what follows on this stream until the event is complete. The host does not wait."""
-        with self._launching([self.device.operation(OpInfo("wait", "wait for event"), keep_alive=event)]):
+        with self._launching([self._operation(OpInfo("wait", "wait for event"), keep_alive=event)]):
             self.backend.wait_event(event.handle)
-        self._tracer.emit(Dependency(self.end, event.place))
+        self.tracer.emit(Dependency(self.end, event.place))
 
     def synchronize(self, *others: "Stream", is_brief: bool = False) -> None:
         """Block the host until the queue is empty. This does no work: it takes as long as the work left."""
         streams = (self, *others)
-        with self.device.span("synchronize", "wait", tuple(each.end for each in streams), is_brief=is_brief):
+        with self.span("synchronize", "wait", tuple(each.end for each in streams), is_brief=is_brief):
             for stream in streams:
                 stream._wait_until_empty()
 
@@ -130,7 +117,7 @@ class Stream:
         """Finish what is queued, and let the tracer forget this stream."""
         self._wait_until_empty()
         if self._log:
-            self._tracer.close_stream(self._log)
+            self.tracer.close_stream(self._log)
 
     def _wait_until_empty(self) -> None:
         with self._reporting_faults():
@@ -138,6 +125,9 @@ class Stream:
         self._release(self.end.n_ops)
 
     # The bookkeeping
+
+    def _operation(self, info: OpInfo, keep_alive: object = None) -> Operation:
+        return Operation(info, self.tracer.index_of(info), None, keep_alive)
 
     @contextmanager
     def _launching(self, operations: Sequence[Operation]) -> Iterator[list[int]]:
@@ -159,7 +149,7 @@ class Stream:
                 self._in_flight.extend(operations)
                 self.end = Place(self.end.stream, self.end.n_ops + len(operations))
                 if self._log and operations:
-                    self._tracer.launched(self._log, [each.index for each in operations], clock)
+                    self.tracer.launched(self._log, [each.index for each in operations], clock)
         if self.is_blocking:
             self.synchronize(is_brief=True)
 
@@ -170,7 +160,7 @@ class Stream:
         Here the host always does. A blocking copy is what a back end with no asynchronous one has to do.
         """
         kind: CallKind = "blocking copy" if blocking else "pageable copy"
-        with self.device.span(kind, kind, (self.end,)):
+        with self.span(kind, kind, (self.end,)):
             if blocking:
                 self._wait_until_empty()
             yield
@@ -183,7 +173,7 @@ class Stream:
     def _wait_for_room(self, n_ops: int) -> None:
         """The launch would block by itself. Waiting here first lets the tracer see it."""
         place = Place(self.end.stream, self.end.n_ops - max(0, self.backend.capacity - n_ops))
-        with self.device.span("queue full", "queue full", (place,), is_brief=True):
+        with self.span("queue full", "queue full", (place,), is_brief=True):
             self.backend.wait_for(place.n_ops)  # type: ignore[union-attr]  # only cpu's queue is ever full
 
     def _release(self, n_finished: int) -> None:
@@ -214,7 +204,7 @@ class Stream:
                 operation.keep_alive.query()  # this stream only waited. The one that failed raises here
             kernel, title = operation.info.kernel, operation.info.title
             message = f"{kernel if title == kernel else f'{kernel} ({title})'} faulted at {cause}"
-        self._tracer.emit(
-            Fault(self._tracer.now(), message, Place(self.end.stream, n_ops), culprit is not None)
+        self.tracer.emit(
+            Fault(self.tracer.now(), message, Place(self.end.stream, n_ops), culprit is not None)
         )
         return KernelFaultError(message)

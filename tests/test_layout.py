@@ -4,6 +4,7 @@ import ast
 import subprocess
 import sys
 import tomllib
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -48,6 +49,24 @@ def test_imports_point_down(folder):
     assert ours or folder == "common"
     assert {name for name in ours if not name.startswith(allowed)} == set()
     assert not any(name.startswith("transformers") for name in names)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    def imported_by(path):
+        """Also inside functions, and under TYPE_CHECKING."""
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+
+    def name_of(path):
+        return ".".join(["streamscope", *path.relative_to(ROOT).with_suffix("").parts]).removesuffix(
+            ".__init__"
+        )
+
+    paths = [path for folder in MAY_IMPORT for path in (ROOT / folder).rglob("*.py")]
+    TopologicalSorter({name_of(path): imported_by(path) for path in paths}).prepare()  # raises CycleError
 
 
 def python(code):

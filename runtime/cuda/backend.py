@@ -1,6 +1,6 @@
 """The CUDA calls themselves. All that `runtime/stream.py` does on a GPU ends in one of these.
 
-The other devices have a class with the same methods: `cpu/backend.py`, and `interpreter.py`.
+The other devices have a class with the same methods: `cpu/backend.py`, and `interpreter/backend.py`.
 """
 
 import sys

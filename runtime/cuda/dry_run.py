@@ -17,7 +17,8 @@ from triton.runtime import driver
 from streamscope.runtime.cuda.compiled import Compiled
 from streamscope.runtime.cuda.targets import dtype_for
 from streamscope.runtime.device import Bound, Device
-from streamscope.runtime.interpreter import InterpreterBackend, triton_is_interpreting
+from streamscope.runtime.interpreter.backend import InterpreterBackend
+from streamscope.runtime.interpreter.device import triton_is_interpreting
 from streamscope.runtime.launch import Launch
 from streamscope.tracing.records import StreamKind
 

@@ -8,6 +8,8 @@ import pytest
 import torch
 
 from streamscope.runtime.cpu.native import Command
+from streamscope.runtime.cuda.backend import CudaBackend
+from streamscope.runtime.operations import Operation
 from streamscope.runtime.stream import Stream
 from streamscope.tracing.records import OpInfo
 
@@ -72,10 +74,10 @@ def held_up(stream):
 
     On CUDA the hold is a bounded sleep, which ends by itself: one that the host had to end could deadlock.
     """
-    if stream.device.kind == "cuda":
-        stream.enqueue(
-            stream.device.operation(OpInfo("kernel", "gate"), lambda: torch.cuda._sleep(_SLEEP_CYCLES), None)
-        )
+    info = OpInfo("kernel", "gate")
+    index = stream.tracer.index_of(info)
+    if isinstance(stream.backend, CudaBackend):
+        stream.enqueue(Operation(info, index, lambda: torch.cuda._sleep(_SLEEP_CYCLES), None))
         yield lambda: None
         return
     opened = threading.Event()
@@ -84,9 +86,7 @@ def held_up(stream):
     def gate(args, program_id, grid):
         opened.wait(_GATE_TIMEOUT_S)
 
-    stream.enqueue(
-        stream.device.operation(OpInfo("kernel", "gate"), Command.of(gate, (ctypes.c_uint64 * 1)()), None)
-    )
+    stream.enqueue(Operation(info, index, Command.of(gate, (ctypes.c_uint64 * 1)()), None))
     passed = stream.record()
     try:
         yield opened.set

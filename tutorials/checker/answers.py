@@ -15,7 +15,7 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.driver import DriverConfig
 
 from streamscope.common.paths import short_path
-from streamscope.runtime.interpreter import triton_is_interpreting
+from streamscope.runtime.interpreter.device import triton_is_interpreting
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.plain_launch import captured_launches
 from streamscope.tutorials.checker.exercises import EXERCISES, Arguments, Exercise

@@ -1,0 +1,1 @@
+"""The `interpreter` device: Triton's interpreter runs each program as Python, with NumPy."""
