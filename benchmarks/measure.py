@@ -15,6 +15,7 @@ from msgspec.structs import asdict
 from streamscope.benchmarks.counterparts import matmul_meter, pairs
 from streamscope.benchmarks.engines import Engine, Workload, our_engines
 from streamscope.benchmarks.timing import seconds
+from streamscope.kernels.bandwidth import bandwidth_meter
 from streamscope.llama.context import Context
 from streamscope.llama.kv_cache import cache_bytes
 from streamscope.llama.loading.hub import Progress
@@ -22,7 +23,6 @@ from streamscope.llama.loading.memory import weight_bytes
 from streamscope.llama.model import Model
 from streamscope.llama.trace import describe_run
 from streamscope.llama.weights import EMBEDDING, expected_tensors
-from streamscope.runtime.bandwidth import bandwidth_meter
 
 _PEERS = {"transformers": "peer_transformers", "llama.cpp": "peer_llama_cpp"}
 _SHALLOW, _DEEP, _GENERATED = 16, 2048, 8

@@ -9,11 +9,11 @@ import torch
 from streamscope.benchmarks.timing import answer, chat_for, speeds_in_turns
 from streamscope.common.switches import Switches, flags
 from streamscope.common.units import size
+from streamscope.kernels.bandwidth import read_bandwidth
 from streamscope.llama.config import Config
 from streamscope.llama.loading.loader import model_from
 from streamscope.llama.model import Model
 from streamscope.llama.weights import EMBEDDING, expected_tensors, random_tensors
-from streamscope.runtime.bandwidth import read_bandwidth
 from streamscope.runtime.device import Device
 from streamscope.runtime.operations import Shape
 

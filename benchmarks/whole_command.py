@@ -14,12 +14,12 @@ import torch
 
 from streamscope.benchmarks.commands import COMMAND
 from streamscope.common.defaults import DEFAULT_CONTEXT, DEFAULT_MODEL, DEFAULT_PROMPT
+from streamscope.common.host_limits import usable_cores
 from streamscope.common.switches import SWITCHES
 from streamscope.llama.kv_cache import cache_bytes
 from streamscope.llama.loading.config import read_config
 from streamscope.llama.loading.loader import locate
 from streamscope.llama.loading.memory import weight_bytes
-from streamscope.runtime.host_limits import usable_cores
 
 ROUNDS = 3
 AVX2_ONLY = {"STREAMSCOPE_CFLAGS": "-march=x86-64-v3", "ATEN_CPU_CAPABILITY": "avx2"}  # the second sets tiles

@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 
 from streamscope.cli.options import RunOptions
+from streamscope.kernels.bandwidth import read_bandwidth
 from streamscope.llama.chat import Chat, check_prompt
 from streamscope.llama.config import Config
 from streamscope.llama.context import Context
@@ -19,7 +20,6 @@ from streamscope.llama.model import Model
 from streamscope.llama.sampling import Sampler
 from streamscope.llama.text.tokenizer import IdsAsText, Tokenizer, Vocabulary
 from streamscope.llama.trace import describe_run
-from streamscope.runtime.bandwidth import read_bandwidth
 from streamscope.runtime.device import Device
 from streamscope.runtime.devices import open_device
 from streamscope.tracing.recorder import Recorder, Sink

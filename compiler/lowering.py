@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from streamscope.compiler import (
-    atomics,
     checks,
     control,
-    debugging,
     elementwise,
     memory,
     products,
@@ -24,7 +22,7 @@ from streamscope.compiler.values import C_TYPES, Value, c_string, c_type, scalar
 
 _RULES = {
     name: rule
-    for module in (atomics, control, debugging, elementwise, memory, products, reductions, shapes, worst_case)
+    for module in (checks, control, elementwise, memory, products, reductions, shapes, worst_case)
     for name, rule in module.RULES.items()
 }
 _YIELDS = ("scf.yield", "scf.condition", "tt.reduce.return", "tt.scan.return")

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
+from streamscope.common.host_limits import available_memory
 from streamscope.emulator import seeds, streams
 from streamscope.emulator.gpu import gpu
 from streamscope.emulator.memory import CUDA, DeviceMemory
 from streamscope.emulator.queues import Work
 from streamscope.emulator.streams import check_device
-from streamscope.runtime.host_limits import available_memory
 from streamscope.tracing.records import Call, OpInfo
 
 CAPABILITY = (8, 0)  # what our compiler asks Triton's front end for

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 import torch
 
+from streamscope.common.host_limits import usable_cores
 from streamscope.emulator import settings, threads
 from streamscope.emulator.checks import Checks
 from streamscope.emulator.queues import Mark, Order, Queue, Work
 from streamscope.emulator.races import DEFAULT_STREAM, Clock, History, Turn, joined
 from streamscope.runtime.cpu.backend import CpuBackend, RingEvent
 from streamscope.runtime.cpu.device import CpuDevice
-from streamscope.runtime.host_limits import usable_cores
 from streamscope.tracing.records import Call, CallKind, Dependency, Fault, OpInfo, Place
 from streamscope.tracing.script_recorder import ScriptRecorder
 

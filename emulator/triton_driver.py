@@ -11,6 +11,7 @@ import triton
 import triton.testing
 from triton.backends.compiler import GPUTarget
 
+from streamscope.compiler.compile_errors import readable_compile_errors
 from streamscope.emulator import memory
 from streamscope.emulator.api import CAPABILITY
 from streamscope.emulator.footprints import Footprints
@@ -18,7 +19,6 @@ from streamscope.emulator.gpu import gpu, unsupported
 from streamscope.emulator.memory import CUDA, UNDECIDED, Allocation, PinnedMemory, Unobserved
 from streamscope.emulator.queues import Work
 from streamscope.profiles.kernel_names import family_of
-from streamscope.runtime.compile_errors import readable_compile_errors
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.plain_launch import describe_launch
 

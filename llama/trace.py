@@ -15,13 +15,13 @@ import torch
 import triton
 
 from streamscope.common.paths import short_path, shorten_own_paths
+from streamscope.kernels.bandwidth import read_bandwidth
 from streamscope.llama.batch import Batch
 from streamscope.llama.errors import CheckpointError, DownloadError
 from streamscope.llama.model import Model
 from streamscope.llama.sampling import Choose, SampledToken, recorder_of_logits, top_candidates
 from streamscope.llama.text.text_stream import TextStream
 from streamscope.llama.text.tokenizer import IdsAsText, Tokenizer, Vocabulary
-from streamscope.runtime.bandwidth import read_bandwidth
 from streamscope.runtime.device import Device
 from streamscope.tracing.file import RecordingWriter
 from streamscope.tracing.recorder import Recorder

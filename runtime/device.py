@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from streamscope.common.host_limits import available_memory
 from streamscope.common.units import size
-from streamscope.runtime.host_limits import available_memory
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.operations import Graph, HostBuffer, Operation, Shape
 from streamscope.runtime.stream import Backend, Stream

@@ -5,9 +5,8 @@ import re
 
 from streamscope.common.device_names import DEVICE_NAMES, DEVICE_NAMES_IN_WORDS
 from streamscope.runtime.cpu.device import CpuDevice
-from streamscope.runtime.cuda.device import CudaDevice
+from streamscope.runtime.cuda.device import CudaDevice, SeveralGpus
 from streamscope.runtime.cuda.requirements import torch_has_gpu, unusable_gpu
-from streamscope.runtime.cuda.several import SeveralGpus
 from streamscope.runtime.device import Device
 from streamscope.runtime.interpreter.device import InterpreterDevice, triton_is_interpreting
 from streamscope.tracing.tracer import Tracer

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from streamscope.compiler.listings import with_helpers
 from streamscope.tracing.records import KernelFamily, OpInfo
 
 Argument = torch.Tensor | int | float | None | tuple["Argument", ...]
@@ -97,17 +98,6 @@ class Launch:
             self.family,
             self.is_learners,
         )
-
-
-def with_helpers(kernel: Any) -> list[Any]:
-    """A kernel, and every `@triton.jit` function that it reaches by name."""
-    functions = [kernel]
-    for function in functions:
-        for name in function.fn.__code__.co_names:
-            helper = function.fn.__globals__.get(name)
-            if isinstance(helper, type(kernel)) and not any(helper is each for each in functions):
-                functions.append(helper)
-    return functions
 
 
 def size_of(*tensors: torch.Tensor | None) -> int:

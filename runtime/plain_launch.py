@@ -16,8 +16,8 @@ import triton
 from triton.backends.nvidia.compiler import CUDAOptions
 from triton.runtime.autotuner import Autotuner
 
+from streamscope.compiler.compile_errors import readable_compile_errors
 from streamscope.compiler.frontend import type_of
-from streamscope.runtime.compile_errors import readable_compile_errors
 from streamscope.runtime.cpu.device import CpuDevice
 from streamscope.runtime.errors import KernelFaultError
 from streamscope.runtime.interpreter.device import triton_is_interpreting

@@ -14,13 +14,13 @@ from streamscope.analysis.steps import step
 from streamscope.common.defaults import DEFAULT_MODEL, DEFAULT_PROMPT
 from streamscope.common.switches import Switches
 from streamscope.common.units import duration
+from streamscope.kernels.bandwidth import read_bandwidth
 from streamscope.llama.chat import Chat
 from streamscope.llama.context import Context
 from streamscope.llama.loading.loader import load_checkpoint, locate
 from streamscope.llama.model import Model
 from streamscope.llama.text.tokenizer import Tokenizer
 from streamscope.llama.trace import describe_run
-from streamscope.runtime.bandwidth import read_bandwidth
 from streamscope.runtime.devices import open_device
 from streamscope.tracing import records
 from streamscope.tracing.file import RecordingWriter

@@ -31,8 +31,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError("the peers run on one GPU, so several would be no fair comparison. Name one.")
     from streamscope.benchmarks.measure import measure
     from streamscope.cli.prepare import load_model
+    from streamscope.common.host_limits import usable_cores
     from streamscope.runtime.devices import open_device
-    from streamscope.runtime.host_limits import usable_cores
 
     given = {name: value for name, value in vars(arguments).items() if hasattr(RunOptions, name)}
     options = RunOptions(**given, switches=Switches(weights=arguments.weights[0]))

@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from streamscope.common.saving import full_disk, reason
 from streamscope.runtime.errors import DeviceUnavailableError
 
@@ -28,9 +30,7 @@ _NATIVE_FLAGS = {"x86_64": ["-march=native", "-mprefer-vector-width=512"], "aarc
 
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("STREAMSCOPE_CACHE"):
-        return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamscope"
+    return Path(os.environ.get("STREAMSCOPE_CACHE") or user_cache_path("streamscope")).absolute()
 
 
 class Builder:

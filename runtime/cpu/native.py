@@ -1,13 +1,22 @@
-"""The C side as Python sees it: the structures and functions of stream.c and commands.c."""
+"""The C side as Python sees it: stream.c, commands.c, and a compiled program."""
 
 import ctypes
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from streamscope.runtime.cpu.build import Builder
 
 _SOURCES = ("faults.c", "stream.c", "commands.c")
+
+T = TypeVar("T")
+ProgramId = tuple[int, int, int]
+
+_Program = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+_STACK_BYTES = 64 << 20  # as a stream's workers have: a program's tiles are on the stack
 
 
 class Command(ctypes.Structure):
@@ -59,3 +68,24 @@ def load_stream_library(builder: Builder) -> ctypes.CDLL:
         function = getattr(library, name)
         function.restype, function.argtypes = result, arguments
     return library
+
+
+def one_by_one(kernel: Commands, drive: Callable[[Callable[[ProgramId], str]], T]) -> T:
+    """Runs a checked kernel's programs in an order that the caller chooses, which a stream never does.
+
+    `drive` gets a function that runs one program, and gives its fault or "".
+    """
+    command = kernel[0]
+    program = _Program(command.program)
+
+    def run(program_id: ProgramId) -> str:
+        fault = program(command.args, (ctypes.c_int * 3)(*program_id), command.grid)
+        return str((fault or b"").decode(errors="replace"))
+
+    usual = threading.stack_size(_STACK_BYTES)
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            result = thread.submit(drive, run)
+        finally:
+            threading.stack_size(usual)
+        return result.result()

@@ -13,10 +13,10 @@ from typing import Any
 import torch
 import triton
 
+from streamscope.compiler.compile_errors import readable_compile_errors
 from streamscope.compiler.frontend import Passed, Specialization, specialize, triton_ir
 from streamscope.compiler.listings import without_locations
 from streamscope.compiler.lowering import lower
-from streamscope.runtime.compile_errors import readable_compile_errors
 from streamscope.runtime.cpu.build import COMPILER_FOLDER, Builder
 from streamscope.runtime.cpu.native import Argument, Command
 from streamscope.runtime.device import Bound

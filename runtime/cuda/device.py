@@ -1,5 +1,6 @@
 """The `cuda` device. Every operation goes to an explicit `torch.cuda.Stream`, never the default one."""
 
+import copy
 import logging
 import math
 import os
@@ -7,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from itertools import groupby
+from typing import Self
 
 import torch
 
@@ -15,17 +17,17 @@ from streamscope.runtime.cuda.backend import CudaBackend, TimedCudaBackend
 from streamscope.runtime.cuda.clock import Clock
 from streamscope.runtime.cuda.compiled import Compiled
 from streamscope.runtime.cuda.current import on_stream
-from streamscope.runtime.cuda.event_cost import measure_event_cost
 from streamscope.runtime.cuda.failures import cause_of_fault, cuda_cause, explaining, pinned_memory
 from streamscope.runtime.cuda.graphs import CudaGraph, GraphTimedByKernel, GraphTimedByLayer, marks_work
-from streamscope.runtime.cuda.groups import described_as_one, launch_each
 from streamscope.runtime.cuda.requirements import check_requirements
 from streamscope.runtime.cuda.targets import caveat, dtype_for
+from streamscope.runtime.cuda.timing import described_as_one, launch_each, measure_event_cost
 from streamscope.runtime.device import Bound, Device
 from streamscope.runtime.errors import KernelFaultError, OutOfDeviceMemoryError
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.operations import Graph, HostBuffer, Operation, Shape
 from streamscope.tracing.records import CallKind, EventCost, Place, StreamKind
+from streamscope.tracing.tracer import Tracer
 
 _GRAPH_TIMING, _TIME_EVERY = "STREAMSCOPE_GRAPH_TIMING", "STREAMSCOPE_TIME_EVERY"
 
@@ -171,3 +173,46 @@ class CudaDevice(Device):
             # `kernel[grid](...)` would inspect every argument again on each launch. This does not.
             call = partial(compiled.kernel[launch.grid_xyz], *launch.arguments.values())
         return Bound(call, compiled.variant, compiled.listings)
+
+
+class SeveralGpus(CudaDevice):
+    """`cuda:0,cuda:1`: a model's layers are spread over these GPUs, for pipeline parallelism.
+
+    It is itself the last GPU, where the logits are made and sampled. The others come before it.
+    """
+
+    def __init__(self, indices: Sequence[int]) -> None:
+        if len(set(indices)) < len(indices):
+            raise ValueError("a GPU is named twice. For several stages on one GPU, use --stages")
+        check_requirements(max(indices))
+        self._earlier = [CudaDevice(index) for index in indices[:-1]]
+        super().__init__(indices[-1])
+        for gpu in self.members:
+            gpu.label = str(gpu.memory)
+        for gpu in self._earlier:
+            gpu.progress = lambda text, fraction: self.progress(text, fraction)
+
+    def __copy__(self) -> Self:
+        """A copy can have a tracer of its own, and so must each of its GPUs."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _earlier=list(map(copy.copy, self._earlier)))
+        return twin
+
+    @property
+    def members(self) -> Sequence[CudaDevice]:
+        return [*self._earlier, self]
+
+    def trace(self, tracer: Tracer) -> None:
+        super().trace(tracer)
+        for gpu in self._earlier:
+            gpu.tracer, gpu._variants_reported = tracer, self._variants_reported
+
+    def describe(self, n_streams: int = 1) -> str:
+        return f"{','.join(gpu.label for gpu in self.members)}, {self.hardware()}"
+
+    def hardware(self) -> str:
+        return " and ".join(dict.fromkeys(map(CudaDevice.hardware, self.members)))
+
+    def choose_dtype(self, requested: torch.dtype | None, checkpoint: torch.dtype) -> torch.dtype:
+        oldest = min(self.members, key=lambda gpu: gpu.capability)
+        return CudaDevice.choose_dtype(oldest, requested, checkpoint)

@@ -8,12 +8,20 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate, chain, pairwise
+from statistics import median_low
+from time import monotonic_ns
 from typing import NamedTuple
 
 import torch
 
 from streamscope.runtime.cuda.clock import Anchor, Clock, timing_event
+from streamscope.runtime.cuda.current import on_stream
+from streamscope.runtime.operations import Operation
+from streamscope.tracing.records import TIMED_AS_ONE, EventCost, OpInfo, OpKind
 from streamscope.tracing.tracer import Times
+
+_N_EVENTS, _N_ROUNDS = 32, 3
+_HOLD_CYCLES = 2_000_000  # about a millisecond
 
 
 class _Interval(NamedTuple):
@@ -82,3 +90,42 @@ class EventTimer:
                 self.collect()
             times, self._times, self._error = Times(self._times, self._error), [], 0
         return times
+
+
+def measure_event_cost(idle_stream: torch.cuda.Stream) -> EventCost:
+    """What the events themselves cost. A recording has the figures, so that a report can allow for it."""
+    events, on_host, on_device = [timing_event() for _ in range(_N_EVENTS)], [], []
+    with on_stream(idle_stream):
+        for _ in range(_N_ROUNDS):
+            torch.cuda._sleep(_HOLD_CYCLES)  # so that the GPU finds all the events queued, back to back
+            begin = monotonic_ns()
+            for event in events:
+                event.record(idle_stream)
+            on_host.append((monotonic_ns() - begin) // _N_EVENTS)
+            events[-1].synchronize()
+            on_device.append(round(events[0].elapsed_time(events[-1]) * 1e6 / (_N_EVENTS - 1)))
+    return EventCost(median_low(on_host), min(on_device))
+
+
+def described_as_one(kind: OpKind, kernels: Sequence[Operation]) -> OpInfo:
+    """Several kernels between one pair of events: for the tokens that are not timed by kernel."""
+    infos = [kernel.info for kernel in kernels]
+    if len(infos) == 1:
+        return infos[0]
+    return OpInfo(
+        kind,
+        f"{len(infos)} kernels, {TIMED_AS_ONE}",
+        layer=infos[0].layer if len({info.layer for info in infos}) == 1 else None,
+        kernel=TIMED_AS_ONE,
+        bytes=sum(info.bytes for info in infos),
+        flops=sum(info.flops for info in infos),
+        bytes_per_position=sum(info.bytes_per_position for info in infos),
+        flops_per_position=sum(info.flops_per_position for info in infos),
+        family="product",  # which takes most of the time
+        n_kernels=len(infos),
+    )
+
+
+def launch_each(kernels: Sequence[Operation]) -> None:
+    for kernel in kernels:
+        kernel.executable()

@@ -12,7 +12,7 @@ from streamscope.benchmarks.counterparts import launched_alike, matmul_meter
 from streamscope.benchmarks.engines import Workload
 from streamscope.cli.commands import bench
 from streamscope.cli.main import main
-from streamscope.runtime import bandwidth
+from streamscope.kernels import bandwidth
 from streamscope.runtime.devices import open_device
 from support.checkpoints import load_on, some_tokens
 from support.cuda_double import cuda_double

@@ -42,7 +42,7 @@ def test_an_endless_answer_and_a_huge_config_are_refused(small, monkeypatch, cap
 
 def test_a_limit_on_the_address_space_counts_as_memory(small):
     command = ["prlimit", f"--as={16 << 30}", sys.executable, "-c"]
-    code = "from streamscope.runtime.host_limits import *; import mmap; m = mmap.mmap(-1, 15 << 30, prot=0); "
+    code = "from streamscope.common.host_limits import *; import mmap; m = mmap.mmap(-1, 15 << 30, prot=0); "
     assert 0 < int(subprocess.check_output([*command, code + "print(available_memory())"])) < 1 << 30
 
 

@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
+from streamscope.compiler.compile_errors import KernelCompileError
 from streamscope.compiler.ir import UnsupportedKernelError
-from streamscope.runtime.compile_errors import KernelCompileError
 from streamscope.runtime.cpu import programs
 from streamscope.runtime.errors import KernelFaultError
 from streamscope.runtime.launch import Label, Launch

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from streamscope.kernels.add import add
+from streamscope.kernels.bandwidth import read_memory
 from streamscope.kernels.decode_attention import Partials, merge_attention, split_attention
 from streamscope.kernels.embedding import embedding
 from streamscope.kernels.flash_attention import flash_attention
@@ -20,7 +21,6 @@ from streamscope.kernels.rope import rope
 from streamscope.kernels.swiglu import swiglu
 from streamscope.kernels.tiles import tiles_for
 from streamscope.llama.quantization import quantize, restore
-from streamscope.runtime.bandwidth import read_memory
 from streamscope.runtime.launch import Label
 from support.devices import GPU_TILES, download, full, poisoned, run
 

@@ -10,8 +10,8 @@ import pytest
 from streamscope.analysis.report import report
 from streamscope.analysis.report_text import full_report
 from streamscope.analysis.steps import all_steps
+from streamscope.kernels import bandwidth
 from streamscope.llama import Context, Sampler, load_tokenizer
-from streamscope.runtime import bandwidth
 from streamscope.runtime.errors import KernelFaultError
 from support.checkpoints import load_on, reference_greedy, write_checkpoint
 from support.devices import GPU, on

@@ -8,9 +8,9 @@ import torch
 from streamscope.analysis.report import report
 from streamscope.cli.main import main
 from streamscope.common.switches import Switches, flags
+from streamscope.kernels import bandwidth
 from streamscope.llama import Context, load
 from streamscope.llama.loading.memory import require_room, weight_bytes
-from streamscope.runtime import bandwidth
 from streamscope.runtime.devices import open_device
 from support.checkpoints import (
     reference_greedy,

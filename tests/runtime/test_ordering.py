@@ -37,7 +37,8 @@ class Program:
         chance, stream = self.chance, self.chance.choice(self.streams)
         to, source = chance.sample(range(N_CELLS), 2)
         action = chance.choice(["launch", "graph", "copy", "upload", "download"])
-        reads, writes = [source] * (action != "upload"), [to] * (action != "download")
+        reads = [] if action == "upload" else [source]
+        writes = [] if action == "download" else [to]
         hazards = [event for cell in reads + writes for event in self.written[cell]]
         for event in hazards + [event for cell in writes for event in self.read[cell]]:
             if event.stream is not stream and self.keeps_order:

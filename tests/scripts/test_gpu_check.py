@@ -15,7 +15,7 @@ import torch
 from streamscope.benchmarks import timing
 from streamscope.benchmarks.tracing_cost import Cost
 from streamscope.common.switches import SWITCHES, flag
-from streamscope.runtime import bandwidth
+from streamscope.kernels import bandwidth
 from streamscope.runtime.cuda.dry_run import compile_for
 from streamscope.runtime.cuda.targets import TARGETS
 from support import ROOT

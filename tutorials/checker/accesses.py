@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
-from streamscope.runtime.cpu.one_by_one import ProgramId, one_by_one
+from streamscope.runtime.cpu.native import ProgramId, one_by_one
 from streamscope.tutorials.checker.trial import Trial, tensors_of
 
 LOADS, STORES, ATOMICS = range(3)  # as in compiler/checks.h

@@ -5,12 +5,12 @@ from dataclasses import replace
 import torch
 
 from streamscope.common.switches import Switches
+from streamscope.compiler.compile_errors import readable_compile_errors
 from streamscope.llama.batch import HEADER_SIZE, Inputs
 from streamscope.llama.buffers import Activations, Outputs
 from streamscope.llama.forward import forward
 from streamscope.llama.kv_cache import WARM_UP_TOKENS, ContiguousCache, KVCache
 from streamscope.llama.model import Model
-from streamscope.runtime.compile_errors import readable_compile_errors
 from streamscope.runtime.launch import Launch
 from streamscope.tutorials.checker.answers import Answer, read_answers
 

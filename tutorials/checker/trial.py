@@ -12,7 +12,7 @@ from typing import NamedTuple, NoReturn
 import torch
 from triton.runtime.errors import InterpreterError
 
-from streamscope.runtime.compile_errors import KernelCompileError, readable_compile_errors
+from streamscope.compiler.compile_errors import KernelCompileError, readable_compile_errors
 from streamscope.runtime.device import Device
 from streamscope.runtime.errors import KernelFaultError
 from streamscope.runtime.launch import Launch

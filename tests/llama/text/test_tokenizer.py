@@ -32,9 +32,8 @@ def folder(small, tmp_path):
 def assert_same_ids(folder, texts, system=None):
     ours, theirs = Tokenizer(locate(folder)), reference_tokenizer(folder)
     for text in texts:
-        messages = [{"role": "system", "content": system}] * bool(system) + [
-            {"role": "user", "content": text}
-        ]
+        messages = [{"role": "system", "content": system}] if system else []
+        messages.append({"role": "user", "content": text})
         expected = theirs.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
         assert ours.encode_prompt(text, system=system).ids == expected, text
         assert ours.decode(expected) == theirs.decode(expected, skip_special_tokens=True), text

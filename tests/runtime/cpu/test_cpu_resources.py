@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from streamscope.runtime import host_limits
-from streamscope.runtime.cpu.huge_pages import HugePages
+from streamscope.common import host_limits
+from streamscope.runtime.cpu.device import HugePages
 
 
 @pytest.fixture

@@ -19,12 +19,12 @@ from streamscope.cli.options import RunOptions
 from streamscope.cli.prepare import prepared
 from streamscope.common.defaults import DEFAULT_MODEL
 from streamscope.common.switches import Switches
+from streamscope.kernels import bandwidth
 from streamscope.kernels.add import add_kernel
 from streamscope.llama import Context
 from streamscope.llama.loading.loader import random_model
 from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.sampling import Sampler
-from streamscope.runtime import bandwidth
 from streamscope.runtime.devices import open_device
 from streamscope.tracing.recording import Recording
 from support import cuda_double as double

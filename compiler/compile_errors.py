@@ -10,7 +10,7 @@ from typing import Any
 
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 
-from streamscope.runtime.launch import with_helpers
+from streamscope.compiler.listings import with_helpers
 
 # Habits from PyTorch, by how they look in the line. Triton's own messages for these mislead.
 _HINTS = {

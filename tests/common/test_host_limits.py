@@ -1,4 +1,4 @@
-from streamscope.runtime.host_limits import available_memory
+from streamscope.common.host_limits import available_memory
 
 
 def test_a_containers_limit_counts_and_its_cached_files_do_not(tmp_path):
