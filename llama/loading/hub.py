@@ -1,4 +1,7 @@
-"""Fetches a model from the Hugging Face hub: only the files asked for, and each only once."""
+"""Fetches a model from the Hugging Face hub: only the files asked for, and each only once.
+
+huggingface_hub downloads, caches and retries. This file adds our messages, and what it lacks offline.
+"""
 
 import io
 import logging
@@ -7,13 +10,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub as hub
 from huggingface_hub import errors
-from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]  # public, but lazy
 from tqdm import tqdm
 
 from streamscope.common.saving import full_disk
@@ -46,10 +47,6 @@ class HubRepo(ModelFiles):
     is_remote = True
 
     def __init__(self, repo_id: str, progress: Progress | None = None, revision: str | None = None) -> None:
-        try:
-            validate_repo_id(repo_id)
-        except errors.HFValidationError:
-            raise CheckpointError(f"{repo_id!r} is neither a folder nor a hub id like owner/name") from None
         if revision is not None and not re.fullmatch(r"\w[\w.+-]*(/\w[\w.+-]*)*", revision):
             raise CheckpointError(f"{revision!r} is no revision: name a branch, a tag or a commit")
         self._repo_id, self._asked_revision = repo_id, revision
@@ -59,8 +56,10 @@ class HubRepo(ModelFiles):
             logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
         self._snapshot: Path | None = None
         self._has_answered = self._is_unreachable = False
-        # All the other files come from the commit that the config came from.
-        self._snapshot = self.require(self.config_name).parent
+        try:  # all the other files come from the commit that the config came from
+            self._snapshot = self.require(self.config_name).parent
+        except errors.HFValidationError:
+            raise CheckpointError(f"{repo_id!r} is neither a folder nor a hub id like owner/name") from None
 
     @property
     def _revision(self) -> str | None:
@@ -94,12 +93,8 @@ class HubRepo(ModelFiles):
         """The hub's cache remembers a missing file only if the server sends an error code, and a mirror sends
         none. So we keep notes, in the folder that huggingface_hub sets aside for other libraries."""
         config = self.require(self.config_name)
-        # So that a model that is fetched again starts with no notes.
-        download = f"{config} {config.lstat().st_mtime_ns}"
-        folder = hub.cached_assets_path(
-            "streamscope", self._repo_id, sha256(download.encode()).hexdigest()[:16]
-        )
-        return folder / f"{filename}.absent"
+        download = f"{self._revision}-{config.lstat().st_mtime_ns}"  # a model fetched again has no notes
+        return hub.cached_assets_path("streamscope", self._repo_id, download) / f"{filename}.absent"
 
     def _is_noted_absent(self, filename: str) -> bool:
         with suppress(OSError, ValueError):  # the cache may be read-only
@@ -143,6 +138,7 @@ class HubRepo(ModelFiles):
             ) from error
 
     def _ask_once(self, filename: str) -> None:
+        """With no network, `hf_hub_download` would try again and again before it failed."""
         url = hub.hf_hub_url(self._repo_id, filename, revision=self._revision)
         timeouts: Any = (_CONNECT_TIMEOUT_S, hub.constants.HF_HUB_ETAG_TIMEOUT)  # to connect, and to answer
         hub.get_hf_file_metadata(url, timeout=timeouts)
@@ -167,11 +163,8 @@ class HubRepo(ModelFiles):
             cause = " ".join(f"{status} {error.response.reason_phrase}. {error.server_message or ''}".split())
             is_busy = status in (408, 429) or status >= 500
             remedy = "Try again later" if is_busy else "Check that you may read it (hf auth whoami)"
-        elif full_disk(error):
-            cause, remedy = (
-                str(full_disk(error)),
-                f"Make room in {hub.constants.HF_HUB_CACHE}, or set HF_HOME",
-            )
+        elif no_room := full_disk(error):
+            cause, remedy = no_room, f"Make room in {hub.constants.HF_HUB_CACHE}, or set HF_HOME"
         elif isinstance(error, errors.OfflineModeIsEnabled):
             cause, remedy = "it is not in the cache, and HF_HUB_OFFLINE is set", "Unset that"
         elif isinstance(error, PermissionError):
