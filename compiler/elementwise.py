@@ -9,13 +9,7 @@ from dataclasses import replace
 from streamscope.compiler.ir import Op, Type, UnsupportedKernelError
 from streamscope.compiler.memory import widened
 from streamscope.compiler.scope import Rule, Scope
-from streamscope.compiler.values import (
-    NARROW_FLOATS,
-    Index,
-    Value,
-    c_type,
-    largest_power_in,
-)
+from streamscope.compiler.values import NARROW_FLOATS, Index, Value, c_type, largest_power_in
 
 # In a template, {0} is the first operand, {u0} the same read as unsigned, {T} the result's C type,
 # {bits} the result's width and {f} the suffix of libm's single-precision functions.

@@ -8,14 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from streamscope.compiler.ir import Type
-from streamscope.compiler.values import (
-    WIDEST_VECTOR,
-    Index,
-    Value,
-    c_type,
-    element_bytes,
-    variable,
-)
+from streamscope.compiler.values import WIDEST_VECTOR, Index, Value, c_type, element_bytes, variable
 
 # `tl.sort` and `tl.flip` reshape to (2, 2, 2, ...). A C compiler takes minutes to unroll such nests.
 _DEEPEST_NEST = 4

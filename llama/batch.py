@@ -56,23 +56,15 @@ class Batch:
     is_on_device: bool  # its token is a `TokenOnDevice`
 
     def split(self, size: int, n_ctx: int) -> Iterator[MicroBatch]:
-        position, first_cell = self.position, self.seq_id * n_ctx
+        first_cell = self.seq_id * n_ctx
         for start in range(0, len(self.tokens), size):
-            tokens = self.tokens[start : start + size]
-            first, last = (
-                bisect_left(self.output_indices, start),
-                bisect_left(self.output_indices, start + size),
-            )
+            tokens, position = self.tokens[start : start + size], self.position + start
+            first = bisect_left(self.output_indices, start)
+            last = bisect_left(self.output_indices, start + size)
             rows = [i - start for i in self.output_indices[first:last]]
-            header = [
-                position + start,
-                first_cell,
-                start,
-                len(self.tokens),
-                self.first_draw + position + start,
-            ]
+            header = [position, first_cell, start, len(self.tokens), self.first_draw + position]
             yield MicroBatch(
-                position=position + start,
+                position=position,
                 n_tokens=len(tokens),
                 n_outputs=len(rows),
                 packed=header + tokens + rows,
@@ -84,11 +76,9 @@ class Batch:
     def output_row(self, i: int) -> int:
         """As in llama.cpp: i >= 0 is a token's index, and i < 0 counts back through the output rows."""
         if i < 0:
-            if -i > len(self.output_indices):
-                raise IndexError(
-                    f"{i} is out of range: the last batch has {len(self.output_indices)} output row(s)"
-                )
-            return len(self.output_indices) + i
+            if -i > (n_outputs := len(self.output_indices)):
+                raise IndexError(f"{i} is out of range: the last batch has {n_outputs} output row(s)")
+            return n_outputs + i
         if i >= len(self.tokens):
             raise IndexError(f"{i} is out of range: the last batch has {len(self.tokens)} token(s)")
         if i not in self.output_indices:

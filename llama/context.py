@@ -263,14 +263,11 @@ class Context:
         self._stream = streams[-1]  # where a batch ends. By default it is the only one
         self.params, self._device_sampler, self._waits_on_read = params, sampler, switches.sync != "never"
 
-        name, width = (
-            ("embeddings", config.hidden_size) if params.embeddings else ("logits", config.vocab_size)
-        )
+        hidden = config.hidden_size
+        name, width = ("embeddings", hidden) if params.embeddings else ("logits", config.vocab_size)
         self._gives = "sampled tokens" if sampler else name
         self._results = ResultBuffer(device, name, (1, width), switches.copy, self._trace)
-        self._pooled = ResultBuffer(
-            device, "pooled embedding", (params.n_seq, config.hidden_size), switches.copy
-        )
+        self._pooled = ResultBuffer(device, "pooled embedding", (params.n_seq, hidden), switches.copy)
         device.tracer.emit(Switched(device.tracer.now(), vars(switches), device.describe(switches.stages)))
 
     def _check(self, tokens: object, outputs: object, seq_id: int) -> Batch:
@@ -286,9 +283,8 @@ class Context:
             raise ValueError("with a sampler on the device, only a batch's last token can be an output")
         # Each sequence draws its own random numbers, and new ones after a rewind or a reset.
         first_draw = (self._n_rewinds * self.params.n_seq + seq_id) * n_ctx % 2**30
-        return Batch(
-            ids, rows, operator.index(seq_id), length, int(first_draw), isinstance(tokens, TokenOnDevice)
-        )
+        is_on_device = isinstance(tokens, TokenOnDevice)
+        return Batch(ids, rows, operator.index(seq_id), length, int(first_draw), is_on_device)
 
     def _length_of(self, seq_id: int) -> int:
         if self._is_closed:

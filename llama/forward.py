@@ -52,7 +52,7 @@ def forward(
         # Make the queries, keys and values in one product. qkv: [T, (n_heads + 2 * n_kv_heads) * head_dim]
         yield linear(label("q, k, v"), a.qkv, a.normed, w.qkv, tiles)
         # Rotate queries and keys by their position, and store keys and values. q: [T, n_heads, head_dim]
-        yield cache.rope_and_store(label("rope, cache"), a.q, a.qkv, layer, w.head_norm, eps)
+        yield cache.store(label("rope, cache"), a.q, a.qkv, layer, w.head_norm)
         # Each token gathers values from itself and the tokens before it. attended: [T, n_heads * head_dim]
         yield from cache.attend(label("attention"), a.attended, a.q, layer, tiles)
         # Mix the heads' results, and add that to x. delta: [T, hidden_size]

@@ -29,13 +29,13 @@ def fused_layer(
         yield rmsnorm(label("attention norm"), a.normed, a.x, w.attention_norm, eps)
     qkv = normed_product(w.attention_norm, w.qkv)
     if w.head_norm is None:
-        yield cache.fused_rope_and_store(label(f"{and_norm}q, k, v + rope"), a.q, qkv, layer, tiles)
+        yield cache.fused_store(label(f"{and_norm}q, k, v + rope"), a.q, qkv, layer, tiles)
     else:  # Qwen3 norms whole heads before RoPE, and a program of the product has only a part of one
         if fuse_norm:
             yield fused_norm(label("norm + q, k, v"), a.qkv, qkv, tiles)
         else:
             yield linear(label("q, k, v"), a.qkv, a.normed, w.qkv, tiles)
-        yield cache.rope_and_store(label("rope, cache"), a.q, a.qkv, layer, w.head_norm, eps)
+        yield cache.store(label("rope, cache"), a.q, a.qkv, layer, w.head_norm)
     yield from cache.attend(label("attention"), a.attended, a.q, layer, tiles)
     yield linear(label("attention out + residual"), a.x, a.attended, w.attention_out, tiles, add=a.x)
 

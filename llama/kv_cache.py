@@ -25,14 +25,10 @@ WARM_UP_TOKENS = 2  # a batch of this size compiles the same kernels as any prom
 class Cache(Protocol):
     """The KV cache as one pass sees it. It alone knows the tokens' positions, and where their keys are."""
 
-    def rope_and_store(
-        self, label: Label, q: Tensor, qkv: Tensor, layer: int, head_norm: Tensor | None, eps: float
-    ) -> Launch:
+    def store(self, label: Label, q: Tensor, qkv: Tensor, layer: int, head_norm: Tensor | None) -> Launch:
         """Rotate the queries of qkv into q, and store its rotated keys and its values."""
 
-    def fused_rope_and_store(
-        self, label: Label, q: Tensor, qkv: NormProduct, layer: int, tiles: Tiles
-    ) -> Launch:
+    def fused_store(self, label: Label, q: Tensor, qkv: NormProduct, layer: int, tiles: Tiles) -> Launch:
         """The same, in the kernel that computes qkv."""
 
     def attend(self, label: Label, out: Tensor, q: Tensor, layer: int, tiles: Tiles) -> Iterator[Launch]:
@@ -43,7 +39,7 @@ class KVCache:
     """The keys and values of every token so far, in every layer, so that a new token need not redo them."""
 
     def __init__(self, model: Model, n_ctx: int, n_seq: int) -> None:
-        c = model.config
+        self.config = c = model.config
         self.spare_cell = n_seq * n_ctx  # the warm-up writes from here on, where no sequence is
         shape = (c.n_kv_heads, self.spare_cell + WARM_UP_TOKENS, c.head_dim)
         devices = [model.device.of_layer(layer, c.n_layers) for layer in range(c.n_layers)]
@@ -62,20 +58,16 @@ class ContiguousCache(Cache):
     """For a batch of one sequence, whose tokens lie one after the other in the cache."""
 
     def __init__(self, memory: KVCache, inputs: Inputs, partials: Partials) -> None:
-        self._angles, self._partials = memory.angles, partials
+        self._angles, self._eps, self._partials = memory.angles, memory.config.norm_eps, partials
         self.layers = [
             LayerCache(keys, values, inputs.first_cell, inputs.position)
             for keys, values in zip(memory.keys, memory.values, strict=True)
         ]
 
-    def rope_and_store(
-        self, label: Label, q: Tensor, qkv: Tensor, layer: int, head_norm: Tensor | None, eps: float
-    ) -> Launch:
-        return rope(label, q, self.layers[layer], qkv, *self._angles[layer], head_norm, eps)
+    def store(self, label: Label, q: Tensor, qkv: Tensor, layer: int, head_norm: Tensor | None) -> Launch:
+        return rope(label, q, self.layers[layer], qkv, *self._angles[layer], head_norm, self._eps)
 
-    def fused_rope_and_store(
-        self, label: Label, q: Tensor, qkv: NormProduct, layer: int, tiles: Tiles
-    ) -> Launch:
+    def fused_store(self, label: Label, q: Tensor, qkv: NormProduct, layer: int, tiles: Tiles) -> Launch:
         return fused_rope(label, q, self.layers[layer], qkv, *self._angles[layer], tiles)
 
     def attend(self, label: Label, out: Tensor, q: Tensor, layer: int, tiles: Tiles) -> Iterator[Launch]:

@@ -116,18 +116,14 @@ class DeviceSampler:
         self._cells = self._new_cells()
 
     def launches(self, logits: torch.Tensor, inputs: Inputs) -> Iterator[Launch]:
-        s, token, weights, tiles = self._sampler, self.token, self._weights, self._tiles
+        s, token, weights, search, tiles = self._sampler, self.token, self._weights, self._search, self._tiles
         yield argmax(Label("argmax"), token, logits, tiles)
         if s.temperature > 0:
             yield weigh(Label("temperature"), weights, logits, token, float(s.temperature), tiles)
             if 0 < s.top_k < len(weights):
-                yield from cutoff(
-                    Label("top-k"), weights, logits, self._search, s.top_k, tiles, by_weight=False
-                )
+                yield from cutoff(Label("top-k"), weights, logits, search, s.top_k, tiles, by_weight=False)
             if s.top_p < 1:
-                yield from cutoff(
-                    Label("top-p"), weights, logits, self._search, s.top_p, tiles, by_weight=True
-                )
+                yield from cutoff(Label("top-p"), weights, logits, search, s.top_p, tiles, by_weight=True)
             yield draw(Label("draw"), token, weights, inputs.draw, len(inputs.tokens), self._seed, tiles)
 
     def download(self, stream: Stream, position: int) -> SampledToken:

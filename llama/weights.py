@@ -139,9 +139,8 @@ def upload_weights(
         shape, home = (sum(height for height, _ in parts.values()), width), home_of(name, config, device)
         return quantize(starmap(read, parts.items()), shape, bits_of(name, quantization), home)
 
-    return _assemble(
-        as_spread_over(config, device), stack, stack if quantization == "auto" else stack_quantized
-    )
+    stack_matrices = stack if quantization == "auto" else stack_quantized
+    return _assemble(as_spread_over(config, device), stack, stack_matrices)
 
 
 def random_tensors(seed: int = 0) -> TensorSource:

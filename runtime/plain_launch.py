@@ -94,13 +94,10 @@ def describe_launch(kernel: Any, grid: Any, args: tuple[Any, ...], keywords: dic
         return None
     constants: dict[str, Any] = {}  # those at the end go by name, and so does a parameter after a `*`
     for parameter in reversed(kernel.params):
-        if (
-            parameter.is_constexpr
-            or kernel.signature.parameters[parameter.name].kind is Parameter.KEYWORD_ONLY
-        ):
-            constants = {parameter.name: bound.arguments.pop(parameter.name), **constants}
-        else:
+        is_keyword_only = kernel.signature.parameters[parameter.name].kind is Parameter.KEYWORD_ONLY
+        if not (parameter.is_constexpr or is_keyword_only):
             break
+        constants = {parameter.name: bound.arguments.pop(parameter.name), **constants}
     return Launch(
         Label(name),
         kernel,

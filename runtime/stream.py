@@ -82,13 +82,8 @@ class Stream:
         a, b = (side.tensor if isinstance(side, HostBuffer) else side for side in (to, source))
         if (a.dtype, a.numel()) != (b.dtype, b.numel()) or not (a.is_contiguous() and b.is_contiguous()):
             raise ValueError(f"{name}: both sides of a copy must be contiguous, and alike in size and dtype")
-        kind: OpKind = (
-            "download"
-            if isinstance(to, HostBuffer)
-            else "upload"
-            if isinstance(source, HostBuffer)
-            else "copy"
-        )
+        to_host, from_host = isinstance(to, HostBuffer), isinstance(source, HostBuffer)
+        kind: OpKind = "download" if to_host else "upload" if from_host else "copy"
         operation = self._operation(OpInfo(kind, name, bytes=a.nbytes), keep_alive=(a, b))
         is_pageable = any(isinstance(side, HostBuffer) and not side.pinned for side in (to, source))
         wait = self._waiting_for_copy(blocking) if blocking or is_pageable else nullcontext()

@@ -78,14 +78,12 @@ def check_cheaply(
     """Refuse all that can be refused without downloading or loading a weight."""
     if not files.is_remote:
         checkpoint = Checkpoint(files, config)
-        require_room(
-            checkpoint.config, device, device.choose_dtype(dtype, checkpoint.dtype), n_ctx, quantization
-        )
-        return
-    if files.find("quantize_config.json"):
+        config, stored = checkpoint.config, checkpoint.dtype
+    elif files.find("quantize_config.json"):
         raise quantized(files.name, "GPTQ, going by its quantize_config.json")
-    # A config may misstate the weights' dtype, so assume the smallest until they are here.
-    require_room(config, device, device.choose_dtype(dtype, torch.bfloat16), n_ctx, quantization)
+    else:  # a config may misstate the weights' dtype, so assume the smallest until they are here
+        stored = torch.bfloat16
+    require_room(config, device, device.choose_dtype(dtype, stored), n_ctx, quantization)
 
 
 def load_checkpoint(
@@ -104,9 +102,8 @@ def random_model(
     config: Config, device: Device, dtype: torch.dtype | None = None, quantization: str = "auto"
 ) -> Model:
     """A model of this shape with random weights. No token of its noise means "stop"."""
-    return model_from(
-        config, random_tensors(), device, device.choose_dtype(dtype, torch.bfloat16), quantization
-    )
+    dtype = device.choose_dtype(dtype, torch.bfloat16)
+    return model_from(config, random_tensors(), device, dtype, quantization)
 
 
 def model_from(

@@ -33,10 +33,9 @@ def require_room(
     weights, caches = Counter[Device](), Counter[Device]()
     for name, n_bytes in weight_bytes(as_spread_over(config, device), dtype, quantization).items():
         weights[home_of(name, config, device)] += n_bytes
+    layer_cache = cache_bytes(config, n_ctx, dtype) // config.n_layers
     for layer in range(config.n_layers):
-        caches[device.of_layer(layer, config.n_layers)] += (
-            cache_bytes(config, n_ctx, dtype) // config.n_layers
-        )
+        caches[device.of_layer(layer, config.n_layers)] += layer_cache
     form = str(dtype).removeprefix("torch.") if quantization == "auto" else quantization
     what = f"too little memory: the weights in {form}"
     smaller = {"float32": ", or a 16-bit dtype", "int8": ", or --weights int4", "int4": ""}

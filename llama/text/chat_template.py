@@ -37,9 +37,8 @@ class ChatTemplate:
     def render(self, conversations: list[Messages], named_tokens: dict[str, str]) -> list[str]:
         """Each conversation as text, up to where the assistant's answer starts."""
         plain = [[_with_reasoning(message) for message in each] for each in conversations]
-        request = json.dumps(
-            [self._default(), plain, named_tokens], default=lambda x: f"<{type(x).__name__}>"
-        )
+        arguments = [self._default(), plain, named_tokens]
+        request = json.dumps(arguments, default=lambda x: f"<{type(x).__name__}>")
         result = _run_sandbox(request)
         if result.returncode == -signal.SIGKILL:
             raise self._failure(f"it was still running after {template_sandbox.LIMIT_S} seconds")
@@ -75,7 +74,6 @@ def _run_sandbox(request: str) -> subprocess.CompletedProcess[str]:
 
 def _with_reasoning(message: Mapping[str, Any]) -> dict[str, Any]:
     """Templates know a model's earlier thoughts by different names, so transformers gives them under each."""
-    found = [
-        message[key] for key in ("reasoning_content", "thinking", "reasoning") if message.get(key) is not None
-    ]
+    names = ("reasoning_content", "thinking", "reasoning")
+    found = [message[name] for name in names if message.get(name) is not None]
     return {"thinking": found[0], **message, "reasoning_content": found[0]} if found else dict(message)

@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -105,8 +106,6 @@ def _is_whole(library: Path) -> bool:
 
 def _remove_abandoned_builds(cache: Path) -> None:
     for folder in cache.glob("building-*"):
-        try:
+        with suppress(OSError):  # another process has just finished with it
             if time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_S:
                 shutil.rmtree(folder)
-        except OSError:
-            continue  # another process has just finished with it

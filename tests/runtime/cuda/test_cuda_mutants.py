@@ -22,6 +22,7 @@ HARMLESS = (
     "CudaDevice.times_kernels_in_graphs",  # its copy is within the device, which never blocks
     # The double holds what it has queued, as torch does. Only `cpu` needs these, and tests them.
     *("Stream.copy: no keep_alive", "Stream.wait_event: no keep_alive", "Stream._fault"),
+    "measure_event_cost",  # it times an idle stream, and no result depends on the order there
     "marks_work: not inside",  # the trial works on any stream
     *(
         f"EventTimer.{each}.record on the current"
