@@ -16,8 +16,7 @@ from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.model import Model
 from streamscope.llama.sampling import Sampler
 from streamscope.llama.weights import upload_weights
-from streamscope.runtime.cuda.compiled import Compiled
-from streamscope.runtime.cuda.dry_run import DryRunDevice, compile_for
+from streamscope.runtime.cuda.compiled import Compiled, DryRunDevice, compile_for
 from streamscope.runtime.launch import Launch
 
 

@@ -233,11 +233,10 @@ def _update(scope: Scope, op: Op, mask: Value | None, new_value: Callable[[str, 
 
 
 def _read_modify_write(scope: Scope, op: Op) -> list[Value]:
-    _, x, *mask = scope.operands(op)
+    _, x, *masks = scope.operands(op)
     template, type_ = _UPDATES[op.text.split(",")[0].strip()], c_type(x.type.element)
-    return _update(
-        scope, op, mask[0] if mask else None, lambda old, i: template.format(old=old, x=x.at(i), T=type_)
-    )
+    mask = masks[0] if masks else None
+    return _update(scope, op, mask, lambda old, i: template.format(old=old, x=x.at(i), T=type_))
 
 
 def _compare_and_swap(scope: Scope, op: Op) -> list[Value]:

@@ -92,9 +92,8 @@ def _scan(scope: Scope, op: Op) -> list[Value]:
     with scope.c.loops((*shape[:axis], shape[axis] - 1, *shape[axis + 1 :])) as index:
         if shape[axis] > 1:
             i, last = index[axis], shape[axis] - 1
-            before, here = (
-                (f"{last} - {i}", f"{last - 1} - {i}") if "reverse = true" in op.text else (i, f"{i} + 1")
-            )
+            is_reversed = "reverse = true" in op.text
+            before, here = (f"{last} - {i}", f"{last - 1} - {i}") if is_reversed else (i, f"{i} + 1")
             pair = replace_at(index, axis, before), replace_at(index, axis, here)
             _combine(scope, op, totals, pair[1], [(total, at) for at in pair for total in totals])
     # What was known about the operands' steps does not hold for their running totals.

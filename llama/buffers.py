@@ -51,9 +51,8 @@ class Activations:
 
     def first(self, n_tokens: int) -> "Activations":
         """The same memory, cut to a smaller batch."""
-        return replace(
-            self, **{name: rows[:n_tokens] for name, rows in vars(self).items() if name != "partials"}
-        )
+        cut = {name: rows[:n_tokens] for name, rows in vars(self).items() if name != "partials"}
+        return replace(self, **cut)
 
 
 class Mean(NamedTuple):

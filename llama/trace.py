@@ -179,6 +179,5 @@ class LoopTrace:
             text = "" if token is None else self._text.push(token)
             if not self._steps or self._steps[0].prompt:
                 text += self._text.finish()
-            self._recorder.emit(
-                partial(describe_token, self._vocabulary, step.time, token, text, step.logits)
-            )
+            describe = partial(describe_token, self._vocabulary, step.time, token, text, step.logits)
+            self._recorder.emit(describe)

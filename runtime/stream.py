@@ -199,7 +199,6 @@ class Stream:
                 operation.keep_alive.query()  # this stream only waited. The one that failed raises here
             kernel, title = operation.info.kernel, operation.info.title
             message = f"{kernel if title == kernel else f'{kernel} ({title})'} faulted at {cause}"
-        self.tracer.emit(
-            Fault(self.tracer.now(), message, Place(self.end.stream, n_ops), culprit is not None)
-        )
+        place = Place(self.end.stream, n_ops)
+        self.tracer.emit(Fault(self.tracer.now(), message, place, culprit is not None))
         return KernelFaultError(message)

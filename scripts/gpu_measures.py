@@ -24,8 +24,8 @@ from streamscope.common.switches import SWITCHES, Switches, flag
 from streamscope.common.units import counted, duration
 from streamscope.llama.batch import HEADER_SIZE, Inputs
 from streamscope.llama.sampling import DeviceSampler, Sampler
+from streamscope.runtime.cuda.compiled import compile_for
 from streamscope.runtime.cuda.device import CudaDevice
-from streamscope.runtime.cuda.dry_run import compile_for
 from streamscope.tracing.file import read_recording
 from streamscope.tracing.recorder import Recorder
 from streamscope.tracing.recording import Recording

@@ -70,8 +70,11 @@ class HubRepo(ModelFiles):
         if cached is not None:
             return Path(cached) if isinstance(cached, str) else None  # else it is known not to exist
         may_be_absent = any(map(self._is_cached, _ABSENT_IF_CACHED.get(filename, ())))
-        if self._is_noted_absent(filename) or (self._is_unreachable and may_be_absent):
+        if self._is_unreachable and may_be_absent:
             return None
+        with suppress(OSError, ValueError):  # the cache may be read-only
+            if self._snapshot and self._absence_note(filename).exists():
+                return None
         try:
             return self._download(filename, retries=not may_be_absent)
         except (DownloadError, CheckpointError):
@@ -95,11 +98,6 @@ class HubRepo(ModelFiles):
         config = self.require(self.config_name)
         download = f"{self._revision}-{config.lstat().st_mtime_ns}"  # a model fetched again has no notes
         return hub.cached_assets_path("streamscope", self._repo_id, download) / f"{filename}.absent"
-
-    def _is_noted_absent(self, filename: str) -> bool:
-        with suppress(OSError, ValueError):  # the cache may be read-only
-            return bool(self._snapshot) and self._absence_note(filename).exists()
-        return False
 
     def _download(self, filename: str, *, retries: bool) -> Path | None:
         bar = _reporting_bar(f"Downloading {filename}", self._progress) if self._progress else None

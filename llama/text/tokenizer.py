@@ -126,9 +126,8 @@ class Tokenizer:
 
 
 def _is_message(message: object) -> bool:
-    return isinstance(message, Mapping) and all(
-        isinstance(message.get(key), str) for key in ("role", "content")
-    )
+    keys = ("role", "content")
+    return isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in keys)
 
 
 class IdsAsText:

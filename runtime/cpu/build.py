@@ -79,9 +79,8 @@ class Builder:
             library.replace(path)
 
     def _run(self, *arguments: str) -> str:
-        result = subprocess.run(
-            [*self._command, *arguments], capture_output=True, text=True, errors="replace"
-        )
+        command = [*self._command, *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if result.returncode:
             if cause := full_disk(result.stderr):
                 raise DeviceUnavailableError(

@@ -18,7 +18,7 @@ from streamscope.kernels.tiles import TILES
 from streamscope.llama import Context
 from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.weights import expected_tensors
-from streamscope.runtime.cuda.dry_run import DryRunDevice, compile_for
+from streamscope.runtime.cuda.compiled import DryRunDevice, compile_for
 from streamscope.runtime.cuda.targets import FIRST_SUPPORTED, TARGETS
 from streamscope.runtime.launch import Label
 from support.devices import full

@@ -16,7 +16,7 @@ from streamscope.benchmarks import timing
 from streamscope.benchmarks.tracing_cost import Cost
 from streamscope.common.switches import SWITCHES, flag
 from streamscope.kernels import bandwidth
-from streamscope.runtime.cuda.dry_run import compile_for
+from streamscope.runtime.cuda.compiled import compile_for
 from streamscope.runtime.cuda.targets import TARGETS
 from support import ROOT
 from support.cuda_double import cuda_double
