@@ -143,7 +143,8 @@ class NormProduct(NamedTuple):
             m, n, block_k = 1, *(tiles.quantized_matvec_for(k) if is_quantized else tiles.matvec_for(k))
         else:
             m, n, block_k, *_ = tiles.matmul_for(n_rows)
-            block_k = GROUP.value if is_quantized else block_k
+            if is_quantized:
+                m, block_k = min(m, tiles.fused_quantized_tokens), GROUP.value
         layout = weight.constants if isinstance(weight, Quantized) else {"BITS": 0, "BAND": 0}
         return {"K": k, **layout, "BLOCK_M": m, "BLOCK_N": min(n, next_power_of_2(width)), "BLOCK_K": block_k}
 
@@ -159,7 +160,8 @@ class NormProduct(NamedTuple):
     ) -> Launch:
         n_rows, (n, k) = self.x.shape[0], self.weight.shape
         n_tiles = 4  # the two results, and beside them cos and sin, or the results of a quantized group
-        tile = tiles.matmul_for(n_rows)._replace(n=constants["BLOCK_N"])
+        tile = tiles.matmul_for(n_rows)._replace(m=constants["BLOCK_M"], n=constants["BLOCK_N"])
+        one_row_warps = tiles.quantized_matvec_warps if constants["BITS"] else tiles.matvec_warps
         return Launch(
             label,
             kernel,
@@ -169,7 +171,7 @@ class NormProduct(NamedTuple):
             family="product",
             bytes=n_bytes_stored + self.weight.nbytes + size_of(self.x, self.norm, self.bias),
             flops=2 * n_rows * n * k,
-            num_warps=tiles.matvec_warps if n_rows == 1 else tile.warps_for(n_tiles),
+            num_warps=one_row_warps if n_rows == 1 else tile.warps_for(n_tiles),
         )
 
 

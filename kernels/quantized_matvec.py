@@ -89,5 +89,5 @@ def quantized_matvec(
         family="product",
         bytes=size_of(out, x, weight.words, weight.scales, bias, residual),
         flops=2 * n * k,
-        num_warps=tiles.matvec_warps,
+        num_warps=tiles.quantized_matvec_warps,
     )

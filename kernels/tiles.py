@@ -47,8 +47,10 @@ class Tiles:
 
     # Only a GPU has these. A warp is 32 threads, and a loop of 3 stages loads 2 steps ahead.
     matvec_warps: int = 4
+    quantized_matvec_warps: int = 4
     attention_warps: int = 4
     attention_stages: int = 2
+    fused_quantized_tokens: int = 128  # the most in a tile. Such a program holds four tiles of results
 
     def matvec_for(self, n_columns: int) -> tuple[int, int]:
         rows, columns = self.matvec
@@ -84,7 +86,12 @@ _ANY_GPU = Tiles(
     attention_bytes=8192,
     vocabulary=2048,  # one 16-byte load for each thread; with two, Triton 3.9 spills
 )
-_WITH_99_KIB = replace(_ANY_GPU, matmul=MatmulTile(128, 64, 32, stages=4))
+_WITH_99_KIB = replace(
+    _ANY_GPU,
+    matmul=MatmulTile(128, 64, 32, stages=4),
+    quantized_matvec_warps=8,  # with 4, Triton 3.9 spills, as on sm_120
+    fused_quantized_tokens=64,  # with 128, Triton 3.6 spills
+)
 _WITH_163_KIB = replace(_ANY_GPU, matmul=MatmulTile(128, 64, 64, stages=4))
 
 # `make tune` writes what it finds on a card into that card's entry.
@@ -94,9 +101,10 @@ TILES = {
     "sm_80": replace(_WITH_163_KIB),
     "sm_86": replace(_WITH_99_KIB),
     "sm_89": replace(_WITH_99_KIB),
-    "sm_90": replace(_WITH_163_KIB, attention_bytes=16384),  # the other cards spill at a head size of 128
+    # At a head size of 128, the other cards spill with attention blocks as large as these two have.
+    "sm_90": replace(_WITH_163_KIB, attention_bytes=16384, quantized_matvec=(8, 512)),  # 1,024 spills
     "sm_100": replace(_WITH_163_KIB, attention_bytes=16384),
-    "sm_120": replace(_ANY_GPU),  # it has 99 KiB too, but a larger tile or a fourth stage spills
+    "sm_120": replace(_ANY_GPU, quantized_matvec_warps=8),  # it has 99 KiB, but those tiles spill
     "cpu": Tiles(
         elementwise=512,
         matvec=_CPU_MATVEC,

@@ -57,6 +57,7 @@ SWEEP: dict[str, tuple[Load, dict[str, list[Any]]]] = {
         "cuda": [(4, 1024), (8, 512), (8, 1024), (16, 256), (16, 512)],
         "cpu": [(32, 32), (64, 32), (64, 64), (128, 32)],
     }),
+    "quantized_matvec_warps": (QUANTIZED_DECODE, {"cuda": [4, 8]}),
     "short_matmul": (SHORT_PROMPT, {
         "cuda": [(16, 16, 128), (16, 32, 64), (16, 64, 64), (32, 32, 64)],
         "cpu": [(32, 64, 64), (64, 32, 64), (64, 64, 64)],
