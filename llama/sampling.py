@@ -58,8 +58,8 @@ class Sampler:
         row = torch.as_tensor(logits).detach().to("cpu", torch.float32)
         if not row.dim() or not 0 < row.numel() == row.shape[-1]:
             raise ValueError(f"a sampler takes one row of logits, not {list(row.shape)}: use get_logits_ith")
-        record, row = recorder_of_logits.get(row.untyped_storage()), row.flatten()
-        return record(self._choose, row) if record else self._choose(row)
+        recorder, row = recorder_of_logits.get(row.untyped_storage()), row.flatten()
+        return recorder(self._choose, row) if recorder else self._choose(row)
 
     def _choose(self, logits: torch.Tensor) -> int:
         values = logits.numpy()
