@@ -6,9 +6,8 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Self
 
 import torch
@@ -19,35 +18,13 @@ from streamscope.llama.batch import HEADER_SIZE, Batch, MicroBatch, TokenOnDevic
 from streamscope.llama.buffers import Outputs
 from streamscope.llama.kv_cache import KVCache
 from streamscope.llama.model import Model
+from streamscope.llama.params import ContextParams
 from streamscope.llama.pipeline import Pipeline
 from streamscope.llama.sampling import DeviceSampler, SampledToken, Sampler
 from streamscope.llama.stage import Stage
 from streamscope.llama.trace import LoopTrace
 from streamscope.llama.transfers import ResultBuffer, Slots
 from streamscope.tracing.records import Switched
-
-
-@dataclass(frozen=True)
-class ContextParams:
-    """What a context holds and computes, and how it schedules that. In llama.cpp: `llama_context_params`."""
-
-    n_ctx: int  # tokens that each sequence can hold
-    n_seq: int  # independent sequences, chosen by `seq_id`
-    embeddings: bool  # give the final hidden states in place of logits
-    pooling: str | None  # "mean" or "last": also give one embedding for each sequence
-    switches: Switches
-
-    def __post_init__(self) -> None:
-        for name in ("n_ctx", "n_seq"):
-            if not isinstance(value := getattr(self, name), Integral) or int(value) < 1:
-                raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
-            object.__setattr__(self, name, int(value))
-        if self.pooling not in (None, "mean", "last"):
-            raise ValueError(f"pooling must be one of None, 'mean', 'last', not {self.pooling!r}")
-        if self.pooling and not self.embeddings:
-            raise ValueError("pooling combines embeddings, so it needs embeddings=True")
-        if self.embeddings and self.switches.sample != "host":
-            raise ValueError("a sampler needs logits, so it cannot go with embeddings=True")
 
 
 class Context:
@@ -129,12 +106,14 @@ class Context:
         rows = results.rows if self.params.embeddings else results.logits
         next_position = micro_batch.position + micro_batch.n_tokens
         if rows is not None and self._device_sampler:
-            self._sampled = self._device_sampler.download(self._stream, next_position, self._trace)
+            self._sampled = self._device_sampler.download(self._stream, next_position)
+            if self._trace:
+                self._trace.queued(self._sampled, next_position)
         elif rows is not None:
             self._results.download(self._stream, rows, micro_batch.outputs_before, next_position)
         if self.params.pooling and micro_batch.is_last:
             last_row = self._stage.activations.final[micro_batch.n_tokens - 1]
-            pooled = last_row if results.mean is None else results.mean
+            pooled = last_row if results.mean is None else results.mean.result
             self._pooled.download(self._stream, pooled.view(1, -1), seq_id, next_position)
 
     # Waiting
@@ -284,14 +263,11 @@ class Context:
         self._stream = streams[-1]  # where a batch ends. By default it is the only one
         self.params, self._device_sampler, self._waits_on_read = params, sampler, switches.sync != "never"
 
-        name, width = (
-            ("embeddings", config.hidden_size) if params.embeddings else ("logits", config.vocab_size)
-        )
+        hidden = config.hidden_size
+        name, width = ("embeddings", hidden) if params.embeddings else ("logits", config.vocab_size)
         self._gives = "sampled tokens" if sampler else name
         self._results = ResultBuffer(device, name, (1, width), switches.copy, self._trace)
-        self._pooled = ResultBuffer(
-            device, "pooled embedding", (params.n_seq, config.hidden_size), switches.copy
-        )
+        self._pooled = ResultBuffer(device, "pooled embedding", (params.n_seq, hidden), switches.copy)
         device.tracer.emit(Switched(device.tracer.now(), vars(switches), device.describe(switches.stages)))
 
     def _check(self, tokens: object, outputs: object, seq_id: int) -> Batch:
@@ -307,9 +283,8 @@ class Context:
             raise ValueError("with a sampler on the device, only a batch's last token can be an output")
         # Each sequence draws its own random numbers, and new ones after a rewind or a reset.
         first_draw = (self._n_rewinds * self.params.n_seq + seq_id) * n_ctx % 2**30
-        return Batch(
-            ids, rows, operator.index(seq_id), length, int(first_draw), isinstance(tokens, TokenOnDevice)
-        )
+        is_on_device = isinstance(tokens, TokenOnDevice)
+        return Batch(ids, rows, operator.index(seq_id), length, int(first_draw), is_on_device)
 
     def _length_of(self, seq_id: int) -> int:
         if self._is_closed:

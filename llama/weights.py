@@ -7,13 +7,13 @@ launch does for three. So are gate and up.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import starmap
-from typing import NamedTuple
 from zlib import crc32
 
 import torch
 
 from streamscope.kernels.quantized_weights import Matrix
 from streamscope.llama.config import Config
+from streamscope.llama.linear import Linear
 from streamscope.llama.quantization import quantize
 from streamscope.runtime.device import Device
 from streamscope.runtime.operations import Shape
@@ -23,13 +23,6 @@ HEAD = "lm_head.weight"
 
 # Gives the tensor of that name and shape, in host memory.
 TensorSource = Callable[[str, Shape], torch.Tensor]
-
-
-class Linear(NamedTuple):
-    """A matrix product: y = x @ weight.T + bias."""
-
-    weight: Matrix  # [outputs, inputs]
-    bias: torch.Tensor | None = None  # [outputs]
 
 
 @dataclass(frozen=True)
@@ -146,9 +139,8 @@ def upload_weights(
         shape, home = (sum(height for height, _ in parts.values()), width), home_of(name, config, device)
         return quantize(starmap(read, parts.items()), shape, bits_of(name, quantization), home)
 
-    return _assemble(
-        as_spread_over(config, device), stack, stack if quantization == "auto" else stack_quantized
-    )
+    stack_matrices = stack if quantization == "auto" else stack_quantized
+    return _assemble(as_spread_over(config, device), stack, stack_matrices)
 
 
 def random_tensors(seed: int = 0) -> TensorSource:

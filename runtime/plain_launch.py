@@ -16,11 +16,11 @@ import triton
 from triton.backends.nvidia.compiler import CUDAOptions
 from triton.runtime.autotuner import Autotuner
 
+from streamscope.compiler.compile_errors import readable_compile_errors
 from streamscope.compiler.frontend import type_of
-from streamscope.runtime.compile_errors import readable_compile_errors
 from streamscope.runtime.cpu.device import CpuDevice
 from streamscope.runtime.errors import KernelFaultError
-from streamscope.runtime.interpreter import triton_is_interpreting
+from streamscope.runtime.interpreter.device import triton_is_interpreting
 from streamscope.runtime.launch import Label, Launch
 
 _GPU_OPTIONS = {option.name for option in fields(CUDAOptions)}  # num_warps and the like
@@ -94,13 +94,10 @@ def describe_launch(kernel: Any, grid: Any, args: tuple[Any, ...], keywords: dic
         return None
     constants: dict[str, Any] = {}  # those at the end go by name, and so does a parameter after a `*`
     for parameter in reversed(kernel.params):
-        if (
-            parameter.is_constexpr
-            or kernel.signature.parameters[parameter.name].kind is Parameter.KEYWORD_ONLY
-        ):
-            constants = {parameter.name: bound.arguments.pop(parameter.name), **constants}
-        else:
+        is_keyword_only = kernel.signature.parameters[parameter.name].kind is Parameter.KEYWORD_ONLY
+        if not (parameter.is_constexpr or is_keyword_only):
             break
+        constants = {parameter.name: bound.arguments.pop(parameter.name), **constants}
     return Launch(
         Label(name),
         kernel,

@@ -25,12 +25,12 @@ from streamscope.cli.survey import every_context, survey
 from streamscope.common.defaults import DEFAULT_PROMPT
 from streamscope.common.switches import SWITCHES, Switches, flag, flags
 from streamscope.common.units import counted, duration, size
+from streamscope.kernels.bandwidth import read_bandwidth
 from streamscope.llama.batch import HEADER_SIZE, Inputs
 from streamscope.llama.sampling import DeviceSampler, Sampler
 from streamscope.llama.weights import EMBEDDING, expected_tensors
-from streamscope.runtime.bandwidth import read_bandwidth
+from streamscope.runtime.cuda.compiled import compile_for
 from streamscope.runtime.cuda.device import CudaDevice
-from streamscope.runtime.cuda.dry_run import compile_for
 from streamscope.tracing.recorder import Recorder
 from streamscope.tracing.recording import Recording
 

@@ -10,7 +10,10 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 from streamscope.common.saving import full_disk, reason
 from streamscope.runtime.errors import DeviceUnavailableError
@@ -28,9 +31,7 @@ _NATIVE_FLAGS = {"x86_64": ["-march=native", "-mprefer-vector-width=512"], "aarc
 
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("STREAMSCOPE_CACHE"):
-        return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamscope"
+    return Path(os.environ.get("STREAMSCOPE_CACHE") or user_cache_path("streamscope")).absolute()
 
 
 class Builder:
@@ -78,9 +79,8 @@ class Builder:
             library.replace(path)
 
     def _run(self, *arguments: str) -> str:
-        result = subprocess.run(
-            [*self._command, *arguments], capture_output=True, text=True, errors="replace"
-        )
+        command = [*self._command, *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if result.returncode:
             if cause := full_disk(result.stderr):
                 raise DeviceUnavailableError(
@@ -105,8 +105,6 @@ def _is_whole(library: Path) -> bool:
 
 def _remove_abandoned_builds(cache: Path) -> None:
     for folder in cache.glob("building-*"):
-        try:
+        with suppress(OSError):  # another process has just finished with it
             if time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_S:
                 shutil.rmtree(folder)
-        except OSError:
-            continue  # another process has just finished with it

@@ -15,8 +15,8 @@ import torch
 from tracing_cost import Cost
 
 from streamscope.common.switches import SWITCHES, flag
-from streamscope.runtime import bandwidth
-from streamscope.runtime.cuda.dry_run import compile_for
+from streamscope.kernels import bandwidth
+from streamscope.runtime.cuda.compiled import compile_for
 from streamscope.runtime.cuda.targets import TARGETS
 from support import ROOT
 from support.cuda_double import cuda_double
