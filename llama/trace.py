@@ -48,10 +48,17 @@ def describe_run(name: str, device: Device, model: Model | None, bandwidth: floa
 
 
 def describe_token(
-    vocabulary: Vocabulary, time: int, token: int | None, text: str, logits: torch.Tensor | None
+    vocabulary: Vocabulary,
+    time: int,
+    token: int | None,
+    text: str,
+    logits: torch.Tensor | None,
+    sequence: int = 0,
 ) -> Token:
     likeliest = [] if logits is None else top_candidates(logits, _CANDIDATES)
-    return Token(time, token, text, [(vocabulary.spell(each), round(p, 5)) for each, p in likeliest])
+    return Token(
+        time, token, text, [(vocabulary.spell(each), round(p, 5)) for each, p in likeliest], sequence
+    )
 
 
 @dataclass
@@ -157,7 +164,9 @@ class LoopTrace:
         self._steps.append(step)
         self._report_tokens(is_end=False)
         if step.prompt:
-            self._recorder.emit(Asked(self._recorder.now(), self._vocabulary.decode(step.prompt)))
+            self._recorder.emit(
+                Asked(self._recorder.now(), self._vocabulary.decode(step.prompt), step.seq_id)
+            )
         self._recorder.emit(StepBegan(self._recorder.now(), step.position, len(step.prompt)))
 
     def _end_step(self) -> None:
@@ -179,5 +188,7 @@ class LoopTrace:
             text = "" if token is None else self._text.push(token)
             if not self._steps or self._steps[0].prompt:
                 text += self._text.finish()
-            describe = partial(describe_token, self._vocabulary, step.time, token, text, step.logits)
+            describe = partial(
+                describe_token, self._vocabulary, step.time, token, text, step.logits, step.seq_id
+            )
             self._recorder.emit(describe)
