@@ -95,7 +95,7 @@ class Steady:
             result.append(replace(whole, **{name: getattr(host, name) for name in _OF_THE_HOST.split()}))
         return result
 
-    @property
+    @cached_property
     def total(self) -> Breakdown:
         return reduce(iadd, self.breakdowns, Breakdown())
 

@@ -152,6 +152,7 @@ def test_sequences_that_take_turns_have_one_prompt_each(device, small, tmp_path)
             for seq_id in (0, 1):
                 ctx.decode(batch, seq_id=seq_id)
     assert [each.n_prompt_tokens for each in opened(tmp_path / "run").steps] == [2, 2, 0, 0, 0, 0]
+    assert [each.sequence for each in opened(tmp_path / "run").tokens][:4] == [0, 1, 0, 1]
 
 
 def test_the_last_step_ends_with_its_last_call(device, small, tmp_path):

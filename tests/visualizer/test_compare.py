@@ -9,7 +9,7 @@ pytest.importorskip("textual")
 
 from streamscope.visualizer.bundled import bundled_path
 from streamscope.visualizer.pages import screen
-from streamscope.visualizer.pages.compare import _exceeds_spread
+from streamscope.visualizer.views.figures import exceeds_spread
 from support.recordings import opened
 from support.screens import paused, text_of
 
@@ -44,6 +44,6 @@ def test_equal_runs_never_differ_and_unequal_ones_do(n_steps):
         return [time * rng.uniform(1 - spread, 1 + spread) for _ in range(n_steps)]
 
     for _ in range(200):
-        assert not _exceeds_spread(run(10, 0.2), run(10, 0.2))
-        assert _exceeds_spread(run(10, 0.1), run(20, 0.1)) is (None if n_steps < 4 else True)
-        assert _exceeds_spread(run(10.5, 0.01), run(10, 0.01)) is (None if n_steps < 16 else True)
+        assert not exceeds_spread(run(10, 0.2), run(10, 0.2))
+        assert exceeds_spread(run(10, 0.1), run(20, 0.1)) is (None if n_steps < 4 else True)
+        assert exceeds_spread(run(10.5, 0.01), run(10, 0.01)) is (None if n_steps < 16 else True)

@@ -1,30 +1,23 @@
 """Two runs on one time scale, with their texts, their figures and the switches that differ."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable
 from functools import partial
-from statistics import median
 
-from streamscope.analysis.breakdown import Breakdown
-from streamscope.analysis.intervals import at_most
 from streamscope.analysis.moment import Moment
 from streamscope.analysis.runs import Run, run_of, runs
 from streamscope.analysis.steady import Steady, steady_of
 from streamscope.analysis.steps import step, step_numbers
 from streamscope.analysis.verdict import verdict
 from streamscope.common.switches import Switches, flag
-from streamscope.common.units import counted, duration
 from streamscope.tracing.track import NEVER
-from streamscope.visualizer.drawing.lines import Line, Style, fit, fit_path, meter
+from streamscope.visualizer.drawing.lines import Line, Style, fit_path
 from streamscope.visualizer.drawing.picture import Picture, Zone, beside, boxed, stacked
 from streamscope.visualizer.drawing.wrapping import first_lines, wrapped
 from streamscope.visualizer.scene import HIDDEN, Scene
-from streamscope.visualizer.views import timeline
+from streamscope.visualizer.views import figures, timeline
 from streamscope.visualizer.views.axis import Axis, cut_at
 from streamscope.visualizer.views.text import token_style
 
-# A machine's speed drifts, and a few steps do not show how far. From so few, we believe only a large ratio.
-_FEWEST_STEPS, _ENOUGH_STEPS, _LARGE_RATIO = 4, 12, 1.5
-_ONE_OUTLIER_IN = 7  # steps. The rest must keep to their side
 _NARROWEST_FIGURES = 40  # with whole names
 TOKENS_ACROSS = 2
 _LEARNERS = "your kernel"
@@ -149,10 +142,12 @@ def _draw(scene: Scene, both: tuple[Run, Run], offset: int, width: int, height: 
     else:
         verdicts = [scene.verdict_on(both[0][offset]), (scene.other or scene).verdict_on(both[1][offset])]
     if is_upright:
-        return stacked(timelines, _figures(judged, width, 10), _outcomes(both, verdicts, width, rest - 10))
+        return stacked(
+            timelines, figures.draw(judged, width, 10), _outcomes(both, verdicts, width, rest - 10)
+        )
     half = max(_NARROWEST_FIGURES, min(76, width // 2))
     return stacked(
-        timelines, beside(_figures(judged, half, rest), _outcomes(both, verdicts, width - half, rest))
+        timelines, beside(figures.draw(judged, half, rest), _outcomes(both, verdicts, width - half, rest))
     )
 
 
@@ -238,96 +233,6 @@ def _timeline(
     return boxed(
         lines, width, height, title, f"from {run.recording.step_word} {run[offset].number + 1}", zones=[zone]
     )
-
-
-def _exceeds_spread(ours: list[float], theirs: list[float]) -> bool | None:
-    """Whether hardly a step of either run comes even halfway to the other. None if it is too early to say."""
-    if (n_steps := min(len(ours), len(theirs))) < _FEWEST_STEPS:
-        return None
-    low, high = sorted((sorted(ours), sorted(theirs)), key=median)
-    last_low, first_high = low[-1 - len(low) // _ONE_OUTLIER_IN], high[len(high) // _ONE_OUTLIER_IN]
-    if not last_low < (median(low) + median(high)) / 2 < first_high:
-        return False
-    return True if n_steps >= _ENOUGH_STEPS or median(high) >= _LARGE_RATIO * median(low) else None
-
-
-def _ratio(a: float, b: float, is_real: bool | None) -> str:
-    if a == b:
-        return "same"
-    if not is_real:
-        return "?" if is_real is None else "noise"
-    return f"{b / a:.2f}×" if a and 0.01 <= b / a < 100 else ""
-
-
-def _figures(both: list[Steady], width: int, height: int) -> Picture:
-    """Each is of one step. A time is the median, as in the report, and `busy` is the verdict's."""
-    if not all(each.steps for each in both):
-        return boxed([[("No step is complete yet.", "dim")]], width, height, "Figures")
-    totals = [each.total for each in both]
-    name_width, bar_width = min(22, width - 29), (width - 55) // 2
-
-    def exceeds_spread(figure: Callable[[Breakdown], float]) -> bool | None:
-        return _exceeds_spread(*([*map(figure, each.breakdowns)] for each in both))
-
-    def row(name: str, figure: Callable[[Breakdown], float], form: str = "") -> Line:
-        return shown(
-            name, [median(map(figure, each.breakdowns)) for each in both], form, exceeds_spread(figure)
-        )
-
-    def idle(b: Breakdown) -> float:
-        return b.duration - b.busy
-
-    def busy(b: Breakdown) -> float:
-        return b.share(b.busy)
-
-    def shown(
-        name: str,
-        values: list[float],
-        form: str,
-        is_real: bool | None = True,
-        marks: Sequence[str] = ("", ""),
-    ) -> Line:
-        a, b = map(str.__add__, marks, (format(value, form) if form else duration(value) for value in values))
-        ratio = _ratio(values[0], values[1], is_real)
-        line: Line = [(fit(name, name_width), "dim"), (f"{a:>9}{b:>9}", "strong")]
-        line.append((f"{ratio:>7}", "brand" if is_real else "dim"))
-        if bar_width > 4:
-            for value in values:
-                line += [
-                    ("  ", "plain"),
-                    *meter(value / max(*values, 1e-9), bar_width, "brand" if is_real else "dim"),
-                ]
-        return line
-
-    def phase(*names: str) -> Callable[[Breakdown], float]:
-        return lambda b: sum(b.phases.get(name, 0) for name in names)
-
-    has_tokens = all(b.n_tokens for b in totals)
-    bad_reads = [1 - b.reads.get("fresh", 0) / sum(b.reads.values()) if b.reads else 0 for b in totals]
-    bounds = [at_most(b.busy_is_upper_bound) for b in totals]
-    heading = f"{'A':>9}{'B':>9}{'B/A':>7}" + (f"  {'A':<{bar_width}}  B" if bar_width > 4 else "")
-    rows = [
-        [(" " * name_width, "dim"), (heading, "brand bold")],
-        row("tokens/s", lambda b: b.tokens_per_s, ",.1f")
-        if has_tokens
-        else shown("a step", [each.duration for each in both], "", exceeds_spread(lambda b: b.duration)),
-        row("in decode", lambda b: b.in_decode) if has_tokens else row("enqueue", phase("enqueue")),
-        shown("waits", [round(each.n_waits, 2) for each in both], ",g"),
-        row("blocked", phase("wait", "copy")),
-        shown("busy", [*map(busy, totals)], ".0%", exceeds_spread(busy), bounds),  # as in the verdicts
-        shown("launches", [round(b.n_launches / b.n_steps) for b in totals], ",.0f"),
-        shown("bad reads", bad_reads, ".0%") if any(bad_reads) else [],
-        row("max queue", lambda b: b.max_depth, ",.0f"),
-        row("GB/s", lambda b: b.bandwidth, ",.1f") if has_tokens else [],
-        shown("idle", [idle(b) / b.n_steps for b in totals], "", exceeds_spread(idle)),
-        row("queue delay", lambda b: max(0, b.delay) / max(1, b.n_started)),
-        row("sampling", phase("sample"))
-        if has_tokens
-        else row("other work", phase("work", "sample", "other")),
-    ]
-    steps = counted(min(len(each.steps) for each in both), "token" if has_tokens else "step")
-    note = "the prompt" if any(b.n_prompts for b in totals) else f"median of {steps}"
-    return boxed([each for each in rows if each], width, height, "Figures", note)
 
 
 def _text(letter: str, run: Run, other: Run, said: str, width: int, height: int) -> Picture:
