@@ -6,9 +6,9 @@ import re
 import pytest
 import torch
 
+from streamscope.analysis.files import read_recording
 from streamscope.cli.main import main
 from streamscope.llama import Context
-from streamscope.tracing.file import read_recording
 from streamscope.tutorials.catalog import LESSONS
 from support import ROOT
 from support.checkpoints import reference_logits, relative_error
@@ -74,3 +74,27 @@ def test_every_file_that_a_guide_names_is_there(page):
     paths = [path for path in paths if (ROOT / path.split("/")[0]).is_dir()]  # the rest start further down
     assert len(paths) > 8
     assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def without_code_blocks(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors_of(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", without_code_blocks(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors_of(target))
+
+
+def test_every_link_leads_to_a_file_and_a_heading_that_are_there():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("tutorials/**/*.md")]
+    prose = {page: re.sub(r"`[^`\n]*`", "", without_code_blocks(page)) for page in pages}
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)]+)", prose[page])]
+    assert sum("#" in link for _, link in links) > 20
+    assert [(page.name, link) for page, link in links if not leads_somewhere(page, link)] == []
