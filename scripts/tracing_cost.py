@@ -1,6 +1,5 @@
 """What tracing costs on `cpu`, how files and reports grow, and what a second stage gains."""
 
-import argparse
 import copy
 import math
 import tempfile
@@ -11,28 +10,20 @@ from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from from_outside import long_recording
-from stand_in_gpu import on_a_stand_in
 from timing import chat_for, speeds_in_turns
 
 from streamscope.analysis.files import read_recording
 from streamscope.analysis.report import report
 from streamscope.benchmarks.engines import seconds
 from streamscope.common.defaults import DEFAULT_MODEL
-from streamscope.common.switches import Switches, flags
+from streamscope.common.switches import Switches
 from streamscope.llama import Context, load
-from streamscope.llama.config import Config
-from streamscope.llama.loading.memory import weight_bytes
-from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.model import Model
 from streamscope.runtime.devices import open_device
 from streamscope.tracing import wire
 from streamscope.tracing.recorder import Recorder
 from streamscope.tracing.records import Record
-
-_FAST_TOKEN_NS = 1_000_000  # as on an H100
-_N_TOKENS, _N_ROUNDS = 256, 20  # an answer of the usual length
 
 
 class Cost(NamedTuple):
@@ -94,28 +85,8 @@ def stages(model: Model) -> None:
         )
 
 
-def beside_a_fast_token(config: Config) -> None:
-    n_bytes = sum(weight_bytes(config, torch.bfloat16).values())
-    with on_a_stand_in(config, lambda launch: launch.bytes * _FAST_TOKEN_NS // n_bytes) as model:
-        for switches in (Switches(), Switches(sample="ahead")):
-            cost = tracing_cost(model, switches, _N_TOKENS, _N_ROUNDS)
-            print(f"  {flags(vars(switches)) or 'default':28}{cost}")
-        model.device.time_every = 1
-        print(
-            f"  {'STREAMSCOPE_TIME_EVERY=1':28}{tracing_cost(model, Switches(), _N_TOKENS, _N_ROUNDS // 4)}"
-        )
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--stand-in", action="store_true", help="instead, on a stand-in for a fast GPU")
-    if parser.parse_args().stand_in:
-        torch.set_num_threads(1)  # a GPU's copies use no thread of the host
-        for name in list(PRESETS)[:2]:
-            print(f"The kernels and the vocabulary of {name}:")
-            beside_a_fast_token(PRESETS[name])
-    else:
-        default = load(DEFAULT_MODEL, "cpu")
-        print(tracing_cost(default, Switches(), n_tokens=12, n_rounds=40))
-        growth()
-        stages(default)
+    default = load(DEFAULT_MODEL, "cpu")
+    print(tracing_cost(default, Switches(), n_tokens=12, n_rounds=40))
+    growth()
+    stages(default)

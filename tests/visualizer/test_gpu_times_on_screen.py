@@ -7,7 +7,6 @@ import pytest
 
 pytest.importorskip("textual")
 
-import stand_in_gpu
 from timing import answer, chat_for
 
 from streamscope.common.defaults import DEFAULT_MODEL
@@ -17,6 +16,7 @@ from streamscope.llama.trace import describe_run
 from streamscope.visualizer.export.chrome import chrome_trace
 from streamscope.visualizer.pages import screen
 from streamscope.visualizer.scene import PAGES
+from support import stand_in_gpu
 from support.recordings import recorded
 from support.screens import after_keys, paused, text_of
 

@@ -5,7 +5,6 @@ import time
 from dataclasses import replace
 
 import pytest
-import stand_in_gpu
 from timing import answer, chat_for
 
 from streamscope.analysis.report import report
@@ -19,6 +18,7 @@ from streamscope.llama.trace import describe_run
 from streamscope.runtime.devices import open_device
 from streamscope.tracing import recorder
 from support import cuda_double as double
+from support import stand_in_gpu
 from support.checkpoints import reference_greedy
 from support.devices import GPU, on
 from support.generation import answered, chat_on

@@ -1,6 +1,6 @@
 """A stand-in that computes nothing, but takes time as a GPU would. It is no GPU: its times are assumed.
 
-The `cuda` device's own code runs above it, so it shows what that code costs the host beside a fast token.
+The `cuda` device's own code runs above it, so a test knows the true times that this code should find.
 A stream is only the time at which its queue will be empty.
 """
 
