@@ -1,8 +1,12 @@
-"""What the screen costs: to open, to draw, to answer a key, when paused, and to the engine beside it."""
+"""What the screen costs: to open, to draw, to answer a key, when paused, and to the engine beside it.
+
+Given the names of profiles, it measures only what each costs to open and to draw.
+"""
 
 import asyncio
 import gc
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from statistics import median, quantiles
@@ -92,9 +96,23 @@ def beside_the_engine(folder: Path) -> None:
         print(f"{name}: {median(each[i] / each[2] for each in rounds):.0%} of the tokens/s with no screen")
 
 
+def opening(path: Path) -> None:
+    seconds, megabytes = [], []
+    for _ in range(3):
+        with screen("replay", str(path)) as terminal:
+            seconds.append(terminal.read(300, b"Timeline"))
+            megabytes.append(terminal.peak_megabytes())
+    print(f"{path.name}: on the screen after {median(seconds):.1f} s, in {max(megabytes):,.0f} MB")
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as name:
-        long = long_recording(Path(name), 5000)
-        asyncio.run(frames(long))
-        keys_and_rest(long)
-        beside_the_engine(Path(name))
+    profiles = [Path(name) for name in sys.argv[1:]]
+    for profile in profiles:
+        opening(profile)
+        asyncio.run(frames(profile))
+    if not profiles:
+        with tempfile.TemporaryDirectory() as folder:
+            long = long_recording(Path(folder), 5000)
+            asyncio.run(frames(long))
+            keys_and_rest(long)
+            beside_the_engine(Path(folder))
