@@ -60,10 +60,10 @@ class Terminal:
 
 
 @contextmanager
-def screen(*arguments: str, **variables: str) -> Iterator[Terminal]:
+def screen(*arguments: str) -> Iterator[Terminal]:
     ours, theirs = pty.openpty()
     fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", HEIGHT, WIDTH, 0, 0))
-    environment = os.environ | variables | {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
+    environment = os.environ | {"TERM": "xterm-256color", "COLORTERM": "truecolor"}
     with subprocess.Popen(
         [*COMMAND, *arguments], stdin=theirs, stdout=theirs, stderr=theirs, env=environment
     ) as process:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ from streamscope.tracing.recording import Recording
 from streamscope.visualizer import live as live_module
 from streamscope.visualizer.live import BURST, Live
 from streamscope.visualizer.scene import Scene
+from support.commands import streamscope
 from support.devices import full
 from support.recordings import assert_possible, opened
 from support.screens import click_on, drive, shown
@@ -146,6 +148,30 @@ def test_in_a_real_terminal_any_ending_leaves_no_process_and_restores_it(small, 
         t.wait(lambda: not is_running(engine))
         t.wait(lambda: t.is_restored)
     assert opened(tmp_path / "run").tokens
+
+
+@pytest.mark.full
+def test_quitting_while_it_compiles_leaves_no_process_and_a_cache_that_works(small, tmp_path):
+    model = ["--model", small, "--device", "cpu", "--max-tokens", "4"]
+    with terminal(*model, STREAMSCOPE_CACHE=str(tmp_path)) as t:
+        t.see("Compiling")
+        t.wait(lambda: any(tmp_path.glob("building-*")))
+        pid = t.process.pid
+        (engine,) = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        os.write(t.fd, b"q")
+        assert t.ends_with() == 0
+        t.wait(lambda: not any_runs_in_the_group_of(engine))
+    assert not any(tmp_path.glob("building-*"))
+    afterwards = streamscope("generate", "Hi", *model, STREAMSCOPE_CACHE=tmp_path)
+    assert (afterwards.returncode, afterwards.stdout) == (0, streamscope("generate", "Hi", *model).stdout)
+
+
+def any_runs_in_the_group_of(leader):
+    for pid in (int(folder.name) for folder in Path("/proc").glob("[0-9]*")):
+        with suppress(ProcessLookupError):
+            if os.getpgid(pid) == int(leader) and is_running(pid):
+                return True
+    return False
 
 
 def test_when_nothing_can_run_the_recordings_are_offered():

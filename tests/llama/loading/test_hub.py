@@ -63,7 +63,11 @@ def hub(small, tmp_path):
         def do_GET(self):
             if "/resolve/" in self.path:
                 server.fetched.append(self.path.rpartition("/")[2])
-            self.wfile.write(self.do_HEAD())
+            content = self.do_HEAD()
+            if server.stalls and self.path.endswith("model.safetensors"):
+                server.stalls.wait()
+            else:
+                self.wfile.write(content)
 
         def log_message(self, *_):
             pass
@@ -71,6 +75,7 @@ def hub(small, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.fetched, server.asked, server.failing, server.sends_error_codes = [], [], [], True
         server.busy = []  # the statuses of the next answers, last first
+        server.stalls = None  # or an event: the weights never come, and the request ends when it is set
         server.busy_at = ("HEAD", "GET")
         server.folder = shutil.copytree(small, tmp_path / "served")
         server.revisions = {"main": server.folder}
@@ -233,6 +238,28 @@ def test_a_model_that_is_half_fetched_is_not_tried_again_offline(hub, generate, 
     unplug(hub)
     monkeypatch.setattr(time, "sleep", lambda seconds: pytest.fail("it waits to try again"))
     assert_refused(generate("owner/small"), 1, "cannot fetch model.safetensors", "Check the network")
+
+
+@pytest.mark.full
+def test_quitting_the_screen_during_a_download_leaves_no_unfinished_file(hub, generate, tmp_path):
+    pytest.importorskip("textual")
+    pytest.importorskip("pyte")
+    from support.terminal import terminal
+
+    hub.stalls = threading.Event()
+    place = {"HF_ENDPOINT": constants.ENDPOINT, "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0"}
+    try:
+        with terminal(
+            "--model", "owner/small", "--device", "cpu", **place, HF_HUB_CACHE=f"{tmp_path}/hub"
+        ) as t:
+            t.wait(lambda: "model.safetensors" in hub.fetched and any(tmp_path.rglob("*.incomplete")))
+            os.write(t.fd, b"q")
+            assert t.ends_with() == 0
+    finally:
+        hub.stalls.set()
+        hub.stalls = None
+    assert not any(tmp_path.rglob("*.incomplete"))
+    assert generate("owner/small").returncode == 0
 
 
 def test_a_hub_that_never_answers_is_asked_once(hub, generate, monkeypatch):
