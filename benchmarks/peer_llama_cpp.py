@@ -12,8 +12,7 @@ import llama_cpp
 import numpy as np
 import torch
 
-from streamscope.benchmarks.engines import Engine, Workload
-from streamscope.benchmarks.tensors import checkpoint_tensors
+from streamscope.benchmarks.engines import Engine, Workload, checkpoint_tensors
 from streamscope.llama.kv_cache import frequencies
 from streamscope.llama.model import Model
 from streamscope.llama.weights import HEAD, bits_of

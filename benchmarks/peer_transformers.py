@@ -7,8 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from streamscope.benchmarks.engines import Engine, Workload
-from streamscope.benchmarks.tensors import checkpoint_tensors
+from streamscope.benchmarks.engines import Engine, Workload, checkpoint_tensors
 from streamscope.llama.model import Model
 
 _PARAMETERS = inspect.signature(transformers.LlamaForCausalLM.forward).parameters

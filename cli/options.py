@@ -161,6 +161,7 @@ def _number(kind: type[Number], wanted: str, accepts: Callable[[Number], bool]) 
 
 
 positive_count = _number(int, "a whole number of at least 1", lambda n: n >= 1)
+seconds = _number(float, "a number of seconds above 0", lambda x: 0 < x < math.inf)
 _count = _number(int, "a whole number of at least 0", lambda n: n >= 0)
 _amount = _number(float, "a number of at least 0", lambda x: 0 <= x < math.inf)
 

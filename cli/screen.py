@@ -8,8 +8,7 @@ from streamscope.tracing.failures import FAILURE
 from streamscope.tracing.records import Failed
 
 if TYPE_CHECKING:
-    from streamscope.visualizer.live import Live
-    from streamscope.visualizer.live_script import LiveScript
+    from streamscope.visualizer.live import Live, LiveScript
     from streamscope.visualizer.scene import Scene
 
 

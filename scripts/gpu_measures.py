@@ -1,19 +1,19 @@
-"""The steps of gpu_check.py that are the same on any device."""
+"""What a step of gpu_check.py is given and finds, and the steps that are the same on any device."""
 
 import io
 import json
-import math
 import os
 import re
 from collections.abc import Iterator
 from contextlib import redirect_stdout
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 from unittest import mock
 
 import torch
-from gpu_setting import LEAST_SPEED_KEPT, Finding, Setting
 from timing import answer, chat_for, quick_model, speeds_in_turns
 from tracing_cost import tracing_cost
 
@@ -21,16 +21,20 @@ from streamscope.analysis.files import read_recording
 from streamscope.benchmarks.engines import seconds
 from streamscope.cli.checkup import examine, software
 from streamscope.cli.main import main
-from streamscope.cli.survey import every_context, survey
+from streamscope.cli.survey import config_of, every_context, survey
 from streamscope.common.defaults import DEFAULT_PROMPT
 from streamscope.common.switches import SWITCHES, Switches, flag, flags
 from streamscope.common.units import counted, duration, size
 from streamscope.kernels.bandwidth import read_bandwidth
 from streamscope.llama.batch import HEADER_SIZE, Inputs
+from streamscope.llama.config import Config
+from streamscope.llama.loading.memory import weight_bytes
 from streamscope.llama.sampling import DeviceSampler, Sampler
-from streamscope.llama.weights import EMBEDDING, expected_tensors
+from streamscope.llama.weights import EMBEDDING
 from streamscope.runtime.cuda.compiled import compile_for
 from streamscope.runtime.cuda.device import CudaDevice
+from streamscope.runtime.device import Device
+from streamscope.runtime.devices import open_device
 from streamscope.tracing.recorder import Recorder
 from streamscope.tracing.recording import Recording
 
@@ -56,7 +60,27 @@ _TIMED_SWITCHES = [
     Switches(launch="graph", fuse=True, sample="ahead"),
 ]
 _N_TIMED_AND_ROUNDS = {"cuda": (256, 5), "cpu": (8, 2)}
+LEAST_SPEED_KEPT = 0.9  # by a traced run on a GPU
 _ENOUGH_S = 4  # or a large model on a slow card would use up its step's time
+
+
+class Finding(NamedTuple):
+    text: str
+    holds: bool | None = None  # None for a figure, which can neither pass nor fail
+
+
+@dataclass
+class Setting:
+    device: str
+    recordings: Path
+    models: list[str]  # all are timed; everything else uses the first
+    tokens: dict[str, list[int]] = field(default_factory=dict)  # what each run of the switches generated
+
+    def open(self) -> Device:
+        return open_device(self.device)
+
+    def config(self, name: str | None = None) -> Config:
+        return config_of(name or self.models[0], lambda *_: None)
 
 
 def machine(setting: Setting) -> Iterator[Finding]:
@@ -136,7 +160,7 @@ def speed(setting: Setting, name: str) -> Iterator[Finding]:
     """One model's tokens/s against the memory's bandwidth, with no peers."""
     yield Finding(f"{name}:")
     config, device = setting.config(name), setting.open()
-    weights = {key: 2 * math.prod(shape) for key, shape in expected_tensors(config).items()}  # 16-bit
+    weights = weight_bytes(config, torch.bfloat16)
     if (needed := sum(weights.values()) * 5 // 4) > device.free_memory():
         yield Finding(f"  left out, since it needs {size(needed)} and there is less free")
         return

@@ -13,7 +13,7 @@ from time import monotonic_ns
 import torch
 import triton
 import triton.language as tl
-from gpu_setting import Finding, Setting
+from gpu_measures import Finding, Setting
 from triton.language.extra.cuda import globaltimer
 
 from streamscope.common.units import duration

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from gpu_setting import LEAST_SPEED_KEPT, Finding, Setting
+from gpu_measures import LEAST_SPEED_KEPT, Finding, Setting
 from timing import answer, chat_for, quick_model
 from torch.profiler import ProfilerActivity, profile, record_function
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import gpu_measures
 import gpu_probes
 import gpu_profiler
-from gpu_setting import Finding, Setting
+from gpu_measures import Finding, Setting
 
 from streamscope.runtime.cuda.requirements import check_requirements
 from streamscope.runtime.errors import DeviceUnavailableError

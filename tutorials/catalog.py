@@ -1,9 +1,13 @@
 """The lessons, in their order. This imports no torch, so that `streamscope learn` opens at once."""
 
+import os
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from platformdirs import user_state_path
 
 ROOT = Path(__file__).parent
 PRINTED = "printed.txt"  # in a lesson's archive
@@ -94,6 +98,20 @@ class Lesson:
             return f"{found[1]}: `streamscope learn {self.name} {option} {counts[option]}`"
 
         return _FOLDED.sub(command, self.page)
+
+    @property
+    def _tick(self) -> Path:
+        """An empty file, which exists once this user has solved the exercise."""
+        return user_state_path("streamscope") / "solved" / self.name
+
+    @property
+    def is_solved(self) -> bool:
+        return os.path.lexists(self._tick)
+
+    def mark_solved(self) -> None:
+        with suppress(OSError):  # a home that cannot be written costs a tick, and not a pass
+            self._tick.parent.mkdir(parents=True, exist_ok=True)
+            self._tick.touch()
 
 
 LESSONS = [Lesson(number, *each) for number, each in enumerate(_COURSE, 1)]

@@ -18,8 +18,7 @@ from streamscope.visualizer.drawing.highlighting import load_lexers
 from streamscope.visualizer.input.controls import EngineControls
 from streamscope.visualizer.input.dialogs import Help, Palette, Shelf
 from streamscope.visualizer.input.keys import KEYS
-from streamscope.visualizer.live import Live
-from streamscope.visualizer.live_script import LiveScript
+from streamscope.visualizer.live import Live, LiveScript
 from streamscope.visualizer.pages import screen
 from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene

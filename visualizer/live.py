@@ -4,6 +4,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, Protocol
 
+from streamscope.analysis.long_run import LongRun
 from streamscope.analysis.steps import step_number_at, step_numbers
 from streamscope.common.defaults import BURST
 from streamscope.common.switches import Switches
@@ -15,27 +16,37 @@ from streamscope.visualizer.scene import Scene
 _LEAD = 2  # the next burst begins when the playback is only this many tokens behind
 _LEAD_TO_COMPARE = 64  # that page has no playhead, and shows the text as far as it is made
 _LONGEST_FREEZE_S = 0.6
+_LONGEST_READ_S = 0.05
 LARGEST_RECORDING = 1_000_000  # about 2,100 tokens of the default model: its whole default context
 _SWITCHED = "Switched. Press 4 to compare this with the run before."
 
 
-class Engine(Protocol):
-    """The engine's process, as `cli/child_process.py` offers it. See also `cli/live/protocol.py`."""
+class Process(Protocol):
+    """A script's process or the engine's, as `cli/child_process.py` offers it."""
 
-    def poll(self, *, only_if_held: bool = False) -> list[Record]:
-        """What has arrived. Never waits."""
+    has_ended: bool
+
+    def poll(self, patience_s: float = 0, *, only_if_held: bool = False) -> list[Record]:
+        """What has arrived. By default it never waits."""
 
     @property
     def problem(self) -> str | None:
         """Why not all of the run is being kept."""
 
-    def allow(self, n_tokens: int | None) -> None: ...
-    def switch(self, switches: Switches) -> None: ...
-    def ask(self, question: str, *, afresh: bool) -> None: ...
-    def stop(self) -> None: ...
-
     def save(self, path: Path) -> str | None:
         """Write all that has arrived. Returns what is wrong with the file, if anything."""
+
+
+class Engine(Process, Protocol):
+    """The engine also takes the commands of `cli/live/protocol.py`."""
+
+    def allow(self, n_tokens: int | None) -> None: ...
+
+    def switch(self, switches: Switches) -> None: ...
+
+    def ask(self, question: str, *, afresh: bool) -> None: ...
+
+    def stop(self) -> None: ...
 
 
 class Live:
@@ -154,3 +165,43 @@ class Live:
         if self._is_switching:  # there may be no further token to go to
             self._settle("")
         self._scene.playback.seek(self._scene.playback.bounds[1])
+
+
+class LiveScript:
+    """A script that is running. It is never held: that would change the times that it measures for itself.
+
+    It has the members of `Live` that the app's clock uses.
+    """
+
+    def __init__(self, script: Process, scene: Scene, long_run: LongRun) -> None:
+        self.engine, self._scene, self._long_run = script, scene, long_run
+        self._problem: str | None = None
+        self._has_begun = False
+
+    @property
+    def is_working(self) -> bool:
+        return not self.engine.has_ended
+
+    def receive(self) -> bool:
+        recording, until = self._scene.recording, monotonic() + _LONGEST_READ_S
+        if self.engine.has_ended:
+            return True
+        while monotonic() < until and (arrived := self.engine.poll()):
+            self._long_run.extend(arrived)
+        is_profile = recording.kind == "profile"  # a GPU's. It comes at the end, and must be whole
+        while is_profile and not (recording.stops or self.engine.has_ended):
+            self._long_run.extend(self.engine.poll(_LONGEST_READ_S))
+        if self.engine.has_ended or is_profile:
+            self._long_run.complete()
+        else:
+            self._long_run.update_steps()
+        if not self._has_begun and any(track.starts for track in recording.tracks):
+            self._has_begun = True
+            self._scene.skip_start_up()
+        if self.engine.problem != self._problem:
+            self._problem = self.engine.problem
+            self._scene.notice = f"The script goes on, but {self._problem}." if self._problem else ""
+        return True
+
+    def pace(self) -> bool:
+        return False

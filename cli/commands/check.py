@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import re
 import select
 import sys
@@ -14,12 +13,12 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from streamscope.cli.options import seconds
 from streamscope.common.device_names import DEVICE_NAMES, DEVICE_NAMES_IN_WORDS
 from streamscope.common.paths import short_path
 from streamscope.common.text import printable
 from streamscope.tracing.failures import FAILURE
 from streamscope.tracing.records import Failed
-from streamscope.tutorials import progress
 from streamscope.tutorials.catalog import LESSONS, ROOT, Lesson
 from streamscope.tutorials.checker.grade import grade, grade_apart
 from streamscope.tutorials.checker.learners_file import lessons_named_in, read_source
@@ -47,14 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     mode.add_argument("--json", action="store_true", help="print a list with a verdict for each file")
     add("--program", type=int, metavar="N", help="the program that a kernel's picture follows")
     add("--exercise", metavar="FILE", help="an instructor's exercise, in place of the lessons'")
-    add("--timeout", type=_seconds, metavar="S", help=f"for each file (default: {_TIMEOUT_S})")
-
-
-def _seconds(text: str) -> float:
-    with suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"write a number of seconds above 0, not {text!r}")
+    add("--timeout", type=seconds, metavar="S", help=f"for each file (default: {_TIMEOUT_S})")
 
 
 def run(arguments: argparse.Namespace) -> Failed | None:
@@ -139,12 +131,12 @@ def _tell(file: str, verdicts: list[Verdict], arguments: argparse.Namespace) -> 
             offer = f"\nFor a hint: streamscope learn {lesson.name} --hint 1" if lesson else ""
             mistakes.setdefault(verdict.message, verdict.message + ("" if arguments.watch else offer))
         elif lesson:
-            progress.mark_solved(lesson.name)
+            lesson.mark_solved()
     if mistakes:
         return Failed("\n\n".join(mistakes.values()), max(each.exit_code for each in verdicts))
     print("Passed.")
     if lesson:
-        unsolved = [each for each in LESSONS if not progress.is_solved(each.name)]
+        unsolved = [each for each in LESSONS if not each.is_solved]
         following = next((each for each in unsolved if each.number > lesson.number), None)
         print(f"Solved: {len(LESSONS) - len(unsolved)} of {len(LESSONS)}.", end="")
         print(f" Next: streamscope learn {following.name}" if following else "")

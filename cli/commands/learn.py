@@ -25,7 +25,6 @@ from streamscope.tutorials.catalog import (
     find_lesson,
     title_of,
 )
-from streamscope.tutorials.progress import is_solved
 
 SUMMARY = "lessons on asynchronous execution, and on writing kernels"
 _PYTHON = (sys.executable, "-P", "-m")
@@ -72,7 +71,7 @@ def run(arguments: argparse.Namespace) -> Failed | None:
     else:
         print(f"    {FIRST_PAGE.stem:<28}{title_of(FIRST_PAGE)}")
         for each in LESSONS:
-            tick = "  (solved)" if is_solved(each.name) else ""
+            tick = "  (solved)" if each.is_solved else ""
             print(f"{each.number:>2}  {each.name:<28}{each.title}{tick}")
         print(f"    {GLOSSARY.stem:<28}{title_of(GLOSSARY)}")
     return None
@@ -110,7 +109,7 @@ def _read(first: Path | None, arguments: argparse.Namespace) -> Failed | None:
     from streamscope.visualizer.reader import Bookmark, Page, Reader
 
     def pages() -> list[Page]:
-        lessons = [Page(each.title, each.file(".md"), each.number, is_solved(each.name)) for each in LESSONS]
+        lessons = [Page(each.title, each.file(".md"), each.number, each.is_solved) for each in LESSONS]
         return [Page(title_of(FIRST_PAGE), FIRST_PAGE), *lessons, Page(title_of(GLOSSARY), GLOSSARY)]
 
     place = Bookmark([page.path for page in pages()].index(first)) if first else None

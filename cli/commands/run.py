@@ -95,7 +95,7 @@ def _check_script(path: Path) -> None:
 
 
 def _watch(process: "ScriptProcess", long_run: LongRun, look: argparse.Namespace) -> Failed | None:
-    from streamscope.visualizer.live_script import LiveScript
+    from streamscope.visualizer.live import LiveScript
     from streamscope.visualizer.scene import Scene
 
     scene = Scene(long_run.recording, is_live=True, is_live_script=True)

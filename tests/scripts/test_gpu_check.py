@@ -38,7 +38,7 @@ def passes(script, small, tmp_path, monkeypatch):
     monkeypatch.setitem(script("gpu_measures")._N_TIMED_AND_ROUNDS, "cuda", (3, 1))
 
     def run(device, step):
-        steps, setting = script("gpu_step"), script("gpu_setting").Setting(device, tmp_path, [str(small)])
+        steps, setting = script("gpu_step"), script("gpu_measures").Setting(device, tmp_path, [str(small)])
         return steps.run(steps.checks_of(step, setting) if isinstance(step, str) else step, setting)
 
     return run

@@ -13,8 +13,7 @@ from streamscope.common.paths import shorten_own_paths
 from streamscope.common.switches import Switches, SwitchValue
 from streamscope.visualizer.input.dialogs import Question, SwitchBoard
 from streamscope.visualizer.input.navigation import Navigation
-from streamscope.visualizer.live import Live
-from streamscope.visualizer.live_script import LiveScript
+from streamscope.visualizer.live import Live, LiveScript
 from streamscope.visualizer.terminal_app import TerminalApp
 
 
