@@ -25,6 +25,7 @@ sys.path.append(str(ROOT / "tests"))
 from support.terminal import terminal  # noqa: E402
 
 KINDS_OF_FILE = {".py", ".c", ".h", ".tcss", ".md", ".jsonl", ".html", ".js", ".zip", ".ipynb"}
+MODEL = ["--model", "config.json", "--random-weights", "--device", "cpu"]
 TINY_MODEL = {
     "model_type": "llama",
     "vocab_size": 256,
@@ -53,17 +54,8 @@ class Environment:
         self._borrowed: set[tuple[str, ...]] = set()
 
     def install(self, source: str | Path) -> None:
-        run(
-            sys.executable,
-            "-m",
-            "pip",
-            "--python",
-            self.python,
-            "install",
-            "--no-deps",
-            "--no-compile",
-            source,
-        )
+        pip = [sys.executable, "-m", "pip", "--python", str(self.python)]
+        run(*pip, "install", "--no-deps", "--no-compile", source)
 
     def borrow_what_is_required_by(self, package: Distribution, extras: list[str]) -> None:
         for wanted in map(Requirement, package.requires or []):
@@ -114,38 +106,31 @@ def check_the_import(env: Environment) -> None:
     assert places == [env.site / "streamscope/cli/__init__.py", env.site / "streamscope"], places
 
 
+def see_a_queue(env: Environment, mode: str, *arguments: str) -> None:
+    with terminal(*arguments, command=[env.command]) as t:
+        t.see("copy logits to host")
+        t.see(mode)
+        os.write(t.fd, b"q")
+        assert t.ends_with() == 0
+
+
 def check_the_live_view(env: Environment) -> None:
     """The live view compiles the kernels, and shows their queue."""
     Path("config.json").write_text(json.dumps(TINY_MODEL))
-    with terminal(
-        "--model", "config.json", "--random-weights", "--device", "cpu", command=[env.command]
-    ) as t:
-        t.see("copy logits to host")
-        t.see("LIVE")
-        os.write(t.fd, b"q")
-        assert t.ends_with() == 0
+    see_a_queue(env, "LIVE", *MODEL)
 
 
 def check_the_commands(env: Environment) -> None:
     """Commands that compile kernels leave standard error empty."""
-    model = ["--model", "config.json", "--random-weights", "--device", "cpu"]
-    run(env.command, "generate", "1 2", *model, "--max-tokens", "2", "--trace", "run.jsonl", quietly=True)
-    run(env.command, "watch", "1 2", *model, "--max-tokens", "2", quietly=True)
-    run(
-        env.command,
-        "check",
-        env.site / "streamscope/tutorials/writing_kernels/residual_add_solution.py",
-        quietly=True,
-    )
+    run(env.command, "generate", "1 2", *MODEL, "--max-tokens", "2", "--trace", "run.jsonl", quietly=True)
+    run(env.command, "watch", "1 2", *MODEL, "--max-tokens", "2", quietly=True)
+    solution = env.site / "streamscope/tutorials/writing_kernels/residual_add_solution.py"
+    run(env.command, "check", solution, quietly=True)
 
 
 def check_a_replay(env: Environment) -> None:
     """A bundled recording plays."""
-    with terminal("replay", "default", command=[env.command]) as t:
-        t.see("copy logits to host")
-        t.see("REPLAY")
-        os.write(t.fd, b"q")
-        assert t.ends_with() == 0
+    see_a_queue(env, "REPLAY", "replay", "default")
 
 
 def check_a_lesson(env: Environment) -> None:
@@ -164,13 +149,9 @@ def check_a_lesson(env: Environment) -> None:
 def check_transformers(env: Environment) -> None:
     """transformers imports beside it, and from the repository's root."""
     env.borrow(Requirement("transformers"))
+    code = "import streamscope.llama; from transformers import LlamaForCausalLM"
     for folder in (Path.cwd(), ROOT):
-        run(
-            env.python,
-            "-c",
-            "import streamscope.llama; from transformers import LlamaForCausalLM",
-            cwd=folder,
-        )
+        run(env.python, "-c", code, cwd=folder)
 
 
 CHECKS = [
