@@ -1,1 +1,1 @@
-"""What a run leaves behind: records of what happened when, and what can be read from them."""
+"""What a run leaves behind: records of what happened when, the recorder, and the file."""

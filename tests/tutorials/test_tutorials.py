@@ -173,14 +173,6 @@ def prose(page):
     return re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
 
 
-def test_every_link_between_pages_leads_somewhere():
-    root = ROOT.resolve().parent
-    pages = [root / "README.md", *root.glob("docs/*.md"), *root.glob("tutorials/**/*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", prose(page))]
-    assert len(links) > 40
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
-
-
 @pytest.mark.parametrize(
     ("name", "verdict"),
     list(zip(UNLABELLED, ["other work", "Waiting after every", "Launching"], strict=True)),

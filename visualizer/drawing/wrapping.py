@@ -21,4 +21,4 @@ def first_lines(lines: list[Line], n_lines: int, width: int) -> list[Line]:
     if len(lines) <= n_lines or n_lines < 1:
         return lines[:n_lines]
     last = lines[n_lines - 1]
-    return [*lines[: n_lines - 1], [*crop(last, min(width_of(last), width - 1)), ("…", "dim")]]
+    return [*lines[: n_lines - 1], [*last, ("…", "dim")] if width_of(last) < width else crop(last, width - 1)]
