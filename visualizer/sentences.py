@@ -88,7 +88,10 @@ def _of_any_program(moment: Moment, stretch: Stretch) -> str:
     if stretch.phase == "enqueue" and moment.depth > _STARVED_DEPTH:
         return f"A launch only queues its kernel, so the host runs ahead of the device: {queued} queued."
     if stretch.phase == "enqueue":
-        return f"A launch only queues its kernel, and the host goes on. The queue is short: {queued}."
+        queue = (
+            f"The queue is short: {queued}" if moment.depth else "The device has already run all earlier ones"
+        )
+        return f"A launch only queues its kernel, and the host goes on. {queue}."
     if not (moment.queues or recording.first_step):
         return "The program has not used the device yet."
     name, _ = main_call(recording, stretch)

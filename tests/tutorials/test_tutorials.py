@@ -169,10 +169,6 @@ def test_a_pages_commands_need_no_checkout(lesson):
             assert find_spec(command.removeprefix("python -m ").split()[0])
 
 
-def prose(page):
-    return re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
-
-
 @pytest.mark.parametrize(
     ("name", "verdict"),
     list(zip(UNLABELLED, ["other work", "Waiting after every", "Launching"], strict=True)),
