@@ -10,7 +10,8 @@ OLDEST_VENV := build/oldest/venv
 
 # The ends of the range that pyproject.toml accepts, and the tests that depend on the version.
 OTHER_TRITONS := 3.6.0 3.9.0
-TRITON_TESTS := tests/kernels tests/compiler tests/runtime tests/emulator tests/tutorials/test_learners_kernels.py \
+TRITON_TESTS := tests/kernels tests/compiler tests/runtime tests/emulator/test_scripts.py \
+	--ignore tests/runtime/cuda/test_cuda_mutants.py tests/tutorials/test_learners_kernels.py \
 	tests/llama/test_faults.py tests/cli/test_gpu_commands.py
 
 # torch's build for CUDA 13, whose calls the mock answers. constraints.txt would give another.

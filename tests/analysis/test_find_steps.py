@@ -183,7 +183,7 @@ def test_the_turns_of_a_script(tmp_path, monkeypatch, loop, waits, per_step):
     lines, waits = script.read_text().splitlines(), figures["overall"]["waits"]
     found = {lines[int(w["where"].split(":")[1]) - 1].strip(): w["per_step"] for w in waits if w["per_step"]}
     assert (found, len(waits) > len(found)) == (per_step, True)
-    assert figures["steady"]["last"] == 13
+    assert figures["steady"]["last"] in (12, 13)  # the last turn is left out if it was much shorter
     assert " ".join(figures["verdict"].split()) in " ".join(run.stdout.split())
 
 
