@@ -10,7 +10,7 @@ OLDEST_VENV := build/oldest/venv
 
 # The ends of the range that pyproject.toml accepts, and the tests that depend on the version.
 OTHER_TRITONS := 3.6.0 3.9.0
-TRITON_TESTS := tests/kernels tests/compiler tests/runtime tests/emulator/test_scripts.py \
+TRITON_TESTS := tests/kernels tests/compiler tests/runtime tests/emulator/test_{scripts,races}.py \
 	--ignore tests/runtime/cuda/test_cuda_mutants.py tests/tutorials/test_learners_kernels.py \
 	tests/llama/test_faults.py tests/cli/test_gpu_commands.py
 

@@ -8,7 +8,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from functools import cache
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from operator import attrgetter, eq, sub
 from statistics import median_low
 from typing import NamedTuple
@@ -57,9 +57,8 @@ class _Program:
         calls = (span for thread in recording.threads for span in (*thread.launches, *thread.waits))
         self.calls = sorted(calls, key=attrgetter("begin"))
         self.begins = [span.begin for span in self.calls]
-        self.first_use = min(
-            [*self.begins[:1], *(time for t in recording.tracks for time in t.starts[:1])] or [0]
-        )
+        first_starts = [time for track in recording.tracks for time in track.starts[:1]]
+        self.first_use = min(self.begins[:1] + first_starts, default=0)
         self.marks = [span for span in recording.host.marks if span.begin >= self.origin]
         self.optimizer_steps = [span.begin for span in self.marks if span.name.startswith(_OPTIMIZER_STEP)]
         # Copies come and go with the waits, so they count only in a program that has nothing else.
@@ -75,24 +74,17 @@ class _Program:
         @cache
         def kind_of(index: int, line: str, library: str) -> Kind | None:
             info = recording.table[index]
-            return (
-                Kind(f"{info.title} {info.operator} {library}", info.family, line)
-                if info.kind in kinds
-                else None
-            )
+            name = f"{info.title} {info.operator} {library}"
+            return Kind(name, info.family, line) if info.kind in kinds else None
 
         for track in (each for each in recording.tracks if each.device == max(sizes, key=sizes.__getitem__)):
             for number, (index, time) in enumerate(zip(track.ops, track.enqueued, strict=True), track.first):
-                if (
-                    (began := track.launch_times.get(number, time)) is None
-                    or not self.calls
-                    or began < self.origin
-                ):
-                    continue
-                call = self.calls[max(0, bisect_right(self.begins, began) - 1)]
-                if kind := kind_of(index, call.source, call.library):
-                    first = found.get(began)
-                    found[began] = first._replace(n_kernels=first.n_kernels + 1) if first else kind
+                began = track.launch_times.get(number, time)
+                if self.calls and began is not None and began >= self.origin:
+                    call = self.calls[max(0, bisect_right(self.begins, began) - 1)]
+                    if kind := kind_of(index, call.source, call.library):
+                        first = found.get(began)
+                        found[began] = first._replace(n_kernels=first.n_kernels + 1) if first else kind
         return dict(sorted(found.items()))
 
     def _n_launches(self, turn: Turn) -> int:
@@ -101,11 +93,11 @@ class _Program:
     def _end_as_before(self, earlier: Turn, end: int) -> int:
         """The last turn ends as the one before did. `earlier` is that one's rest, from the same point."""
         usual = self.calls[bisect_left(self.begins, earlier.begin) : bisect_left(self.begins, earlier.end)]
-        pairs = zip(self.calls[bisect_left(self.begins, end) :], usual, strict=False)
-        alike = takewhile(
-            lambda pair: (pair[0].name, pair[0].source) == (pair[1].name, pair[1].source), pairs
-        )
-        return max([end, *(call.end for call, _ in alike)])
+        for call, before in zip(self.calls[bisect_left(self.begins, end) :], usual, strict=False):
+            if (call.name, call.source) != (before.name, before.source):
+                break
+            end = max(end, call.end)
+        return end
 
     # With marks
 
@@ -114,9 +106,7 @@ class _Program:
         if steps := [Turn(each.begin, each.end, each.name) for each in self.marks if each.kind == "step"]:
             # The profiler can list one step twice.
             return [turn for before, turn in pairwise([Turn(0, 0), *steps]) if turn.name != before.name]
-        found = [
-            turns for ranges in self._levels() if (turns := self._repeated(ranges)) and self._are_steps(turns)
-        ]
+        found = [turns for turns in map(self._repeated, self._levels()) if turns and self._are_steps(turns)]
         return next((turns for turns in found if len(turns) >= ENOUGH_TURNS), found[0] if found else [])
 
     def _levels(self) -> list[list[Turn]]:
@@ -130,12 +120,9 @@ class _Program:
 
     def _repeated(self, ranges: list[Turn]) -> list[Turn]:
         """In forward, backward, forward, backward, a turn begins wherever the first name comes again."""
-        names = Counter(
-            each.name for each in ranges
-        )  # those that come only once are numbered, as "step 7" is
-        stems = {
-            each: each.name if names[each.name] > 1 else re.sub(r"\d+", "", each.name) for each in ranges
-        }
+        names = Counter(each.name for each in ranges)
+        # A name that comes only once may be numbered, as "step 7" is.
+        stems = {r: r.name if names[r.name] > 1 else re.sub(r"\d+", "", r.name) for r in ranges}
         counts = Counter(stems.values())
         if not (inside := [each for each in ranges if counts[stems[each]] > 1]):
             return []
@@ -157,9 +144,7 @@ class _Program:
 
     def unmarked_turns(self) -> list[Turn]:
         launches, anchors = self.launches, self._optimizer_anchors()
-        if not anchors or (anchors[-1] - anchors[0]) * len(anchors) / (len(anchors) - 1) < LEAST_SHARE * len(
-            launches
-        ):
+        if not anchors:
             launches = self._without_occasional()
             anchors = period.find_anchors(list(launches.values()))
         if not anchors:
@@ -168,28 +153,25 @@ class _Program:
         *firsts, end = period.turns_around(list(launches.values()), anchors, has_ended=has_ended)
         begins = self._begins([Turn(times[i - 1] + 1 if i else 0, times[i]) for i in firsts])
         last_end = self._end_as_before(Turn(times[firsts[-1] - 1] + 1, begins[-1]), times[end - 1] + 1)
-        last_end = max(
-            [last_end, *(call.end for call in self._around(times[end - 1]) if call.kind == "launch")]
-        )
-        return [Turn(*each) for each in pairwise([*begins, last_end])]
+        last_launch = [call.end for call in self._around(times[end - 1]) if call.kind == "launch"]
+        return [Turn(*each) for each in pairwise([*begins, max([last_end, *last_launch])])]
 
     def _optimizer_anchors(self) -> list[int]:
         """As indices of launches. A GAN has two optimizers, so there only every second one is an anchor."""
         anchors = sorted({bisect_left(self.times, time) for time in self.optimizer_steps} - {len(self.times)})
         gaps = list(map(sub, anchors[1:], anchors))
+        if not gaps or sum(gaps) / len(gaps) * len(anchors) < LEAST_SHARE * len(self.times):
+            return []  # the training is only a small part of the program
         for n in range(1, _MOST_OPTIMIZERS + 1):
             if 2 * sum(map(eq, gaps, gaps[n:])) > len(gaps) - n > 0:
                 return anchors[::n]
-        return anchors if gaps else []
+        return anchors
 
     def _without_occasional(self) -> dict[int, Kind]:
         """A line under `if step % 10 == 0` would make ten turns look like one."""
         counts = Counter(kind.line for kind in self.kinds)
-        rare = {
-            line
-            for line, n in counts.items()
-            if 2 * n < len(self.kinds) and _is_under_if(self.recording, line)
-        }
+        minor = [line for line, n in counts.items() if n < len(self.kinds) / 2]
+        rare = {line for line in minor if _is_under_if(self.recording, line)}
         return {time: kind for time, kind in self.launches.items() if kind.line not in rare}
 
     def _begins(self, gaps: list[Turn]) -> list[int]:
@@ -201,16 +183,14 @@ class _Program:
         n_inputs, begins = median_low(counts[1:]), []  # before the first turn there are also the model's
         for gap, n in zip(gaps, counts, strict=True):
             time = uploads[bisect_left(uploads, gap.end) - min(n, n_inputs)] if n and n_inputs else gap.end
-            begins.append(
-                min([time, *(call.begin for call in self._around(time) if call.begin >= gap.begin)])
-            )
+            calls = [call.begin for call in self._around(time) if call.begin >= gap.begin]
+            begins.append(min([time, *calls]))
         return begins
 
     def _around(self, launch: int) -> list[Span]:
         """Its call, and torch's operators around that, which should not be cut in two."""
-        spans = (
-            span for thread in self.recording.threads for span in during(thread.launches, launch, launch + 1)
-        )
+        threads = self.recording.threads
+        spans = (span for thread in threads for span in during(thread.launches, launch, launch + 1))
         return [each for span in spans for each in span.stack if each.kind in ("operator", "launch")]
 
     # With no loop

@@ -28,11 +28,8 @@ class LongRun:
         while recording.kind == "script" and recording.size > LARGEST_RECORDING:
             find_steps(recording)
             steps = recording.steps
-            until = (
-                steps[len(steps) // 4].time
-                if len(steps) > 8
-                else (3 * steps[0].time + recording.horizon) // 4
-            )
+            quarter = (3 * steps[0].time + recording.horizon) // 4  # for a script with no loop
+            until = steps[len(steps) // 4].time if len(steps) > 8 else quarter
             if not steps[0].time < until <= recording.horizon:  # not all of that has arrived
                 return
             self._forgotten = _added(self._forgotten, overall(recording, until=until))

@@ -92,9 +92,8 @@ def _nested_loops(launches: Sequence[Kind]) -> list[_Loop]:
         return any(each.family != "small" or each.n_kernels > 1 for each in turn), loop.n_kernels
 
     main = max(loops, key=importance)
-    around = (
-        each for each in loops if each.anchors[0] <= main.anchors[-1] and main.anchors[0] <= each.anchors[-1]
-    )
+    first, last = main.anchors[0], main.anchors[-1]
+    around = (loop for loop in loops if loop.anchors[0] <= last and first <= loop.anchors[-1])
     return [loop for loop in around if loop.n_kernels >= main.n_kernels / 2]
 
 
@@ -115,9 +114,8 @@ def _as_loop(
     """From the first turn of the usual length to the last. The set-up may use the same kernel."""
     gaps = list(map(sub, places[1:], places))
     period = median_low(gaps)
-    usual = [
-        i for i, gap in enumerate(gaps) if abs(gap - period) <= _TOLERANCE * max(0, period - _SHORT_TURN)
-    ]
+    leeway = _TOLERANCE * max(0, period - _SHORT_TURN)
+    usual = [i for i, gap in enumerate(gaps) if abs(gap - period) <= leeway]
     if len(usual) <= len(gaps) / 2:
         return None
     inside = pairwise(places[usual[0] : usual[-1] + 2])
@@ -165,9 +163,8 @@ def _only_groups(outer: _Loop, inner: _Loop, launches: Sequence[Kind]) -> bool:
     turn = launches[begin : begin + inner.period]
     if 0 < sum(each.family == "attention" for each in turn) <= _MOST_ATTENTIONS_IN_A_LAYER:
         return False
-    added = Counter(launches[outer.anchors[-2] : outer.anchors[-1]]) - Counter(
-        [*turn] * (outer.period // inner.period)
-    )
+    inner_turns = [*turn] * (outer.period // inner.period)
+    added = Counter(launches[outer.anchors[-2] : outer.anchors[-1]]) - Counter(inner_turns)
     return added.total() <= outer.period / 8 and all(each.family == "small" for each in added)
 
 

@@ -66,13 +66,7 @@ def stretches(step: Step) -> list[Stretch]:
 
 def _intervals(step: Step) -> dict[str, list[tuple[int, int]]]:
     """They overlap, also between threads. The host is in the first of these phases that applies."""
-    times: dict[str, list[tuple[int, int]]] = {
-        "copy": [],
-        "wait": [],
-        "sample": [],
-        "work": [],
-        "enqueue": [],
-    }
+    times = {phase: list[tuple[int, int]]() for phase in ("copy", "wait", "sample", "work", "enqueue")}
     recording, launches = step.recording, []
     results = [op for op in step.running if op.info.kind == "download"] if recording.passes else []
     around = step.begin - _LONGEST_PAUSE_NS, step.end + _LONGEST_PAUSE_NS

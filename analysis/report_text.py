@@ -93,9 +93,8 @@ def _step_word(report: Figures) -> str:
 def _title(report: Figures) -> Iterator[str]:
     if run := report["run"]:
         name = f"{run['model']} in {run['dtype']}" if run["dtype"] else run["model"]
-        yield from _wrapped(
-            f"{name}: " + "; ".join(filter(None, [run["machine"], run["software"], run["date"]]))
-        )
+        about = "; ".join(filter(None, [run["machine"], run["software"], run["date"]]))
+        yield from _wrapped(f"{name}: {about}")
 
 
 def _switches(each: Figures, run: Figures | None) -> str:
@@ -107,9 +106,8 @@ def _switches(each: Figures, run: Figures | None) -> str:
 def _how_it_was_timed(report: Figures, marks_timed: bool) -> Iterator[str]:
     if run := report["run"]:
         calls = {wait["call"] for wait in report["overall"]["waits"]}
-        yield from (
-            f"Modelled, as on a GPU: the wait in a {name}." for name in run["modelled"] if name in calls
-        )
+        for name in filter(calls.__contains__, run["modelled"]):
+            yield f"Modelled, as on a GPU: the wait in a {name}."
         if run["timing"]:
             yield f"The {run['timing']}, aligned to within {duration(report['clock_error_ns'])}."
     if marks_timed:
@@ -139,12 +137,8 @@ def _overview(report: Figures) -> Iterator[str]:
 
 def _where_the_time_went(figures: Figures, subject: str) -> Iterator[str]:
     n, total = figures["steps"], figures["duration_ns"]
-    speed = (
-        f", or {figures['tok_s']:.1f} tokens/s (mean of {counted(n, 'token')})"
-        if subject == "a token"
-        else ""
-    )
-    yield f"Where {subject}'s time went: {duration(total / n)}{speed}"
+    speed = f", or {figures['tok_s']:.1f} tokens/s (mean of {counted(n, 'token')})"
+    yield f"Where {subject}'s time went: {duration(total / n)}{speed if subject == 'a token' else ''}"
     for name, time in figures["host"]["phases_ns"].items():
         if time or name != "work":
             yield f"  {name:<8}{duration(time / n):>9}{time / max(1, total):>7.1%}   {PHASES[name]}"

@@ -103,10 +103,8 @@ class Steady:
 def steady(recording: Recording, time: int = NEVER) -> Steady:
     """Of the steps that have the switches of this time, or the last. A verdict on a mixture means nothing."""
     steps, switches = list(all_steps(recording)), recording.switches
-    last = next(
-        (step.begin for step in reversed(steps) if step.is_over and step.on_device.end != NEVER), NEVER
-    )
-    chosen = switches.count_at(last if time == NEVER else time)
+    done = (step.begin for step in reversed(steps) if step.is_over and step.on_device.end != NEVER)
+    chosen = switches.count_at(next(done, NEVER) if time == NEVER else time)
     return steady_of([step for step in steps if switches.count_at(step.begin) == chosen])
 
 
@@ -124,10 +122,13 @@ def steady_of(steps: list[Step]) -> Steady:
         later.pop()
     half = len(later) // 2
     longest = _SLOWER * _median_duration(later[half:])
-    n_warming_up = next(
-        (i for i, step in enumerate(later[:half]) if step.on_device.duration <= longest), half
-    )
-    return Steady(later[n_warming_up:])
+    warm = (i for i, step in enumerate(later[:half]) if step.on_device.duration <= longest)
+    return Steady(later[next(warm, half) :])
+
+
+def only(step: Step) -> Steady:
+    """To judge one step by itself, as a prompt is."""
+    return Steady([step] if step.on_device.end != NEVER else [])
 
 
 def _per_step(numbers: list[int], n_steps: int) -> float:

@@ -81,25 +81,22 @@ class Step:
     @property
     def batch(self) -> list[SequencePart]:
         """What the model took in, if that was of several sequences."""
-        return [
-            part for each in self.recording.passes.between(self.begin, self.end) for part in each.sequences
-        ]
+        passes = self.recording.passes.between(self.begin, self.end)
+        return [part for each in passes for part in each.sequences]
 
     @property
     def waits(self) -> list[Span]:
         """Those that begin in it, on any thread."""
-        around = (
-            span for each in self.recording.threads for span in during(each.waits, self.begin - 1, self.end)
-        )
+        threads = self.recording.threads
+        around = (span for thread in threads for span in during(thread.waits, self.begin - 1, self.end))
         return [span for span in around if span.begin >= self.begin]
 
     @cached_property
     def on_device(self) -> "Step":
         """From when the work of the step before was done until its own was. A host that never waits is
         through its steps long before that, so only this says how long a step takes."""
-        begin, end = (
-            max([time, *(t.done_by(time) for t in self.recording.tracks)]) for time in (self.begin, self.end)
-        )
+        tracks = self.recording.tracks
+        begin, end = (max([time, *(t.done_by(time) for t in tracks)]) for time in (self.begin, self.end))
         return self if (begin, end) == (self.begin, self.end) else replace(self, begin=begin, end=end)
 
     @property

@@ -98,9 +98,8 @@ class _Judge:
         if not self.waits or b.share(total_time(self.recording, self.waits[0])) < _WORTH_NAMING:
             return f"{busy}, {where}, so {only}"
         cause, words = self._worst_wait()
-        advice = (
-            f". To free the host, {cause.remedy}. But" if cause.remedy and cause is not ASKED else ", but"
-        )
+        has_advice = cause.remedy and cause is not ASKED
+        advice = f". To free the host, {cause.remedy}. But" if has_advice else ", but"
         return f"{busy}, {where}; the host waits {words}{advice} {only}"
 
     def _speed(self, kernel: str, time: int) -> str:
@@ -153,9 +152,8 @@ class _Judge:
         longest = max((Wait(self.recording, span) for span in spans), key=lambda wait: wait.duration)
         what, details = longest.span.name, []
         if len(spans) >= 2 * n:
-            what = counted(
-                round(len(spans) / n), "pageable copy" if spans[0].kind == "pageable copy" else "wait"
-            )
+            noun = "pageable copy" if spans[0].kind == "pageable copy" else "wait"
+            what = counted(round(len(spans) / n), noun)
             details.append(f"the longest {duration(longest.duration)}")
         if longest.copy and longest.copy.bytes:
             details.append(f"for {size(longest.copy.bytes)}")
@@ -168,10 +166,8 @@ class _Judge:
         cause, words = self._worst_wait()
         name = self._other_work()[0] if self.cause == causes.WORKING else ""
         idle = f"{self._idle()}, most of all during {name}" if name else self._idle()
-        reason = (
-            f"the host spends {words}, because {cause.reason}, and cannot queue work meanwhile, so {idle}"
-        )
-        return f"{reason}; {cause.remedy}" if cause.remedy else reason
+        reason = f"the host spends {words}, because {cause.reason}, and cannot queue work meanwhile"
+        return f"{reason}, so {idle}; {cause.remedy}" if cause.remedy else f"{reason}, so {idle}"
 
     # The host
 
@@ -194,14 +190,9 @@ class _Judge:
         if slow[0].source:
             why = "a kernel is compiled at its first launch, so time the later ones"
             return f"First launches limit {idle} during {slow[0].name}, which waits for nothing; {why}"
-        why = (
-            "in which CUDA loads code"
-            if LOADS_CODE.search(slow[0].name)
-            else "which does not wait for the device"
-        )
-        return (
-            f"Slow calls limit {idle} during {slow[0].name}, {why}; that is usual at the start, so {remedy}"
-        )
+        name = slow[0].name
+        why = "in which CUDA loads code" if LOADS_CODE.search(name) else "which does not wait for the device"
+        return f"Slow calls limit {idle} during {name}, {why}; that is usual at the start, so {remedy}"
 
     def _host(self) -> tuple[str, str]:
         """What it is of the host's that limits the run, and why."""
@@ -227,8 +218,6 @@ class _Judge:
         elif not name and self.recording.script_files:
             name = "the script's own code"
         elif not name:
-            name, remedy = (
-                "code that the file does not name",
-                "record with_stack=True or NVTX ranges to see which",
-            )
+            name = "code that the file does not name"
+            remedy = "record with_stack=True or NVTX ranges to see which"
         return f"{self._idle()}, most of all during {name}; {remedy}"

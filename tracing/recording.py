@@ -255,13 +255,9 @@ class Recording:
         times = (track.starts[i], track.own_ends[i]) if i < len(track.ends) else (NEVER, NEVER)
         its_pass = self.passes.latest(track.enqueued[i]) or _NO_PASS
         launch = track.first + i, track.enqueued[i], track.costs[i]
-        work = (
-            its_pass.position,
-            its_pass.n_tokens,
-            sum(track.more_bytes[i : i + 1]),
-            sum(track.more_flops[i : i + 1]),
-        )
-        return Op(self.table[track.ops[i]], stream, *launch, *times, *work)
+        batch = its_pass.position, its_pass.n_tokens
+        more = sum(track.more_bytes[i : i + 1]), sum(track.more_flops[i : i + 1])
+        return Op(self.table[track.ops[i]], stream, *launch, *times, *batch, *more)
 
     def ops(self, stream: int, begin: int, end: int) -> Iterator[Op]:
         """The same for a range, a pass at a time, which is several times faster."""

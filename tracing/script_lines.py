@@ -11,20 +11,8 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 _OURS = Path(__file__).resolve().parent.parent
-_OUR_FOLDERS = tuple(
-    _OURS / name
-    for name in (
-        "cli",
-        "common",
-        "compiler",
-        "emulator",
-        "kernels",
-        "llama",
-        "runtime",
-        "tracing",
-        "tutorials/checker",
-    )
-)
+_FOLDER_NAMES = "cli common compiler emulator kernels llama runtime tracing tutorials/checker"
+_OUR_FOLDERS = [_OURS / name for name in _FOLDER_NAMES.split()]
 _INSTALLED = {"site-packages", "dist-packages"}
 _OWN, _LIBRARY, _TORCH, _HIDDEN = range(4)
 # Every call passes through these, so they say nothing about who made it.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, TypeVar
 
-from streamscope.analysis.steady import Steady, steady
+from streamscope.analysis.steady import only, steady
 from streamscope.analysis.steps import Step
 from streamscope.analysis.verdict import verdict
 from streamscope.analysis.waits import WaitsByLine, longest_first
@@ -124,12 +124,9 @@ class Scene:
         """A prompt is unlike the steady steps, so it has a verdict of its own."""
         if not step.n_prompt_tokens or self.hides_verdicts:
             return self.verdict_at(step.begin)
-        name, key = (
-            f"prompt {self.recording.switches.count_at(step.begin)}",
-            (step.number, self.recording.version),
-        )
+        name = f"prompt {self.recording.switches.count_at(step.begin)}"
         return self.remember(
-            name, key, lambda: verdict(Steady([step] if step.on_device.end != NEVER else [])).sentence
+            name, (step.number, self.recording.version), lambda: verdict(only(step)).sentence
         )
 
     def remember(self, name: str, key: Hashable, compute: Callable[[], T]) -> T:

@@ -44,14 +44,9 @@ def sentence(scene: Scene, moment: Moment) -> Line:
         return [("Done. ", "good bold"), (_discard(moment) + advice, "plain")]
     if scene.hides_verdicts:
         return [(HIDDEN, "dim")]
-    return [
-        (
-            _of_a_pass(scene, moment)
-            if recording.passes
-            else _of_any_program(moment, scene.playback.stretch),
-            "plain",
-        )
-    ]
+    if recording.passes:
+        return [(_of_a_pass(scene, moment), "plain")]
+    return [(_of_any_program(moment, scene.playback.stretch), "plain")]
 
 
 def _fault(moment: Moment) -> str:
@@ -88,9 +83,7 @@ def _of_any_program(moment: Moment, stretch: Stretch) -> str:
     if stretch.phase == "enqueue" and moment.depth > _STARVED_DEPTH:
         return f"A launch only queues its kernel, so the host runs ahead of the device: {queued} queued."
     if stretch.phase == "enqueue":
-        queue = (
-            f"The queue is short: {queued}" if moment.depth else "The device has already run all earlier ones"
-        )
+        queue = f"The queue is short: {queued}" if moment.depth else "The device has run all earlier ones"
         return f"A launch only queues its kernel, and the host goes on. {queue}."
     if not (moment.queues or recording.first_step):
         return "The program has not used the device yet."

@@ -5,11 +5,10 @@ from functools import partial
 
 from streamscope.analysis.moment import Moment
 from streamscope.analysis.runs import Run, run_of, runs
-from streamscope.analysis.steady import Steady, steady_of
+from streamscope.analysis.steady import Steady, only, steady_of
 from streamscope.analysis.steps import step, step_numbers
 from streamscope.analysis.verdict import verdict
 from streamscope.common.switches import Switches, flag
-from streamscope.tracing.track import NEVER
 from streamscope.visualizer.drawing.lines import Line, Style, fit_path
 from streamscope.visualizer.drawing.picture import Picture, Zone, beside, boxed, stacked
 from streamscope.visualizer.drawing.wrapping import first_lines, wrapped
@@ -94,7 +93,7 @@ def _extent(run: Run) -> Hashable:
 def _judged(run: Run, offset: int) -> Steady:
     """Its steady steps, or its prompt if that is in view."""
     if (shown := run[offset]).n_prompt_tokens:
-        return Steady([shown] if shown.on_device.end != NEVER else [])
+        return only(shown)
     return steady_of([step(run.recording, number) for number in run.numbers])
 
 

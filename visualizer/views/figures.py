@@ -69,9 +69,8 @@ def _rows(both: list[Steady]) -> list[_Row]:
         row("busy", lambda b: b.share(b.busy), ".0%")._replace(marks=bounds),
         _Row("launches", [round(b.n_launches / b.n_steps) for b in totals], ",.0f"),
     ]
-    if any(
-        bad_reads := [1 - b.reads.get("fresh", 0) / sum(b.reads.values()) if b.reads else 0 for b in totals]
-    ):
+    bad_reads = [1 - b.reads.get("fresh", 0) / sum(b.reads.values()) if b.reads else 0 for b in totals]
+    if any(bad_reads):
         rows.append(_Row("bad reads", bad_reads, ".0%"))
     return [
         *rows,

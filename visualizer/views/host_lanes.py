@@ -44,15 +44,8 @@ def rows_of(
         for call, wait in zip(calls, waits, strict=True)
     ]
     bars = _bars(recording, thread, ours, axis)
-    return [
-        (
-            name,
-            [
-                bar if call or wait == _BLANK else _half(wait)
-                for call, bar, wait in zip(ours, bars, waits, strict=True)
-            ],
-        )
-    ]
+    cells = zip(ours, bars, waits, strict=True)
+    return [(name, [bar if call or wait == _BLANK else _half(wait) for call, bar, wait in cells])]
 
 
 def _half(cell: tuple[str, Style]) -> tuple[str, Style]:
@@ -124,14 +117,10 @@ def _waits_and_launches(
         waits.append(None if is_brief else max(own[:EXACT_UP_TO], key=_duration))
     cells = _shaded(recording, waits, running)
     for c, (begin, end) in enumerate(axis.intervals):
-        if waits[c] is None:
-            cells[c] = (
-                _SHORT_WAIT
-                if in_column[c]
-                else _LAUNCH
-                if _launches(recording, thread, begin, end)
-                else _BLANK
-            )
+        if waits[c] is None and in_column[c]:
+            cells[c] = _SHORT_WAIT
+        elif waits[c] is None and _launches(recording, thread, begin, end):
+            cells[c] = _LAUNCH
         elif cells[c] == _IDLE and recording.unexplained_in(middle := (begin + end) // 2, middle + 1):
             cells[c] = NOT_IN_FILE
     return cells
@@ -145,9 +134,7 @@ def _launches(recording: Recording, thread: HostThread, begin: int, end: int) ->
     """Our own loop's launches have no calls, so their times are those of their operations."""
     if thread.launches or len(recording.threads) > 1:
         return thread.last_launch_before(end - 1) >= begin
-    return any(
-        bisect_left(each.enqueued, begin) < bisect_left(each.enqueued, end) for each in recording.tracks
-    )
+    return any(bisect_left(t.enqueued, begin) < bisect_left(t.enqueued, end) for t in recording.tracks)
 
 
 def _shaded(recording: Recording, waits: Sequence[Span | None], running: list[Op | None]) -> Cells:

@@ -32,9 +32,8 @@ def main_lanes(recording: Recording, axis: Axis, n_rows: int) -> list[Lane]:
 
     streams = sorted(streams_between(recording, axis.begin, axis.end), key=busy, reverse=True)
     main, *others = recording.launching_threads
-    longest = max(
-        during(main.waits, axis.begin, axis.end), key=lambda span: span.end - span.begin, default=None
-    )
+    waits = during(main.waits, axis.begin, axis.end)
+    longest = max(waits, key=lambda span: span.end - span.begin, default=None)
     if longest and len(longest.awaited) == 1 and (awaited := longest.awaited[0].stream) in streams[1:]:
         streams.insert(1, streams.pop(streams.index(awaited)))
     of_streams = [lane for stream in streams for lane in every if isinstance(lane, list) and stream in lane]

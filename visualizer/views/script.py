@@ -70,9 +70,8 @@ def _call(moment: Moment, call: Span, width: int) -> Line:
             [(f"  ✓ {call.name}", "dim")], [(f"{'waited' if call.awaited else 'took'} {time}", "dim")], width
         )
     style = "wait bold" if call.awaited else "enqueue bold"
-    return spread(
-        [(f"  ▶ {call.name}", style)], [(f"waiting {time}" if call.awaited else time, style)], width
-    )
+    timer = f"waiting {time}" if call.awaited else time
+    return spread([(f"  ▶ {call.name}", style)], [(timer, style)], width)
 
 
 def _n_printed(scene: Scene) -> int:

@@ -117,9 +117,8 @@ def _kernel_names(bar: list[Column]) -> list[str]:
     ops = {column.op for column in bar if column.op}
     title, *others = {op.info.title for op in ops}
     timed = [f"{title}, {duration(op.duration)}" for op in ops if len(ops) == 1]
-    return (
-        [] if others else [*timed, title, title[: len(bar) - 2] + "…" if len(bar) > _SHORTEST_NAME else title]
-    )
+    shortened = title[: len(bar) - 2] + "…" if len(bar) > _SHORTEST_NAME else title
+    return [] if others else [*timed, title, shortened]
 
 
 def mark_standstills(recording: Recording, stream: int, cells: Cells, axis: Axis) -> None:

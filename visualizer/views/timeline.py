@@ -26,11 +26,9 @@ def n_streams(scene: Scene) -> int:
 
 def full_height(scene: Scene) -> int:
     """Passes also get a row for each family of kernel."""
-    return (
-        n_streams(scene) + 13
-        if scene.recording.passes
-        else min(30, len(lanes.all_lanes(scene.recording)) + 9)
-    )
+    if scene.recording.passes:
+        return n_streams(scene) + 13
+    return min(30, len(lanes.all_lanes(scene.recording)) + 9)
 
 
 def label_width(*recordings: Recording) -> int:
@@ -46,14 +44,11 @@ def n_pages(scene: Scene, height: int) -> int:
 
 def rows_of(recording: Recording, axis: Axis, height: int, deepest: int | None = None, page: int = 0) -> Rows:
     """The more height, the more detail. The last row is the axis. The same `deepest` gives the same scale."""
-    shown, streams = (
-        _lanes_shown(recording, axis, height, page),
-        streams_between(recording, axis.begin, axis.end),
-    )
+    shown = _lanes_shown(recording, axis, height, page)
+    streams = streams_between(recording, axis.begin, axis.end)
     n_spare = height - _ROWS_BELOW_THE_LANES - len(shown)
-    rows = lanes.rows_of(
-        recording, shown, axis, n_spare, with_families=deepest is None and bool(recording.passes)
-    )
+    with_families = deepest is None and bool(recording.passes)
+    rows = lanes.rows_of(recording, shown, axis, n_spare, with_families=with_families)
     depth = _depth_rows(recording, streams, axis, max(1, height - len(rows) - 1), deepest or 0)
     return [*(rows + depth)[: height - 1], ("", ticks(recording, axis))]
 
