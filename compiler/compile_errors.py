@@ -12,6 +12,7 @@ from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 
 from streamscope.compiler.listings import with_helpers
 
+_PARENTHESES = "`&` is applied before `<`, so write (a < n) & (b < k), with the parentheses."
 # Habits from PyTorch, by how they look in the line. Triton's own messages for these mislead.
 _HINTS = {
     r"_ptr\[": "A pointer cannot be indexed: use tl.load(ptr + offs) or tl.store(ptr + offs, value).",
@@ -21,6 +22,7 @@ _HINTS = {
     ),
     r"for \w+ in \w+(:|\])": "A block is no list. Work on all of it at once, or loop over a range(...).",
     r" @ ": "A kernel has no `@`. For two tiles use tl.dot. For a vector, multiply and then use tl.sum.",
+    r"[<>]=? *\w+ *[&|] *\w+ *[<>]": _PARENTHESES,  # Triton 3.9 accepts it, and then fails on something else
     r"\*\*": "A block has no power operator: write x * x.",
     r"\.mean\(": "Triton has no mean: write tl.sum(x) / n, where n counts only the elements that exist.",
 }
@@ -36,7 +38,7 @@ _HINTS_BY_CAUSE = {
     "arguments must be of type tl.constexpr": (
         "A block's size must be known when compiling. Declare the parameter as BLOCK: tl.constexpr."
     ),
-    "multiple comparison": "`&` is applied before `<`, so write (a < n) & (b < k), with the parentheses.",
+    "multiple comparison": _PARENTHESES,
     "__setitem__": "A block cannot be changed in part. Make a new one: x = tl.where(mask, value, x).",
     "invalid operands of type pointer": "A pointer is an address. Get the values there with tl.load.",
     "Loop-carried variable": (
@@ -101,6 +103,7 @@ def _explain(kernel: Any, error: BaseException) -> str:
     cause = re.sub(r"""^\w+\((['"])(.*)\1\)$""", r"\2", cause)  # some come as the repr of an exception
     if isinstance(node, ast.Subscript) and re.search(_BAD_INDEX, cause):
         cause = "a pointer has no elements" if "_ptr[" in code else _NO_INDEXING
-    hint = "".join(f"\n{hint}" for sign, hint in _HINTS.items() if re.search(sign, code))
-    hint += "".join(f"\n{hint}" for sign, hint in _HINTS_BY_CAUSE.items() if sign in cause)
+    hints = [hint for sign, hint in _HINTS.items() if re.search(sign, code)]
+    hints += [hint for sign, hint in _HINTS_BY_CAUSE.items() if sign in cause and hint not in hints]
+    hint = "".join(f"\n{each}" for each in hints)
     return f"{place}: Triton cannot compile this: {cause or type(error).__name__}{code}{hint}"

@@ -10,6 +10,7 @@ from unittest import mock
 
 import torch
 from triton.backends.compiler import GPUTarget
+from triton.compiler import CompiledKernel
 from triton.runtime import driver
 
 from streamscope.runtime.cpu.device import CpuDevice
@@ -19,6 +20,7 @@ from streamscope.runtime.launch import Label, Launch
 from support.cuda_memory import gpu_of, kind_of
 
 _active = None
+_loaded = set()  # kept for good: a kernel that is freed later would ask the real driver to unload it
 
 
 @cache
@@ -89,5 +91,7 @@ def stub_driver(cuda):
             get_device_properties=lambda device: {"max_shared_mem": TARGETS[cuda.capability].shared_limit},
         ),
     )
-    with mock.patch.object(driver, "_active", stub):
+    load = CompiledKernel._init_handles
+    keeping = mock.patch.object(CompiledKernel, "_init_handles", lambda self: _loaded.add(self) or load(self))
+    with mock.patch.object(driver, "_active", stub), keeping:
         yield
