@@ -34,7 +34,7 @@ _CAUSES = {
     "work": "the host was doing other work",
     "other": "the host was between calls",
 }
-LAUNCHING, LEAVING_WAIT, WORKING = _CAUSES["enqueue"], _CAUSES["wait"], _CAUSES["work"]
+LAUNCHING, WORKING = _CAUSES["enqueue"], _CAUSES["work"]
 
 
 def _totals() -> dict[Any, Any]:

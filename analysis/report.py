@@ -73,12 +73,17 @@ def report(recording: Recording, *, with_steps: bool = True) -> Figures:
             totals.add(each, part, prompt_ends)
     last = steady(recording)
     limited_by, sentence = verdict(last)
+
+    def sentence_at(time: int) -> str:
+        """Most runs have one set of switches, and its verdict is the one above."""
+        return sentence if len(recording.switches) == 1 else verdict(steady(recording, time)).sentence
+
     sets = [
         {
             "from_token": recording.first_step + recording.steps.count_at(switched.time - 1) + 1,
             "device": switched.device,
             "values": switched.switches,
-            **by_switches[n].figures(recording, verdict(steady(recording, switched.time)).sentence),
+            **by_switches[n].figures(recording, sentence_at(switched.time)),
         }
         for n, switched in enumerate(recording.switches, 1)
         if n in by_switches or len(recording.switches) == 1

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from streamscope.analysis.files import read_recording
 from streamscope.visualizer.app import StreamscopeApp
-from streamscope.visualizer.export.framing import chosen_steps, middle_of, typical_step
+from streamscope.visualizer.export.framing import pause_at
 from streamscope.visualizer.scene import Scene
 from support import FORMATS
 
@@ -20,15 +20,7 @@ def paused(recording=SAMPLE):
 
 def scene_at(recording, token):
     scene = Scene(recording)
-    return pause_at(scene, token)
-
-
-def pause_at(scene, token):
-    """In that token's longest phase."""
-    scene.playback.seek(
-        middle_of(scene, typical_step(scene) if token is None else chosen_steps(scene, (token, token))[0])
-    )
-    scene.playback.is_paused = True
+    pause_at(scene, token)
     return scene
 
 

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from streamscope.common.switches import Switches, flags
 from streamscope.visualizer.bundled import BUNDLED, UNLABELLED, bundled_path, shown_names
-from streamscope.visualizer.export.framing import scene_of
+from streamscope.visualizer.export.framing import pause_at, scene_of
 from streamscope.visualizer.pages import screen
 from streamscope.visualizer.scene import PAGES
 from streamscope.visualizer.views import timeline
 from streamscope.visualizer.views.axis import Axis, cut_at
 from support.recordings import opened
-from support.screens import after_keys, pause_at, text_of
+from support.screens import after_keys, text_of
 
 SIZES = [(80, 24), (130, 36)]
 

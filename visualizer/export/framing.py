@@ -57,6 +57,13 @@ def scene_of(recordings: Sequence[Recording], names: Sequence[str]) -> Scene:
     return scene
 
 
+def pause_at(scene: Scene, token: int | None) -> None:
+    """In that token's longest phase. By default, in a typical token's."""
+    number = typical_step(scene) if token is None else chosen_steps(scene, (token, token))[0]
+    scene.playback.seek(middle_of(scene, number))
+    scene.playback.is_paused = True
+
+
 def chosen_steps(scene: Scene, tokens: tuple[int, int]) -> range:
     numbers = step_numbers(scene.recording)
     for token in tokens:
@@ -85,9 +92,8 @@ def middle_of(scene: Scene, number: int, phase: str | None = None) -> int:
 
 def thumbnail(scene: Scene, token: int | None) -> Picture:
     """One token's timeline and its figures: what a notebook shows where nothing may play."""
-    number = typical_step(scene) if token is None else chosen_steps(scene, (token, token))[0]
-    scene.playback.seek(middle_of(scene, number))
-    scene.playback.is_paused, width = True, _THUMBNAIL_WIDTH
+    pause_at(scene, token)
+    width = _THUMBNAIL_WIDTH
     parts = [
         header.draw(scene, width),
         timeline.draw(scene, width, timeline.full_height(scene), with_playhead=False),
