@@ -83,15 +83,12 @@ def _stand_in(script: Path, send: Sink) -> Callable[[bool], None]:
     """Returns what ends the recording, with or without letting the queues empty."""
     from streamscope.emulator.gpu import gpu
     from streamscope.emulator.install import install
-    from streamscope.llama.trace import describe_run
     from streamscope.tracing.script_recorder import ScriptRecorder
 
     recording = ExitStack()
     recorder = recording.enter_context(ScriptRecorder(send, script))
     install(recorder)
-    info = describe_run(script.name, gpu.device, None, None)
-    info.kind, info.dtype, info.modelled = "script", "", []
-    send([info, records.Note(_MODELLED)])
+    send([gpu.run_info(script.name), records.Note(_MODELLED)])
     sys.stdout, sys.stderr = _Tee(sys.stdout, recorder.printed), _Tee(sys.stderr, recorder.printed)
     os.register_at_fork(after_in_child=lambda: setattr(sys, "stdout", sys.__stdout__))
 

@@ -34,6 +34,10 @@ def usable_cores(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
     return min(limits)
 
 
+def total_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def available_memory(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
     """How much more this process can take before the system, or its container, kills it."""
     limits = [_bytes_in("/proc/meminfo", "MemAvailable")]

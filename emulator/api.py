@@ -1,6 +1,5 @@
 """The rest of `torch.cuda`, by torch's names: the queries that scripts begin with, seeds, and NVTX ranges."""
 
-import os
 import threading
 import time
 from contextlib import AbstractContextManager
@@ -9,7 +8,7 @@ from typing import Any
 
 import torch
 
-from streamscope.common.host_limits import available_memory
+from streamscope.common.host_limits import available_memory, total_memory
 from streamscope.emulator import seeds, streams
 from streamscope.emulator.gpu import gpu
 from streamscope.emulator.memory import CUDA, DeviceMemory
@@ -45,8 +44,7 @@ def get_device_properties(device: Any = None) -> DeviceProperties:
         check_device(device)
     except torch.AcceleratorError:
         raise AssertionError("Invalid device id") from None
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return DeviceProperties("streamscope's cpu device", total, gpu.device.n_workers())
+    return DeviceProperties("streamscope's cpu device", total_memory(), gpu.n_workers)
 
 
 def set_sync_debug_mode(debug_mode: int | str) -> None:

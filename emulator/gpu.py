@@ -1,11 +1,13 @@
 """The device as a whole: launches, waits, graphs and faults, and the clocks that they pass on."""
 
 import os
+import platform
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from datetime import date
 from functools import partial
 from itertools import count
 from time import monotonic_ns
@@ -21,7 +23,7 @@ from streamscope.emulator.queues import Mark, Order, Queue, Work
 from streamscope.emulator.races import DEFAULT_STREAM, Clock, History, Turn, joined
 from streamscope.runtime.cpu.backend import CpuBackend, RingEvent
 from streamscope.runtime.cpu.device import CpuDevice
-from streamscope.tracing.records import Call, CallKind, Dependency, Fault, OpInfo, Place
+from streamscope.tracing.records import Call, CallKind, Dependency, Fault, OpInfo, Place, RunInfo
 from streamscope.tracing.script_recorder import ScriptRecorder
 
 _MOST_WORKERS = 8
@@ -87,6 +89,16 @@ class Gpu(Checks):
         self.device = CpuDevice(min(usable_cores(), _MOST_WORKERS), checked=True)
         self.device.trace(recorder)
         self.default_stream: Any = None
+        os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
+
+    @property
+    def n_workers(self) -> int:
+        return self.device.n_workers()
+
+    def run_info(self, name: str) -> RunInfo:
+        software = f"Python {platform.python_version()}, torch {torch.__version__}"
+        today = date.today().isoformat()
+        return RunInfo(name, "", "cpu", self.device.hardware(), software, today, 0, None, "", [], "script")
 
     def open_queue(self, name: str = DEFAULT_STREAM) -> Queue:
         with self._launching:

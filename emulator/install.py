@@ -1,7 +1,6 @@
 """Puts our `torch.cuda` in the place of torch's, for the rest of this process."""
 
 import gc
-import os
 import queue
 import sys
 import threading
@@ -12,7 +11,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
-import triton
 from torch.utils import _python_dispatch
 
 from streamscope.emulator import (
@@ -22,19 +20,19 @@ from streamscope.emulator import (
     memory,
     operations,
     pinned_numpy,
+    profiler,
     seeds,
     settings,
     storages,
     tensors,
     threads,
     torchscript,
-    triton_driver,
+    triton_hook,
 )
 from streamscope.emulator.gpu import gpu, unsupported
 from streamscope.emulator.listener import Listener
 from streamscope.emulator.races import DEFAULT_STREAM
 from streamscope.emulator.streams import OF_ANY_DEVICE, Stream
-from streamscope.runtime import devices
 from streamscope.tracing.script_recorder import ScriptRecorder
 
 # The worker needs the GIL for each operation, and would otherwise wait up to 5 ms for it.
@@ -47,10 +45,8 @@ def install(recorder: ScriptRecorder, listener: Listener | None = None) -> None:
     torch.empty(1, device="meta").neg()  # the first use of `meta` takes a second, which no launch should
     gpu.start(recorder, listener)
     gpu.default_stream = Stream(_name=DEFAULT_STREAM)
-    devices.stand_in_tracer = recorder
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    os.register_at_fork(after_in_child=lambda: setattr(gpu, "is_forked", True))
 
     _replace(
         torch.cuda,
@@ -69,8 +65,8 @@ def install(recorder: ScriptRecorder, listener: Listener | None = None) -> None:
     torch.jit._builtins._register_builtin(functions.ctc_loss, "aten::ctc_loss")
     _set(torch.cuda, _initialized=True)  # or `checkpoint` would not restore the device's random numbers
     _set(torch.backends.cudnn, is_acceptable=lambda tensor: False)
-    _set(triton.JITFunction, run=triton_driver.run)
-    triton.runtime.driver.set_active(triton_driver.Driver())
+    triton_hook.install()
+    profiler.install()
     _refuse_what_would_differ()
     _follow_other_readers()
     _follow_settings()
@@ -137,10 +133,6 @@ def _refuse_what_would_differ() -> None:
         if context.device == "cuda" and context._enabled:
             raise unsupported("autocast")
 
-    def profile(profiler: Any) -> None:
-        if torch.profiler.ProfilerActivity.CUDA in profiler.activities:
-            raise unsupported("torch.profiler's CUDA activity")
-
     def in_place(tensor: torch.Tensor, *_: Any) -> None:
         if memory.is_on_device(tensor):
             raise TypeError("apply_ and map_ are only implemented on CPU tensors")
@@ -159,7 +151,6 @@ def _refuse_what_would_differ() -> None:
 
     _before(torch.export, "export", export)
     _before(torch.autocast, "__enter__", autocast)
-    _before(torch.profiler.profile, "start", profile)
     for name in ("apply_", "map_", "map2_"):
         _before(torch.Tensor, name, in_place)
     _set(torch, compile=compile)
