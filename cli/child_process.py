@@ -4,18 +4,18 @@ In one process, drawing would show as idle time on the device, and a crash would
 """
 
 import os
-import select
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 from abc import abstractmethod
 from contextlib import ExitStack, suppress
+from multiprocessing import Pipe
 from pathlib import Path
 from shutil import copyfileobj
 from typing import Any
 
+from streamscope.cli import pipe
 from streamscope.cli.live import protocol
 from streamscope.cli.options import RunOptions
 from streamscope.cli.terminal import Terminal
@@ -42,27 +42,30 @@ class ChildProcess(ExitStack):
         self._trace = trace
         self._spool = self.enter_context(Spool()) if has_screen else None
         self._folder = folder  # paths in it are shown relative to it
-        self._unread = b""
+        self._unread = bytearray()
         self._kinds_seen: set[type] = set()  # of records
 
-    def _start(self, module: str, *arguments: str, pass_fds: tuple[int, ...] = (), **options: Any) -> None:
-        """The child's first argument is the descriptor of its end of our socket."""
-        self._socket, theirs = socket.socketpair()
-        self.enter_context(self._socket)
+    def _start(self, module: str, *arguments: str, **options: Any) -> None:
+        """The child's first argument is its end of our pipe."""
+        self._pipe, theirs = Pipe()
+        self.enter_context(self._pipe)
         with theirs:
-            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CHUNK)
-            command = [sys.executable, "-P", "-m", module, str(theirs.fileno()), *arguments]
-            self._process = subprocess.Popen(command, pass_fds=(theirs.fileno(), *pass_fds), **options)
+            command = [sys.executable, "-P", "-m", module, pipe.to_argument(theirs), *arguments]
+            self._process = subprocess.Popen(command, close_fds=False, **options)
+
+    def _send(self, message: bytes) -> None:
+        with suppress(OSError):  # if the child has gone, `poll` says why
+            self._pipe.send_bytes(message)
 
     def poll(self, patience_s: float = 0, *, only_if_held: bool = False) -> list[Record]:
         """What has arrived."""
         if self.has_ended:
             return []
         self.has_ended = self._read(patience_s)
-        if only_if_held and not self.has_ended and not wire.includes(self._unread, Held):
+        if only_if_held and not self.has_ended and not wire.includes(bytes(self._unread), Held):
             return []
-        whole, _, self._unread = self._unread.rpartition(b"\n")
-        records = list(map(wire.decode, whole.splitlines()))
+        records = list(map(wire.decode, bytes(self._unread).splitlines()))
+        self._unread.clear()
         self._kinds_seen.update(map(type, records))
         if self.has_ended:
             records += self._ending(self._process.wait())
@@ -72,19 +75,19 @@ class ChildProcess(ExitStack):
         return records
 
     def _read(self, patience_s: float) -> bool:
-        """Whether that was all. A process that the child forked may keep the socket open after its end."""
+        """Whether that was all."""
         has_exited = self._process.poll() is not None
-        select.select([self._socket], [], [], 0 if has_exited else patience_s)
         try:
-            while len(self._unread) < 16 * _CHUNK or b"\n" not in self._unread:
-                if not (chunk := self._socket.recv(_CHUNK, socket.MSG_DONTWAIT)):
-                    return True
-                self._unread += chunk
-        except BlockingIOError:
-            return has_exited
-        except ConnectionError:
+            while self._pipe.poll(0 if has_exited else patience_s):
+                self._unread += self._pipe.recv_bytes()
+                patience_s = 0
+                if len(self._unread) > 16 * _CHUNK:
+                    return False
+        except InterruptedError:  # ctrl+c on Windows
+            return False
+        except (EOFError, OSError):
             return True
-        return False
+        return has_exited
 
     @abstractmethod
     def _ending(self, code: int) -> list[Record]:
@@ -112,9 +115,10 @@ class EngineProcess(ChildProcess):
         self, options: RunOptions, trace: RecordingWriter | None = None, terminal: Terminal | None = None
     ) -> None:
         super().__init__(trace, has_screen=True)
+        if terminal:
+            os.set_inheritable(terminal.fd, True)
         self._start(
             "streamscope.cli.live.server",
-            pass_fds=(terminal.fd,) if terminal else (),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -129,24 +133,20 @@ class EngineProcess(ChildProcess):
             stdin.write(protocol.encode(protocol.Startup(options, terminal)))
 
     def allow(self, n_tokens: int | None) -> None:
-        self._send(protocol.Allow(n_tokens))
+        self._send(protocol.encode(protocol.Allow(n_tokens)))
 
     def switch(self, switches: Switches) -> None:
-        self._send(protocol.SetSwitches(switches))
+        self._send(protocol.encode(protocol.SetSwitches(switches)))
 
     def ask(self, question: str, *, afresh: bool) -> None:
-        self._send(protocol.Ask(question, afresh))
+        self._send(protocol.encode(protocol.Ask(question, afresh)))
 
     def stop(self) -> None:
-        self._send(protocol.Stop())
-
-    def _send(self, command: protocol.EngineCommand) -> None:
-        with suppress(OSError):  # if the engine has gone, `poll` says why
-            self._socket.sendall(protocol.encode(command))
+        self._send(protocol.encode(protocol.Stop()))
 
     def _say_goodbye(self) -> None:
-        self._send(protocol.Goodbye())
-        self._socket.close()
+        self._send(protocol.encode(protocol.Goodbye()))
+        self._pipe.close()
         try:
             self._process.wait(_TIME_TO_EXIT_S)
         except subprocess.TimeoutExpired:
@@ -193,12 +193,13 @@ class ScriptProcess(ChildProcess):
         super().__init__(trace, has_screen=has_screen, folder=Path(script).resolve().parent)
         self._output = self.enter_context(tempfile.TemporaryFile()) if has_screen else None  # noqa: SIM115
         hidden = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
+        for_later = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": f"{sys.stdout.encoding}:replace"}
         self._start(
             "streamscope.cli.script_process",
             device,
             script,
             *arguments,
-            env=os.environ | hidden | ({"PYTHONUNBUFFERED": "1"} if has_screen else {}),
+            env=os.environ | hidden | (for_later if has_screen else {}),
             stdin=subprocess.DEVNULL if has_screen else None,
             stdout=self._output,
             stderr=self._output,
@@ -213,11 +214,11 @@ class ScriptProcess(ChildProcess):
 
     def interrupt(self) -> None:
         """As ctrl+c does."""
-        self._process.send_signal(signal.SIGINT)
+        self._send(b"interrupt")
 
     def kill(self) -> None:
-        if self._output:
-            with suppress(ProcessLookupError):
+        if self._output and sys.platform != "win32":
+            with suppress(ProcessLookupError, PermissionError):  # macOS says the second if all have ended
                 os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._process.wait()
@@ -263,6 +264,7 @@ class Spool(ExitStack):
         if self.problem:
             return
         try:
+            self._file.seek(self._n_bytes)
             write_all(self._file, lines := self._lines.encode(batch))
             self._n_bytes += len(lines)
         except ValueError as error:
@@ -277,7 +279,8 @@ class Spool(ExitStack):
         cut_because = self.problem or cut_because
         with saved_whole(path) as file:
             file.write(HEADER)
+            self._file.seek(0)
             for start in range(0, self._n_bytes, _CHUNK):
-                file.write(os.pread(self._file.fileno(), min(_CHUNK, self._n_bytes - start), start))
+                file.write(self._file.read(min(_CHUNK, self._n_bytes - start)))
             file.write(last_line(cut_because))
         return cut_because and f"it is cut short: {cut_because}"

@@ -1,6 +1,7 @@
 """The script's process: sets up the GPU or its stand-in, runs the script, and sends its records."""
 
 import atexit
+import multiprocessing
 import os
 import signal
 import sys
@@ -14,10 +15,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TextIO
 
+from streamscope.cli import pipe
 from streamscope.cli.imports import large_imports
 from streamscope.common.interrupts import INTERRUPTED
 from streamscope.common.paths import shorten_own_paths
-from streamscope.common.saving import write_all
 from streamscope.tracing import records, wire
 from streamscope.tracing.failures import describe
 from streamscope.tracing.recorder import Sink
@@ -30,11 +31,12 @@ class _Tee:
     """Standard output or error, with each write also recorded."""
 
     def __init__(self, stream: TextIO, record: Callable[[str], None]) -> None:
-        self._stream, self._record = stream, record
+        self._stream, self._record, self._process = stream, record, os.getpid()
 
     def write(self, text: str) -> int:
         n_written = self._stream.write(text)
-        self._record(text)
+        if os.getpid() == self._process:  # a forked one has no recorder
+            self._record(text)
         return n_written
 
     def __getattr__(self, name: str) -> Any:
@@ -45,7 +47,8 @@ def run_script(script: str, arguments: list[str]) -> int:
     """As `python script arguments` does. Returns the exit code."""
     sys.argv, module = [script, *arguments], ModuleType("__main__")
     sys.path.insert(0, str(Path(script).resolve().parent))
-    module.__file__, sys.modules["__main__"] = str(Path(script).absolute()), module
+    module.__file__ = str(Path(script).absolute())
+    sys.modules["__main__"] = sys.modules["__mp_main__"] = module  # the second is its name in spawned workers
     try:
         exec(compile(Path(script).read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
     except (SystemExit, KeyboardInterrupt):
@@ -90,7 +93,6 @@ def _stand_in(script: Path, send: Sink) -> Callable[[bool], None]:
     install(recorder)
     send([gpu.run_info(script.name), records.Note(_MODELLED)])
     sys.stdout, sys.stderr = _Tee(sys.stdout, recorder.printed), _Tee(sys.stderr, recorder.printed)
-    os.register_at_fork(after_in_child=lambda: setattr(sys, "stdout", sys.__stdout__))
 
     def finish(waits: bool) -> None:
         if waits:
@@ -128,30 +130,40 @@ def _profiled(script: Path, send: Sink) -> Callable[[bool], None]:
 
 
 def main() -> int:
-    descriptor, device, script, *arguments = sys.argv[1:]
-    socket, process, sending = os.fdopen(int(descriptor), "wb", buffering=0), os.getpid(), threading.Lock()
-    os.set_inheritable(socket.fileno(), False)
+    its_end, device, script, *arguments = sys.argv[1:]
+    parent, process, sending = pipe.from_argument(its_end), os.getpid(), threading.Lock()
 
     def send(batch: list[records.Record]) -> None:
-        try:
-            with sending:
-                write_all(socket, wire.encode(batch))
-        except ConnectionError:  # nobody is watching any more
-            os.kill(process, signal.SIGKILL)
+        with sending, suppress(OSError):  # if it has gone, `listen` knows
+            parent.send_bytes(wire.encode(batch))
 
+    def listen() -> None:
+        with suppress(EOFError, OSError):
+            while parent.recv_bytes():
+                if sys.platform == "win32":  # where os.kill would end the process
+                    signal.raise_signal(signal.SIGINT)
+                else:
+                    os.kill(process, signal.SIGINT)
+        os._exit(INTERRUPTED)  # nobody is watching any more
+
+    threading.Thread(target=listen, name="streamscope", daemon=True).start()
     try:
-        send([records.Status("Importing torch and Triton")])
+        send([records.Status("Importing torch")])
         with large_imports():
-            from streamscope.runtime.cuda.requirements import torch_has_gpu
-        if device == "cuda" and not torch_has_gpu():
+            import torch
+        has_gpu = device != "cpu" and torch.cuda.is_available() and not torch.version.hip
+        if device == "cuda" and not has_gpu:
             raise RuntimeError("torch finds no GPU. Leave out --device cuda, or see: streamscope doctor")
-        finish = (_profiled if device != "cpu" and torch_has_gpu() else _stand_in)(Path(script), send)
+        finish = (_profiled if has_gpu else _stand_in)(Path(script), send)
     except Exception as error:
         send([failure := describe(error)])
         return failure.exit_code
 
     def leave_at_once() -> None:
         """A worker may be in the middle of an operation, which would crash Python's orderly end."""
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        for child in multiprocessing.active_children():
+            child.terminate()
         finish(False)
         send([records.CutShort("the script was interrupted")])
         for stream in (sys.stdout, sys.stderr):

@@ -169,7 +169,9 @@ class RecordingWriter:
         lines, self._unwritten = self._unwritten, b""
         write_all(self._file, lines)
         if is_first and not (self._target.exists() and self._target.stat().st_size):  # nothing to lose
+            self._file.close()  # Windows cannot rename an open file
             self._place = self._place.replace(self._target)
+            self._file = self._place.open("ab", buffering=0)
 
     def _open_beside(self) -> BinaryIO:
         """As run.partial.jsonl. What an earlier crash has left is not replaced."""
@@ -188,6 +190,7 @@ class RecordingWriter:
             return
         write_all(file, last_line(None))
         os.fsync(file.fileno())
+        file.close()
         if not self._place.exists():
             raise RecordingError("its file was removed during the run")
         if self._place != self._target:

@@ -16,7 +16,6 @@ from streamscope.cli.trace_option import trace_failure, trace_file
 from streamscope.common import interrupts
 from streamscope.common.limits import LARGEST_SCRIPT
 from streamscope.common.units import size
-from streamscope.tracing.failures import FAILURE
 from streamscope.tracing.records import Failed
 from streamscope.tutorials.catalog import ROOT
 
@@ -47,10 +46,6 @@ def run(arguments: argparse.Namespace) -> Failed | None:
     name, *its_arguments = arguments.words[1:] if arguments.words[0] == "--" else arguments.words
     script = _find_script(name)
     _check_script(Path(script))
-    if sys.platform != "linux":
-        return Failed(
-            "running a script needs Linux. On Windows use WSL, and on a Mac the Colab notebook.", FAILURE
-        )
     from streamscope.cli.child_process import ScriptProcess
 
     has_screen, long_run = sys.stdin is not None and sys.stdin.isatty() and claim_terminal(), LongRun()

@@ -2,10 +2,10 @@
 
 import os
 import signal
-import socket
 import threading
 import time
 from contextlib import suppress
+from multiprocessing.connection import Connection
 
 from streamscope.cli.live.protocol import Allow, EngineCommand, Goodbye, decode_command
 from streamscope.cli.terminal import Terminal
@@ -16,9 +16,9 @@ _TIME_TO_TIDY_S = 0.4
 
 
 class ScreenConnection:
-    """The engine's end of the socket. A thread listens, and the engine takes the commands between tokens."""
+    """The engine's end of the pipe. A thread listens, and the engine takes the commands between tokens."""
 
-    def __init__(self, connection: socket.socket, terminal: Terminal | None) -> None:
+    def __init__(self, connection: Connection, terminal: Terminal | None) -> None:
         self._connection, self._terminal = connection, terminal
         self._sending = threading.Lock()
         self._allowed: int | None = 0  # tokens in all; None for any number
@@ -28,7 +28,7 @@ class ScreenConnection:
 
     def send(self, records: list[Record]) -> None:
         with self._sending, suppress(OSError):  # if it has gone, `_listen` knows
-            self._connection.sendall(wire.encode(records))
+            self._connection.send_bytes(wire.encode(records))
 
     def show_progress(self, text: str, fraction: float | None) -> None:
         self.send([Status(text, fraction)])
@@ -49,8 +49,8 @@ class ScreenConnection:
         return list(commands.values())
 
     def _listen(self) -> None:
-        with suppress(OSError):
-            for line in self._connection.makefile("rb"):
+        with suppress(EOFError, OSError):
+            while line := self._connection.recv_bytes():
                 with self._changed:
                     match command := decode_command(line):
                         case Allow(n_tokens):

@@ -1,6 +1,6 @@
-"""What the screen sends to the engine: a `Startup` on standard input, and then commands on a socket.
+"""What the screen sends to the engine: a `Startup` on standard input, and then commands on a pipe.
 
-Each is a line of JSON. The engine answers on the same socket with records, as the lines of a recording.
+Each is a line of JSON. The engine answers on the same pipe with records, as the lines of a recording.
 """
 
 import json

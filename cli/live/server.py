@@ -2,10 +2,10 @@
 
 import os
 import signal
-import socket
 import sys
 from typing import TYPE_CHECKING
 
+from streamscope.cli import pipe
 from streamscope.cli.imports import large_imports
 from streamscope.cli.live.connection import ScreenConnection
 from streamscope.cli.live.protocol import Ask, EngineCommand, SetSwitches, Stop, decode_startup
@@ -88,7 +88,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     startup = decode_startup(sys.stdin.buffer.read())
     options = startup.options
-    screen = ScreenConnection(socket.socket(fileno=int(sys.argv[1])), startup.terminal)
+    screen = ScreenConnection(pipe.from_argument(sys.argv[1]), startup.terminal)
     try:
         screen.show_progress("Importing torch and Triton", None)
         with large_imports():

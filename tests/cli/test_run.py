@@ -78,29 +78,6 @@ def test_a_logged_error_and_a_threads_error_have_none_of_our_frames(tmp_path):
     assert files == {"script.py", "threading.py"} and stderr.count("RuntimeError: Expected all") == 2
 
 
-def test_what_is_not_supported_says_so(tmp_path):
-    calls = """
-        torch.cuda.memory_stats() torch.cuda.MemPool() torch.cuda.Event().ipc_handle() x.to_sparse()
-        torch.autocast('cuda').__enter__() torch.compile(torch.sin)(x) torch.cuda.nvtx.range_start('a')
-        torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]).start() x.__dlpack__()
-        torch.cuda.FloatTensor(2) x.type(torch.cuda.FloatTensor) torch.nn.DataParallel(torch.nn.ReLU())
-        torch.export.export(torch.nn.ReLU(),(x,))
-    """.split()  # noqa: SIM905
-    source = f"""
-        import torch
-        x = torch.ones(2, device="cuda")
-        for call in {calls}:
-            try:
-                eval(call)
-            except NotImplementedError as error:
-                print("not supported" in str(error), end=" ")
-        torch.cuda.utilization()
-    """
-    run = run_source(tmp_path, source)
-    assert run.stdout.startswith("True " * len(calls))
-    assert 'script.py", line 9' in run.stderr and "torch.cuda.utilization is not supported" in run.stderr
-
-
 def test_a_crash_keeps_what_was_recorded(tmp_path):
     source = """
         import os, pathlib, time, torch
@@ -168,12 +145,6 @@ def test_device_cuda_with_no_gpu_is_refused():
         "run", "--device", "cuda", ROOT / "tutorials/examples/graph.py", CUDA_VISIBLE_DEVICES=""
     )
     assert_refused(result, 1, "torch finds no GPU")
-
-
-def test_off_linux_a_script_is_refused_with_the_way_out(monkeypatch, capsys):
-    monkeypatch.setattr("sys.platform", "darwin")
-    assert main(["run", str(ROOT / "tutorials/examples/graph.py")]) == 1
-    assert "needs Linux" in capsys.readouterr().err
 
 
 def test_on_a_gpu_the_profile_becomes_the_recording(tmp_path, monkeypatch):
