@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from streamscope.common.host_limits import available_memory, total_memory
-from streamscope.emulator import seeds, streams
+from streamscope.emulator import memory_stats, seeds, streams
 from streamscope.emulator.gpu import gpu
-from streamscope.emulator.memory import CUDA, DeviceMemory
+from streamscope.emulator.memory import CUDA
 from streamscope.emulator.queues import Work
 from streamscope.emulator.streams import check_device
 from streamscope.tracing.records import PROFILER_STEP, Call, OpInfo
@@ -54,10 +54,6 @@ def set_sync_debug_mode(debug_mode: int | str) -> None:
     gpu.sync_debug_mode = modes[debug_mode]
 
 
-def _reset_peak(device: Any = None) -> None:
-    DeviceMemory.most_bytes_in_use = DeviceMemory.n_bytes_in_use
-
-
 def _sleep(cycles: int) -> None:
     info = OpInfo("kernel", "_sleep", kernel="_sleep")
     gpu.launch("_sleep", lambda: [Work(info, (), lambda: time.sleep(cycles / _CYCLES_A_SECOND))])
@@ -90,10 +86,17 @@ class device(AbstractContextManager[None]):
 
 _FROM_STREAMS = """Stream StreamContext Event CUDAGraph graph graph_pool_handle
     current_stream default_stream set_stream synchronize"""
-_IN_BOTH = "is_available device_count current_stream set_stream synchronize empty_cache memory_allocated"
+_IN_BOTH = """is_available device_count current_stream set_stream synchronize empty_cache memory_stats
+    memory_allocated max_memory_allocated memory_reserved max_memory_reserved reset_peak_memory_stats
+    reset_accumulated_memory_stats"""
+# These are Python, and call only what we have replaced.
+_TORCHS_OWN = """make_graphed_callables memory_stats memory_summary memory_allocated max_memory_allocated
+    memory_reserved max_memory_reserved memory_cached max_memory_cached reset_max_memory_allocated
+    reset_max_memory_cached"""
 
 TORCH_CUDA: dict[str, Any] = {
     **{name: getattr(streams, name) for name in _FROM_STREAMS.split()},
+    **{name: each for name, each in vars(torch.cuda).items() if name in _TORCHS_OWN.split()},
     "stream": streams.StreamContext,
     "is_current_stream_capturing": lambda: streams.current_stream().is_capturing(),
     "set_sync_debug_mode": set_sync_debug_mode,
@@ -115,12 +118,10 @@ TORCH_CUDA: dict[str, Any] = {
     "get_device_capability": lambda device=None: get_device_properties(device) and CAPABILITY,
     "is_bf16_supported": lambda including_emulation=True: True,
     "is_tf32_supported": lambda: False,
-    # Its memory. Nothing is cached, so all that is reserved is allocated.
-    **dict.fromkeys(["memory_allocated", "memory_reserved"], lambda device=None: DeviceMemory.n_bytes_in_use),
-    **dict.fromkeys(
-        ["max_memory_allocated", "max_memory_reserved"], lambda device=None: DeviceMemory.most_bytes_in_use
-    ),
-    **dict.fromkeys(["reset_peak_memory_stats", "reset_max_memory_allocated"], _reset_peak),
+    # Its memory
+    "memory_stats_as_nested_dict": memory_stats.as_nested_dict,
+    "reset_peak_memory_stats": memory_stats.reset_peaks,
+    "reset_accumulated_memory_stats": memory_stats.reset_totals,
     "mem_get_info": lambda device=None: (available_memory(), get_device_properties(device).total_memory),
     "empty_cache": lambda: None,
     # Its random numbers

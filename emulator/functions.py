@@ -19,6 +19,7 @@ from streamscope.emulator.pinned_numpy import PinnedArray, from_numpy
 
 _CPU = torch.device("cpu")
 _FROM_DATA = {torch.tensor, torch.as_tensor, torch.asarray, torch._C.TensorBase.new_tensor}
+_CPU_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
 _SETITEM = torch._C.TensorBase.__setitem__
 
 
@@ -70,7 +71,9 @@ class Functions(TorchFunctionMode):
             elif function is torch.device and len(args) == 1:
                 result = function(as_device(args[0]), **kwargs)
             elif (function in _AS_ON_CUDA or torch.is_autocast_enabled("cpu")) and is_inside_device_call():
-                with torch._C._DisableAutocast():  # torch takes the tensors for the CPU's
+                with torch._C._ExcludeDispatchKeyGuard(
+                    _CPU_AUTOCAST
+                ):  # torch takes the tensors for the CPU's
                     result = _AS_ON_CUDA.get(function, function)(*args, **kwargs)
             else:
                 result = function(*args, **kwargs)

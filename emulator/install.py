@@ -15,7 +15,9 @@ from torch.utils import _python_dispatch
 
 from streamscope.emulator import (
     api,
+    autocast,
     backward,
+    compiling,
     functions,
     memory,
     operations,
@@ -30,6 +32,7 @@ from streamscope.emulator import (
     triton_hook,
 )
 from streamscope.emulator.gpu import gpu, unsupported
+from streamscope.emulator.import_hooks import when_imported
 from streamscope.emulator.listener import Listener
 from streamscope.emulator.races import DEFAULT_STREAM
 from streamscope.emulator.streams import OF_ANY_DEVICE, Stream
@@ -65,6 +68,8 @@ def install(recorder: ScriptRecorder, listener: Listener | None = None) -> None:
     torch.jit._builtins._register_builtin(functions.ctc_loss, "aten::ctc_loss")
     _set(torch.cuda, _initialized=True)  # or `checkpoint` would not restore the device's random numbers
     _set(torch.backends.cudnn, is_acceptable=lambda tensor: False)
+    autocast.install()
+    when_imported("torch._dynamo.eval_frame", compiling.run_eagerly)
     triton_hook.install()
     profiler.install()
     _refuse_what_would_differ()
@@ -129,32 +134,17 @@ def _before(owner: Any, name: str, check: Callable[..., None]) -> None:
 def _refuse_what_would_differ() -> None:
     """These would run, since our tensors are the CPU's to torch, but would not do what they do on a GPU."""
 
-    def autocast(context: Any) -> None:
-        if context.device == "cuda" and context._enabled:
-            raise unsupported("autocast")
-
     def in_place(tensor: torch.Tensor, *_: Any) -> None:
         if memory.is_on_device(tensor):
             raise TypeError("apply_ and map_ are only implemented on CPU tensors")
-
-    def compile(model: Any = None, **options: Any) -> Any:
-        if isinstance(model, torch.nn.Module):
-            raise unsupported("torch.compile")
-        # Libraries compile functions as they are imported, and may never call them.
-        return (
-            compile if model is None else model if options.get("disable") else _refusal("torch.compile", None)
-        )
 
     def export(mod: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
         if any(map(memory.is_on_device, functions.tensors_in((tuple(mod.parameters()), args, kwargs)))):
             raise unsupported("torch.export of a module that is not on the host")
 
     _before(torch.export, "export", export)
-    _before(torch.autocast, "__enter__", autocast)
     for name in ("apply_", "map_", "map2_"):
         _before(torch.Tensor, name, in_place)
-    _set(torch, compile=compile)
-    _set(torch.nn.DataParallel, __init__=_refusal("DataParallel", None))
 
 
 def _follow_other_readers() -> None:
@@ -180,6 +170,7 @@ def _follow_settings() -> None:
 def _enter_modes() -> None:
     torch.overrides._push_mode(functions.mode)
     _python_dispatch._push_mode(operations.mode)
+    autocast.enter_thread()
 
 
 def _follow_threads() -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from streamscope.common.units import size
+from streamscope.emulator import memory_stats
 from streamscope.emulator.gpu import gpu
 from streamscope.emulator.pages import LARGE, Window, give_back, new_pages
 from streamscope.emulator.queues import Queue
@@ -16,7 +17,6 @@ from streamscope.emulator.regions import region_of, view_of
 from streamscope.tracing.script_lines import Spot
 
 CUDA = torch.device("cuda", 0)
-_SMALLEST_BLOCK, _LARGEST_SMALL_BLOCK = 512, 1 << 20  # of torch's allocator
 _MOST_OPERANDS = 16
 _MOST_SHARED = 8192  # Linux allows a process 65,530 mappings
 _storage_of = torch._C.TensorBase.untyped_storage
@@ -64,20 +64,18 @@ class DeviceMemory(Allocation):
     shared_with: Queue | None = None  # the last stream to use it, other than its home
     graph = 0  # the number of the capture in which it was made
     is_exposed = False  # the script has its address
-    n_bytes_in_use = most_bytes_in_use = 0
+    _note_freed = staticmethod(memory_stats.note_freed)  # as Python ends, a module's names may be gone
 
     def __init__(self, plain: torch.Tensor, backing: torch.UntypedStorage | None) -> None:
         super().__init__(plain, backing)
         self.recorded_streams: set[int] = set()
-        self.n_bytes = -(-_storage_of(plain).nbytes() // _SMALLEST_BLOCK) * _SMALLEST_BLOCK
+        self._n_requested = _storage_of(plain).nbytes()
+        self.n_bytes = memory_stats.note_allocated(self._n_requested)
         if not gpu.captures:
             self.home = gpu.current
-            self.history.pool = self.home.order.number, self.n_bytes <= _LARGEST_SMALL_BLOCK
+            self.history.pool = self.home.order.number, self.n_bytes <= memory_stats.LARGEST_SMALL_BLOCK
         elif capture := gpu.captures.get(gpu.current):
             self.graph = capture.number
-        DeviceMemory.n_bytes_in_use += self.n_bytes
-        if DeviceMemory.n_bytes_in_use > DeviceMemory.most_bytes_in_use:
-            DeviceMemory.most_bytes_in_use = DeviceMemory.n_bytes_in_use
 
     def note_empty(self) -> None:
         """Nothing is queued to fill it. So its memory's last user may come after its own first."""
@@ -87,7 +85,7 @@ class DeviceMemory(Allocation):
                 return
 
     def __del__(self) -> None:
-        type(self).n_bytes_in_use -= self.n_bytes
+        self._note_freed(self._n_requested)
         if self.is_exposed:  # a queued kernel may have been given only that
             for queue in gpu.queues:
                 queue.keep_until_done(self.backing)
