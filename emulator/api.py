@@ -1,6 +1,5 @@
-"""The rest of `torch.cuda`, by torch's names: the queries that scripts begin with, seeds, and NVTX ranges."""
+"""The rest of `torch.cuda`, by torch's names: the queries that scripts begin with, memory and seeds."""
 
-import threading
 import time
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -9,16 +8,15 @@ from typing import Any
 import torch
 
 from streamscope.common.host_limits import available_memory, total_memory
-from streamscope.emulator import memory_stats, seeds, streams
+from streamscope.emulator import legacy_types, memory_stats, nvtx, seeds, streams
 from streamscope.emulator.gpu import gpu
 from streamscope.emulator.memory import CUDA
 from streamscope.emulator.queues import Work
 from streamscope.emulator.streams import check_device
-from streamscope.tracing.records import PROFILER_STEP, Call, OpInfo
+from streamscope.tracing.records import OpInfo
 
 CAPABILITY = (8, 0)  # what our compiler asks Triton's front end for
 _CYCLES_A_SECOND = 1.5e9
-_DEEPEST_RANGE = 256
 
 
 @dataclass
@@ -92,7 +90,7 @@ _IN_BOTH = """is_available device_count current_stream set_stream synchronize em
 # These are Python, and call only what we have replaced.
 _TORCHS_OWN = """make_graphed_callables memory_stats memory_summary memory_allocated max_memory_allocated
     memory_reserved max_memory_reserved memory_cached max_memory_cached reset_max_memory_allocated
-    reset_max_memory_cached"""
+    reset_max_memory_cached cudart check_error cudaStatus"""
 
 TORCH_CUDA: dict[str, Any] = {
     **{name: getattr(streams, name) for name in _FROM_STREAMS.split()},
@@ -102,6 +100,8 @@ TORCH_CUDA: dict[str, Any] = {
     "set_sync_debug_mode": set_sync_debug_mode,
     "get_sync_debug_mode": lambda: gpu.sync_debug_mode,
     "_sleep": _sleep,
+    "_cudart": nvtx.Runtime(),
+    **legacy_types.TYPES,
     # The device
     "is_available": lambda: True,
     "is_initialized": lambda: bool(gpu.queues),
@@ -118,12 +118,15 @@ TORCH_CUDA: dict[str, Any] = {
     "get_device_capability": lambda device=None: get_device_properties(device) and CAPABILITY,
     "is_bf16_supported": lambda including_emulation=True: True,
     "is_tf32_supported": lambda: False,
+    "get_arch_list": lambda: [f"sm_{CAPABILITY[0]}{CAPABILITY[1]}"],
     # Its memory
     "memory_stats_as_nested_dict": memory_stats.as_nested_dict,
     "reset_peak_memory_stats": memory_stats.reset_peaks,
     "reset_accumulated_memory_stats": memory_stats.reset_totals,
     "mem_get_info": lambda device=None: (available_memory(), get_device_properties(device).total_memory),
-    "empty_cache": lambda: None,
+    **dict.fromkeys(["empty_cache", "ipc_collect"], lambda: None),
+    "device_memory_used": torch.cuda.memory_allocated,
+    "get_allocator_backend": lambda: "native",
     # Its random numbers
     **dict.fromkeys(["manual_seed", "manual_seed_all"], _manual_seed),
     **dict.fromkeys(["seed", "seed_all"], _seed),
@@ -138,35 +141,8 @@ TORCH_CUDA: dict[str, Any] = {
 TORCH_ACCELERATOR: dict[str, Any] = {
     **{name: TORCH_CUDA[name] for name in _IN_BOTH.split()},
     "current_accelerator": lambda check_available=False: torch.device(CUDA.type),
-    "current_device_index": lambda: 0,
-    "set_device_index": check_device,
+    **dict.fromkeys(["current_device_index", "current_device_idx"], lambda: 0),
+    **dict.fromkeys(["set_device_index", "set_device_idx"], check_device),
+    "get_memory_info": TORCH_CUDA["mem_get_info"],
     "device_index": device,
 }
-
-
-class _Ranges(threading.local):
-    depth = 0
-
-    def range_push(self, msg: str) -> int:
-        if self.depth < _DEEPEST_RANGE and not gpu.is_forked:
-            gpu.recorder.enter(
-                Call(str(msg), kind="step" if PROFILER_STEP.fullmatch(str(msg)) else "annotation")
-            )
-        self.depth += 1
-        return self.depth - 1
-
-    def range_pop(self) -> int:
-        if not self.depth:
-            return -1
-        self.depth -= 1
-        if self.depth < _DEEPEST_RANGE and not gpu.is_forked:
-            gpu.recorder.leave()
-        return self.depth
-
-    def mark(self, msg: str) -> None:
-        self.range_push(msg)
-        self.range_pop()
-
-
-ranges = _Ranges()
-NVTX = {name: getattr(ranges, name) for name in ("range_push", "range_pop", "mark")}

@@ -6,12 +6,11 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._decomp.decompositions import lstm_data_impl, lstm_impl
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
-from streamscope.emulator import backward, memory
+from streamscope.emulator import backward, memory, recurrent
 from streamscope.emulator.copies import called, read_values
 from streamscope.emulator.gpu import FunctionCall, gpu
 from streamscope.emulator.memory import UNDECIDED, is_on_device
@@ -153,11 +152,6 @@ def _one_hot(tensor: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
     )
 
 
-def _lstm(inputs: torch.Tensor, *args: Any) -> Any:
-    """The CPU has a fused one of its own. torch's Python version sees where the tensors really are."""
-    return as_script(lstm_data_impl if isinstance(args[0], torch.Tensor) else lstm_impl)(inputs, *args)
-
-
 def _unravel_index(indices: torch.Tensor, shape: Any) -> Any:
     """It calls `torch.tensor`, which works on the device only where our mode is on."""
     return as_script(torch.functional._unravel_index)(indices, shape).unbind(-1)
@@ -195,7 +189,7 @@ def ctc_loss(scores: torch.Tensor, targets: torch.Tensor, *args: Any, **kwargs: 
 _AS_ON_CUDA: dict[Any, Callable[..., Any]] = {
     torch._C._nn.one_hot: _one_hot,
     torch._C._nn.scaled_dot_product_attention: _attention,
-    torch.lstm: _lstm,
+    **{each: as_script(partial(recurrent.run, each)) for each in recurrent.FUNCTIONS},
     torch.unravel_index: _unravel_index,
     **{
         each: partial(_with_second_on_host, each)

@@ -1,14 +1,27 @@
-"""Changes a module right after a script first imports it. Importing it ourselves would take seconds."""
+"""Two ways to step in when a script uses another library."""
 
 import sys
 from collections.abc import Callable
+from functools import wraps
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from typing import Any
 
 
+def before(owner: Any, name: str, check: Callable[..., None]) -> None:
+    plain = getattr(owner, name)
+
+    @wraps(plain)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        check(*args, **kwargs)
+        return plain(*args, **kwargs)
+
+    setattr(owner, name, checked)
+
+
 def when_imported(name: str, change: Callable[[Any], object]) -> None:
+    """Changes a module right after its first import. Importing it ourselves would take seconds."""
     if name in sys.modules:
         change(sys.modules[name])
     else:

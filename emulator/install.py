@@ -4,10 +4,8 @@ import gc
 import queue
 import sys
 import threading
-from collections.abc import Callable
-from functools import wraps
 from inspect import getattr_static
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +17,9 @@ from streamscope.emulator import (
     backward,
     compiling,
     functions,
-    memory,
+    legacy_types,
+    not_supported,
+    nvtx,
     operations,
     pinned_numpy,
     profiler,
@@ -31,8 +31,8 @@ from streamscope.emulator import (
     torchscript,
     triton_hook,
 )
-from streamscope.emulator.gpu import gpu, unsupported
-from streamscope.emulator.import_hooks import when_imported
+from streamscope.emulator.gpu import gpu
+from streamscope.emulator.import_hooks import before, when_imported
 from streamscope.emulator.listener import Listener
 from streamscope.emulator.races import DEFAULT_STREAM
 from streamscope.emulator.streams import OF_ANY_DEVICE, Stream
@@ -54,10 +54,10 @@ def install(recorder: ScriptRecorder, listener: Listener | None = None) -> None:
     _replace(
         torch.cuda,
         api.TORCH_CUDA,
-        [torch.cuda.memory, torch.cuda.random, torch.cuda.streams, torch.cuda.graphs],
+        [torch.cuda.memory, torch.cuda.random, torch.cuda.streams, torch.cuda.graphs, torch.cuda.profiler],
     )
     _replace(torch.accelerator, api.TORCH_ACCELERATOR, [])
-    _replace(torch.cuda.nvtx, {**api.NVTX, "range": torch.cuda.nvtx.range}, [])
+    _replace(torch.cuda.nvtx, nvtx.NVTX, [])
     _take_methods(torch.Tensor, tensors.TensorMethods)
     torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(torch.Tensor.to)  # type: ignore[attr-defined]
     _take_methods(torch.UntypedStorage, storages.StorageMethods)
@@ -65,6 +65,8 @@ def install(recorder: ScriptRecorder, listener: Listener | None = None) -> None:
     _set(torch._C._nn, _parse_to=tensors.parse_to)
     _set(torch._C, _group_tensors_by_device_and_dtype=tensors.grouped_by_device)
     _set(torch, Generator=seeds.Generator, ctc_loss=functions.ctc_loss, **OF_ANY_DEVICE)
+    _set(torch, set_default_tensor_type=legacy_types.set_default_tensor_type)
+    _set(torch._C, _scatter=tensors.scatter, _gather=tensors.gather)
     torch.jit._builtins._register_builtin(functions.ctc_loss, "aten::ctc_loss")
     _set(torch.cuda, _initialized=True)  # or `checkpoint` would not restore the device's random numbers
     _set(torch.backends.cudnn, is_acceptable=lambda tensor: False)
@@ -72,7 +74,7 @@ def install(recorder: ScriptRecorder, listener: Listener | None = None) -> None:
     when_imported("torch._dynamo.eval_frame", compiling.run_eagerly)
     triton_hook.install()
     profiler.install()
-    _refuse_what_would_differ()
+    not_supported.install()
     _follow_other_readers()
     _follow_settings()
     _follow_threads()
@@ -99,52 +101,7 @@ def _replace(module: Any, ours: dict[str, Any], also_in: list[Any]) -> None:
         is_error = isinstance(theirs, type) and issubclass(theirs, Exception)
         if name in ours or (callable(theirs) and not is_error and not name.endswith("Storage")):
             for owner in (module, *(each for each in also_in if hasattr(each, name))):
-                setattr(
-                    owner, name, ours[name] if name in ours else _refusal(f"{module.__name__}.{name}", theirs)
-                )
-
-
-def _refusal(name: str, theirs: Any) -> Any:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise unsupported(name)
-
-    if not isinstance(theirs, type):
-        return refuse
-    # A class stays one, for annotations and `isinstance`.
-    return _RefusedClass(theirs.__name__, (), {"__init__": refuse, "__module__": theirs.__module__})
-
-
-class _RefusedClass(type):
-    def __instancecheck__(cls, value: object) -> bool:
-        """For `torch.cuda.FloatTensor` and the like."""
-        return isinstance(value, torch.Tensor) and value.type() == f"{cls.__module__}.{cls.__name__}"
-
-
-def _before(owner: Any, name: str, check: Callable[..., None]) -> None:
-    plain = getattr(owner, name)
-
-    @wraps(plain)
-    def checked(*args: Any, **kwargs: Any) -> Any:
-        check(*args, **kwargs)
-        return plain(*args, **kwargs)
-
-    setattr(owner, name, checked)
-
-
-def _refuse_what_would_differ() -> None:
-    """These would run, since our tensors are the CPU's to torch, but would not do what they do on a GPU."""
-
-    def in_place(tensor: torch.Tensor, *_: Any) -> None:
-        if memory.is_on_device(tensor):
-            raise TypeError("apply_ and map_ are only implemented on CPU tensors")
-
-    def export(mod: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
-        if any(map(memory.is_on_device, functions.tensors_in((tuple(mod.parameters()), args, kwargs)))):
-            raise unsupported("torch.export of a module that is not on the host")
-
-    _before(torch.export, "export", export)
-    for name in ("apply_", "map_", "map2_"):
-        _before(torch.Tensor, name, in_place)
+                setattr(owner, name, ours[name] if name in ours else not_supported.refusal(module, name))
 
 
 def _follow_other_readers() -> None:
@@ -158,7 +115,7 @@ def _follow_other_readers() -> None:
     if hasattr(torch.jit, "load"):  # torch 2.16 has none
         _set(torch.jit, load=torchscript.loading(torch.jit.load))
     for name in ("save", "save_to_buffer"):
-        _before(torch._C.ScriptModule, name, lambda *_, **__: gpu.let_all_finish())
+        before(torch._C.ScriptModule, name, lambda *_, **__: gpu.let_all_finish())
 
 
 def _follow_settings() -> None:
@@ -175,8 +132,8 @@ def _enter_modes() -> None:
 
 def _follow_threads() -> None:
     """Each thread has modes and a clock of its own."""
-    _before(threading.Thread, "_bootstrap_inner", threads.begin)
-    _before(threading.Thread, "_bootstrap_inner", lambda thread: _enter_modes())
+    before(threading.Thread, "_bootstrap_inner", threads.begin)
+    before(threading.Thread, "_bootstrap_inner", lambda thread: _enter_modes())
     _take_methods(threading.Thread, threads.ThreadMethods)
     _set(threading, Lock=threads.Lock, RLock=threads.RLock)
     _set(queue, SimpleQueue=threads.SimpleQueue)

@@ -5,7 +5,6 @@ from functools import cache, partial
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 
 from streamscope.emulator import memory, seeds
 from streamscope.emulator.copies import call_name
@@ -43,9 +42,11 @@ class OperatorLaunch:
         if call.schema.name in _ONLY_ALLOCATE and not torch.are_deterministic_algorithms_enabled():
             mark_of(self.result).note_empty()
             return []
+        if plan.in_float32:
+            return [self._work(partial(_run_into, self._outputs, call.schema.name, plan.in_float32))]
         if call.schema.out_variant and self._outputs[0] is not None:
             return [self._work(partial(call.schema.out_variant._op, out=self._outputs[0]))]
-        return [self._work(partial(_run_into, self._outputs, call.op))]
+        return [self._work(partial(_run_into, self._outputs, call.schema.name, call.op._op))]
 
     def _allocated(self, layout: Layout | Given) -> torch.Tensor:
         if isinstance(layout, Given):
@@ -96,7 +97,7 @@ class OperatorLaunch:
 
 @cache
 def _info(name: str) -> OpInfo:
-    short = name.removeprefix("aten::")
+    short = name.removeprefix("aten::").removeprefix("streamscope::")
     return OpInfo(
         "kernel", short, kernel=short, family="product" if short.endswith("mm") else family_of(short)
     )
@@ -108,11 +109,18 @@ def _with_generator(
     function(*args, **kwargs, generator=drawn.next_generator())
 
 
-def _run_into(outputs: Sequence[torch.Tensor | None], op: OpOverload, /, *args: Any, **kwargs: Any) -> None:
+def _run_into(
+    outputs: Sequence[torch.Tensor | None],
+    name: str,
+    function: Callable[..., Any],
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> None:
     results: list[torch.Tensor] = []
-    mapped(op._op(*args, **kwargs), results.append)
+    mapped(function(*args, **kwargs), results.append)
     for output, result in zip(outputs, results, strict=True):
         if output is not None:
             if output.shape != result.shape:
-                raise unsupported(f"{op._schema.name} on these shapes")
+                raise unsupported(f"{name} on these shapes")
             output.copy_(result)

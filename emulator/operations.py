@@ -11,13 +11,14 @@ from torch._ops import OpOverload
 from torch.utils import _python_dispatch
 
 from streamscope.emulator import memory, seeds
-from streamscope.emulator.api import ranges
 from streamscope.emulator.copies import call_name, copy, moved
 from streamscope.emulator.functions import is_inside_device_call, script_asks_for_host
 from streamscope.emulator.gpu import gpu, unsupported
 from streamscope.emulator.indexing import uses_mask
 from streamscope.emulator.launches import OperatorLaunch
 from streamscope.emulator.memory import UNDECIDED, Allocation, DeviceMemory, mark_of
+from streamscope.emulator.not_supported import several_processes
+from streamscope.emulator.nvtx import ranges
 from streamscope.emulator.shapes import (
     Arguments,
     Layout,
@@ -128,6 +129,8 @@ def _other_way(call: OperatorCall, marks: list[Any]) -> Callable[..., Any] | Non
     op, schema = call.op, call.schema
     if op is aten.native_dropout.default:  # it would draw from the host's generator
         return _dropout
+    if op.namespace.endswith(("c10d", "c10d_functional")):
+        raise several_processes(schema.name)
     if op.namespace != "aten":  # the script's own, which may launch kernels
         keys = [each for each in (DispatchKey.CUDA, DispatchKey.CompositeExplicitAutograd) if _has(op, each)]
         return partial(op._op_dk, keys[0]) if keys and not _is_composite(op) else None

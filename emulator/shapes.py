@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from streamscope.emulator.half_precision import widened
 from streamscope.emulator.refusals import check_types
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -105,6 +106,7 @@ class Given(NamedTuple):
 class Plan(NamedTuple):
     results: Any  # as the operation returns them, with a Layout or a Given in place of each tensor
     resized: list[tuple[int, Layout]]  # arguments, as with an empty `out=`
+    in_float32: Callable[..., Any] | None  # to call in its place: see half_precision.py
 
 
 def mapped(value: Any, function: Callable[[Any], Any], leaf: Any = torch.Tensor) -> Any:
@@ -227,6 +229,8 @@ def _try(
             else Given(position)
         )
 
-    results = mapped(op(*args, **kwargs), layout)
+    in_float32 = widened(op, tensors)
+    results = mapped((in_float32 or op)(*args, **kwargs), layout)
     changed = [(i, each) for i, each in enumerate(stand_ins) if each.shape != tensors[i].size()]
-    return Plan(results, [(i, Layout(tuple(each.shape), each.stride(), each.dtype)) for i, each in changed])
+    resized = [(i, Layout(tuple(each.shape), each.stride(), each.dtype)) for i, each in changed]
+    return Plan(results, resized, in_float32)

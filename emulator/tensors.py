@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
-from streamscope.emulator import memory, pinned_numpy
+from streamscope.emulator import legacy_types, memory, pinned_numpy
 from streamscope.emulator.copies import called, read_values, to_side
 from streamscope.emulator.functions import as_device
 from streamscope.emulator.gpu import gpu, unsupported
 from streamscope.emulator.memory import CUDA, Unobserved, allocation_of, is_on_device
+from streamscope.emulator.streams import StreamContext
 
 _Plain: Any = torch._C.TensorBase
 _plain_repr: Any = torch.Tensor.__repr__
@@ -37,6 +38,16 @@ def grouped_by_device(lists: list[list[Any]], with_indices: bool = False) -> dic
                 parts = [each and [each[i] for i in chosen] for each in members]
                 groups[place, dtype] = parts, [indices[i] for i in chosen if with_indices]
     return groups
+
+
+def scatter(tensor: torch.Tensor, devices: Any, sizes: Any, dim: int, streams: Any) -> list[torch.Tensor]:
+    """`DataParallel` splits a batch over its devices with this. One device gets all of it."""
+    with StreamContext(streams[0] if streams else None):
+        return [tensor.cuda(each, non_blocking=True) for each in devices]
+
+
+def gather(tensors: list[torch.Tensor], dim: int, destination: int) -> torch.Tensor:
+    return torch.cat(tensors, dim).to(_CPU if destination == -1 else destination)
 
 
 def _seen_by_subclass(method: Callable[..., Any]) -> Any:
@@ -134,8 +145,8 @@ class TensorMethods:
             with Unobserved():
                 name = _Plain.type(self)
             return name.replace("torch.", "torch.cuda.") if is_on_device(self) else name
-        if "cuda" in str(dtype):
-            raise unsupported("a type such as torch.cuda.FloatTensor")
+        if kind := legacy_types.named(dtype):
+            return self.to(CUDA, kind.dtype, *args, **kwargs)
         return _Plain.type(self if isinstance(dtype, torch.dtype) else self.cpu(), dtype, *args, **kwargs)
 
     def is_pinned(self: Any, device: Any = None) -> bool:
