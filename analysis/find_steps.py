@@ -55,6 +55,8 @@ class _Program:
     def __init__(self, recording: Recording) -> None:
         self.recording, self.origin = recording, recording.steps[0].time
         calls = (span for thread in recording.threads for span in (*thread.launches, *thread.waits))
+        # Whether the queue fills is chance, and a script's steps must not depend on that.
+        calls = (span for span in calls if span.kind != "queue full" or not span.source)
         self.calls = sorted(calls, key=attrgetter("begin"))
         self.begins = [span.begin for span in self.calls]
         first_starts = [time for track in recording.tracks for time in track.starts[:1]]

@@ -16,7 +16,14 @@ from streamscope.tracing.track import NEVER, Op
 _TO_OR_FROM_HOST = ("upload", "download")
 _PREPARING_A_COPY_NS = 1_000_000  # on an empty stream, a copy starts within this
 
-WaitPlace = tuple[str | None, ...]  # waits that have the same are reported together
+
+class WaitPlace(NamedTuple):
+    """Waits that have the same are reported together."""
+
+    call: str
+    where: str | None
+    library: str | None
+    reason: str
 
 
 class Split(NamedTuple):
@@ -151,7 +158,7 @@ class Wait:
 
     @property
     def place(self) -> WaitPlace:
-        return self.span.name, self.where, self.library, self.cause.reason
+        return WaitPlace(self.span.name, self.where, self.library, self.cause.reason)
 
     @property
     def library(self) -> str | None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from streamscope.tracing import records
 from streamscope.tracing.host_thread import HostThread, Span
+from streamscope.tracing.ok_lines import ok_lines
 from streamscope.tracing.records import OpInfo, Place, Record
 from streamscope.tracing.track import NEVER, Op, Track
 
@@ -71,6 +72,7 @@ class Recording:
         self.notes: list[str] = []
         self.sources: dict[str, list[str]] = {}
         self.excerpts: dict[str, dict[int, str]] = {}  # of the files that `sources` lacks
+        self.ok_places: set[str] = set()  # each file:line whose waits are meant
         self.races: list[records.Race] = []
         self._unchecked: dict[str, None] = {}  # each message once, in order
 
@@ -144,8 +146,10 @@ class Recording:
                 self._track(record.stream).launch_times.update(record.launches)
             case records.SourceFile():
                 self.sources[record.name] = record.lines
+                self.ok_places.update(f"{record.name}:{n}" for n in ok_lines(record.lines))
             case records.SourceLines():
                 self.excerpts.setdefault(record.name, {}).update(record.lines)
+                self.ok_places.update(f"{record.name}:{n}" for n in record.ok_lines)
             case records.Race():
                 self.races.append(record)
             case records.Unchecked():

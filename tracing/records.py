@@ -187,11 +187,12 @@ class SourceFile(_Record):
     lines: list[str]
 
 
-class SourceLines(_Record):
+class SourceLines(_Record, omit_defaults=True):
     """What a file holds in place of a `SourceFile`: a statement that launched or waited, by line number."""
 
     name: str
     lines: list[tuple[Count, str]]
+    ok_lines: list[Count] = []  # those that `# streamscope: ok` is for
 
 
 class KernelCode(_Record):
