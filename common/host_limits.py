@@ -1,14 +1,20 @@
-"""How many cores and how much memory this process may use.
+"""What this machine is, and how many cores and how much memory this process may use.
 
-A container limits both through control groups (cgroups), which are folders of files.
+On Linux, a container limits both through control groups (cgroups), which are folders of files.
 """
 
 import math
 import os
+import platform
 import re
-import resource
+import sys
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
+
+IS_LINUX = sys.platform == "linux"
+NEEDS_LINUX = "Triton kernels and our Llama need Linux: on Windows use WSL, and on a Mac the Colab notebook."
 
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _SIBLINGS = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
@@ -19,6 +25,11 @@ _MEMORY_FILES = {
     "": ("memory.max", "memory.current", "inactive_file|active_file"),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file|total_active_file"),
 }
+
+
+def processor_name() -> str:
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) if IS_LINUX else []
+    return f"{names[0] if names else platform.machine()}, {os.cpu_count()} threads"
 
 
 def usable_cores(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
@@ -35,12 +46,12 @@ def usable_cores(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
 
 
 def total_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return int(psutil.virtual_memory().total)
 
 
 def available_memory(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
     """How much more this process can take before the system, or its container, kills it."""
-    limits = [_bytes_in("/proc/meminfo", "MemAvailable")]
+    limits = [psutil.virtual_memory().available]
     for group in _own_groups(membership):
         for controller, (limit, use, cached) in _MEMORY_FILES.items():
             folder = root / controller / group
@@ -48,18 +59,18 @@ def available_memory(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> i
                 spare = re.findall(rf"(?m)^(?:{cached}) (\d+)", (folder / "memory.stat").read_text())
                 used = int((folder / use).read_text()) - sum(map(int, spare))
                 limits.append(int((folder / limit).read_text()) - used)
-    for kind, used_as in [(resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData")]:  # ulimit -v, -d
-        if (most := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            limits.append(most - _bytes_in("/proc/self/status", used_as))
+    if IS_LINUX:  # ulimit -v, -d
+        use_now = (process := psutil.Process()).memory_info()
+        for kind, used in [(psutil.RLIMIT_AS, use_now.vms), (psutil.RLIMIT_DATA, use_now.data)]:
+            if (most := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                limits.append(most - used)
     return max(0, min(limits))
-
-
-def _bytes_in(file: str, name: str) -> int:
-    return int(re.findall(rf"{name}:\s*(\d+) kB", Path(file).read_text())[0]) * 1024
 
 
 def _physical_cores() -> int:
     """A core's second hardware thread adds no memory bandwidth."""
+    if not IS_LINUX:
+        return psutil.cpu_count(logical=False) or 1
     allowed = os.sched_getaffinity(0)
     try:
         return len({Path(_SIBLINGS.format(cpu)).read_text() for cpu in allowed})

@@ -81,7 +81,7 @@ class Checks:
     def run_checks(self, *, is_last: bool) -> None:
         while self._waiting:
             queue, n_ops, check = self._waiting[0]
-            if queue and queue.n_released < n_ops and not (is_last or queue.backend.fault()):
+            if queue and queue.n_released < n_ops and not (is_last or queue.worker.failure):
                 break
             self._waiting.popleft()
             check()

@@ -1,5 +1,6 @@
 """The device as a whole: launches, waits, graphs and faults, and the clocks that they pass on."""
 
+import atexit
 import os
 import platform
 import threading
@@ -10,19 +11,19 @@ from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
 from itertools import count
-from time import monotonic_ns
+from time import perf_counter_ns
 from typing import Any, NamedTuple
 
 import torch
 
-from streamscope.common.host_limits import usable_cores
+from streamscope.common.host_limits import processor_name, usable_cores
 from streamscope.emulator import settings, threads
 from streamscope.emulator.checks import Checks
 from streamscope.emulator.listener import Listener
 from streamscope.emulator.queues import Mark, Order, Queue, Work
 from streamscope.emulator.races import DEFAULT_STREAM, Clock, History, Turn, joined
-from streamscope.runtime.cpu.backend import CpuBackend, RingEvent
-from streamscope.runtime.cpu.device import CpuDevice
+from streamscope.emulator.worker import CAPACITY
+from streamscope.runtime.errors import KernelFaultError
 from streamscope.tracing.records import Call, CallKind, Dependency, Fault, OpInfo, Place, RunInfo
 from streamscope.tracing.script_recorder import ScriptRecorder
 
@@ -86,28 +87,22 @@ class Gpu(Checks):
 
     def start(self, recorder: ScriptRecorder, listener: Listener | None) -> None:
         self.recorder, self.listener = recorder, listener
-        self.device = CpuDevice(min(usable_cores(), _MOST_WORKERS), checked=True)
-        self.device.trace(recorder)
+        self.n_workers = min(usable_cores(), _MOST_WORKERS)  # for a Triton kernel's programs
         self.default_stream: Any = None
-        os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
-
-    @property
-    def n_workers(self) -> int:
-        return self.device.n_workers()
+        if hasattr(os, "register_at_fork"):  # Windows has no fork
+            os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
+        atexit.register(self._shut_down)
 
     def run_info(self, name: str) -> RunInfo:
         software = f"Python {platform.python_version()}, torch {torch.__version__}"
         today = date.today().isoformat()
-        return RunInfo(name, "", "cpu", self.device.hardware(), software, today, 0, None, "", [], "script")
+        return RunInfo(name, "", "cpu", processor_name(), software, today, 0, None, "", [], "script")
 
     def open_queue(self, name: str = DEFAULT_STREAM) -> Queue:
         with self._launching:
             if not self.queues:  # a script may set this in its first lines
                 self._is_blocking = os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"
-            backend = CpuBackend(self.device.library, self.device.n_workers())
-            self.queues.append(
-                Queue(name, backend, self.recorder, (lambda: None) if self.queues else self.tidy)
-            )
+            self.queues.append(Queue(name, self.recorder, (lambda: None) if self.queues else self.tidy))
             return self.queues[-1]
 
     @property
@@ -133,7 +128,7 @@ class Gpu(Checks):
         self.check_usable()
         queue, (line, library) = self.current, self.recorder.lines.locate()
         time = self.recorder.enter(Call(name, kind="launch", source=line, library=library))
-        began = monotonic_ns()
+        began = perf_counter_ns()
         try:
             works = prepare()
             with self._launching:
@@ -157,14 +152,14 @@ class Gpu(Checks):
         graph: Capture | None,
     ) -> None:
         order, host = queue.order, self.host_clock
-        n_to_finish = min(order.n_ops, order.n_ops + len(works) - queue.backend.capacity)
-        if n_to_finish > queue.n_released and n_to_finish > queue.backend.n_finished():
+        n_to_finish = min(order.n_ops, order.n_ops + len(works) - CAPACITY)
+        if n_to_finish > queue.worker.n_finished:
             # This wait passes on no clock: a program cannot count on the queue being full.
             with self.recorder.span("queue full", "queue full", (Place(queue.log.number, n_to_finish),)):
-                queue.backend.wait_for(n_to_finish)
-            began = monotonic_ns()
+                queue.worker.wait_for(n_to_finish)
+            began = perf_counter_ns()
         if (n_to_finish := queue.n_to_finish_for_memory()) > queue.n_released:
-            queue.backend.wait_for(n_to_finish)  # a GPU would not, so this is listed as no wait
+            queue.worker.wait_for(n_to_finish)  # a GPU would not, so this is listed as no wait
             self.tidy()
         if queue.host_clock is not host:
             order.clock, queue.host_clock = joined(order.clock, host), host
@@ -184,7 +179,7 @@ class Gpu(Checks):
     def _report_launch(self, queue: Queue, infos: list[OpInfo], began: int) -> None:
         queue.last_launch = max(began, queue.last_launch)  # another thread's may have begun later
         indices = list(map(self.recorder.index_of, infos))
-        self.recorder.launched(queue.log, indices, [queue.last_launch, monotonic_ns()])
+        self.recorder.launched(queue.log, indices, [queue.last_launch, perf_counter_ns()])
 
     def _add_to_graph(
         self, capture: Capture, queue: Queue, works: Sequence[Work], line: str, time: int
@@ -193,9 +188,10 @@ class Gpu(Checks):
         capture.settings_seen.add(now)
         for work in works:
             order.n_ops += 1
+            assert work.function
             work.is_in_graph = True
-            work.line, work.function = line, work.function and partial(settings.run_under, now, work.function)
-            if work.function and capture.freed:
+            work.line, work.function = line, partial(settings.run_under, now, work.function)
+            if capture.freed:
                 work.function, capture.freed = partial(_in_turn, *capture.freed, work.function), []
             turn = Turn(work.info.title, line, time, order.clock, order.number, order.n_ops, queue.name)
             capture.nodes.append((work, turn._replace(graph=capture.number)))
@@ -225,9 +221,9 @@ class Gpu(Checks):
                 raise self.broken_capture("dependency created on uncaptured work in another stream")
             elif mark.queue is not queue:
                 with self.recorder.span("wait_event", "launch"):
-                    began, wait = monotonic_ns(), Work(OpInfo("wait", "wait for event"))
+                    began, wait = perf_counter_ns(), Work(OpInfo("wait", "wait for event"))
+                    wait.function = partial(mark.queue.worker.wait_as_event, mark.n_ops)
                     queue.push(wait)
-                    queue.backend.wait_event(RingEvent(mark.queue.backend.ring, mark.n_ops))
                     queue.order.clock = joined(queue.order.clock, mark.clock)
                     self._report_launch(queue, [wait.info], began)
                     self.recorder.emit(Dependency(queue.mark().place, mark.place))
@@ -243,13 +239,13 @@ class Gpu(Checks):
             self.recorder.span(name, kind, tuple(mark.place for mark in marks)),
         ):
             for mark in marks:
-                mark.queue.backend.wait_for(mark.n_ops)
+                mark.queue.worker.wait_for(mark.n_ops)
             self._reached(marks)
 
     def let_all_finish(self) -> None:
         """For our own needs. A GPU would not wait here, so this is listed as no wait, and orders nothing."""
         for queue in [] if self.is_forked else self.queues:
-            queue.backend.wait_for(queue.order.n_ops)
+            queue.worker.wait_for(queue.order.n_ops)
 
     @contextmanager
     def running_at_once(self) -> Iterator[None]:
@@ -280,7 +276,7 @@ class Gpu(Checks):
             )
         if self.listener:
             return self.listener.is_reached(mark)
-        is_reached = mark.queue.backend.n_finished() >= mark.n_ops
+        is_reached = mark.queue.worker.n_finished >= mark.n_ops
         self._reached([mark] if is_reached else [])
         return is_reached
 
@@ -305,20 +301,21 @@ class Gpu(Checks):
 
     def notice_fault(self) -> None:
         for queue in self.queues:
-            if not self._fault and (fault := queue.backend.fault()):
+            if not self._fault and (failure := queue.worker.failure):
                 with self._tidying:
-                    work = queue.in_flight[fault[1] - queue.n_released]
+                    work = queue.in_flight[failure.number - queue.n_released]
                 if work.info.kind == "wait":  # it only passes on another stream's
                     continue
-                is_stray = not queue.error and ("outside" in fault[0] or "illegal" in fault[0])
+                cause, place = str(failure.error), Place(queue.log.number, failure.number + 1)
+                is_stray = type(failure.error) is KernelFaultError and (
+                    "outside" in cause or "illegal" in cause
+                )
                 what = (
                     "an illegal memory access was encountered" if is_stray else "device-side assert triggered"
                 )
-                origin = f"{work.info.title} at {work.line} failed: {queue.error or fault[0]}"
+                origin = f"{work.info.title} at {work.line} failed: {cause}"
                 self._fault = f"{what}\nA GPU would not say where, but {origin}"
-                self.recorder.emit(
-                    Fault(self.recorder.now(), origin, Place(queue.log.number, fault[1] + 1), True)
-                )
+                self.recorder.emit(Fault(self.recorder.now(), origin, place, True))
 
     def broken_capture(self, text: str) -> RuntimeError:
         for capture in self.captures.values():
@@ -334,15 +331,18 @@ class Gpu(Checks):
 
     def finish(self) -> None:
         """Let every queue empty, as the end of a process does."""
-        if marks := [
-            mark for queue in self.queues if (mark := queue.mark()).n_ops > queue.backend.n_finished()
-        ]:
+        if marks := [mark for queue in self.queues if (mark := queue.mark()).n_ops > queue.worker.n_finished]:
             with self.recorder.span("the end of the script", "drain", tuple(mark.place for mark in marks)):
                 for mark in marks:
-                    mark.queue.backend.wait_for(mark.n_ops)
+                    mark.queue.worker.wait_for(mark.n_ops)
         self.notice_fault()
         self.look_at_windows()
         self.tidy(is_last=True)
+
+    def _shut_down(self) -> None:
+        """Python is about to stop the workers. One that was inside torch would crash the process."""
+        self._fault = self._fault or "driver shutting down"
+        self.let_all_finish()
 
 
 gpu = Gpu()

@@ -1,5 +1,6 @@
 """Where a tensor is. Its storage has a mark if it is on the device or pinned, and none if it is pageable."""
 
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
@@ -9,7 +10,7 @@ import torch
 
 from streamscope.common.units import size
 from streamscope.emulator.gpu import gpu
-from streamscope.emulator.pages import LARGE, Window, give_back, new_pages
+from streamscope.emulator.pages import LARGE, SHOWS_TOUCHES, Window, give_back, new_pages
 from streamscope.emulator.queues import Queue
 from streamscope.emulator.races import Access, History, Mode, Turn, joined, next_moment
 from streamscope.emulator.regions import region_of, view_of
@@ -19,6 +20,7 @@ CUDA = torch.device("cuda", 0)
 _SMALLEST_BLOCK, _LARGEST_SMALL_BLOCK = 512, 1 << 20  # of torch's allocator
 _MOST_OPERANDS = 16
 _MOST_SHARED = 8192  # Linux allows a process 65,530 mappings
+_UNTOUCHED_PAGES_COUNT = sys.platform == "win32"  # against the system's limit on memory
 _storage_of = torch._C.TensorBase.untyped_storage
 
 
@@ -94,6 +96,8 @@ class DeviceMemory(Allocation):
         self.history.is_freed = True
         if self.home:
             self.home.freed.append((self.n_bytes, self.history))
+            if _UNTOUCHED_PAGES_COUNT and self.n_bytes > LARGE:
+                self.home.note_held(self.home.order.n_ops, self.n_bytes)
         elif self.n_bytes > LARGE and self.backing is not None and not self.is_exposed:
             # Only the graph that made it fills it again in each replay, so only that one may drop it.
             for capture in {each for each in gpu.captures.values() if each.number == self.graph}:
@@ -213,9 +217,8 @@ def empty_on_device(shape: tuple[int, ...], strides: tuple[int, ...], dtype: tor
 
 
 def empty_pinned(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    return _marked(
-        allocate(shape, strides, dtype, is_shared=PinnedMemory.n_alive < _MOST_SHARED), PinnedMemory
-    )
+    is_shared = SHOWS_TOUCHES and PinnedMemory.n_alive < _MOST_SHARED  # a window needs that
+    return _marked(allocate(shape, strides, dtype, is_shared=is_shared), PinnedMemory)
 
 
 def like(empty: Callable[..., torch.Tensor], tensor: torch.Tensor, **options: Any) -> torch.Tensor:

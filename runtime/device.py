@@ -1,16 +1,13 @@
 """A device owns memory, turns launches into operations, and makes streams."""
 
-import platform
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from streamscope.common.host_limits import available_memory
+from streamscope.common.host_limits import available_memory, processor_name
 from streamscope.common.units import size
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.operations import Graph, HostBuffer, Operation, Shape
@@ -71,8 +68,7 @@ class Device(ABC):
         return self.kind
 
     def hardware(self) -> str:
-        names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-        return f"{names[0]}, {len(names)} threads" if names else platform.machine()
+        return processor_name()
 
     @property
     def members(self) -> Sequence["Device"]:

@@ -2,6 +2,7 @@
 
 import os
 
+from streamscope.common.host_limits import NEEDS_LINUX
 from streamscope.common.saving import full_disk
 from streamscope.tracing.records import Failed
 
@@ -16,7 +17,7 @@ def describe(error: Exception) -> Failed:
         return Failed(str(error), BAD_INPUT)
     if isinstance(error, ModuleNotFoundError):
         if error.name == "triton":
-            remedy = "This needs Linux: on Windows use WSL, and on a Mac the Colab notebook."
+            remedy = NEEDS_LINUX
         else:
             remedy = "Install streamscope's dependencies: pip install . in its folder."
         return Failed(f"{error.name} is not installed. {remedy}", FAILURE)

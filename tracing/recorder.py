@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import sub
 from pathlib import Path
-from time import monotonic_ns, thread_time_ns
+from time import perf_counter_ns, thread_time_ns
 from types import FrameType
 from typing import Self, TypeVar
 
@@ -45,7 +45,8 @@ class Recorder(Tracer):
     def __init__(self, sink: Sink, *, follows_caller: bool = False, time_every: int = 1) -> None:
         self._sink, self._follows_caller, self._time_every = sink, follows_caller, time_every
         self._n_since_prompt = self._burst_began = 0
-        self._epoch = monotonic_ns()  # what the monotonic clock reads when the run's clock reads 0
+        # On Linux this is the monotonic clock, which the devices read. On Windows, that one is too coarse.
+        self._epoch = perf_counter_ns()  # what it reads when the run's clock reads 0
         self._held_at: int | None = None
         self.last_call = 0  # when it ended
 
@@ -84,7 +85,7 @@ class Recorder(Tracer):
     # The host's side
 
     def now(self) -> int:
-        return (self._held_at or monotonic_ns()) - self._epoch
+        return (self._held_at or perf_counter_ns()) - self._epoch
 
     def emit(self, record: Record | Deferred) -> None:
         self._records.append(record)
@@ -107,14 +108,14 @@ class Recorder(Tracer):
 
     @contextmanager
     def holding(self) -> Iterator[None]:
-        self._held_at = monotonic_ns()
+        self._held_at = perf_counter_ns()
         self.emit(records.Held(self.now()))
         self.flush()
         try:
             yield
         finally:
             with self._flushing:
-                duration = monotonic_ns() - self._held_at
+                duration = perf_counter_ns() - self._held_at
                 self._epoch, self._held_at = self._epoch + duration, None
             self.emit(records.Resumed(duration))
             self._burst_began = self.now()
@@ -202,7 +203,8 @@ class Recorder(Tracer):
             if batch or (is_under_way and not self._held_at):
                 self._sink([*batch, horizon])
             if operations and not self._held_at:  # meanwhile the host could not have the GIL
-                self.emit(records.Collected(horizon.time, horizon.time + thread_time_ns() - processor_time))
+                end = horizon.time + thread_time_ns() - processor_time
+                self.emit(records.Collected(horizon.time, min(end, self.now())))  # Windows rounds it up
 
     def _read(self, log: StreamLog) -> Iterator[Record]:
         early, new = self._early_times.pop(log.number, Times([])), log.read_times()

@@ -22,6 +22,12 @@ class RingEvent(NamedTuple):
     n_commands: int
 
 
+def open_ring(library: ctypes.CDLL, workers: int) -> ctypes.c_void_p:
+    if not (ring := library.stream_open(workers)):
+        raise DeviceUnavailableError(f"could not start {workers} worker threads: ask for fewer")
+    return ctypes.c_void_p(ring)
+
+
 class CpuBackend:
     """One ring of commands, and the worker threads that run them."""
 
@@ -29,9 +35,7 @@ class CpuBackend:
 
     def __init__(self, library: ctypes.CDLL, workers: int) -> None:
         self._c: Any = library
-        self.ring = ctypes.c_void_p(library.stream_open(workers))
-        if not self.ring:
-            raise DeviceUnavailableError(f"could not start {workers} worker threads: ask for fewer")
+        self.ring = open_ring(library, workers)
         self.capacity = ctypes.c_int.in_dll(library, "stream_capacity").value
         self.in_flight: deque[Operation] = deque()
         self._n_times_read = 0
@@ -79,18 +83,14 @@ class CpuBackend:
         where = self._c.stream_fault(self.ring, culprit := ctypes.c_uint64())
         return (where.decode(), culprit.value) if where else None
 
-    def times_of(self, first: int, count: int) -> list[int]:
-        """A start and an end for each of these commands."""
-        times = (ctypes.c_int64 * (2 * count))()
-        self._c.stream_times(self.ring, first, count, times)
-        return times[:]
-
     def read_times(self) -> Times:
         first, n_ran = self._n_times_read, self.n_finished()
         if fault := self.fault():
             n_ran = min(n_ran, fault[1] + 1)  # the rest were skipped
         self._n_times_read = n_ran
-        return Times(self.times_of(first, n_ran - first))
+        times = (ctypes.c_int64 * (2 * (n_ran - first)))()
+        self._c.stream_times(self.ring, first, n_ran - first, times)
+        return Times(times[:])
 
     def diagnose(self, error: RuntimeError) -> tuple[str, int | None]:
         if not (fault := self.fault()):
@@ -132,4 +132,5 @@ def _abandon_open_backends() -> None:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(backend.in_flight))
 
 
-os.register_at_fork(after_in_child=_disable_open_backends)
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_disable_open_backends)

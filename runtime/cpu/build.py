@@ -15,6 +15,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from streamscope.common.host_limits import IS_LINUX, NEEDS_LINUX
 from streamscope.common.saving import full_disk, reason
 from streamscope.runtime.errors import DeviceUnavailableError
 
@@ -38,6 +39,8 @@ class Builder:
     """Uses the compiler named by $CC, or `cc`, and adds $STREAMSCOPE_CFLAGS to its flags."""
 
     def __init__(self) -> None:
+        if not IS_LINUX:
+            raise DeviceUnavailableError(NEEDS_LINUX)
         compiler = shlex.split(os.environ.get("CC") or "cc")
         if not shutil.which(compiler[0]):
             raise DeviceUnavailableError(

@@ -24,6 +24,13 @@ static void enqueue_program(Stream *s, Program *program, uint64_t a, uint64_t b,
     stream_enqueue(s, &(Command){program, args, {1, 1, 1}}, 1);
 }
 
+// Returns when the kernel has run, with its fault if it had one. The emulator's streams use this.
+const char *stream_run(Stream *s, const Command *kernel) {
+    stream_enqueue(s, kernel, 1);
+    stream_wait(s, s->submitted);
+    return s->fault;
+}
+
 // As cudaMemcpyAsync.
 void stream_copy_async(Stream *s, void *to, const void *from, uint64_t bytes) {
     enqueue_program(s, copy_program, (uint64_t)to, (uint64_t)from, bytes);

@@ -55,6 +55,7 @@ def load_stream_library(builder: Builder) -> ctypes.CDLL:
         "stream_open": (c_void_p, [c_int]),
         "stream_close": (None, [c_void_p]),
         "stream_enqueue": (None, None),  # converting its arguments would double the cost of a launch
+        "stream_run": (c_char_p, None),
         "stream_copy_async": (None, [c_void_p, c_void_p, c_void_p, c_uint64]),
         "stream_wait_event": (None, [c_void_p, c_void_p, c_uint64]),
         "stream_abandon": (None, [c_void_p]),

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-import triton
 
 from streamscope.runtime.cuda.targets import TARGETS
 from streamscope.runtime.errors import DeviceUnavailableError
@@ -87,6 +86,8 @@ def check_requirements(index: int) -> None:
 
 def _check_launcher() -> None:
     """Triton launches through a Python extension, which it builds on the spot and links to the driver."""
+    import triton  # only here, since `run` asks this file for a GPU on systems that have no Triton
+
     if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
         raise DeviceUnavailableError(
             "Triton needs a C compiler to launch kernels. Install one (Debian, Ubuntu: apt install gcc), "
