@@ -30,7 +30,7 @@ class Worker:
         self.times: deque[tuple[int, int]] = deque()  # the start and the end of each operation that ran
         self.failure: Failure | None = None
         self._functions: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self._progress = threading.Condition(_thread.RLock())  # type: ignore[arg-type]
+        self._progress = threading.Condition(_thread.RLock())
         self._awaited: set[int] = set()  # the counts at which somebody wants to be woken
         _thread.start_new_thread(self._work, ())
 

@@ -2,9 +2,10 @@
 
 import argparse
 import json
+import os
 import re
-import select
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -151,7 +152,14 @@ def _watch(file: str, check: Callable[[], Failed | None]) -> None:
     """Until ctrl+c. It compares the text, since editors replace a file in many ways."""
     checked, n_hints = None, 0
     has_keys = sys.stdin is not None and sys.stdin.isatty()
-    source = read_source(file)
+    source, enter = read_source(file), threading.Semaphore(0)
+
+    def read_keys() -> None:
+        while os.read(sys.stdin.fileno(), 1024):  # a terminal gives a line at a time
+            enter.release()
+
+    if has_keys:
+        threading.Thread(target=read_keys, daemon=True).start()
     while True:
         if source != checked:
             checked = source
@@ -161,8 +169,7 @@ def _watch(file: str, check: Callable[[], Failed | None]) -> None:
                 _print_wrapped(failure.message)
             keys = " Enter gives a hint," if has_keys and failure else ""
             print(f"\nWaiting for the next save.{keys} {'and c' if keys else 'C'}trl+c ends.", flush=True)
-        if select.select([sys.stdin] if has_keys else [], [], [], _POLL_S)[0]:
-            has_keys = bool(sys.stdin.readline())
+        if enter.acquire(timeout=_POLL_S):
             lessons = lessons_named_in(file)
             hints = lessons[0].hints if lessons else []
             _print_wrapped(

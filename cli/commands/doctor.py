@@ -1,4 +1,4 @@
-"""`streamscope doctor`: which devices work here, and how to fix those that do not."""
+"""`streamscope doctor`: what works here, and how to fix the rest."""
 
 import argparse
 import textwrap
@@ -8,7 +8,7 @@ from streamscope.common.text import printable
 from streamscope.tracing.failures import FAILURE
 from streamscope.tracing.records import Failed
 
-SUMMARY = "try a small kernel on each device, and say what the others lack"
+SUMMARY = "try `run` and each device, and say what is missing"
 
 _NAME_WIDTH = 13
 
@@ -18,17 +18,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Failed | None:
-    from streamscope.cli.checkup import device_names, examine, software
+    from streamscope.cli.checkup import device_names, examine, examine_run, software
 
     print(f"{software()}\n", flush=True)
     any_works = False
-    for name in device_names():
-        finding = examine(name)
+    for name in ["run", *device_names()]:
+        finding = examine_run() if name == "run" else examine(name)
         any_works |= finding.works
         print(f"{name:{_NAME_WIDTH}}{'works' if finding.works else 'does not work'}")
         for note in map(shorten_own_paths, finding.notes):
             print(textwrap.indent(textwrap.fill(printable(note), 80 - _NAME_WIDTH), " " * _NAME_WIDTH))
         print(flush=True)
     if not any_works:
-        return Failed("no device works here. `streamscope replay` needs none: it plays recordings.", FAILURE)
+        return Failed("nothing can run here. `streamscope replay` still works: it plays recordings.", FAILURE)
     return None

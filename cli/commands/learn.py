@@ -14,6 +14,7 @@ from streamscope.cli.commands.replay import replay
 from streamscope.cli.screen import add_look_options, wants_ascii
 from streamscope.cli.terminal import claim_terminal
 from streamscope.common.defaults import DEFAULT_MODEL, DEFAULT_PROMPT
+from streamscope.common.host_limits import IS_LINUX, NEEDS_LINUX
 from streamscope.common.saving import saved_whole
 from streamscope.tracing.records import Failed
 from streamscope.tutorials.catalog import (
@@ -130,7 +131,7 @@ def _act(action: str, lesson: Lesson, arguments: argparse.Namespace) -> bool:
         except (ValueError, OSError) as refusal:
             print(refusal)
         return False
-    if not all(map(find_spec, ("torch", "triton"))):
+    if not (IS_LINUX and all(map(find_spec, ("torch", "triton")))):
         return _show_what_was_recorded(action, lesson, arguments)
     if action == "run":
         options = [] if lesson.is_about_kernels else ["--model", arguments.model]
@@ -145,13 +146,13 @@ def _act(action: str, lesson: Lesson, arguments: argparse.Namespace) -> bool:
 
 
 def _show_what_was_recorded(action: str, lesson: Lesson, arguments: argparse.Namespace) -> bool:
-    """For a system on which nothing can run."""
+    """For a system that cannot run the experiments. It can still check the puzzles."""
     if lesson.is_about_kernels:
-        print("Kernels need torch and Triton, and one is missing. Use Linux, WSL or the Colab notebook.")
+        print(f"This cannot run here. {NEEDS_LINUX}")
         return False
     with ZipFile(lesson.recorded) as archive, tempfile.TemporaryDirectory() as folder:
         if action == "run":
-            print("torch and Triton are not both installed, so this is what the script printed elsewhere.")
+            print("The script needs Linux, torch and Triton, so this is what it printed elsewhere.")
             print(archive.read(PRINTED).decode(), end="")
             return False
         return replay([archive.extract(name, folder) for name in lesson.run_names], arguments) is None

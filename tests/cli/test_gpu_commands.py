@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -99,7 +100,7 @@ def verdicts(out):
 
 def test_doctor_says_what_works(command):
     exit_code, out, _ = command("doctor")
-    assert (exit_code, verdicts(out)["cpu"]) == (0, "works")
+    assert (exit_code, verdicts(out)["run"], verdicts(out)["cpu"]) == (0, "works", "works")
     assert ("cuda", "does not work") in verdicts(out).items() or torch.cuda.is_available()
 
 
@@ -107,10 +108,12 @@ def test_doctor_goes_on_after_a_device_that_fails(command, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     out = command("doctor")[1]
     assert (verdicts(out)["cpu"], "interpreter" in verdicts(out)) == ("does not work", True)
+    assert verdicts(out)["run"] == "works"
     assert "apt install gcc" in " ".join(out.split())
 
 
 def test_doctor_fails_if_nothing_works(command, monkeypatch):
     monkeypatch.setattr("streamscope.cli.checkup.device_names", lambda: ["cuda:99"])
+    monkeypatch.setattr("streamscope.cli.checkup.ROOT", Path("nowhere"))
     exit_code, _, err = command("doctor")
     assert (exit_code, "streamscope replay" in err) == (1, True)

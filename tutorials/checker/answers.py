@@ -18,7 +18,8 @@ from streamscope.common.paths import short_path
 from streamscope.runtime.interpreter.device import triton_is_interpreting
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.plain_launch import captured_launches
-from streamscope.tutorials.checker.exercises import EXERCISES, Arguments, Exercise
+from streamscope.tutorials.checker.exercises import EXERCISES, Exercise
+from streamscope.tutorials.checker.homework import Arguments
 from streamscope.tutorials.checker.learners_file import blaming, import_file
 from streamscope.tutorials.checker.verdict import WrongAnswerError
 

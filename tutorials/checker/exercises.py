@@ -2,8 +2,10 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch
 
 from streamscope.kernels.add import add_kernel
 from streamscope.kernels.decode_attention import merge_attention_kernel
@@ -18,9 +20,8 @@ from streamscope.kernels.swiglu import swiglu_kernel
 from streamscope.runtime.launch import Launch
 from streamscope.tutorials.checker import references
 from streamscope.tutorials.checker.examples import Examples
+from streamscope.tutorials.checker.homework import Arguments, Homework, Sizes
 
-Arguments = dict[str, Any]
-Sizes = tuple[float, ...]  # for a method of `Examples`
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -68,6 +69,24 @@ class Exercise:
     def describe(self, sizes: Sizes) -> str:
         _, *names = inspect.signature(self.example).parameters
         return ", ".join(f"{name}={size}" for name, size in zip(names, sizes, strict=False))
+
+
+@dataclass(frozen=True)
+class KernelHomework(Exercise):
+    homework: Homework = field(kw_only=True)
+
+    @classmethod
+    def of(cls, work: Homework) -> Self:
+        return cls(
+            work.name, work.name, work.reference, None, work.make, (*work.sizes,), (), "", homework=work
+        )
+
+    def prepare(self, examples: Examples, sizes: Sizes) -> tuple[None, Arguments]:
+        items = self.homework.arguments(sizes).items()
+        return None, {name: examples.upload(x) if isinstance(x, torch.Tensor) else x for name, x in items}
+
+    def describe(self, sizes: Sizes) -> str:
+        return self.homework.describe(sizes)
 
 
 def _vectors(ours: Arguments) -> Shapes:

@@ -9,12 +9,15 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
+
+import psutil
 
 from streamscope.common.paths import short_path, shorten_paths
 from streamscope.tracing.failures import FAILURE, describe
 from streamscope.tracing.records import Failed
-from streamscope.tutorials.catalog import find_lesson
+from streamscope.tutorials.catalog import LESSONS, find_lesson
 from streamscope.tutorials.checker.learners_file import import_file
 from streamscope.tutorials.checker.verdict import Request, Verdict, WrongAnswerError
 
@@ -43,10 +46,6 @@ def _message_and_code(error: Exception) -> tuple[str, int]:
 
 
 def _checks(request: Request) -> Checks:
-    from streamscope.runtime.devices import open_device
-    from streamscope.tutorials.checker.answers import read_answers
-    from streamscope.tutorials.checker.correctness import check
-    from streamscope.tutorials.checker.exercises import EXERCISES
     from streamscope.tutorials.checker.homework import Homework
 
     homework = Homework(request.homework) if request.homework else None
@@ -58,7 +57,17 @@ def _checks(request: Request) -> Checks:
         module = import_file(request.file)
         (name,) = request.exercise_names
         return {name: partial(grade_puzzle, homework or find_lesson(name), module, seen)}
-    answers = read_answers(request.file, [homework.as_exercise()] if homework else EXERCISES)
+    if not (request.exercise_names or find_spec("triton")):
+        import_file(request.file)  # a kernel's file says that it needs Triton
+        names = ", ".join(each.function for each in LESSONS if not each.is_about_kernels)
+        raise ValueError(f"{short_path(request.file)} answers no puzzle: it must define one of {names}")
+
+    from streamscope.runtime.devices import open_device
+    from streamscope.tutorials.checker.answers import read_answers
+    from streamscope.tutorials.checker.correctness import check
+    from streamscope.tutorials.checker.exercises import EXERCISES, KernelHomework
+
+    answers = read_answers(request.file, [KernelHomework.of(homework)] if homework else EXERCISES)
     device = open_device(request.device)
     return {answer.exercise.lesson: partial(check, answer, device, request) for answer in answers}
 
@@ -92,10 +101,19 @@ def grade_apart(request: Request, timeout_s: float) -> list[Verdict]:
                 else f"ended the check, with exit code {code}"
             )
         finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # with all that it has started
+            _kill_with_all_it_started(process.pid)
             process.wait()
     return request.all_failed(f"{short_path(request.file)} {cause}.", FAILURE)
+
+
+def _kill_with_all_it_started(pid: int) -> None:
+    with suppress(ProcessLookupError, PermissionError, psutil.Error):  # they have ended already
+        if hasattr(os, "killpg"):
+            os.killpg(pid, signal.SIGKILL)
+        else:  # Windows
+            for each in [process := psutil.Process(pid), *process.children(recursive=True)]:
+                with suppress(psutil.Error):
+                    each.kill()
 
 
 if __name__ == "__main__":  # the process that `grade_apart` starts

@@ -2,16 +2,16 @@
 
 import copy
 import inspect
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from streamscope.common.paths import short_path
-from streamscope.tutorials.checker.examples import Examples
-from streamscope.tutorials.checker.exercises import Arguments, Exercise, Sizes
 from streamscope.tutorials.checker.learners_file import blaming, import_file
+
+Arguments = dict[str, Any]
+Sizes = tuple[float, ...]  # for what makes the arguments
 
 
 class Homework:
@@ -24,7 +24,7 @@ class Homework:
         ]:
             raise ValueError(f"{short_path(file)} is no exercise: it must define {', '.join(missing)}")
         self.name = self.function = defined["FUNCTION"]
-        self.reference, self._make = defined["reference"], defined["arguments"]
+        self.reference, self.make = defined["reference"], defined["arguments"]
         self.most_waits = defined.get("MOST_WAITS")  # None for a kernel
         self._made: dict[Sizes, Arguments] = {}
         with blaming(self._path), torch.random.fork_rng(devices=[]):
@@ -42,7 +42,7 @@ class Homework:
                 self._try_out(sizes)
 
     def _try_out(self, sizes: Sizes) -> None:
-        made, parameters = self._make(*sizes), list(inspect.signature(self.reference).parameters)
+        made, parameters = self.make(*sizes), list(inspect.signature(self.reference).parameters)
         if not isinstance(made, dict) or set(made) != set(parameters):
             raise ValueError(f"`arguments` must return a dict with the keys {', '.join(parameters)}")
         self._made[sizes] = {name: made[name] for name in parameters}
@@ -59,25 +59,9 @@ class Homework:
         return copy.deepcopy(self._made[sizes])
 
     def describe(self, sizes: Sizes) -> str:
-        names = inspect.signature(self._make).parameters
+        names = inspect.signature(self.make).parameters
         return ", ".join(f"{name}={size}" for name, size in zip(names, sizes, strict=False))
-
-    def as_exercise(self) -> Exercise:
-        sizes = tuple(self.sizes)
-        return _KernelHomework(self.name, self.name, self.reference, None, self._make, sizes, (), "", of=self)
 
 
 def _differs(before: Any, after: Any) -> bool:
     return isinstance(before, torch.Tensor) and not before.isclose(after, 0, 0, equal_nan=True).all()
-
-
-@dataclass(frozen=True)
-class _KernelHomework(Exercise):
-    of: Homework = field(kw_only=True)
-
-    def prepare(self, examples: Examples, sizes: Sizes) -> tuple[None, Arguments]:
-        items = self.of.arguments(sizes).items()
-        return None, {name: examples.upload(x) if isinstance(x, torch.Tensor) else x for name, x in items}
-
-    def describe(self, sizes: Sizes) -> str:
-        return self.of.describe(sizes)

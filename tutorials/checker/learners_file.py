@@ -9,6 +9,7 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
+from streamscope.common.host_limits import NEEDS_LINUX
 from streamscope.common.limits import LARGEST_ANSWER
 from streamscope.common.paths import short_path
 from streamscope.common.units import size
@@ -21,6 +22,7 @@ _HINTS = {
         "There is no GPU. Put a test of your own under `if __name__ == '__main__':`.",
     ),
     "'function' object is not subscriptable": "If that is your kernel, put @triton.jit above its `def`.",
+    "No module named 'triton'": NEEDS_LINUX,
     "outside of the scope of a kernel": "A launch needs its grid in square brackets: kernel[grid](...).",
 }
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
-from streamscope.tutorials.checker.exercises import Arguments
+from streamscope.tutorials.checker.homework import Arguments
 from streamscope.tutorials.checker.trial import Trial
 
 Slips = Iterator[tuple[Tensor, str]]  # a wrong result, and what to say about it

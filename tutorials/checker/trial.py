@@ -19,7 +19,7 @@ from streamscope.runtime.launch import Launch
 from streamscope.runtime.operations import Operation
 from streamscope.tutorials.checker.answers import Answer
 from streamscope.tutorials.checker.examples import Examples
-from streamscope.tutorials.checker.exercises import Arguments, Sizes
+from streamscope.tutorials.checker.homework import Arguments, Sizes
 
 LONGEST_COMPILE_S = 30.0  # of processor time
 # Relative and absolute, for values near 1. With 16 bits, it leaves room to round an intermediate result.

@@ -14,7 +14,7 @@ from streamscope.analysis.causes import cause_of_call
 from streamscope.emulator.gpu import gpu
 from streamscope.emulator.install import install
 from streamscope.emulator.queues import Mark, Work
-from streamscope.emulator.races import TO_FIX, Clock
+from streamscope.emulator.races import TO_FIX, Clock, joined
 from streamscope.tracing.records import CallKind, Place, Race
 from streamscope.tracing.script_lines import ScriptLines
 from streamscope.tracing.script_recorder import ScriptRecorder
@@ -128,7 +128,7 @@ class Observer:
         if marks and line != _OUTSIDE:
             self._attempts.append(Attempt(line, gpu.recorder.now(), marks))
         yield
-        if gpu.host_clock != before:
+        if any(joined(before, mark.clock) != before for mark in marks):
             cause = cause_of_call(kind, operator)
             self.waits.append(Wait(f"{line}: {name} waits, because {cause.reason}.", gpu.host_clock))
 
