@@ -3,12 +3,14 @@
 In one process, drawing would show as idle time on the device, and a crash would lose the recording.
 """
 
+import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
 from abc import abstractmethod
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
 from pathlib import Path
@@ -183,22 +185,21 @@ class ScriptProcess(ChildProcess):
 
     def __init__(
         self,
-        script: str,
-        arguments: list[str],
-        device: str,
+        script: pipe.Script,
         trace: RecordingWriter | None,
+        count_missing_steps: Callable[[], int],
         *,
         has_screen: bool,
     ) -> None:
-        super().__init__(trace, has_screen=has_screen, folder=Path(script).resolve().parent)
+        super().__init__(trace, has_screen=has_screen, folder=script.path.resolve().parent)
+        self._count_missing_steps, self._is_asking = count_missing_steps, False
         self._output = self.enter_context(tempfile.TemporaryFile()) if has_screen else None  # noqa: SIM115
-        hidden = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
+        hidden = {"CUDA_VISIBLE_DEVICES": ""} if script.device == "cpu" else {}
         for_later = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": f"{sys.stdout.encoding}:replace"}
         self._start(
             "streamscope.cli.script_process",
-            device,
-            script,
-            *arguments,
+            json.dumps(script._replace(arguments=[])),
+            *script.arguments,
             env=os.environ | hidden | (for_later if has_screen else {}),
             stdin=subprocess.DEVNULL if has_screen else None,
             stdout=self._output,
@@ -207,6 +208,14 @@ class ScriptProcess(ChildProcess):
         )
         self.callback(self.kill)
 
+    def _read(self, patience_s: float) -> bool:
+        if self._is_asking:  # the records before its question have been taken in by now
+            self._send(b"%d" % self._count_missing_steps())
+        is_all = super()._read(patience_s)
+        self._is_asking = pipe.HOW_MANY_MORE in self._unread
+        self._unread = self._unread.replace(pipe.HOW_MANY_MORE, b"")
+        return is_all
+
     @property
     def exit_code(self) -> int:
         code = self._process.wait()
@@ -214,7 +223,7 @@ class ScriptProcess(ChildProcess):
 
     def interrupt(self) -> None:
         """As ctrl+c does."""
-        self._send(b"interrupt")
+        self._send(pipe.INTERRUPT)
 
     def kill(self) -> None:
         if self._output and sys.platform != "win32":

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from pathlib import Path
+from typing import NamedTuple
 
 if sys.platform == "win32":
     from multiprocessing.connection import PipeConnection as Connection
@@ -9,6 +11,28 @@ if sys.platform == "win32":
 else:
     from multiprocessing.connection import Connection
     from os import set_inheritable
+
+INTERRUPT = b"interrupt"  # to a script's process
+HOW_MANY_MORE = b"steps?\n"  # from it, after its records. The answer is a number
+
+
+class Script(NamedTuple):
+    """What a script's process is to run."""
+
+    name: str
+    arguments: list[str]
+    is_module: bool
+    device: str
+    n_steps: int | None
+
+    @property
+    def path(self) -> Path:
+        """A module is treated as a script in the current folder."""
+        return Path(self.name)
+
+    @property
+    def runs_tests(self) -> bool:
+        return self.path.name in ("pytest", "unittest")
 
 
 def to_argument(end: Connection) -> str:

@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from streamscope.emulator import threads
 from streamscope.emulator.listener import Listener
 from streamscope.emulator.pages import Window
@@ -28,8 +30,14 @@ class Checks:
         self._waiting: deque[tuple[Queue | None, int, Callable[[], None]]] = deque()
         self._unchecked: set[str] = set()
         self.waited_for: Clock = {}  # by any thread
+        self._test = ""  # whose turns are being checked
+
+    def begin_test(self, name: str) -> None:
+        self.check_later(partial(setattr, self, "_test", name))
 
     def _report_race(self, race: Race) -> None:
+        if self._test:
+            race = replace(race, message=f"In {self._test}: {race.message}")
         self.recorder.emit(race)
         if self.listener:
             self.listener.on_race(race)
@@ -58,10 +66,10 @@ class Checks:
     def used_by_host(self, name: str, accesses: Sequence[Access]) -> None:
         if self.is_forked:
             return
-        host, line = threads.current.thread, self.recorder.lines.locate()[0]
-        number = host.take_turn()
+        host, (line, library) = threads.current.thread, self.recorder.lines.locate()
+        number, now = host.take_turn(), self.recorder.now()
         turn = Turn(
-            name, line, self.recorder.now(), host.clock, host.number, number, waited_for=self.waited_for
+            name, line, now, host.clock, host.number, number, waited_for=self.waited_for, library=library
         )
         self.check_later(partial(self.checker.check, turn, accesses, host.clock))
 

@@ -44,6 +44,16 @@ class Turn(NamedTuple):
     stream_name: str = ""  # empty on the host
     graph: int = 0  # the branches of a graph are checked against each other, apart from all else
     waited_for: Clock | None = None  # by any thread of the host
+    library: str = ""  # its line, if the script's line called one
+
+    @property
+    def where(self) -> str:
+        """A library's own thread has no line of the script."""
+        return self.line or self.library
+
+    @property
+    def place(self) -> str:
+        return f"{self.line} (in {self.library})" if self.line and self.library else self.where
 
     def follows(self, other: "Turn") -> bool:
         return other.order == self.order or other.number <= self.clock.get(other.order, 0)
@@ -94,7 +104,7 @@ class RaceChecker:
                 continue
             for earlier_mode, last, uses in _unordered(history, turn):
                 conflicts = mode != earlier_mode or mode in ("writes", "uses")
-                is_new = (last.line, turn.line, False) not in self._reported
+                is_new = (last.where, turn.where, False) not in self._reported
                 if conflicts and is_new and uses.could_overlap(region):
                     self._compare(access, turn, earlier_mode, last, uses)
             if history.before and not turn.graph:
@@ -104,7 +114,7 @@ class RaceChecker:
             if turn.stream_name or mode != "uses":
                 lines, key = (
                     history.uses.setdefault((turn.graph, turn.order), {}),
-                    (mode, turn.name, turn.line),
+                    (mode, turn.name, turn.where),
                 )
                 uses = lines.pop(key)[1] if key in lines else LastUses(region.bounds)
                 uses.add(region, Use(turn.number, turn.time), host_clock.get(turn.order, 0))
@@ -115,39 +125,39 @@ class RaceChecker:
         use = uses.last_in(region.runs())
         if use.number > n_before and mode == "uses" and not turn.stream_name:
             self._unchecked(
-                f"Code that we cannot see into used {history.describe()}, through NumPy or an address, while "
-                f"{last.name} at {last.line} may still have been running."
+                f"Code that we cannot see into may have used {history.describe()}, through NumPy or an "
+                f"address, while {last.name} at {last.place} may still have been running."
             )
         elif use.number > n_before and "uses" in (mode, earlier_mode):
             self._unchecked(
                 f"A kernel in a graph uses other parts of {history.describe()} in each replay, so we cannot "
-                f"tell whether {last.line} and {turn.line} use the same part."
+                f"tell whether {last.where} and {turn.where} use the same part."
             )
         elif use.number > n_before:
             first = last._replace(time=use.time, number=use.number)
             self._found(first, turn, _race(history, first, earlier_mode, turn, mode))
         elif uses.forgotten > n_before:
             self._unchecked(
-                f"{last.name} at {last.line} used more parts of {history.describe()} than the check keeps, "
-                f"so the oldest were not compared with {turn.line}."
+                f"{last.name} at {last.place} used more parts of {history.describe()} than the check keeps, "
+                f"so the oldest were not compared with {turn.where}."
             )
 
     def note_freeing(self, freeing: Turn, history: History, moment: int, safe_streams: set[int]) -> None:
         """That is harmless by itself. It is the next tensor in this memory that can race with a last use."""
         assert history.pool
         for _, last, _ in _unordered(history, freeing):
-            if last.order not in safe_streams and (last.line, freeing.line, True) not in self._reported:
+            if last.order not in safe_streams and (last.where, freeing.where, True) not in self._reported:
                 freed = _Freed(moment, last, freeing, history.describe())
-                self._freed[history.pool][last.order, last.line, freeing.line] = freed
+                self._freed[history.pool][last.order, last.where, freeing.where] = freed
                 safe_streams = {*safe_streams, last.order}  # its last use stands for the others
 
     def _check_reuse(self, history: History, freed: dict[tuple[int, str, str], _Freed], turn: Turn) -> None:
         for key, (moment, last, freeing, tensor) in list(freed.items()):
             if moment < history.made_at and not turn.follows(last):
                 message = (
-                    f"{tensor} is freed at {freeing.line}, while {last.name} at {last.line} may still be "
+                    f"{tensor} is freed at {freeing.place}, while {last.name} at {last.place} may still be "
                     f"using it on {_in_words(last)}. torch can give its memory to the next tensor at once, "
-                    f"such as that of {turn.name} at {turn.line}.{TO_FIX}call "
+                    f"such as that of {turn.name} at {turn.place}.{TO_FIX}call "
                     f".record_stream({_as_code(last)}) on it before it is freed."
                 )
                 self._found(freed.pop(key).last_use, freeing, message, is_warning=True)
@@ -160,25 +170,25 @@ class RaceChecker:
             if history.pool and last.order == history.pool[0]:
                 message = (
                     f"{history.describe()} may have got the memory of {before.describe()}, which was freed. "
-                    f"{last.name} at {last.line} may still be using that on {_in_words(last)}, when "
-                    f"{turn.name} at {turn.line} uses it on {_in_words(turn)}.{TO_FIX}call "
-                    f"{_as_code(turn)}.wait_stream({_as_code(last)}) before {turn.line}."
+                    f"{last.name} at {last.place} may still be using that on {_in_words(last)}, when "
+                    f"{turn.name} at {turn.place} uses it on {_in_words(turn)}.{TO_FIX}call "
+                    f"{_as_code(turn)}.wait_stream({_as_code(last)}) before {turn.where}."
                 )
                 self._found(last, turn, message, is_warning=True)
                 return
 
     def note_freed_input(self, history: History, line: str, replay: Turn) -> None:
         message = (
-            f"{history.describe()} was freed, but the graph that is replayed at {replay.line} still uses its "
-            f"memory, at {line}. torch can give that to any new tensor.{TO_FIX}keep the tensor, and give it "
-            "new values with copy_."
+            f"{history.describe()} was freed, but the graph that is replayed at {replay.place} still uses "
+            f"its memory, at {line}. torch can give that to any new tensor.{TO_FIX}keep the tensor, and give "
+            "it new values with copy_."
         )
-        self._found(replay._replace(line=line), replay, message, is_warning=True)
+        self._found(replay._replace(line=line, library=""), replay, message, is_warning=True)
 
     def _found(self, first: Turn, second: Turn, message: str, *, is_warning: bool = False) -> None:
-        if (key := (first.line, second.line, is_warning)) not in self._reported:
+        if (key := (first.where, second.where, is_warning)) not in self._reported:
             self._reported.add(key)
-            self._report(Race(first.line, second.line, first.time, second.time, message, is_warning))
+            self._report(Race(first.where, second.where, first.time, second.time, message, is_warning))
 
 
 def _unordered(history: History, turn: Turn) -> Iterator[tuple[Mode, Turn, LastUses]]:
@@ -216,7 +226,7 @@ def _race(history: History, first: Turn, first_mode: Mode, second: Turn, second_
     else:
         fix = f"call {_as_code(second)}.wait_stream({_as_code(first)})"
     return (
-        f"{first.name} at {first.line} {first_mode} {history.describe()} on {_in_words(first)}, and "
-        f"{second.name} at {second.line} {second_mode} it on {_in_words(second)}. Nothing makes the second "
-        f"wait for the first.{TO_FIX}{fix} before {second.line}."
+        f"{first.name} at {first.place} {first_mode} {history.describe()} on {_in_words(first)}, and "
+        f"{second.name} at {second.place} {second_mode} it on {_in_words(second)}. Nothing makes the second "
+        f"wait for the first.{TO_FIX}{fix} before {second.where}."
     )

@@ -11,6 +11,7 @@ from msgspec.structs import astuple
 
 from streamscope.common.paths import shorten_paths
 from streamscope.tracing import records
+from streamscope.tracing.ok_lines import ok_lines
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Record
 
@@ -75,7 +76,8 @@ class SourceFilter:
                 if (lines := self._files.get(name)) and number.isdecimal():
                     numbers = sorted({int(number), *_statement_at(self._tree(name), int(number))})
                     kept = [(n, lines[n - 1]) for n in numbers if 0 < n <= len(lines)]
-                    yield records.SourceLines(name, [each for each in kept if each[1].lstrip()[:1] != "#"])
+                    code = [each for each in kept if each[1].lstrip()[:1] != "#"]
+                    yield records.SourceLines(name, code, sorted(ok_lines(lines).intersection(numbers)))
 
     def without_quoted_source(self, printed: records.Printed) -> records.Printed:
         kept = []

@@ -265,8 +265,8 @@ torch.cuda.synchronize()
     ],
 )
 def test_which_script_is_run_and_with_what(tmp_path, monkeypatch, capsys, words, passed):
-    def refuse(script, arguments, *_, **__):
-        raise ValueError(" ".join([script, *arguments]) == passed)
+    def refuse(script, *_, **__):
+        raise ValueError(" ".join([script.name, *script.arguments]) == passed)
 
     monkeypatch.setattr(child_process, "ScriptProcess", refuse)
     monkeypatch.chdir(tmp_path)

@@ -23,7 +23,9 @@ class Terminal:
         fcntl.ioctl(self.fd, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
         self.modes, self.screen, self.output = termios.tcgetattr(self.theirs), pyte.Screen(80, 24), b""
         self._stream = pyte.ByteStream(self.screen)
-        environment = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES")} | environment
+        environment = {
+            k: v for k, v in os.environ.items() if k not in ("COLUMNS", "LINES", "CI")
+        } | environment
         files = dict.fromkeys(["stdin", "stdout", "stderr"], self.theirs)
         self.process = subprocess.Popen(
             list(map(str, arguments)), **files, env=environment | {"TERM": "xterm"}

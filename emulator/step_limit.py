@@ -1,0 +1,74 @@
+"""`run --steps`: ends a script where a turn of its loop begins, and so never while it writes a checkpoint.
+
+Only the records show for sure what a step is. So we watch for a launch that keeps coming back, and there ask
+the process that reads them. The script stands still meanwhile, so it ends at the same step on every machine.
+"""
+
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Callable, Sequence
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from streamscope.emulator.gpu import gpu
+from streamscope.emulator.import_hooks import before
+from streamscope.emulator.queues import Work
+from streamscope.tracing.script_lines import n_loops_around
+
+_PASSES = ("forward", "backward")  # a loop inside one of these is over layers, and not over steps
+_MORE_THAN_LAYERS = 300  # turns. Any other loop that may be over layers or weights must run for so many
+
+Stack = tuple[tuple[CodeType, int], ...]  # each function, and its line
+
+
+class StepLimit:
+    def __init__(self, n_steps: int, count_missing: Callable[[], int]) -> None:
+        self._n_turns, self._count_missing = n_steps + 1, count_missing  # the first turn is not steady
+        self._likely, self._doubtful = Counter[Stack](), Counter[Stack]()  # as the beginning of a step
+        self._pass: FrameType | None = None
+        self._n_launches = self._next_question = 0
+        self._awaits_training = False
+
+    def install(self) -> None:
+        def launch(name: str, prepare: Callable[[], Sequence[Work]], *rest: Any) -> None:
+            plain(name, lambda: self._before_launch(prepare()), *rest)
+
+        plain = gpu.launch
+        vars(gpu).update(launch=launch)
+        # A script that has an optimizer may evaluate first. That is not the loop that we are asked about.
+        before(torch.optim.Optimizer, "__init__", lambda *_, **__: setattr(self, "_awaits_training", True))
+        register_optimizer_step_post_hook(lambda *_: setattr(self, "_awaits_training", False))
+
+    def _before_launch(self, works: Sequence[Work]) -> Sequence[Work]:
+        if not any(work.info.kind == "kernel" for work in works) or gpu.captures:
+            return works
+        self._n_launches += 1
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())][::-1]
+        depth = next((i for i, frame in enumerate(frames) if frame.f_code.co_name in _PASSES), None)
+        earlier, self._pass = self._pass, None if depth is None else frames[depth]
+        stack = tuple((frame.f_code, frame.f_lineno) for frame in frames[:depth])
+        del frames  # it holds this frame, and a cycle would keep the script's tensors alive
+        is_large = any(work.info.family != "small" for work in works)
+        if self._pass is not earlier if self._pass else is_large and sum(map(n_loops_around, stack)) == 1:
+            self._doubtful.clear()
+            self._count(self._likely, stack, self._n_turns)
+        elif not self._pass:
+            self._count(self._doubtful, stack, max(self._n_turns, _MORE_THAN_LAYERS))
+        return works
+
+    def _count(self, counts: Counter[Stack], stack: Stack, n_turns: int) -> None:
+        counts[stack] += 1
+        if counts[stack] <= n_turns:
+            return
+        counts.clear()
+        counts[stack] = 1
+        if self._n_launches >= self._next_question and not self._awaits_training:
+            gpu.recorder.flush()
+            if not (n_missing := self._count_missing()):
+                raise SystemExit  # so the script's `finally` blocks and exit handlers run
+            self._n_turns = n_missing
+            self._next_question = self._n_launches * 9 // 8  # each answer takes longer than the last
