@@ -2,38 +2,53 @@
 
 from collections import Counter, defaultdict
 
+from streamscope.analysis.causes import WEIGHTS
+from streamscope.analysis.overall import Figures
 from streamscope.analysis.steps import Step, all_steps
 from streamscope.analysis.waits import Wait, WaitPlace
 from streamscope.tracing.recording import Recording
 
 
 def turns_of(recording: Recording) -> list[Step]:
-    """A script with no loop has one."""
-    return [step for step in all_steps(recording) if not step.is_partial]
-
-
-def loop_waits(recording: Recording) -> dict[WaitPlace, list[int]]:
-    """For each place that belongs to the loop, how often it waits in each turn but the first."""
-    turns, counts, examples = turns_of(recording), defaultdict[WaitPlace, Counter[int]](Counter), {}
-    for i, turn in enumerate(turns):
-        for wait in (Wait(recording, span) for span in turn.waits):
-            if wait.is_the_loops_own:
-                counts[wait.place][i] += 1
-                examples[wait.place] = wait
-    n, found = len(turns), {}
-    busiest = max(recording.threads, key=lambda thread: len(thread.launches))
-    for place, by_turn in counts.items():
-        # A wait that comes only once, or that stops in the first half, is not one that the loop goes on with.
-        if max(by_turn) >= n // 2 and (len(by_turn) > 1 or n <= 2):
-            found[place] = [by_turn[i] for i in range(min(1, n - 1), n)]
-            if recording.threads[examples[place].span.thread] is not busiest:  # luck decides in which turn
-                found[place] = [max(1, round(by_turn.total() / n))] * len(found[place])
-    return found
+    """A script with no loop has one. A last turn that was stopped early is left out."""
+    turns = [step for step in all_steps(recording) if not step.is_partial]
+    is_cut = len(turns) > 2 and 2 * len(turns[-1].ops) < min(len(each.ops) for each in turns[-3:-1])
+    return turns[:-1] if is_cut else turns
 
 
 def max_waits(recording: Recording) -> int:
     """The most in any one steady step. So a wait in every tenth step counts as one, and not as a tenth."""
-    counted = [
-        each for place, each in loop_waits(recording).items() if place.where not in recording.ok_places
-    ]
-    return max(map(sum, zip(*counted, strict=True)), default=0)
+    return int(loop_waits(recording)["max_waits"])
+
+
+def loop_waits(recording: Recording) -> Figures:
+    """The steady steps are all turns but the first. The places that wait most often come first."""
+    turns, counts, latest = turns_of(recording), defaultdict[WaitPlace, Counter[int]](Counter), {}
+    for i, turn in enumerate(turns):
+        for wait in (Wait(recording, span) for span in turn.waits):
+            if wait.is_the_loops_own:
+                counts[place := wait.place][i] += 1
+                latest[place] = wait
+    n, places, in_steps = len(turns), [], Counter[int]()
+    busiest = max(recording.threads, key=lambda thread: len(thread.launches))
+    for place, by_turn in counts.items():
+        repeats = len(by_turn) > max(1, n / 2) if place.reason == WEIGHTS else len(by_turn) > 1 or n <= 2
+        if not repeats or max(by_turn) < n // 2:  # what stops in the first half was a warm-up
+            continue
+        steady = {i: count for i, count in by_turn.items() if i or n == 1}
+        if recording.threads[latest[place].span.thread] is not busiest:  # luck decides in which turn it waits
+            steady = dict.fromkeys(range(min(1, n - 1), n), max(1, round(by_turn.total() / n)))
+        if not (is_ok := place.where in recording.ok_places):
+            in_steps.update(steady)
+        counted = {"count": sum(steady.values()), "steps": len(steady), "most": max(steady.values())}
+        places.append(_described(latest[place]) | counted | {"is_ok": is_ok})
+    places.sort(key=lambda each: -each["count"])
+    return {"steps": max(0, n - 1), "max_waits": max(in_steps.values(), default=0), "waits": places}
+
+
+def _described(wait: Wait) -> Figures:
+    call, where, library, reason = wait.place
+    file, _, number = (where or "").rpartition(":")
+    text = wait.recording.lines_of(file).get(int(number), "") if number.isdecimal() else ""
+    why = {"cause": reason, "remedy": wait.cause.remedy or None}
+    return {"call": call, "where": where, "library": library, "text": text.strip(), **why}

@@ -9,7 +9,7 @@ from typing import Any
 
 from streamscope.analysis.callers import caller
 from streamscope.analysis.phases import SLOW_CALL_NS
-from streamscope.analysis.waits import Wait, WaitPlace, by_place, longest_first
+from streamscope.analysis.waits import Wait, WaitPlace, by_place, latest_in_loop, longest_first
 from streamscope.tracing.host_thread import Span
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import LOADS_CODE, Race
@@ -116,8 +116,8 @@ def _waits(recording: Recording, spans: list[Span], per_step: Mapping[WaitPlace,
         "not_in_file_ns": sum(wait.unexplained for wait in waits),
         "inferred": sum(span.is_inferred for span in spans),
         "kernels_ns": dict(meanwhile.most_common(_KERNELS_LISTED)),
-        "cause": longest.cause.reason,
-        "remedy": longest.cause.remedy or None,
+        "cause": longest.reason,
+        "remedy": latest_in_loop(waits).cause.remedy or None,
         "longest": {
             "at_ns": longest.span.begin,
             "time_ns": longest.duration,

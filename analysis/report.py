@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from streamscope.analysis.breakdown import Breakdown, breakdown, by_kernel
 from streamscope.analysis.callers import CallPath, path_of
+from streamscope.analysis.loop_waits import loop_waits
 from streamscope.analysis.overall import Figures, overall
 from streamscope.analysis.phases import PHASES
 from streamscope.analysis.steady import Steady, steady, steady_of
@@ -100,6 +101,7 @@ def report(recording: Recording, *, with_steps: bool = True) -> Figures:
             "busy_ns": last.busy,
             "limited_by": limited_by,
         },
+        "loop": loop_waits(recording) if recording.kind == "script" else None,
         **whole.figures(recording, sentence),
         "total": figures(total) if total.n_steps else None,
         "switches": sets,

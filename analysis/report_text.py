@@ -1,17 +1,16 @@
 """A report as text: in full, and as the few lines that end a run."""
 
-import textwrap
 from collections.abc import Iterator
 
 from streamscope.analysis.details_text import details, step_table
 from streamscope.analysis.overall import Figures
 from streamscope.analysis.phases import PHASES
 from streamscope.analysis.report import OUTSIDE_ANY_CALL
+from streamscope.analysis.script_text import MOST_OF_A_LIST, listed, race_check, script_summary, wrapped
 from streamscope.common.switches import flags
-from streamscope.common.text import one_line, printable
+from streamscope.common.text import printable
 from streamscope.common.units import counted, duration
 
-_WIDTH = 80
 _PLACES_IN_SUMMARY, _PLACES_IN_FULL, _MOST_ROWS, _MOST_STEPS = 3, 20, 12, 40
 _PARTS = {
     "prompt": "The prompt",
@@ -22,16 +21,24 @@ _PARTS = {
 
 def summary(report: Figures, *, hides_verdicts: bool = False) -> str:
     """With the last switches. With hidden verdicts, it has only what a host profiler would show."""
+    if report["loop"]:
+        top = findings(report).splitlines()
+        return printable("\n".join(script_summary(report, top, hides_verdicts=hides_verdicts)))
     last = (report["switches"] or [report])[-1]
     lines = [*_title(report), *(_switches(each, report["run"]) for each in report["switches"][-1:])]
     if figures := last["decode"] or last["prompt"]:
         lines += _where_the_time_went(figures, "a token" if last["decode"] else "the prompt")
-        lines += [] if hides_verdicts else [*_what_was_queued(figures, last), *_wrapped(report["verdict"])]
+        lines += [] if hides_verdicts else [*_what_was_queued(figures, last), *wrapped(report["verdict"])]
     elif hides_verdicts:
         lines += _brief_waits(report["overall"]["waits"], with_causes=False)
     else:
         lines += [*_overview(report), "", *_all_waits(report, _PLACES_IN_SUMMARY)]
     return _joined(report, *lines, *_what_went_wrong(report))
+
+
+def findings(report: Figures) -> str:
+    """How a script's summary begins: the races, and whatever else went wrong."""
+    return _joined(report, *race_check(report, MOST_OF_A_LIST), *filter(None, _what_went_wrong(report, 6)))
 
 
 def full_report(report: Figures, number: int | None = None) -> str:
@@ -59,28 +66,22 @@ def full_report(report: Figures, number: int | None = None) -> str:
         if len(report["switches"]) > 1:
             lines += ["", "", _switches(each, report["run"])]
         for key in filter(each.get, _PARTS):
-            lines += [*details(_PARTS[key], each[key]), "", *_wrapped(each[key]["verdict"])]
+            lines += [*details(_PARTS[key], each[key]), "", *wrapped(each[key]["verdict"])]
     if report["total"] and not report["tokens"]:
         lines += details(f"A {word}", report["total"])
-    return _joined(report, *lines, *_what_went_wrong(report))
+    races = [*race_check(report)]
+    return _joined(report, *lines, *_what_went_wrong(report), *(["", *races] if races else []))
 
 
 def _joined(report: Figures, *lines: str) -> str:
     warning = f"This recording is cut short: {report['cut_short']}." if report["cut_short"] else ""
     card = report["run"] and report["run"]["predicted_for"]
     prediction = f"All times here are predicted for {card}. None was measured." if card else ""
-    return printable("\n".join([*_wrapped(warning), *_wrapped(prediction), *lines]))
-
-
-def _wrapped(text: str, label: str = "") -> list[str]:
-    wrapper = textwrap.TextWrapper(
-        _WIDTH, label, " " * len(label), break_long_words=False, break_on_hyphens=False
-    )
-    return wrapper.wrap(one_line(text))
+    return printable("\n".join([*wrapped(warning), *wrapped(prediction), *lines]))
 
 
 def _timed(time: int, text: str) -> list[str]:
-    return _wrapped(text, f"{duration(time):>9}  ")
+    return wrapped(text, f"{duration(time):>9}  ")
 
 
 def _step_word(report: Figures) -> str:
@@ -94,7 +95,7 @@ def _title(report: Figures) -> Iterator[str]:
     if run := report["run"]:
         name = f"{run['model']} in {run['dtype']}" if run["dtype"] else run["model"]
         about = "; ".join(filter(None, [run["machine"], run["software"], run["date"]]))
-        yield from _wrapped(f"{name}: {about}")
+        yield from wrapped(f"{name}: {about}")
 
 
 def _switches(each: Figures, run: Figures | None) -> str:
@@ -116,23 +117,23 @@ def _how_it_was_timed(report: Figures, marks_timed: bool) -> Iterator[str]:
 
 def _overview(report: Figures) -> Iterator[str]:
     overall, steady, word = report["overall"], report["steady"], _step_word(report)
-    yield from _wrapped(
+    yield from wrapped(
         f"{counted(overall['kernels'], 'kernel')}, {counted(overall['copies'], 'copy')} and "
         f"{counted(overall['memsets'], 'memset')} on {counted(overall['streams'], 'stream')}, from "
         f"{counted(overall['threads'], 'host thread')}. They took the device {duration(overall['busy_ns'])}. "
         f"The most that were queued at once was {overall['max_queued']:,}."
     )
     for note in overall["notes"]:  # before the verdict, since they limit what it means
-        yield from _wrapped(note, "  - ")
+        yield from wrapped(note, "  - ")
     yield ""
     time, busy = duration(steady["duration_ns"]), duration(steady["busy_ns"])
     times = f"takes {time}, and the device works for {busy} of that"
     if steady["steps"] > 1:
         which = f"{word}s {steady['first']} to {steady['last']}"
-        yield from _wrapped(f"The verdict is about the steady {which}. The median one {times}.")
+        yield from wrapped(f"The verdict is about the steady {which}. The median one {times}.")
     elif steady["steps"]:
-        yield from _wrapped(f"The verdict is about {word} {steady['first']} alone. It {times}.")
-    yield from _wrapped(report["verdict"])
+        yield from wrapped(f"The verdict is about {word} {steady['first']} alone. It {times}.")
+    yield from wrapped(report["verdict"])
 
 
 def _where_the_time_went(figures: Figures, subject: str) -> Iterator[str]:
@@ -211,14 +212,10 @@ def _waits(place: Figures) -> Iterator[str]:
     }
     for label, text in rows.items():
         if text:
-            yield from _wrapped(text, f"{'':11}{label + ':':<11}")
+            yield from wrapped(text, f"{'':11}{label + ':':<11}")
 
 
 # The rest
-
-
-def _listed(heading: str, items: list[str]) -> list[str]:
-    return ["", heading, *(line for each in items for line in _wrapped(each, "  - "))] if items else []
 
 
 def _other_lists(report: Figures) -> Iterator[str]:
@@ -231,28 +228,21 @@ def _other_lists(report: Figures) -> Iterator[str]:
     waits = [
         f"{w['stream']} waits for {w['for']}, {counted(w['count'], 'time')}" for w in overall["stream_waits"]
     ]
-    yield from _listed("Streams that wait for others", waits[:_MOST_ROWS])
+    yield from ["", *listed("Streams that wait for others", waits[:_MOST_ROWS])] if waits else []
     if overall["devices_busy_ns"]:
         yield from ["", "Busy time by device"]
     for device, time in overall["devices_busy_ns"].items():
         yield from _timed(time, device)
 
 
-def _what_went_wrong(report: Figures) -> Iterator[str]:
+def _what_went_wrong(report: Figures, most_lines: int | None = None) -> Iterator[str]:
     """Last, where a terminal leaves it in sight."""
-    overall = report["overall"]
     if report["discarded_steps"]:
         yield f"Queued ahead and then discarded: {counted(report['discarded_steps'], 'step')}."
     if fault := report["fault"]:
         who, n_since = fault["reported_by"], fault["enqueued_since"]
         later = "" if n_since is None else f", {counted(n_since, 'operation')} later"
         what = "The device faulted" if who == OUTSIDE_ANY_CALL else f"A fault was reported by {who}{later}"
-        yield from ["", *_wrapped(f"{what}: {fault['message']}")]
+        yield from ["", *wrapped(f"{what}: {fault['message']}", "", most_lines)]
     if report["failure"] and not (fault and fault["message"] in report["failure"]):
-        yield from ["", *_wrapped(f"The run failed: {report['failure']}")]
-    for noun in ("warning", "race"):
-        found = overall[f"{noun}s"]
-        yield from _listed(counted(len(found), noun), [each["message"] for each in found])
-    yield from _listed("The check for races was incomplete", overall["unchecked"])
-    if report["run"] and report["run"]["kind"] == "script" and not (overall["races"] or overall["unchecked"]):
-        yield from ["", "No race was found."]
+        yield from ["", *wrapped(f"The run failed: {report['failure']}", "", most_lines)]

@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 from streamscope.analysis import breakdown as causes
 from streamscope.analysis.breakdown import by_kernel
 from streamscope.analysis.callers import short_path
-from streamscope.analysis.causes import ASKED, Cause
+from streamscope.analysis.causes import Cause
 from streamscope.analysis.intervals import WORTH_SAYING
 from streamscope.analysis.overall import slow_calls, time_loading
 from streamscope.analysis.steady import Steady
-from streamscope.analysis.waits import Wait, by_place, total_time
+from streamscope.analysis.waits import Wait, by_place, latest_in_loop, total_time
 from streamscope.common.units import counted, duration, size
 from streamscope.tracing.records import LOADS_CODE, TIMED_AS_ONE
 
@@ -98,8 +98,7 @@ class _Judge:
         if not self.waits or b.share(total_time(self.recording, self.waits[0])) < _WORTH_NAMING:
             return f"{busy}, {where}, so {only}"
         cause, words = self._worst_wait()
-        has_advice = cause.remedy and cause is not ASKED
-        advice = f". To free the host, {cause.remedy}. But" if has_advice else ", but"
+        advice = f". To free the host, {cause.remedy}. But" if cause.remedy else ", but"
         return f"{busy}, {where}; the host waits {words}{advice} {only}"
 
     def _speed(self, kernel: str, time: int) -> str:
@@ -136,7 +135,7 @@ class _Judge:
         if "blocking launch" not in kinds and kinds.total() < max(b.n_launches, _MANY_WAITS * b.n_steps):
             return ""
         cause, times = self._worst_wait()[0], counted(round(kinds.total() / b.n_steps), "time")
-        remedy = f"; {cause.remedy}" if cause.remedy and cause is not ASKED else ""
+        remedy = f"; {cause.remedy}" if cause.remedy else ""
         return f"the queue runs dry {times} a {self.recording.step_word}, and {self._idle()}{remedy}"
 
     def _would_gain_most_without_waits(self) -> bool:
@@ -149,7 +148,8 @@ class _Judge:
     def _worst_wait(self) -> tuple[Cause, str]:
         """Why the place that waits most does so, and a few words on its waits."""
         spans, n = self.waits[0], self.b.n_steps
-        longest = max((Wait(self.recording, span) for span in spans), key=lambda wait: wait.duration)
+        waits = [Wait(self.recording, span) for span in spans]
+        longest = max(waits, key=lambda wait: wait.duration)
         what, details = longest.span.name, []
         if len(spans) >= 2 * n:
             noun = "pageable copy" if spans[0].kind == "pageable copy" else "wait"
@@ -160,7 +160,7 @@ class _Judge:
         if longest.where:
             details.append(f"in {short_path(longest.where)}")
         words = f"{duration(total_time(self.recording, spans) / n)} a {self.recording.step_word} in {what}"
-        return longest.cause, f"{words} ({' '.join(details)})" if details else words
+        return latest_in_loop(waits).cause, f"{words} ({' '.join(details)})" if details else words
 
     def _waiting(self) -> str:
         cause, words = self._worst_wait()

@@ -2,12 +2,14 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from streamscope.analysis.callers import caller, where
-from streamscope.analysis.causes import Cause, cause_of
+from streamscope.analysis.causes import NOT_THE_PROGRAMS, Cause, reason_of
+from streamscope.analysis.remedies import remedy_for
 from streamscope.common.units import counted, size
 from streamscope.tracing.host_thread import Span, during
 from streamscope.tracing.recording import Recording
@@ -55,10 +57,29 @@ class Wait:
 
     @cached_property
     def cause(self) -> Cause:
+        remedy = remedy_for(self.recording, self.span, self.reason) if self.is_worth_removing else ""
+        return Cause(self.reason, remedy)
+
+    @property
+    def is_worth_removing(self) -> bool:
+        """Not in the set-up, and not at the end of a script with no loop, which has to read its results."""
+        recording = self.recording
+        if recording.kind == "script" and sum(not each.is_partial for each in recording.steps) == 1:
+            return self.is_in_turn and any(
+                op.info.kind == "kernel" for op in recording.ops_enqueued(self.end)
+            )
+        return self.is_in_turn
+
+    @property
+    def is_in_turn(self) -> bool:
+        return not ((step := self.recording.steps.latest(self.span.begin)) and step.is_partial)
+
+    @cached_property
+    def reason(self) -> str:
         info, thread = self.recording.info, self.recording.threads[self.span.thread]
         is_last = self.span is thread.waits[-1] and thread.last_launch_before(NEVER) < self.span.begin
         is_torch = info is not None and info.software == "torch.profiler"
-        return cause_of(
+        return reason_of(
             self.span,
             self.copy and self.copy.info,
             is_profile=self.recording.kind == "profile",
@@ -153,12 +174,11 @@ class Wait:
 
     @property
     def is_the_loops_own(self) -> bool:
-        """A full queue only shows that the host is far ahead, and a drain comes before a pause or the end."""
-        return self.span.kind != "queue full" and self.span.stack[0].kind != "drain"
+        return self.reason not in NOT_THE_PROGRAMS
 
     @property
     def place(self) -> WaitPlace:
-        return WaitPlace(self.span.name, self.where, self.library, self.cause.reason)
+        return WaitPlace(self.span.name, self.where, self.library, self.reason)
 
     @property
     def library(self) -> str | None:
@@ -169,6 +189,11 @@ class Wait:
         """Which launch finds the queue full is chance, so no place is sought for that wait."""
         is_placeless = self.span.kind == "queue full" and not self.span.source
         return None if is_placeless else where(self.recording, self.span)
+
+
+def latest_in_loop(waits: Iterable[Wait]) -> Wait:
+    """Of one place. It is the one to advise on, since only a late wait shows that a buffer is reused."""
+    return max(waits, key=lambda wait: (wait.is_in_turn, wait.span.begin))
 
 
 def longest_first(recording: Recording) -> list[Span]:

@@ -1,9 +1,12 @@
 """Copies between the host and the device, and which of them make the host wait."""
 
+import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import torch
 
@@ -12,12 +15,14 @@ from streamscope.emulator.gpu import gpu
 from streamscope.emulator.memory import Allocation, Unobserved, allocation_of, operand
 from streamscope.emulator.queues import Work
 from streamscope.emulator.regions import region_of
-from streamscope.tracing.records import OpInfo
+from streamscope.tracing.known_callers import operator_inside
+from streamscope.tracing.records import CallKind, OpInfo
 
 _MISSING_PIN = (
     "Cannot copy between CPU and CUDA tensors during CUDA graph capture unless the CPU tensor is pinned. "
     "Please use tensor.pin_memory() or allocate the tensor with pin_memory=True."
 )
+_uploaded = WeakSet[Allocation]()  # pinned memory. If it comes again, the host may be refilling it
 
 
 @contextmanager
@@ -86,7 +91,20 @@ def copy(
 
     gpu.launch(name, prepare)
     if blocks:
-        gpu.wait(name, [queue.mark()], "wait" if is_direct or is_upload else "pageable copy", operator)
+        if operator == "upload" and not source.dim() and name == "Tensor.__setitem__":
+            operator = "set a number"
+        elif operator == "aten::copy_" and is_upload and origin in _uploaded:
+            operator = "reused buffer"
+        kind: CallKind = "wait" if is_direct or is_upload else "pageable copy"
+        gpu.wait(name, [queue.mark()], kind, _known_caller() or operator)
+    if is_upload and origin:
+        _uploaded.add(origin)
+
+
+def _known_caller() -> str:
+    """Such as torch.save. A wait has only one line of a library, and other libraries may lie around it."""
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next(filter(None, (operator_inside(code.co_name, code.co_filename) for code in codes)), "")
 
 
 def moved(

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from streamscope.emulator import memory
-from streamscope.emulator.copies import moved, used_by_host
+from streamscope.emulator.copies import called, moved, used_by_host
 from streamscope.emulator.gpu import gpu, unsupported
 from streamscope.emulator.memory import Unobserved, mark_of, operand
 from streamscope.emulator.queues import Work
@@ -118,7 +118,7 @@ def _move_into(storage: Any, other: Any) -> None:
 
 def saved_as(storage: Any) -> str | None:
     tensor = _as_bytes(storage)
-    with Unobserved():
+    with Unobserved(), called("torch.save"):
         if not _is_on_device(storage):
             used_by_host("torch.save", tensor, memory.allocation_of(tensor))
             return None
@@ -129,5 +129,5 @@ def saved_as(storage: Any) -> str | None:
 def loaded(storage: Any, location: str) -> Any:
     if not location.startswith("cuda"):
         return None
-    with Unobserved():
+    with Unobserved(), called("torch.load"):
         return moved(_as_bytes(storage), to_device=memory.is_cuda(torch.device(location))).untyped_storage()

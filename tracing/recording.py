@@ -154,7 +154,7 @@ class Recording:
                 self.races.append(record)
             case records.Unchecked():
                 self._unchecked[record.message] = None
-            case records.Note():
+            case records.Note() if record.text not in self.notes:
                 self.notes.append(record.text)
             case records.KernelCode():
                 self.code[record.variant] = record

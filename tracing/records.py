@@ -187,7 +187,7 @@ class SourceFile(_Record):
     lines: list[str]
 
 
-class SourceLines(_Record, omit_defaults=True):
+class SourceLines(_Record):
     """What a file holds in place of a `SourceFile`: a statement that launched or waited, by line number."""
 
     name: str

@@ -1,0 +1,118 @@
+"""The one screen that ends a script's run with no GPU. It has no times, since those are only this CPU's."""
+
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from streamscope.analysis.causes import NOT_THE_PROGRAMS
+from streamscope.analysis.overall import Figures
+from streamscope.common.text import one_line
+from streamscope.common.units import counted
+
+WIDTH, _HEIGHT = 80, 24
+_LEAST_FOR_WAITS = 8  # lines, however many the races take
+MOST_OF_A_LIST, _LONGEST_ITEM = 3, 8
+_SEE_REPORT = "see `streamscope report` of a run with --trace"
+
+
+def wrapped(text: str, label: str = "", most_lines: int | None = None) -> list[str]:
+    return textwrap.wrap(
+        one_line(text),
+        WIDTH,
+        initial_indent=label,
+        subsequent_indent=" " * len(label),
+        break_long_words=False,
+        max_lines=most_lines,
+        placeholder=" …",
+        break_on_hyphens=False,
+    )
+
+
+def script_summary(report: Figures, findings: list[str], *, hides_verdicts: bool) -> list[str]:
+    overall, loop = report["overall"], report["loop"]
+    places = [each for each in loop["waits"] if not each["is_ok"]]
+    top = [*findings, "", *wrapped(_headline(report))]
+    end = [*_other_waits(report), *listed("", overall["notes"], MOST_OF_A_LIST + 1)]
+    room, n_shown = max(_LEAST_FOR_WAITS, _HEIGHT - len(top) - len(end)), min(len(places), _HEIGHT)
+    while len(waits := [*_waits(places, n_shown, loop["steps"], hides_verdicts)]) > room and n_shown > 1:
+        n_shown -= 1
+    return [*top, *waits, *end]
+
+
+def race_check(report: Figures, most: int | None = None) -> Iterator[str]:
+    overall = report["overall"]
+    if report["run"] and report["run"]["kind"] == "script" and not (overall["races"] or overall["unchecked"]):
+        yield "No race was found."
+    for noun in ("race", "warning"):
+        found = overall[f"{noun}s"]
+        yield from listed(counted(len(found), noun), [each["message"] for each in found], most)
+    yield from listed("The check for races was incomplete", overall["unchecked"], most)
+
+
+def listed(heading: str, items: list[str], most: int | None = None) -> Iterator[str]:
+    yield from [heading] if heading and items else []
+    for each in items[:most]:
+        yield from wrapped(each, "  - " if heading else "", most and _LONGEST_ITEM)
+    if most and len(items) > most:
+        yield f"  And {len(items) - most:,} more: {_SEE_REPORT}."
+
+
+def _headline(report: Figures) -> str:
+    name, loop = report["run"]["model"], report["loop"]
+    waits = counted(loop["max_waits"], "wait") if loop["max_waits"] else "no wait"
+    if not loop["steps"]:
+        return f"{name} has {waits}. No loop was found in it."
+    varies = any(w["count"] < w["most"] * loop["steps"] for w in loop["waits"] if not w["is_ok"])
+    return (
+        f"{name} has {'up to ' if varies else ''}{waits} in a step ({counted(loop['steps'], 'steady step')})."
+    )
+
+
+def _waits(places: list[Figures], n_shown: int, n_steps: int, hides_verdicts: bool) -> Iterator[str]:
+    """Lines that have the same cause and remedy share them."""
+    groups = defaultdict[tuple[str, str], list[Figures]](list)
+    for place in places[:n_shown]:
+        groups[("", "") if hides_verdicts else (place["cause"], place["remedy"] or "")].append(place)
+    for (cause, remedy), group in groups.items():
+        where = None
+        for place in group:
+            line, often = one_line(f"{place['where']}  {place['text']}"), _how_often(place, n_steps)
+            if place["library"] or place["where"] == where or len(line) + len(often) + 2 > WIDTH:
+                yield from [] if place["where"] == where else [_cut(line, WIDTH)]
+                line = one_line(
+                    f"  {place['call']}" + (f" in {place['library']}" if place["library"] else "")
+                )
+            yield f"{line}  {often:>{max(0, WIDTH - len(line) - 2)}}"
+            where = place["where"]
+        yield from [*wrapped(cause, "    why: "), *wrapped(remedy, "    fix: ")]
+    if len(places) > n_shown:
+        yield f"And {len(places) - n_shown:,} more: {_SEE_REPORT}."
+
+
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def _how_often(place: Figures, n_steps: int) -> str:
+    most = "once" if place["most"] == 1 else f"{place['most']:,} times"
+    most = most if place["count"] == place["most"] * place["steps"] else f"up to {most}"
+    if place["steps"] < n_steps:
+        return f"{most} in {place['steps']:,} of {n_steps:,} steps"
+    return f"{most} a step" if n_steps else most
+
+
+def _other_waits(report: Figures) -> Iterator[str]:
+    """One line for those that are marked, and one for all that the steady steps do not have."""
+    in_loop = {(w["call"], w["where"], w["library"], w["cause"]) for w in report["loop"]["waits"]}
+    marked, others = Counter[str](), Counter[str]()
+    for w in report["loop"]["waits"]:
+        marked[w["where"]] += w["count"] if w["is_ok"] else 0
+    for w in report["overall"]["waits"]:
+        if (w["call"], w["where"], w["library"], w["cause"]) not in in_loop and w[
+            "cause"
+        ] not in NOT_THE_PROGRAMS:
+            others[w["where"] or w["call"]] += w["count"]
+    yield ""
+    for title, counts in (("Marked as ok", +marked), ("Set-up, saving and the rest", others)):
+        lines = ", ".join(sorted(counts, key=lambda where: (-counts[where], where)))
+        yield from wrapped(f"{title}: {counted(counts.total(), 'wait')}, at {lines}" if counts else "", "", 1)
