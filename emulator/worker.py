@@ -4,14 +4,18 @@ To launch is to add to the list. To synchronize is to sleep until enough of it h
 """
 
 import _thread
+import os
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from queue import SimpleQueue
 from time import perf_counter_ns
 from typing import NamedTuple
 
 import torch
+
+from streamscope.common.host_limits import IS_LINUX
 
 CAPACITY = 1024  # about what CUDA queues before a launch blocks
 _BRIEFLY_S = 0.1  # on Windows, ctrl+c does not end a wait for a lock
@@ -59,6 +63,9 @@ class Worker:
 
     def _work(self) -> None:
         """This thread has none of our modes, so torch does the plain CPU operation."""
+        if IS_LINUX:  # a GPU takes no core from the host, and a batch thread never pushes it off its own
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         with torch._C._InferenceMode(True):
             while True:
                 self._run(self._functions.get())  # its tensors are let go before it counts as finished
