@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from streamscope.analysis.find_steps import find_steps
 from streamscope.analysis.long_run import LongRun
 from streamscope.analysis.loop_waits import max_waits, turns_of
-from streamscope.analysis.report_text import summary
+from streamscope.analysis.report_text import findings, summary
 from streamscope.cli.pipe import Script
 from streamscope.cli.screen import add_look_options, show_screen
 from streamscope.cli.terminal import claim_terminal
@@ -70,7 +70,8 @@ def run(arguments: argparse.Namespace) -> Failed | None:
         process.show_output()
         exit_code = process.exit_code
     if recording.steps and recording.info:
-        print(f"\n{summary(long_run.report(), hides_verdicts=arguments.hide_verdicts)}")
+        report, is_brief = long_run.report(), script.runs_tests and not is_gate  # a test's assertions wait
+        print(f"\n{findings(report) if is_brief else summary(report, hides_verdicts=arguments.hide_verdicts)}")
     elif recording.failure:
         failure = Failed(recording.failure.message, exit_code or int(bool(trace) or is_gate))
     if is_gate and not failure:
