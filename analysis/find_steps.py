@@ -95,8 +95,9 @@ class _Program:
     def _end_as_before(self, earlier: Turn, end: int) -> int:
         """The last turn ends as the one before did. `earlier` is that one's rest, from the same point."""
         usual = self.calls[bisect_left(self.begins, earlier.begin) : bisect_left(self.begins, earlier.end)]
-        for call, before in zip(self.calls[bisect_left(self.begins, end) :], usual, strict=False):
-            if (call.name, call.source) != (before.name, before.source):
+        expected = ((call.name, call.source) for call in usual)
+        for call in self.calls[bisect_left(self.begins, end) :]:
+            if (call.name, call.source) not in expected:  # which skips those that this turn lacks
                 break
             end = max(end, call.end)
         return end
@@ -146,13 +147,15 @@ class _Program:
 
     def unmarked_turns(self) -> list[Turn]:
         launches, anchors = self.launches, self._optimizer_anchors()
-        if not anchors:
+        if not (trains := bool(anchors)):
             launches = self._without_occasional()
             anchors = period.find_anchors(list(launches.values()))
         if not anchors:
             return []
         times, has_ended = list(launches), bool(self.recording.stops)
-        *firsts, end = period.turns_around(list(launches.values()), anchors, has_ended=has_ended)
+        *firsts, end = period.turns_around(
+            list(launches.values()), anchors, has_ended=has_ended, trains=trains
+        )
         begins = self._begins([Turn(times[i - 1] + 1 if i else 0, times[i]) for i in firsts])
         last_end = self._end_as_before(Turn(times[firsts[-1] - 1] + 1, begins[-1]), times[end - 1] + 1)
         last_launch = [call.end for call in self._around(times[end - 1]) if call.kind == "launch"]

@@ -32,7 +32,7 @@ def loop_waits(recording: Recording) -> Figures:
     n, places, in_steps = len(turns), [], Counter[int]()
     busiest = max(recording.threads, key=lambda thread: len(thread.launches))
     for place, by_turn in counts.items():
-        repeats = len(by_turn) > max(1, n / 2) if place.reason == WEIGHTS else len(by_turn) > 1 or n <= 2
+        repeats = len(by_turn) > max(1, n / 2) if place.reason == WEIGHTS else len(by_turn) > 1 or n <= 3
         if not repeats or max(by_turn) < n // 2:  # what stops in the first half was a warm-up
             continue
         steady = {i: count for i, count in by_turn.items() if i or n == 1}

@@ -57,7 +57,7 @@ def find_anchors(launches: Sequence[Kind]) -> list[int]:
     return max(outermost, key=attrgetter("n_kernels")).anchors if outermost else []
 
 
-def turns_around(launches: Sequence[Kind], anchors: list[int], *, has_ended: bool) -> list[int]:
+def turns_around(launches: Sequence[Kind], anchors: list[int], *, has_ended: bool, trains: bool) -> list[int]:
     """The first launch of each turn, and then the first after the loop. An anchor is anywhere in its turn.
 
     The first turn is often special, so it is the last that shows where a turn ends, once the run has ended.
@@ -66,6 +66,9 @@ def turns_around(launches: Sequence[Kind], anchors: list[int], *, has_ended: boo
     usual = max(earlier for earlier, later in pairwise(anchors) if later - earlier == period)
     end = max(anchors[-1] + 1, _end_of_repeats(launches, anchors[-1], usual))
     n_before = (anchors[-1] - end if has_ended else _n_before_anchor(launches, anchors)) % period
+    if trains and n_before < (in_first := _n_before_anchor(launches, anchors)) < period:
+        # An evaluation begins as a step does, so after the last step the same launches went on for a while.
+        n_before, end = in_first, anchors[-1] - in_first + period
     firsts = [max(earlier + 1, anchor - n_before) for earlier, anchor in pairwise([-1, *anchors])]
     # An anchor of several launches can span two turns, and then the last turn has none.
     return [*firsts, *range(anchors[-1] - n_before + period, end, period), end]

@@ -20,9 +20,9 @@ class Remedy(StrEnum):
     NUM_CLASSES = "pass num_classes="
     UNCHECKED = "call its _ex form, such as torch.linalg.inv_ex, which does not check"
     CONSTANT = "make a constant only once. Copy other data with .pin_memory().to(device, non_blocking=True)"
-    INDEX = "make the index once, as a tensor on the device"
+    INDEX = "use a slice, or make the index once, as a tensor on the device"
     FILL = "write x[i].fill_(number), which needs no copy"
-    PIN = "write x.pin_memory().to(device, non_blocking=True) at each copy"
+    PIN = "call .pin_memory() before each copy, and add non_blocking=True"
     LOADER = "give the DataLoader pin_memory=True, and copy with non_blocking=True"
     NON_BLOCKING = "add non_blocking=True. The memory is already pinned"
     REUSED = "if the host refills this memory, pin a new tensor each time. Only then add non_blocking=True"
@@ -103,8 +103,7 @@ def _follows_loader(recording: Recording, wait: Span) -> bool:
     """Whether a DataLoader has given a batch, and no kernel has been launched since."""
     marks = (each for each in reversed(recording.threads[wait.thread].marks) if each.end <= wait.begin)
     batch = next((each for each in marks if each.name.startswith("enumerate(DataLoader)")), None)
-    since = recording.ops_enqueued(batch.end, wait.begin) if batch else []
-    return bool(batch) and all(op.info.kind != "kernel" for op in since)
+    return batch is not None and not recording.launches_kernel(batch.end, wait.begin)
 
 
 def _n_streams(recording: Recording) -> int:

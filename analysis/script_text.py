@@ -1,10 +1,11 @@
 """The one screen that ends a script's run with no GPU. It has no times, since those are only this CPU's."""
 
 import textwrap
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
+from operator import itemgetter
 
-from streamscope.analysis.causes import NOT_THE_PROGRAMS
+from streamscope.analysis.causes import NOT_THE_PROGRAMS, WEIGHTS
 from streamscope.analysis.overall import Figures
 from streamscope.common.text import one_line
 from streamscope.common.units import counted
@@ -16,16 +17,9 @@ _SEE_REPORT = "see `streamscope report` of a run with --trace"
 
 
 def wrapped(text: str, label: str = "", most_lines: int | None = None) -> list[str]:
-    return textwrap.wrap(
-        one_line(text),
-        WIDTH,
-        initial_indent=label,
-        subsequent_indent=" " * len(label),
-        break_long_words=False,
-        max_lines=most_lines,
-        placeholder=" …",
-        break_on_hyphens=False,
-    )
+    wrapper = textwrap.TextWrapper(WIDTH, label, " " * len(label), max_lines=most_lines, placeholder=" …")
+    wrapper.break_long_words = wrapper.break_on_hyphens = False  # a path stays whole
+    return wrapper.wrap(one_line(text))
 
 
 def script_summary(report: Figures, findings: list[str], *, hides_verdicts: bool) -> list[str]:
@@ -94,7 +88,7 @@ def _cut(text: str, width: int) -> str:
 
 
 def _how_often(place: Figures, n_steps: int) -> str:
-    most = "once" if place["most"] == 1 else f"{place['most']:,} times"
+    most = {1: "once", 2: "twice"}.get(place["most"], f"{place['most']:,} times")
     most = most if place["count"] == place["most"] * place["steps"] else f"up to {most}"
     if place["steps"] < n_steps:
         return f"{most} in {place['steps']:,} of {n_steps:,} steps"
@@ -103,16 +97,20 @@ def _how_often(place: Figures, n_steps: int) -> str:
 
 def _other_waits(report: Figures) -> Iterator[str]:
     """One line for those that are marked, and one for all that the steady steps do not have."""
-    in_loop = {(w["call"], w["where"], w["library"], w["cause"]) for w in report["loop"]["waits"]}
-    marked, others = Counter[str](), Counter[str]()
-    for w in report["loop"]["waits"]:
-        marked[w["where"]] += w["count"] if w["is_ok"] else 0
-    for w in report["overall"]["waits"]:
-        if (w["call"], w["where"], w["library"], w["cause"]) not in in_loop and w[
-            "cause"
-        ] not in NOT_THE_PROGRAMS:
-            others[w["where"] or w["call"]] += w["count"]
+    loop, place = report["loop"]["waits"], itemgetter("call", "where", "library", "cause")
+    in_loop, marked = set(map(place, loop)), [each for each in loop if each["is_ok"]]
+    rest = [
+        w
+        for w in report["overall"]["waits"]
+        if place(w) not in in_loop and w["cause"] not in NOT_THE_PROGRAMS
+    ]
     yield ""
-    for title, counts in (("Marked as ok", +marked), ("Set-up, saving and the rest", others)):
-        lines = ", ".join(sorted(counts, key=lambda where: (-counts[where], where)))
-        yield from wrapped(f"{title}: {counted(counts.total(), 'wait')}, at {lines}" if counts else "", "", 1)
+    for title, waits in (("Marked as ok", marked), ("Set-up, saving and the rest", rest)):
+        waits.sort(key=lambda each: (each["cause"] == WEIGHTS, -each["count"], each["where"] or ""))
+        total, lines = (
+            sum(each["count"] for each in waits),
+            dict.fromkeys(w["where"] or w["call"] for w in waits),
+        )
+        yield from wrapped(
+            f"{title}: {counted(total, 'wait')}, at {', '.join(lines)}" if waits else "", "", 1
+        )

@@ -64,11 +64,8 @@ class Wait:
     def is_worth_removing(self) -> bool:
         """Not in the set-up, and not at the end of a script with no loop, which has to read its results."""
         recording = self.recording
-        if recording.kind == "script" and sum(not each.is_partial for each in recording.steps) == 1:
-            return self.is_in_turn and any(
-                op.info.kind == "kernel" for op in recording.ops_enqueued(self.end)
-            )
-        return self.is_in_turn
+        has_no_loop = recording.kind == "script" and sum(not s.is_partial for s in recording.steps) == 1
+        return self.is_in_turn and (not has_no_loop or recording.launches_kernel(self.end))
 
     @property
     def is_in_turn(self) -> bool:

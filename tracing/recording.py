@@ -298,6 +298,13 @@ class Recording:
             for op in self.ops(stream, bisect_left(track.enqueued, begin), bisect_left(track.enqueued, end))
         ]
 
+    def launches_kernel(self, begin: int, end: int = NEVER) -> bool:
+        for track in self.tracks:
+            ops = track.ops[bisect_left(track.enqueued, begin) : bisect_left(track.enqueued, end)]
+            if any(self.table[index].kind == "kernel" for index in ops):
+                return True
+        return False
+
     def ops_running(self, begin: int, end: int) -> list[Op]:
         """What ran during any of [begin, end), stream by stream."""
         return [

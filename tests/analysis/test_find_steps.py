@@ -86,6 +86,10 @@ PROGRAMS = {
         [70] * 5,
     ),
     "an optimizer after two batches": ([*MLP * 2, "<Optimizer.step#SGD.step", "sgd", ">"] * 5, [11] * 5),
+    "training, and then an evaluation": (
+        [*MLP, "loss", *MLP, "<Optimizer.step#A", "sgd", ">"] * 5 + [*MLP, "eq"],
+        [12] * 5,
+    ),
     "two optimizers": (
         [*MLP, "<Optimizer.step#A", "sgd", ">", *MLP * 2, "<Optimizer.step#A", "sgd", ">"] * 6,
         [17] * 6,
@@ -184,7 +188,7 @@ def test_the_turns_of_a_script(tmp_path, monkeypatch, loop, waits, per_step):
     found = {lines[int(w["where"].split(":")[1]) - 1].strip(): w["per_step"] for w in waits if w["per_step"]}
     assert (found, len(waits) > len(found)) == (per_step, True)
     assert figures["steady"]["last"] in (12, 13)  # the last turn is left out if it was much shorter
-    assert " ".join(figures["verdict"].split()) in " ".join(run.stdout.split())
+    assert "(11 steady steps)" in run.stdout and figures["loop"]["max_waits"] >= len(per_step)
 
 
 def test_an_older_recording_of_a_script_gets_the_same_steps_as_a_new_one():

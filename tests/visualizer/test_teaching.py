@@ -54,7 +54,7 @@ def test_folders_are_named_only_if_they_tell_two_files_apart():
         ("stream", "waits after every"),
         ("profile", "Waiting after"),
         ("compare", "Waiting after"),
-        ("waits", "to avoid"),
+        ("waits", "asked to wait"),
     ],
 )
 def test_verdicts_are_hidden_until_v(page, answer):
