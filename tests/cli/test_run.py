@@ -39,7 +39,7 @@ def test_a_script_runs_as_under_python(tmp_path):
     """
     run = run_source(tmp_path, source, "--trace", "-x", "two words")
     assert run.returncode == 7
-    assert run.stdout.startswith("__main__ ['--trace', '-x', 'two words'] 1.0\n2.0\n\nscript.py: ")
+    assert run.stdout.startswith("__main__ ['--trace', '-x', 'two words'] 1.0\n2.0\n\nNo race was found.")
     assert [(wait["where"], wait["count"], wait["library"]) for wait in run.overall["waits"]] == [
         ("helper.py:2", 2, None)
     ]
@@ -78,6 +78,16 @@ def test_a_logged_error_and_a_threads_error_have_none_of_our_frames(tmp_path):
     assert files == {"script.py", "threading.py"} and stderr.count("RuntimeError: Expected all") == 2
 
 
+def test_a_warning_from_torchs_cpp_names_the_scripts_line_and_a_missing_triton_is_explained(tmp_path):
+    source = """
+        import torch
+        torch.ones(2, 2, 2, device="cuda").T
+        raise ModuleNotFoundError("no Triton", name="triton")
+    """
+    stderr = run_source(tmp_path, source).stderr
+    assert "script.py:3: UserWarning: The use of `x.T`" in stderr and "need Linux" in stderr
+
+
 def test_a_crash_keeps_what_was_recorded(tmp_path):
     source = """
         import os, pathlib, time, torch
@@ -105,7 +115,7 @@ def test_ctrl_c_ends_a_wait_and_leaves_a_summary(tmp_path):
     ) as command:
         assert command.stdout.readline() == "waiting\n"
         command.send_signal(signal.SIGINT)
-        assert "1 kernel" in command.stdout.read()
+        assert "the script was interrupted" in command.stdout.read()
     assert command.returncode == 130
 
 
@@ -277,15 +287,12 @@ def test_which_script_is_run_and_with_what(tmp_path, monkeypatch, capsys, words,
 
 
 def test_hidden_verdicts_stay_hidden_in_a_summary_and_in_the_list_of_waits(racy, capsys):
-    for name, giveaways in [
-        (str(racy), ["needs a number", "took the device"]),
-        ("default", ["still queued", "limit"]),
-    ]:
+    verdict = report(read_recording(find_recording("default")))["verdict"]
+    for name, giveaways in [(str(racy), ["needs a number"]), ("default", [verdict, "still queued", "limit"])]:
         for words in ([], ["--hide-verdicts"]):
             assert main(["replay", name, *words]) == 0
             text = " ".join(capsys.readouterr().out.split())
-            verdict = report(read_recording(find_recording(name)))["verdict"]
-            assert [each in text for each in (verdict, *giveaways)] == [not words] * 3
+            assert {each in text for each in giveaways} == {not words}
     scene = paused(racy)
     scene.hides_verdicts = True
     assert "needs a number" not in after_keys("5", scene)

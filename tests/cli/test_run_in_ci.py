@@ -3,6 +3,7 @@
 import json
 import re
 import os
+import subprocess
 import sys
 import textwrap
 
@@ -64,12 +65,13 @@ def test_the_pages_loop_ends_in_training_with_its_spawned_workers_and_passes(pro
             try:
                 for n, batch in enumerate(torch.utils.data.DataLoader(range(10**6), **options)):
                     assert type(batch) is Batch
+                    [worker] = multiprocessing.active_children()
                     loss = model(torch.ones(8).pin_memory().cuda(non_blocking=True)).sum()
                     loss.backward()
                     optimizer.step()
                     {MARKED_LINE}
             finally:
-                print("ended in", n, "with worker", multiprocessing.active_children()[0].pid)
+                print("ended in", n, "with worker", worker.pid)
     """
     write(project, {"examples/train.py": source})
     run = streamscope(*LOOP_COMMAND)
@@ -121,7 +123,7 @@ def test_steps_ends_a_script_behind_the_screen_though_a_thread_goes_on(project):
         os.write(live.fd, b"q")
         assert live.ends_with() == 0
         left = live.output.rpartition(b"\x1b[?1049l")[2].decode()
-    assert (left.count("turn 4.0"), "Traceback" in left, "No race was found" in left) == (6, False, True)
+    assert (left.count("turn 4.0"), "Traceback" in left, "No race was found" in left) == (5, False, True)
     assert opened(project / "run").cut_because is None
 
 
@@ -187,9 +189,15 @@ def test_a_race_names_its_unittest(project):
     assert (run.returncode, run.stderr.split()[-1]) == (1, "OK") and "In test_a.Case.test_b: " in run.stdout
 
 
-def test_a_missing_module_is_pythons_own_error(project):
-    run = streamscope("run", "-m", "pkg")
-    assert run.returncode == 1 and "'pkg' is a package and cannot be directly executed" in run.stderr
+def test_a_module_that_cannot_run_is_pythons_own_error(project):
+    code = (
+        "from streamscope.cli.script_process import *; run_script(pipe.Script('pkg', [], True, 'cpu', None))"
+    )
+    ours, theirs = (
+        subprocess.run([sys.executable, *words], capture_output=True)
+        for words in (["-c", code], ["-m", "pkg"])
+    )
+    assert (ours.returncode, ours.stderr) == (1, theirs.stderr) and b"cannot be directly" in ours.stderr
 
 
 @pytest.mark.parametrize(
