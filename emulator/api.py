@@ -30,6 +30,13 @@ class DeviceProperties:
     # Libraries choose their kernels by these. They are an A100's, as the capability is.
     memory_clock_rate: int = 1_215_000
     memory_bus_width: int = 5120
+    L2_cache_size: int = 40 << 20
+    max_threads_per_multi_processor: int = 2048
+    regs_per_multiprocessor: int = 65_536
+    shared_memory_per_block: int = 48 << 10
+    shared_memory_per_block_optin: int = 163 << 10
+    shared_memory_per_multiprocessor: int = 164 << 10
+    is_integrated: int = 0
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
@@ -110,6 +117,7 @@ TORCH_CUDA: dict[str, Any] = {
     "_is_in_bad_fork": lambda: gpu.is_forked,
     "device_count": lambda: 1,
     "current_device": lambda: 0,
+    **dict.fromkeys(["_exchange_device", "_maybe_exchange_device"], lambda index: min(index, 0)),
     "set_device": check_device,
     "device": device,
     "device_of": lambda tensor: device(None),
@@ -117,7 +125,7 @@ TORCH_CUDA: dict[str, Any] = {
     "get_device_name": lambda device=None: get_device_properties(device).name,
     "get_device_capability": lambda device=None: get_device_properties(device) and CAPABILITY,
     "is_bf16_supported": lambda including_emulation=True: True,
-    "is_tf32_supported": lambda: False,
+    "is_tf32_supported": lambda: True,
     "get_arch_list": lambda: [f"sm_{CAPABILITY[0]}{CAPABILITY[1]}"],
     # Its memory
     "memory_stats_as_nested_dict": memory_stats.as_nested_dict,
@@ -137,6 +145,9 @@ TORCH_CUDA: dict[str, Any] = {
     "set_rng_state": _set_rng_state,
     "set_rng_state_all": lambda new_states: _set_rng_state(*new_states),
 }
+
+# Libraries decide by these what a GPU can do. A build of torch for CPUs has none.
+CUDA_VERSION, CUDNN_VERSION = torch.version.cuda or "12.8", 91_000
 
 TORCH_ACCELERATOR: dict[str, Any] = {
     **{name: TORCH_CUDA[name] for name in _IN_BOTH.split()},

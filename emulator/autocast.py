@@ -39,18 +39,12 @@ _cast_weights: dict[int, tuple[weakref.ref[torch.Tensor], torch.Tensor]] = {}
 
 
 def install() -> None:
-    rules = {
-        **dict.fromkeys(_IN_16_BITS.split(), _in_16_bits),
-        **dict.fromkeys(_GIVE_32_BITS.split(), _giving_32_bits),
-        **dict.fromkeys(_IN_WIDEST.split(), _in_widest),
-        "binary_cross_entropy": _refused,
-    }
     for full_name in torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA"):
         name, _, overload = full_name.removeprefix("aten::").partition(".")
         if "::" not in name and name != "_cudnn_rnn":
             op = getattr(getattr(torch.ops.aten, name), overload or "default")
             with warnings.catch_warnings(action="ignore"):  # that a kernel is replaced
-                _library.impl(op, partial(_apply, rules.get(name, _in_32_bits), op), "AutocastCUDA")
+                _library.impl(op, partial(_apply, RULES.get(name, _in_32_bits), op), "AutocastCUDA")
     clear = torch.clear_autocast_cache
     torch.clear_autocast_cache = lambda: (_cast_weights.clear(), clear())[1]
 
@@ -121,3 +115,11 @@ def _refused(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
     if is_on_device(args[0]):
         raise RuntimeError(_UNSAFE)
     return op(*args, **kwargs)
+
+
+RULES = {
+    **dict.fromkeys(_IN_16_BITS.split(), _in_16_bits),
+    **dict.fromkeys(_GIVE_32_BITS.split(), _giving_32_bits),
+    **dict.fromkeys(_IN_WIDEST.split(), _in_widest),
+    "binary_cross_entropy": _refused,
+}

@@ -3,6 +3,7 @@
 Every spelling of it ends in one class of torch's, which still checks the options and wraps modules.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any
@@ -40,3 +41,21 @@ def run_eagerly(eval_frame: Any) -> None:
 @cache
 def _note_once() -> None:
     gpu.recorder.emit(Note(_NOT_FUSED))
+
+
+def replace_flex_attention(module: Any) -> None:
+    """It exists only as compiled code."""
+    module.flex_attention_hop = _flex_attention
+    module._WARNINGS_SHOWN.add("flex_attention_performance")  # which says that it was not compiled
+
+
+def _flex_attention(
+    query: torch.Tensor, key: Any, value: Any, score_mod: Any, block_mask: Any, scale: float, *_: Any
+) -> Any:
+    """The script's functions get the indices of all scores at once. The last two results are in base 2."""
+    key, value = (each.repeat_interleave(query.shape[1] // key.shape[1], 1) for each in (key, value))
+    scores = (query @ key.mT).to(torch.promote_types(query.dtype, torch.float)) * scale
+    indices = torch.meshgrid([torch.arange(n, device=query.device) for n in scores.shape], indexing="ij")
+    scores = score_mod(scores, *indices).masked_fill(~block_mask[-1](*indices), -math.inf)
+    output = torch._safe_softmax(scores, -1).to(value.dtype) @ value
+    return output, scores.logsumexp(-1) / math.log(2), scores.amax(-1) / math.log(2)

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 _16_BITS = torch.half, torch.bfloat16
 _PRODUCT = re.compile(r"aten::(add|b|baddb|addb)?mm")
 _OTHERS = re.compile(
-    r"aten::(convolution|avg_pool3d|_upsample_\w+_aa|multi_margin_loss)(_backward)?|streamscope::.*"
+    r"aten::(convolution|avg_pool3d|_upsample_\w+_aa|multi_margin_loss)(_backward)?|cudnn::.*"
 )
 
 

@@ -69,9 +69,14 @@ def install(recorder: ScriptRecorder, listener: Listener | None = None) -> None:
     _set(torch._C, _scatter=tensors.scatter, _gather=tensors.gather)
     torch.jit._builtins._register_builtin(functions.ctc_loss, "aten::ctc_loss")
     _set(torch.cuda, _initialized=True)  # or `checkpoint` would not restore the device's random numbers
-    _set(torch.backends.cudnn, is_acceptable=lambda tensor: False)
+    _set(torch.backends.cudnn, is_acceptable=lambda tensor: False, version=lambda: api.CUDNN_VERSION)
+    _set(torch.backends.mps, is_available=lambda: False)  # or on a Mac, libraries would prefer it
+    _set(torch.mps, is_available=lambda: False, device_count=lambda: 0)
+    _set(torch.version, cuda=api.CUDA_VERSION)
+    _set(torch._C, _get_accelerator=api.TORCH_ACCELERATOR["current_accelerator"])
     autocast.install()
     when_imported("torch._dynamo.eval_frame", compiling.run_eagerly)
+    when_imported("torch.nn.attention.flex_attention", compiling.replace_flex_attention)
     triton_hook.install()
     profiler.install()
     not_supported.install()

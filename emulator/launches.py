@@ -97,7 +97,7 @@ class OperatorLaunch:
 
 @cache
 def _info(name: str) -> OpInfo:
-    short = name.removeprefix("aten::").removeprefix("streamscope::")
+    short = name.removeprefix("aten::")
     return OpInfo(
         "kernel", short, kernel=short, family="product" if short.endswith("mm") else family_of(short)
     )

@@ -28,6 +28,10 @@ def error(what: str, instead: str) -> NotImplementedError:
     return NotImplementedError(f"{unsupported(what)}. {instead}.")
 
 
+def cuda_source(what: str) -> NotImplementedError:
+    return error(what, _USE_TRITON)
+
+
 def several_processes(what: str) -> NotImplementedError:
     return error(f"{what}, which is for several processes,", _ONE_PROCESS)
 
@@ -68,7 +72,7 @@ def _refuse_cuda_sources(cpp_extension: Any) -> None:
     def in_cuda(given: dict[str, Any]) -> Exception | None:
         files = str(given.get("sources", ""))
         has_cuda = given.get("cuda_sources") or given.get("with_cuda") or ".cu" in files
-        return error("CUDA C++", _USE_TRITON) if has_cuda else None
+        return cuda_source("CUDA C++") if has_cuda else None
 
     for name in ("load", "load_inline"):
         _refuse_if(cpp_extension, name, in_cuda)

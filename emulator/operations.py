@@ -17,7 +17,7 @@ from streamscope.emulator.gpu import gpu, unsupported
 from streamscope.emulator.indexing import uses_mask
 from streamscope.emulator.launches import OperatorLaunch
 from streamscope.emulator.memory import UNDECIDED, Allocation, DeviceMemory, mark_of
-from streamscope.emulator.not_supported import several_processes
+from streamscope.emulator.not_supported import cuda_source, several_processes
 from streamscope.emulator.nvtx import ranges
 from streamscope.emulator.shapes import (
     Arguments,
@@ -131,9 +131,8 @@ def _other_way(call: OperatorCall, marks: list[Any]) -> Callable[..., Any] | Non
         return _dropout
     if op.namespace.endswith(("c10d", "c10d_functional")):
         raise several_processes(schema.name)
-    if op.namespace != "aten":  # the script's own, which may launch kernels
-        keys = [each for each in (DispatchKey.CUDA, DispatchKey.CompositeExplicitAutograd) if _has(op, each)]
-        return partial(op._op_dk, keys[0]) if keys and not _is_composite(op) else None
+    if op.namespace != "aten":
+        return None if _is_composite(op) else _custom_body(op)
     # One that is random must end in operations that take a generator. The others allow tensors of both sides.
     if schema.is_unseeded or (
         schema.allows_both_sides
@@ -144,6 +143,17 @@ def _other_way(call: OperatorCall, marks: list[Any]) -> Callable[..., Any] | Non
     ):
         key = DispatchKey.CompositeExplicitAutograd
         return partial(op._op_dk, key) if _has(op, key) else None
+    return None
+
+
+def _custom_body(op: OpOverload) -> Callable[..., Any] | None:
+    """The script's own operation may launch kernels. A library's, in C++, is queued in its CPU form."""
+    if f"{op.name().replace('::', '/')}/CUDA" in torch.library._impls:  # it is Python
+        return partial(op._op_dk, DispatchKey.CUDA)
+    if _has(op, DispatchKey.CompositeExplicitAutograd):
+        return partial(op._op_dk, DispatchKey.CompositeExplicitAutograd)
+    if _has(op, DispatchKey.CUDA) and not _has(op, DispatchKey.CPU):
+        raise cuda_source(f"{op.name()}, which is CUDA C++,")
     return None
 
 

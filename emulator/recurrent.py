@@ -18,11 +18,9 @@ FUNCTIONS = torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu
 _SETTINGS = (
     "str kind, int[] sizes, bool has_biases, int n_layers, float dropout, bool both_ways, bool batch_first"
 )
-_library = torch.library.Library("streamscope", "DEF")
-_library.define(f"cudnn_rnn(Tensor[] tensors, Tensor? seed, {_SETTINGS}) -> Tensor[]")
-_library.define(
-    f"cudnn_rnn_backward(Tensor[] gradients, Tensor[] tensors, Tensor? seed, {_SETTINGS}) -> Tensor[]"
-)
+_library = torch.library.Library("cudnn", "FRAGMENT")
+_library.define(f"rnn(Tensor[] tensors, Tensor? seed, {_SETTINGS}) -> Tensor[]")
+_library.define(f"rnn_backward(Tensor[] gradients, Tensor[] tensors, Tensor? seed, {_SETTINGS}) -> Tensor[]")
 
 
 def run(function: Any, *args: Any) -> Any:
@@ -50,7 +48,7 @@ class _Recurrent(torch.autograd.Function):
     def forward(ctx: Any, settings: Any, is_training: bool, seed: Tensor | None, *tensors: Tensor) -> Any:
         ctx.settings, ctx.is_training = settings, is_training
         ctx.save_for_backward(seed, *tensors)
-        return tuple(torch.ops.streamscope.cudnn_rnn(tensors, seed, *settings))
+        return tuple(torch.ops.cudnn.rnn(tensors, seed, *settings))
 
     @staticmethod
     @once_differentiable
@@ -58,7 +56,7 @@ class _Recurrent(torch.autograd.Function):
         if not ctx.is_training:
             raise RuntimeError("cudnn RNN backward can only be called in training mode")
         seed, *tensors = ctx.saved_tensors
-        found = torch.ops.streamscope.cudnn_rnn_backward(gradients, tensors, seed, *ctx.settings)
+        found = torch.ops.cudnn.rnn_backward(gradients, tensors, seed, *ctx.settings)
         return None, None, None, *found
 
 
@@ -108,7 +106,7 @@ def _forward_shapes(tensors: list[Tensor], seed: Tensor | None, kind: str, *sett
     return [output, *(each.new_empty(each.shape) for each in states)]
 
 
-_library.impl("cudnn_rnn", _forward, "CPU")
-_library.impl("cudnn_rnn", _forward_shapes, "Meta")
-_library.impl("cudnn_rnn_backward", _backward, "CPU")
-_library.impl("cudnn_rnn_backward", lambda _, tensors, *rest: list(map(torch.empty_like, tensors)), "Meta")
+_library.impl("rnn", _forward, "CPU")
+_library.impl("rnn", _forward_shapes, "Meta")
+_library.impl("rnn_backward", _backward, "CPU")
+_library.impl("rnn_backward", lambda _, tensors, *rest: list(map(torch.empty_like, tensors)), "Meta")

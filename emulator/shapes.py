@@ -24,6 +24,7 @@ _CHECKED_BY_HOST = {
     "aten::_linalg_eigh",
     "aten::linalg_eig",
     "aten::segment_reduce",
+    "torchvision::nms",
 }
 _NEEDS_ONLY_SHAPE = re.compile(r"aten::(\w+_like|new_\w+)")
 
