@@ -133,9 +133,9 @@ class Gpu(Checks):
             works = prepare()
             with self._launching:
                 if capture := self.captures.get(queue):
-                    self._add_to_graph(capture, queue, works, line, time)
+                    self._add_to_graph(capture, queue, works, line, library, time)
                 elif works:
-                    self._push(queue, works, (name, line, time), began, graph)
+                    self._push(queue, works, (name, line, time), library, began, graph)
                 if self.listener:
                     self.listener.on_launch(name, works, time)
         finally:
@@ -148,6 +148,7 @@ class Gpu(Checks):
         queue: Queue,
         works: Sequence[Work],
         call: tuple[str, str, int],
+        library: str,
         began: int,
         graph: Capture | None,
     ) -> None:
@@ -166,7 +167,7 @@ class Gpu(Checks):
         for work in works:
             work.line = work.line or call[1]
             queue.push(work)
-            own = Turn(*call, order.clock, order.number, order.n_ops, queue.name)
+            own = Turn(*call, order.clock, order.number, order.n_ops, queue.name, library=library)
             self.check_work(queue, own, work, host)
         if graph:
             self.check_inputs(graph.inputs, own)
@@ -182,7 +183,7 @@ class Gpu(Checks):
         self.recorder.launched(queue.log, indices, [queue.last_launch, perf_counter_ns()])
 
     def _add_to_graph(
-        self, capture: Capture, queue: Queue, works: Sequence[Work], line: str, time: int
+        self, capture: Capture, queue: Queue, works: Sequence[Work], line: str, library: str, time: int
     ) -> None:
         order, now = capture.orders[queue], settings.current()
         capture.settings_seen.add(now)
@@ -194,7 +195,7 @@ class Gpu(Checks):
             if capture.freed:
                 work.function, capture.freed = partial(_in_turn, *capture.freed, work.function), []
             turn = Turn(work.info.title, line, time, order.clock, order.number, order.n_ops, queue.name)
-            capture.nodes.append((work, turn._replace(graph=capture.number)))
+            capture.nodes.append((work, turn._replace(graph=capture.number, library=library)))
 
     def record(self, queue: Queue, *, is_timed: bool = False) -> Mark:
         self.check_usable()
@@ -262,10 +263,10 @@ class Gpu(Checks):
         if is_flagged and self.sync_debug_mode == 2:
             raise RuntimeError("called a synchronizing CUDA operation")
         if is_flagged and self.sync_debug_mode == 1:
-            file, _, number = self.recorder.lines.locate()[0].rpartition(":")
-            warnings.warn_explicit(
-                "called a synchronizing CUDA operation", UserWarning, file, int(number or 0)
-            )
+            line, library = self.recorder.lines.locate()
+            file, _, number = (line or library).rpartition(":")
+            text = "called a synchronizing CUDA operation" + (f" (in {library})" if line and library else "")
+            warnings.warn_explicit(text, UserWarning, file, int(number or 0))
 
     def is_reached(self, mark: Mark) -> bool:
         """Never blocks. A yes orders the host after the mark, as a wait does."""

@@ -100,10 +100,10 @@ class DeviceMemory(Allocation):
             # Only the graph that made it fills it again in each replay, so only that one may drop it.
             for capture in {each for each in gpu.captures.values() if each.number == self.graph}:
                 capture.freed.append(partial(give_back, self.backing))
-        if self.shared_with and self.home and (line := gpu.recorder.lines.locate()[0]):
+        if self.shared_with and self.home and any(place := gpu.recorder.lines.locate()):
             self.shared_with.note_held(self.shared_with.order.n_ops, self.n_bytes)
             clock = joined(self.home.order.clock_at_end(), gpu.host_clock)
-            turn = Turn("", line, gpu.recorder.now(), clock, stream_name=self.home.name)
+            turn = Turn("", place[0], gpu.recorder.now(), clock, stream_name=self.home.name, library=place[1])
             gpu.check_later(
                 partial(gpu.checker.note_freeing, turn, self.history, next_moment(), self.recorded_streams)
             )

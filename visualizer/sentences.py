@@ -113,7 +113,7 @@ def _any_wait(wait: Wait, time: int, is_unexplained: bool) -> str:
         now = "The copy is next"
     else:
         now = f"{'The work is done' if wait.last or wait.unexplained else 'Nothing was queued'}{inferred}"
-    return f"{opening}: {wait.cause.reason}. {now}."
+    return f"{opening}: {wait.reason}. {now}."
 
 
 # Of our own model we know more: which token a pass is for, and which copy brings its result

@@ -3,8 +3,11 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 COMMAND = [sys.executable, "-P", "-m", "streamscope.cli"]
+_FOLDERS = [str(Path(__file__).with_name("not_linux")), os.environ.get("PYTHONPATH")]
+NOT_LINUX = {"PYTHONPATH": os.pathsep.join(filter(None, _FOLDERS)), "PATH": "", "CC": ""}  # an environment
 
 
 def streamscope(*arguments, stdin=b"", **environment):

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 import re
 import subprocess
 import sys
@@ -10,7 +11,8 @@ import pytest
 
 from streamscope.tutorials.catalog import LESSONS, find_lesson
 from support.answers import write_changed
-from support.commands import streamscope
+from support.commands import NOT_LINUX, streamscope
+from support.devices import full
 
 PUZZLES = [lesson.name for lesson in LESSONS if not lesson.is_about_kernels]
 DECODE, TIMING, EARLY, COPY, HIDDEN, GRAPH, AHEAD, OVERLAP, LATE, PROFILE = PUZZLES
@@ -306,7 +308,8 @@ class WaitAfterEveryLine(ast.NodeTransformer):
         return node
 
 
-def test_each_answer_gets_its_verdict(tmp_path):
+@pytest.mark.parametrize("system", [{}, full(NOT_LINUX)])
+def test_each_answer_gets_its_verdict(tmp_path, system):
     expected = {}
     for name, ((lesson, *changes), verdict) in CASES.items():
         file = tmp_path / f"answer{len(expected)}.py"
@@ -320,7 +323,8 @@ def test_each_answer_gets_its_verdict(tmp_path):
             ast.unparse(WaitAfterEveryLine().visit(tree))
         )
         expected[file] = f"{lesson}: a wait after every line", "synchronize waits, because the program asked"
-    said = json.loads(subprocess.check_output([sys.executable, "-c", GRADER, *expected], timeout=280))
+    command = [sys.executable, "-c", GRADER, *expected]
+    said = json.loads(subprocess.check_output(command, env=os.environ | system, timeout=280))
     results = zip(expected.values(), said, strict=True)
     unexpected = [f"{name}: {text}" for (name, verdict), text in results if not re.search(verdict, text)]
     assert not unexpected, "\n".join(unexpected)

@@ -75,6 +75,6 @@ def _by_line(scene: Scene, waits: list[Wait]) -> Iterator[Line]:
             (f"{duration(total.time):>8} ", "wait bold"),
             (f"{total.count:>{counts},}× ", "dim"),
             (fit(wait.span.source, sources) + "  ", "strong"),
-            ("" if scene.hides_verdicts else wait.cause.reason, "plain"),
+            ("" if scene.hides_verdicts else wait.reason, "plain"),
             (f"  {wait.span.name}", "dim"),
         ]
