@@ -192,6 +192,7 @@ class SourceLines(_Record):
 
     name: str
     lines: list[tuple[Count, str]]
+    ok_lines: list[Count] = []  # those that `# streamscope: ok` is for
 
 
 class KernelCode(_Record):
