@@ -40,7 +40,7 @@ def test_autocast_gives_the_dtypes_of_torchs_own_rules(tmp_path):
             | a + b | a.sum() | a.sum(0, dtype=torch.half) | a.mean() | a.softmax(0) | a.cumsum(0)
             | a.softmax(0, torch.half) | a.norm() | torch.ops.aten.norm(a, 2) | a.prod() | a ** 2 | 2 ** a
             | a.log() | a.sqrt() | a.rsqrt() | F.layer_norm(a, [4, 4], b) | F.group_norm(a, 2) | F.gelu(a)
-            | F.softplus(a) | F.mse_loss(a, b) | F.interpolate(a.view(1, 4, 4), 8) | a.view(-1).dot(b.view(-1))
+            | F.softplus(a) | F.mse_loss(a, b) | F.interpolate(a.view(1, 4, 4), 8) | a.ravel().dot(b.ravel())
             | a.addcmul(b, b) | a.atan2(b) | torch.cat([a, b]) | torch.mm(a, a, out=a.clone())
             | F.normalize(a) | torch.linalg.multi_dot([a, b, a]) | a.long().sum()'''
         def dtypes():
