@@ -24,6 +24,7 @@ LINALG = "the host checks the result for errors, such as a singular matrix"
 CAPTURE = "torch lets the device finish before a capture"
 SCALER = "GradScaler asks the device whether a gradient overflowed"
 VALIDATION = "the distribution checks its values on the host"
+MASK_CHECK = "the Transformer compares its mask with a causal one"
 BLOCKING_LAUNCH = "every launch waits for its kernel"
 ASKED = "the program asked to wait"
 WEIGHTS = "saving, loading or moving a model copies each tensor, and waits for it"
@@ -42,6 +43,7 @@ _BY_OPERATOR = {
     "capture": CAPTURE,
     "profiler": _PROFILER,
     "GradScaler.step": SCALER,
+    "is_causal": MASK_CHECK,
     "validate_args": VALIDATION,
 }
 _BY_KIND = {

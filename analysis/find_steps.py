@@ -21,7 +21,7 @@ from streamscope.tracing.records import StepBegan
 from streamscope.tracing.track import NEVER
 
 _OPTIMIZER_STEP = "Optimizer.step#"
-_MARKS_OF_TORCH = ("Optimizer.", "enumerate(DataLoader)")
+_MARKS_OF_TORCH = ("Optimizer.", "enumerate(DataLoader)", "DataParallel.", "DistributedDataParallel.")
 _MOST_OPTIMIZERS = 3  # in one turn
 _MOVES_A_MODEL = "torch/nn/modules/module.py"
 _PAUSE_NS = 1_000_000  # with no marks, a longer one at either end is set-up, even if it uses no device
@@ -92,15 +92,17 @@ class _Program:
     def _n_launches(self, turn: Turn) -> int:
         return _count(self.times, turn.begin, turn.end)
 
-    def _end_as_before(self, earlier: Turn, end: int) -> int:
-        """The last turn ends as the one before did. `earlier` is that one's rest, from the same point."""
-        usual = self.calls[bisect_left(self.begins, earlier.begin) : bisect_left(self.begins, earlier.end)]
-        expected = ((call.name, call.source) for call in usual)
-        for call in self.calls[bisect_left(self.begins, end) :]:
-            if (call.name, call.source) not in expected:  # which skips those that this turn lacks
-                break
-            end = max(end, call.end)
-        return end
+    def _end_as_before(self, earlier: list[Turn], end: int) -> int:
+        """The last turn ends as one of the others did. `earlier` has their rests, from the same point."""
+        ends, first = [end], bisect_left(self.begins, end)
+        for rest in earlier:
+            usual = self.calls[bisect_left(self.begins, rest.begin) : bisect_left(self.begins, rest.end)]
+            expected = ((call.name, call.source) for call in usual)
+            for call in self.calls[first : first + len(usual)]:
+                if (call.name, call.source) not in expected:  # which skips those that this turn lacks
+                    break
+                ends.append(call.end)
+        return max(ends)
 
     # With marks
 
@@ -135,7 +137,7 @@ class _Program:
         if not 2 * sum(map(self._n_launches, inside)) > n_in_loop >= LEAST_SHARE * len(self.times):
             return []
         unmarked = Turn(max(each.end for each in inside if each.begin < last.begin), last.begin)
-        return [*turns, last._replace(end=self._end_as_before(unmarked, inside[-1].end))]
+        return [*turns, last._replace(end=self._end_as_before([unmarked], inside[-1].end))]
 
     def _are_steps(self, turns: list[Turn]) -> bool:
         """And not epochs, or the layers of a model."""
@@ -157,7 +159,8 @@ class _Program:
             list(launches.values()), anchors, has_ended=has_ended, trains=trains
         )
         begins = self._begins([Turn(times[i - 1] + 1 if i else 0, times[i]) for i in firsts])
-        last_end = self._end_as_before(Turn(times[firsts[-1] - 1] + 1, begins[-1]), times[end - 1] + 1)
+        rests = [Turn(times[i - 1] + 1, begin) for i, begin in zip(firsts[1:], begins[1:], strict=True)]
+        last_end = self._end_as_before(rests, times[end - 1] + 1)
         last_launch = [call.end for call in self._around(times[end - 1]) if call.kind == "launch"]
         return [Turn(*each) for each in pairwise([*begins, max([last_end, *last_launch])])]
 

@@ -8,6 +8,8 @@ from streamscope.analysis.steps import Step, all_steps
 from streamscope.analysis.waits import Wait, WaitPlace
 from streamscope.tracing.recording import Recording
 
+_LONGEST_WARM_UP = 5  # turns. A place that waits only in these is not the loop's, if as many follow
+
 
 def turns_of(recording: Recording) -> list[Step]:
     """A script with no loop has one. A last turn that was stopped early is left out."""
@@ -33,7 +35,7 @@ def loop_waits(recording: Recording) -> Figures:
     busiest = max(recording.threads, key=lambda thread: len(thread.launches))
     for place, by_turn in counts.items():
         repeats = len(by_turn) > max(1, n / 2) if place.reason == WEIGHTS else len(by_turn) > 1 or n <= 3
-        if not repeats or max(by_turn) < n // 2:  # what stops in the first half was a warm-up
+        if not repeats or max(by_turn) < min(n // 2, _LONGEST_WARM_UP):
             continue
         steady = {i: count for i, count in by_turn.items() if i or n == 1}
         if recording.threads[latest[place].span.thread] is not busiest:  # luck decides in which turn it waits

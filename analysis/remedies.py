@@ -11,7 +11,7 @@ from streamscope.tracing.records import OpInfo
 
 class Remedy(StrEnum):
     KEEP_NUMBER = "keep that number on the device, and read it once at the end"
-    KEEP_TENSOR = "keep the results on the device, and read them all at the end"
+    KEEP_TENSOR = "go on working on the device, and read all the results at the end"
     CHOOSE = "choose with torch.where, or collect the flags and test them at the end"
     MASK = "keep the shape as it is, with torch.where(mask, a, b)"
     NONZERO = "give the count to torch.nonzero_static, or use the mask in torch.where(mask, a, b)"
@@ -29,6 +29,7 @@ class Remedy(StrEnum):
     OTHER_STREAM = "Another stream must then call wait_stream before it uses the copy"
     FUSED = "give the optimizer fused=True, which Adam, AdamW and SGD accept"
     VALIDATE = "pass validate_args=False to the distribution"
+    IS_CAUSAL = "say whether the mask is causal, with is_causal= or tgt_is_causal="
     CAPTURE = "capture once, and then only replay"
     UNSET = "unset CUDA_LAUNCH_BLOCKING"
     REMOVE = "unless it is for a clock, remove it. Reading a tensor waits by itself"
@@ -38,6 +39,7 @@ class Remedy(StrEnum):
 _BY_REASON = {
     causes.SCALER: Remedy.FUSED,
     causes.VALIDATION: Remedy.VALIDATE,
+    causes.MASK_CHECK: Remedy.IS_CAUSAL,
     causes.BLOCKING_LAUNCH: Remedy.UNSET,
 }
 # For each reason, patterns for the name of the call and its operators. The first that fits is taken.

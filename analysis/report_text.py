@@ -36,9 +36,9 @@ def summary(report: Figures, *, hides_verdicts: bool = False) -> str:
     return _joined(report, *lines, *_what_went_wrong(report))
 
 
-def findings(report: Figures) -> str:
+def findings(report: Figures, most: int | None = MOST_OF_A_LIST) -> str:
     """How a script's summary begins: the races, and whatever else went wrong."""
-    return _joined(report, *race_check(report, MOST_OF_A_LIST), *filter(None, _what_went_wrong(report, 6)))
+    return _joined(report, *race_check(report, most), *filter(None, _what_went_wrong(report, 6)))
 
 
 def full_report(report: Figures, number: int | None = None) -> str:

@@ -90,6 +90,11 @@ PROGRAMS = {
         [*MLP, "loss", *MLP, "<Optimizer.step#A", "sgd", ">"] * 5 + [*MLP, "eq"],
         [12] * 5,
     ),
+    "torch's own range, which an evaluation has too": (
+        ["<DataParallel.forward", *MLP * 2, ">", "loss", "<Optimizer.step#A", "sgd", ">"] * 4
+        + ["<DataParallel.forward", *MLP * 2, ">"] * 4,
+        [12] * 4,
+    ),
     "two optimizers": (
         [*MLP, "<Optimizer.step#A", "sgd", ">", *MLP * 2, "<Optimizer.step#A", "sgd", ">"] * 6,
         [17] * 6,

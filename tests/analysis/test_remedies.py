@@ -24,6 +24,8 @@ matrix, two = torch.tensor([[2.0, 1], [1, 2]]).cuda(), torch.tensor([0, 2]).cuda
 weight = torch.nn.Parameter(x.clone())
 optimizer = torch.optim.SGD([weight], lr=0.25, fused=IS_FIXED or None)
 scaler, side, layer = torch.amp.GradScaler("cuda"), torch.cuda.Stream(), torch.nn.Linear(2, 2).cuda()
+net = torch.nn.Transformer(2, 1, 1, 1, 4, dropout=0).cuda()
+causal = net.generate_square_subsequent_mask(2, "cuda")
 with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
     doubled = x * 2
 torch.save(x, saved := io.BytesIO())
@@ -144,6 +146,16 @@ PAIRS = {
         Remedy.VALIDATE,
         "return Normal(x, half).log_prob(x)",
         "return Normal(x, half, validate_args=False).log_prob(x)",
+    ),
+    "encoder": (
+        Remedy.IS_CAUSAL,
+        "return net.encoder(matrix, causal)",
+        "return net.encoder(matrix, causal, is_causal=True)",
+    ),
+    "decoder": (
+        Remedy.IS_CAUSAL,
+        "return net.decoder(matrix, matrix, causal)",
+        "return net.decoder(matrix, matrix, causal, tgt_is_causal=True)",
     ),
     "capture": (
         Remedy.CAPTURE,

@@ -74,6 +74,7 @@ COUNTS = {
     "marked": ([[2, 9, 9]] * 8, 1),
     "more in the first step": ([[2, 2, 3], *[[2]] * 7], 1),
     "only while it warms up": ([[2]] * 3 + [[]] * 7, 0),
+    "in the first of two phases": ([[2]] * 8 + [[]] * 12, 1),
     "only once": ([[]] * 6 + [[2], []], 0),
     "a full queue, and a drain": ([["queue full", "drain"]] * 8, 0),
     "saving now and then": ([[], [], ["torch.save"] * 5] * 3, 0),
