@@ -67,8 +67,8 @@ def _waits(places: list[Figures], n_shown: int, n_steps: int, hides_verdicts: bo
     groups = defaultdict[tuple[str, str], list[Figures]](list)
     for place in places[:n_shown]:
         groups[("", "") if hides_verdicts else (place["cause"], place["remedy"] or "")].append(place)
+    where = None  # several waits of one line share its text
     for (cause, remedy), group in groups.items():
-        where = None
         for place in group:
             line, often = one_line(f"{place['where']}  {place['text']}"), _how_often(place, n_steps)
             if place["library"] or place["where"] == where or len(line) + len(often) + 2 > WIDTH:

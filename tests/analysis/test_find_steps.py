@@ -171,29 +171,29 @@ def marked(waits):
 torch.cuda.synchronize()
 torch.save(model.state_dict(), "model.pt")
 """
+EACH_EPOCH = "print(float(loss.detach()))"
 
 
 @pytest.mark.parametrize(
-    ("loop", "waits", "per_step"),
+    ("loop", "waits", "counts"),
     [
-        ("train", True, {"if waits and loss.isnan():": 1, "total = loss.item()": 1}),
-        ("train", False, {}),
-        ("decode", True, {"print(h.mean().item())": 1 / 3}),
-        ("marked", True, {"torch.cuda.synchronize()": 1}),
+        ("train", True, {"if waits and loss.isnan():": 11, "total = loss.item()": 11, EACH_EPOCH: 2}),
+        ("train", False, {EACH_EPOCH: 2}),
+        ("decode", True, {"print(h.mean().item())": 3}),
+        ("marked", True, {"torch.cuda.synchronize()": 11}),
     ],
 )
-def test_the_turns_of_a_script(tmp_path, monkeypatch, loop, waits, per_step):
+def test_the_turns_of_a_script(tmp_path, monkeypatch, loop, waits, counts):
     monkeypatch.chdir(tmp_path)
     (script := tmp_path / "loop.py").write_text(SCRIPT.format(loop=loop, waits=waits))
     run = streamscope("run", "--device", "cpu", "--trace", tmp_path / "run", script)
     assert run.returncode == 0, run.stderr
     figures = json.loads(streamscope("report", tmp_path / "run", "--json").stdout)
     assert [step["is_set_up"] for step in figures["steps"]] == [True, *[False] * 12, True]
-    lines, waits = script.read_text().splitlines(), figures["overall"]["waits"]
-    found = {lines[int(w["where"].split(":")[1]) - 1].strip(): w["per_step"] for w in waits if w["per_step"]}
-    assert (found, len(waits) > len(found)) == (per_step, True)
+    found = {wait["text"]: wait["count"] for wait in figures["loop"]["waits"]}
+    assert (found, len(figures["overall"]["waits"]) > len(found)) == (counts, True)
     assert figures["steady"]["last"] in (12, 13)  # the last turn is left out if it was much shorter
-    assert "(11 steady steps)" in run.stdout and figures["loop"]["max_waits"] >= len(per_step)
+    assert "(11 steady steps)" in run.stdout
 
 
 def test_an_older_recording_of_a_script_gets_the_same_steps_as_a_new_one():
