@@ -12,7 +12,7 @@ from streamscope.common.units import counted
 
 WIDTH, _HEIGHT = 80, 24
 _LEAST_FOR_WAITS = 8  # lines, however many the races take
-MOST_OF_A_LIST, _LONGEST_ITEM = 3, 8
+MOST_OF_A_LIST, _LONGEST_ITEM = 8, 12  # lines, of races or of notes
 _SEE_REPORT = "see `streamscope report` of a run with --trace"
 
 
@@ -25,8 +25,8 @@ def wrapped(text: str, label: str = "", most_lines: int | None = None) -> list[s
 def script_summary(report: Figures, findings: list[str], *, hides_verdicts: bool) -> list[str]:
     overall, loop = report["overall"], report["loop"]
     places = [each for each in loop["waits"] if not each["is_ok"]]
-    top = [*findings, "", *wrapped(_headline(report))]
-    end = [*_other_waits(report), *listed("", overall["notes"], MOST_OF_A_LIST + 1)]
+    top = [*findings, "", *wrapped(_headline(report["run"]["model"], loop))]
+    end = [*_other_waits(report), *listed("", overall["notes"], MOST_OF_A_LIST)]
     room, n_shown = max(_LEAST_FOR_WAITS, _HEIGHT - len(top) - len(end)), min(len(places), _HEIGHT)
     while len(waits := [*_waits(places, n_shown, loop["steps"], hides_verdicts)]) > room and n_shown > 1:
         n_shown -= 1
@@ -43,23 +43,23 @@ def race_check(report: Figures, most: int | None = None) -> Iterator[str]:
     yield from listed("The check for races was incomplete", overall["unchecked"], most)
 
 
-def listed(heading: str, items: list[str], most: int | None = None) -> Iterator[str]:
-    yield from [heading] if heading and items else []
-    for each in items[:most]:
-        yield from wrapped(each, "  - " if heading else "", most and _LONGEST_ITEM)
-    if most and len(items) > most:
-        yield f"  And {len(items) - most:,} more: {_SEE_REPORT}."
+def listed(heading: str, items: list[str], most: int | None = None) -> list[str]:
+    """No further item begins after `most` lines."""
+    lines = [heading] if heading and items else []
+    for i, each in enumerate(items):
+        if most and len(lines) > most:
+            return [*lines, f"  And {len(items) - i:,} more: {_SEE_REPORT}."]
+        lines += wrapped(each, "  - " if heading else "", most and _LONGEST_ITEM)
+    return lines
 
 
-def _headline(report: Figures) -> str:
-    name, loop = report["run"]["model"], report["loop"]
+def _headline(name: str, loop: Figures) -> str:
     waits = counted(loop["max_waits"], "wait") if loop["max_waits"] else "no wait"
     if not loop["steps"]:
         return f"{name} has {waits}. No loop was found in it."
-    varies = any(w["count"] < w["most"] * loop["steps"] for w in loop["waits"] if not w["is_ok"])
-    return (
-        f"{name} has {'up to ' if varies else ''}{waits} in a step ({counted(loop['steps'], 'steady step')})."
-    )
+    if any(w["count"] < w["most"] * loop["steps"] for w in loop["waits"] if not w["is_ok"]):
+        waits = f"up to {waits}"
+    return f"{name} has {waits} in a step ({counted(loop['steps'], 'steady step')})."
 
 
 def _waits(places: list[Figures], n_shown: int, n_steps: int, hides_verdicts: bool) -> Iterator[str]:
@@ -70,21 +70,16 @@ def _waits(places: list[Figures], n_shown: int, n_steps: int, hides_verdicts: bo
     where = None  # several waits of one line share its text
     for (cause, remedy), group in groups.items():
         for place in group:
-            line, often = one_line(f"{place['where']}  {place['text']}"), _how_often(place, n_steps)
-            if place["library"] or place["where"] == where or len(line) + len(often) + 2 > WIDTH:
-                yield from [] if place["where"] == where else [_cut(line, WIDTH)]
-                line = one_line(
-                    f"  {place['call']}" + (f" in {place['library']}" if place["library"] else "")
-                )
-            yield f"{line}  {often:>{max(0, WIDTH - len(line) - 2)}}"
-            where = place["where"]
+            source = one_line(f"{place['where']}  {place['text']}")
+            line, often = source, _how_often(place, n_steps)
+            is_new, where = place["where"] not in (where, None), place["where"]
+            if place["library"] or not is_new or len(source) + len(often) + 2 > WIDTH:
+                yield from [source if len(source) <= WIDTH else f"{source[: WIDTH - 1]}…"] if is_new else []
+                line = "  " + one_line(" in ".join(filter(None, [place["call"], place["library"]])))
+            yield f"{line:<{WIDTH - len(often) - 2}}  {often}"
         yield from [*wrapped(cause, "    why: "), *wrapped(remedy, "    fix: ")]
     if len(places) > n_shown:
         yield f"And {len(places) - n_shown:,} more: {_SEE_REPORT}."
-
-
-def _cut(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def _how_often(place: Figures, n_steps: int) -> str:
@@ -99,18 +94,11 @@ def _other_waits(report: Figures) -> Iterator[str]:
     """One line for those that are marked, and one for all that the steady steps do not have."""
     loop, place = report["loop"]["waits"], itemgetter("call", "where", "library", "cause")
     in_loop, marked = set(map(place, loop)), [each for each in loop if each["is_ok"]]
-    rest = [
-        w
-        for w in report["overall"]["waits"]
-        if place(w) not in in_loop and w["cause"] not in NOT_THE_PROGRAMS
-    ]
+    own = [each for each in report["overall"]["waits"] if each["cause"] not in NOT_THE_PROGRAMS]
+    rest = [each for each in own if place(each) not in in_loop]
     yield ""
     for title, waits in (("Marked as ok", marked), ("Set-up, saving and the rest", rest)):
         waits.sort(key=lambda each: (each["cause"] == WEIGHTS, -each["count"], each["where"] or ""))
-        total, lines = (
-            sum(each["count"] for each in waits),
-            dict.fromkeys(w["where"] or w["call"] for w in waits),
-        )
-        yield from wrapped(
-            f"{title}: {counted(total, 'wait')}, at {', '.join(lines)}" if waits else "", "", 1
-        )
+        if lines := ", ".join(dict.fromkeys(each["where"] or each["call"] for each in waits)):
+            total = counted(sum(each["count"] for each in waits), "wait")
+            yield from wrapped(f"{title}: {total}, at {lines}", most_lines=1)

@@ -159,7 +159,8 @@ PAIRS = {
     ),
     "capture": (
         Remedy.CAPTURE,
-        "with torch.cuda.graph(again := torch.cuda.CUDAGraph()):\n    y = x * 2\nagain.replay(); return y.clone()",
+        "with torch.cuda.graph(again := torch.cuda.CUDAGraph()):\n    y = x * 2\n"
+        "again.replay(); return y.clone()",
         "graph.replay(); return doubled.clone()",
     ),
     "synchronize": (Remedy.REMOVE, "y = x + i; torch.cuda.synchronize(); return y", "return x + i"),

@@ -39,7 +39,7 @@ def test_the_lines_that_are_marked(source, numbers):
 
 
 def script(*turns, pace=lambda number: 10, records=()):
-    """In each turn a kernel is launched. Then each number is a line that waits, and a word is a kind of wait."""
+    """Each turn launches a kernel. Then a number is a line that waits, and a word is a kind of wait."""
     info = r.RunInfo("s.py", "", "cpu", "machine", "", "", 0, None, "", [], "script")
     made = [info, r.StreamOpened("default"), r.OpTable([r.OpInfo("kernel", "add")]), r.StepBegan(0)]
     made.append(r.SourceFile("s.py", [f"line_{n}()" + f"  {OK}" * (n == 9) for n in range(1, 200)]))
@@ -102,7 +102,7 @@ def test_it_stays_short_whatever_the_script_does():
     assert f"And {140 - n_shown} more: see" in "\n".join(lines)
     figures = report(script(*turns, records=[*races, *others, r.Failed("word " * 500, 1)]))
     lines = summary(figures).splitlines()
-    assert lines[0] == "50 races" and len(lines) < 90 and max(map(len, lines)) <= 80
+    assert lines[0] == "50 races" and len(lines) < 80 and max(map(len, lines)) <= 80
     assert "No race" not in summary(figures) and "race 49" in full_report(figures)
 
 
