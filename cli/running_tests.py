@@ -20,7 +20,7 @@ def install() -> None:
 def _add_plugin(config: Any) -> None:
     config.default_plugins += (__name__,)
     for name, module in list(sys.modules.items()):
-        if name.startswith("streamscope.emulator."):
+        if name.startswith(("streamscope.emulator.", "torch._ops", "torch.autograd.function")):
             vars(module)["__tracebackhide__"] = True
 
 

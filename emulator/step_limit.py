@@ -17,7 +17,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from streamscope.emulator.gpu import gpu
 from streamscope.emulator.import_hooks import before
 from streamscope.emulator.queues import Work
-from streamscope.tracing.script_lines import n_loops_around
+from streamscope.tracing.script_lines import loops_around
 
 _PASSES = ("forward", "backward")  # a loop inside one of these is over layers, and not over steps
 _MORE_THAN_LAYERS = 300  # turns. Any other loop that may be over layers or weights must run for so many
@@ -27,11 +27,13 @@ Stack = tuple[tuple[CodeType, int], ...]  # each function, and its line
 
 class StepLimit:
     def __init__(self, n_steps: int, count_missing: Callable[[], int]) -> None:
-        self._n_turns, self._count_missing = n_steps + 1, count_missing  # the first turn is not steady
+        self._n_steps, self._count_missing = n_steps, count_missing
+        self._n_turns = n_steps + 1  # until the next question. The first turn is not steady
         self._likely, self._doubtful = Counter[Stack](), Counter[Stack]()  # as the beginning of a step
+        self._loops_that_launch: set[object] = set()  # in their own body, and not only in an inner loop
         self._pass: FrameType | None = None
         self._n_launches = self._next_question = 0
-        self._awaits_training = False
+        self._awaits_training = self._has_multiplied = False
 
     def install(self) -> None:
         def launch(name: str, prepare: Callable[[], Sequence[Work]], *rest: Any) -> None:
@@ -52,11 +54,15 @@ class StepLimit:
         earlier, self._pass = self._pass, None if depth is None else frames[depth]
         stack = tuple((frame.f_code, frame.f_lineno) for frame in frames[:depth])
         del frames  # it holds this frame, and a cycle would keep the script's tensors alive
-        is_large = any(work.info.family != "small" for work in works)
-        if self._pass is not earlier if self._pass else is_large and sum(map(n_loops_around, stack)) == 1:
+        loops = [loop for place in stack for loop in loops_around(*place)]
+        self._loops_that_launch.update(loops[-1:])
+        self._has_multiplied |= not self._pass and any(work.info.family != "small" for work in works)
+        # A new pass of a model, or the outermost loop if its turns do more than fill weights.
+        if self._pass is not earlier if self._pass else self._has_multiplied and len(loops) == 1:
+            self._has_multiplied = False
             self._doubtful.clear()
             self._count(self._likely, stack, self._n_turns)
-        elif not self._pass:
+        elif not self._pass and self._loops_that_launch.isdisjoint(loops[:-1]):
             self._count(self._doubtful, stack, max(self._n_turns, _MORE_THAN_LAYERS))
         return works
 
@@ -71,4 +77,5 @@ class StepLimit:
             if not (n_missing := self._count_missing()):
                 raise SystemExit  # so the script's `finally` blocks and exit handlers run
             self._n_turns = n_missing
-            self._next_question = self._n_launches * 9 // 8  # each answer takes longer than the last
+            if n_missing > self._n_steps:  # no loop was found, and each search takes longer than the last
+                self._next_question = self._n_launches * 9 // 8

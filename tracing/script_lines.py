@@ -195,7 +195,7 @@ def _nodes(path: str, kinds: tuple[type, ...]) -> list[Any]:
 
 
 @cache
-def n_loops_around(place: tuple[CodeType, int]) -> int:
-    code, line = place
+def loops_around(code: CodeType, line: int) -> list[ast.AST]:
+    """In that function, from the outermost."""
     loops = [] if is_ours(code.co_filename) else _nodes(code.co_filename, _LOOPS)
-    return sum(code.co_firstlineno <= each.lineno <= line <= each.end_lineno for each in loops)
+    return [each for each in loops if code.co_firstlineno <= each.lineno <= line <= each.end_lineno]

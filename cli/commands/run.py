@@ -70,8 +70,9 @@ def run(arguments: argparse.Namespace) -> Failed | None:
         process.show_output()
         exit_code = process.exit_code
     if recording.steps and recording.info:
-        report, is_brief = long_run.report(), script.runs_tests and not is_gate  # a test's assertions wait
-        print(f"\n{findings(report) if is_brief else summary(report, hides_verdicts=arguments.hide_verdicts)}")
+        report, hides = long_run.report(), arguments.hide_verdicts
+        is_brief = script.runs_tests and not is_gate  # the waits of assertions would tell nobody anything
+        print(f"\n{findings(report, None) if is_brief else summary(report, hides_verdicts=hides)}")
     elif recording.failure:
         failure = Failed(recording.failure.message, exit_code or int(bool(trace) or is_gate))
     if is_gate and not failure:

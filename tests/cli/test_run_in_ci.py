@@ -1,8 +1,8 @@
 """`run` as a gate: -m, tests, --max-waits and --steps, and whose code is the user's. See docs/ci.md."""
 
 import json
-import re
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -59,7 +59,7 @@ def test_the_pages_loop_ends_in_training_with_its_spawned_workers_and_passes(pro
         if __name__ == "__main__":
             model = Model().cuda()
             optimizer = torch.optim.SGD(model.parameters(), 0.01)
-            for _ in range(25):
+            for _ in range(25):  # which makes the first turn harder to find
                 model(torch.ones(8, device="cuda")).sum().item()
             options = dict(num_workers=1, collate_fn=Batch, multiprocessing_context="spawn")
             try:
@@ -76,8 +76,8 @@ def test_the_pages_loop_ends_in_training_with_its_spawned_workers_and_passes(pro
     write(project, {"examples/train.py": source})
     run = streamscope(*LOOP_COMMAND)
     assert (run.returncode, run.stderr) == (0, "")
-    assert not psutil.pid_exists(int(re.search(r"ended in 21 with worker (\d+)", run.stdout)[1]))
-    assert run.stdout.endswith("--max-waits 0 passed: at most 0 waits a step, in 20 steady steps.\n")
+    assert not psutil.pid_exists(int(re.search(r"ended in 22 with worker (\d+)", run.stdout)[1]))
+    assert run.stdout.endswith("--max-waits 0 passed: at most 0 waits a step, in 21 steady steps.\n")
 
 
 def test_a_generation_loop_in_a_module_fails_the_gate_at_its_packages_line(project):
@@ -112,9 +112,10 @@ def test_steps_ends_a_script_behind_the_screen_though_a_thread_goes_on(project):
         threading.Thread(target=threading.Event().wait).start()
         x = torch.eye(4, device="cuda")
         while True:
-            for layer in range(10):
+            x = x @ x
+            for layer in range(310):
                 x = x @ x
-            print("turn", (x @ x).sum().item())
+            print("turn", x.sum().item())
     """
     write(project, {"a.py": source})
     with terminal("run", "--steps", 4, "--trace", "run", "a.py") as live:
