@@ -10,6 +10,7 @@ from msgspec import Struct
 from streamscope.tracing.records import CallKind, HostMemory, OpKind
 
 MOST_EVENTS = 5_000_000
+NOT_FROM_A_GPU = "Not from a GPU: streamscope modelled CUDA on a CPU, and the times are that CPU's."
 
 ThreadId = tuple[int, int | str]  # its process, and itself
 # The profiler gives a call and the work that it queued one number, which rises from call to call.
@@ -88,13 +89,15 @@ class Target(NamedTuple):
 @dataclass
 class Profile:
     tool: str
-    platform: str = "cuda"
+    platform: str = "cuda"  # "cpu" if it is from `streamscope run` with no GPU
     date: str = ""
     gpus: dict[StreamId, Gpu] = field(default_factory=dict)
     processes: dict[int, str] = field(default_factory=dict)  # the pid of each, as the file writes it
     threads: dict[ThreadId, list[HostEvent]] = field(default_factory=lambda: defaultdict(list))
     work: list[DeviceEvent] = field(default_factory=list)
     targets: dict[Correlation, Target] = field(default_factory=dict)
+    # Only from `streamscope run`, which says how each launch blocked, if it did.
+    blocked: dict[Correlation | None, CallKind] = field(default_factory=dict)
     overheads: list[Overhead] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     n_damaged: int = 0

@@ -74,7 +74,9 @@ def notes(
         )
     if not any(event.kind == "api" for events in profile.threads.values() for event in events):
         yield "The file has no calls of the GPU's runtime, so it cannot show whether the host waited."
-    elif profile.platform not in ("cuda", "rocm") and not any(wait.kind == "wait" for wait in waits.values()):
+    elif profile.platform not in ("cuda", "rocm", "cpu") and not any(
+        wait.kind == "wait" for wait in waits.values()
+    ):
         yield (
             f"For {profile.platform} the profiler can leave out the calls that wait, so the host may have "
             "waited where no wait is shown."

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 from sys import intern
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -15,6 +15,7 @@ from streamscope.common.units import counted, size
 from streamscope.profiles import overheads, remedies
 from streamscope.profiles.events import (
     MOST_EVENTS,
+    NOT_FROM_A_GPU,
     Correlation,
     DeviceEvent,
     Gpu,
@@ -56,6 +57,7 @@ _DEVICE_CATEGORIES: dict[str, OpKind] = {
 class _CallArguments(Struct, gc=False):
     correlation: int | None = None
     size: Any = None  # of a copy, where older ROCm has it
+    blocked: Literal["queue full", "pageable copy", "blocking launch"] | None = None
 
 
 class _Arguments(Struct, gc=False):
@@ -162,6 +164,8 @@ class _Reader:
             call.correlation = _correlation(call.process, args.correlation)
             if args.size and call.correlation and "Memcpy" in call.name:
                 self._sizes[call.correlation] = _size(args.size)
+            if args.blocked:
+                self._profile.blocked[call.correlation] = args.blocked
             if not event.cat.startswith(("cuda", "Runtime")):
                 self._profile.platform = event.cat.rpartition("_")[0]
         self._extents.setdefault(call.process, [position, position])[1] = position
@@ -201,6 +205,9 @@ class _Reader:
             cause = remedies.NO_DEVICE_EVENTS_IN_TRACE if profile.threads else remedies.FOREIGN_TRACE
             raise profile.refusal(cause)
         self._place_strays()
+        if trace.streamscope:
+            profile.platform = "cpu"
+            profile.notes.insert(0, NOT_FROM_A_GPU)
         if self._n_mended:
             events = counted(self._n_mended, "event")
             profile.notes.append(

@@ -35,6 +35,7 @@ class Trace(Struct, rename="camel"):
     trace_events: list[Raw]  # each is a view of the content, which keeps memory low
     device_properties: Any = None
     base_time_nanoseconds: Any = 0
+    streamscope: Any = None  # says that `run` wrote it, with no GPU
 
 
 def as_utf8(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -73,6 +73,8 @@ class WaitFinder:
             return self._synchronize(call, what)
         if not self._by_process[call.process]:
             return None
+        if self._profile.platform == "cpu":  # every launch is slow there, so the times would mislead
+            return self._as_stated(call)
         kind = self.launched[call][0].kind if call in self.launched else None
         is_copy = "Memcpy" in call.name or (kind in ("upload", "download") and "Launch" not in call.name)
         if is_copy and (wait := self._copy(call)):
@@ -169,6 +171,14 @@ class WaitFinder:
     def _for_its_own_work(self, call: HostEvent, kind: CallKind) -> Call:
         _, stream, n = self.launched[call]
         return Call(call.name, None, (Place(stream.index, n),), kind)
+
+    def _as_stated(self, call: HostEvent) -> Call | None:
+        if not (kind := self._profile.blocked.get(call.correlation)) or call not in self.launched:
+            return None
+        if kind != "queue full":
+            return self._for_its_own_work(call, kind)
+        stream = self.launched[call][1]
+        return Call(call.name, None, (Place(stream.index, stream.n_ended_by(call.end)),), kind)
 
     def _queue_full(self, call: HostEvent) -> Call | None:
         reported = sum(
