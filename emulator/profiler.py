@@ -4,14 +4,15 @@
 `profiler_result.py` hands both back to torch, which makes its tables from them as usual.
 """
 
+import ctypes
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial, wraps
 from typing import Any
 
 import torch
-from torch._C._profiler import _RecordFunctionFast
-from torch.autograd import ProfilerActivity, ProfilerState, profiler
+from torch._C._profiler import ProfilerActivity, ProfilerState, _RecordFunctionFast
+from torch.autograd import profiler
 
 from streamscope.emulator import operations
 from streamscope.emulator.gpu import gpu
@@ -23,7 +24,9 @@ from streamscope.profiles.events import NOT_FROM_A_GPU
 
 _CPU, _CUDA = ProfilerActivity.CPU, ProfilerActivity.CUDA
 _N_TICKS = 8
-_log = DeviceLog()
+_PAUSE, _RESUME = ctypes.pythonapi.PyThreadState_EnterTracing, ctypes.pythonapi.PyThreadState_LeaveTracing
+_this_thread = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
+_log, _hooks = DeviceLog(), ExitStack()
 
 
 def _around(owner: Any, name: str, ours: Callable[..., Any], undo: ExitStack | None = None) -> None:
@@ -39,12 +42,14 @@ class _Session:
 
     def __init__(self, profile: Any) -> None:
         self._metadata: dict[str, str] = {}
-        self._undo = ExitStack()
         self._ticks: list[int] = []
         self._memory: list[Event] = []
         # For each activity, from when on it is recorded or not.
         self._switched = {_CPU: [(0, profile.use_cpu)], _CUDA: [(0, profile.use_device == "cuda")]}
-        around = partial(_around, undo=self._undo)
+        around = partial(_around, undo=_hooks)
+        if profile.with_stack:  # or it would record a hundred of our Python calls for each operation
+            around(operations, "_dispatch", partial(_tracing, _PAUSE, _RESUME))
+            around(operations, "_observed", partial(_tracing, _RESUME, _PAUSE))
         for name in ("_on_device", "_pinned", "resized"):
             around(operations, name, _marked)
         around(operations, "_view", _view)
@@ -81,7 +86,7 @@ class _Session:
 
     def _stop(self, plain: Any) -> Result:
         self._tick()
-        self._undo.close()
+        _hooks.close()
         recorded, since = plain(), self._ticks[0]
         host = host_events(recorded)
         ticks = [each for each in host if each.name == TICK]
@@ -95,7 +100,7 @@ class _Session:
             changes = self._switched[_CUDA if event.correlation else _CPU]
             return bool(next(is_on for time, is_on in reversed(changes) if clock(time) <= event.start))
 
-        events = link(without_ours([*host, *added]))
+        events = link(without_ours(host, added))
         return Result(recorded, list(filter(is_wanted, events)), ticks[0].recorded, self._metadata)
 
 
@@ -107,9 +112,17 @@ def _clock(ticks: list[tuple[int, int]]) -> Callable[[int], int]:
     return lambda time: early + (time - first) * (late - early) // (last - first)
 
 
-def _marked(plain: Any, *args: Any) -> Any:
-    with _RecordFunctionFast(OURS):
+def _tracing(before: Any, after: Any, plain: Any, *args: Any) -> Any:
+    before(thread := ctypes.c_void_p(_this_thread()))
+    try:
         return plain(*args)
+    finally:
+        after(thread)
+
+
+def _marked(plain: Any, *args: Any, **kwargs: Any) -> Any:
+    with _RecordFunctionFast(OURS):
+        return plain(*args, **kwargs)
 
 
 def _view(plain: Any, op: Any, *args: Any) -> Any:
@@ -131,6 +144,7 @@ def _leave_marked(plain: Any, context: Any, *error: Any) -> None:
 
 def _prepare(plain: Any, profile: Any) -> None:
     """torch itself records only the host. We need that even if the script wants only the device."""
+    _hooks.close()  # a new profiler ends one that still runs
     profile.profiler_kind, profile.kineto_activities = ProfilerState.KINETO, {_CPU}
     plain(profile)
 
@@ -146,10 +160,11 @@ def _as_the_profilers(plain: Any, *args: Any) -> Any:
         return plain(*args)
 
 
-def _only_wait(context: Any, *_: Any) -> None:
-    """For `emit_nvtx`, whose ranges only Nsight Systems would read."""
+def _only_wait(plain: Any, context: Any, *error: Any) -> Any:
+    """Enters or leaves `emit_nvtx`, whose ranges only Nsight Systems would read."""
     if context.enabled:
         _as_the_profilers(torch.cuda.synchronize)
+    return None if error else context
 
 
 def _export(plain: Any, profile: Any, path: str, *_: Any, **__: Any) -> None:
@@ -170,5 +185,5 @@ def install() -> None:
     _around(profiler.profile, "__exit__", _as_the_profilers)
     _around(profiler.profile, "export_chrome_trace", _export)
     _around(profiler.EventList, "table", _with_notice)
-    _around(profiler.emit_nvtx, "__enter__", lambda plain, context: _only_wait(context) or context)
-    _around(profiler.emit_nvtx, "__exit__", lambda plain, *args: _only_wait(*args))
+    for name in ("__enter__", "__exit__"):
+        _around(profiler.emit_nvtx, name, _only_wait)

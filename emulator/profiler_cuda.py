@@ -166,8 +166,7 @@ def _name(span: _Span) -> str:
 def link(events: list[Event]) -> list[Event]:
     """Gives each call of CUDA, and its work, to the innermost operator around it."""
     operators: dict[int, int] = {}
-    on_host = [each for each in events if (each.number or each.correlation) and not each.is_work]
-    for event, around in nested(on_host):
+    for event, around in nested([each for each in events if each.is_call]):
         if event.correlation and around:
             operators[event.correlation] = around[-1].number
     for event in events:

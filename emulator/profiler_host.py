@@ -12,10 +12,14 @@ from streamscope.tracing.script_lines import is_ours
 
 OURS, TICK = "streamscope", "streamscope's clock"  # the names of the events that we record ourselves
 _MODE, _IN_A_COPY = "PythonDispatchMode", "): to_side"
-# Our autograd function for copies has torch's names.
-_RENAMED = {"_ToSide": "aten::to"} | {
-    f"{outer}_ToSideBackward": f"{outer}ToCopyBackward0"
-    for outer in ("", "autograd::engine::evaluate_function: ")
+# Our own autograd functions and operations get the names of torch's that they stand for.
+_RENAMED = {
+    "_ToSide": "aten::to",
+    "_ToSideBackward": "ToCopyBackward0",
+    "_Recurrent": "aten::_cudnn_rnn",
+    "_RecurrentBackward": "CudnnRnnBackward0",
+    "streamscope::cudnn_rnn": "aten::_cudnn_rnn",
+    "streamscope::cudnn_rnn_backward": "aten::_cudnn_rnn_backward",
 }
 
 
@@ -25,18 +29,20 @@ def host_events(result: Any) -> list[Event]:
     threads = {each.start_thread_id(): each.device_resource_id() for each in listed.values()}
     events, nodes = [], list(result.experimental_event_tree())
     for node in nodes:
-        nodes += node.children
         name, start, kind = node.name, node.start_time_ns, node.tag.name
+        nodes += node.children
         own = listed.get((start, name))
         if kind == "Allocation":
-            event = Event.of_memory(
-                start, node.extra_fields.alloc_size, node.extra_fields.ptr, is_on_device=False
-            )
+            block = node.extra_fields
+            event = Event.of_memory(start, block.alloc_size, block.ptr, is_on_device=False)
         elif kind in ("PyCall", "PyCCall"):
             event = Event("python_function", name, start, node.end_time_ns, recorded=own)
         elif own:
             category = "user_annotation" if own.is_user_annotation() else "cpu_op"
-            event = Event(category, _RENAMED.get(name, name), start, own.end_ns(), None, own)
+            *outer, last = name.rpartition(": ")  # "autograd::engine::evaluate_function: MmBackward0"
+            event = Event(
+                category, "".join([*outer, _RENAMED.get(last, last)]), start, own.end_ns(), None, own
+            )
             event.number = own.correlation_id()
         else:
             continue
@@ -60,35 +66,44 @@ def nested(events: list[Event]) -> Iterator[tuple[Event, list[Event]]]:
         stack.append(event)
 
 
-def without_ours(events: list[Event]) -> list[Event]:
-    frames = [each for each in events if each.category == "python_function"]
-    rest = _operators([each for each in events if each.category != "python_function" and not each.is_work])
-    return [*rest, *_frames(frames, rest), *(each for each in events if each.is_work)]
+def without_ours(recorded: list[Event], added: list[Event]) -> list[Event]:
+    frames = [each for each in recorded if each.category == "python_function"]
+    events = added + [
+        event
+        for event, around in nested([each for each in recorded if each.category != "python_function"])
+        if event.name not in (OURS, TICK, _MODE) and all(each.name != OURS for each in around)
+    ]
+    memory = _memory([each for each in events if each.category == "cpu_instant_event"])
+    calls = _calls([each for each in events if each.is_call])
+    return [*calls, *_frames(frames, calls), *memory, *(each for each in added if each.is_work)]
 
 
-def _operators(events: list[Event]) -> list[Event]:
-    kept: dict[Event, None] = {}
-    allocated: dict[int, Event] = {}  # on the host, by address
+def _calls(events: list[Event]) -> list[Event]:
+    kept = []
     for event, around in nested(events):
-        names = [each.name for each in around if each.name != _MODE]
-        is_kept = OURS not in names
-        if event.category != "cpu_instant_event" and not event.recorded:  # we added it
-            is_kept = event.name not in names
-        elif event.category != "cpu_instant_event":
-            # A mode gets an operation of the host and calls it again, so torch records it twice.
-            is_kept &= event.name not in (OURS, TICK, _MODE) and not (
-                event.category == "cpu_op" and names[-1:] == [event.name]
-            )
-        elif event.args["Device Type"]:  # what torch took for the host's memory has become the device's
-            kept.pop(allocated.get(event.args["Addr"], event), None)
-            is_kept = True
+        names = [each.name for each in around]
+        # Our mode and our autocast get an operation and call it again, so torch records it twice.
+        # An operator that we added is needed only if torch did not record it.
+        if event.category != "cpu_op" or event.name not in (names[-1:] if event.recorded else names):
+            kept.append(event)
+    return kept
+
+
+def _memory(events: list[Event]) -> list[Event]:
+    """To torch, a tensor of the device is in the host's memory."""
+    kept: list[Event] = []
+    on_host: dict[int, Event] = {}  # by address
+    moved = set()
+    for event in sorted(events, key=in_order):
+        allocation = on_host.pop(event.args["Addr"], None)
+        if event.args["Device Type"]:
+            moved.add(allocation)
         elif event.args["Bytes"] > 0:
-            allocated[event.args["Addr"]] = event
-        elif allocation := allocated.pop(event.args["Addr"], None):
-            is_kept = allocation in kept
-        if is_kept:
-            kept[event] = None
-    return list(kept)
+            on_host[event.args["Addr"]] = event
+        elif not allocation:
+            continue
+        kept.append(event)
+    return [each for each in kept if each not in moved]
 
 
 def _frames(frames: list[Event], others: list[Event]) -> list[Event]:
@@ -96,7 +111,7 @@ def _frames(frames: list[Event], others: list[Event]) -> list[Event]:
     leading = {
         frame
         for event, around in nested([*frames, *others])
-        if event.number or event.correlation
+        if event.is_call
         for frame in around
         if frame.end >= event.end
     }

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from torch.autograd import DeviceType
+from torch._C._autograd import DeviceType
 
 from streamscope.profiles.events import NOT_FROM_A_GPU
 
@@ -36,6 +36,11 @@ class Event:
             "Device Id": is_on_device - 1,
         }
         return cls("cpu_instant_event", "[memory]", time, time, args=args)
+
+    @property
+    def is_call(self) -> bool:
+        """Of an operator, or of CUDA."""
+        return bool(self.number or self.correlation) and not self.is_work
 
     @property
     def is_work(self) -> bool:

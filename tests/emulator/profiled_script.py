@@ -85,6 +85,22 @@ for name, activities in [("few", [CPU, CUDA]), ("few_without_cuda", [CPU])]:
         y = nn.functional.relu(x + host.cuda())
         y.sum().item(), y.cpu(), y.tolist()
 
+lstm = nn.LSTM(4, 4).cuda()
+with profiled("rarer"):
+    torch.empty(3, pin_memory=True), inputs.pin_memory(), x.clone().resize_(100)
+with profiled("recurrent"):
+    lstm(x)[0].sum().backward()
+
+
+@torch.library.custom_op("script::sine", mutates_args=())
+def sine(values: torch.Tensor) -> torch.Tensor:
+    return values.sin()
+
+
+sine(x)
+with profiled("custom", with_stack=True):
+    sine(x)
+
 with profiled("only_cuda", activities=[CUDA], with_stack=True):
     x.neg()
 

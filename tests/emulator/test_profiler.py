@@ -118,7 +118,21 @@ def test_our_own_calls_are_in_no_profile(profiles):
         assert "profiled_script.py" in files and not files & (ours | only_through_us)
         assert not [each for each in profiles.seen(name)["rows"] if "_ToSide" in each or "Dispatch" in each]
     assert any(each.endswith(": hook") for each in profiles.names("training", "python_function"))
+    assert profiles.names("rarer", "cpu_op") == ["aten::empty", "aten::clone", "aten::resize_"]
+    recurrent = [each for each in profiles.names("recurrent", "cpu_op") if "rnn" in each.lower()]
+    node = "CudnnRnnBackward0"
+    assert recurrent == [
+        "aten::_cudnn_rnn",
+        f"autograd::engine::evaluate_function: {node}",
+        node,
+        "aten::_cudnn_rnn_backward",
+    ]
     assert "ToCopyBackward0" in profiles.seen("waits")["rows"]
+
+
+def test_a_scripts_own_operation_shows_its_body(profiles):
+    assert profiles.names("custom", "cpu_op") == ["script::sine", "aten::sin"]
+    assert any(each.endswith(": sine") for each in profiles.names("custom", "python_function"))
 
 
 def test_only_cuda_gives_no_operator_and_a_toggle_leaves_out_its_part(profiles):
