@@ -50,8 +50,8 @@ class _Session:
         if profile.with_stack:  # or it would record a hundred of our Python calls for each operation
             around(operations, "_dispatch", partial(_tracing, _PAUSE, _RESUME))
             around(operations, "_observed", partial(_tracing, _RESUME, _PAUSE))
-        for name in ("_on_device", "_pinned", "resized"):
-            around(operations, name, _marked)
+        around(operations, "_on_device", _marked)
+        around(operations, "_pinned", _marked)
         around(operations, "_view", _view)
         around(Unobserved, "__enter__", _enter_marked)
         around(Unobserved, "__exit__", _leave_marked)
@@ -125,9 +125,10 @@ def _marked(plain: Any, *args: Any, **kwargs: Any) -> Any:
         return plain(*args, **kwargs)
 
 
-def _view(plain: Any, op: Any, *args: Any) -> Any:
-    """Autograd detaches each result that it saves. That is an operation only because we have a mode."""
-    return _marked(plain, op, *args) if op is torch.ops.aten.detach.default else plain(op, *args)
+def _view(plain: Any, op: Any, arguments: Any, marks: list[Any]) -> Any:
+    """Autograd detaches each result that it saves, which is an operation only because we have a mode."""
+    is_ours = op is torch.ops.aten.detach.default or ("resize" in op.name() and marks[0])
+    return (partial(_marked, plain) if is_ours else plain)(op, arguments, marks)
 
 
 def _enter_marked(plain: Any, context: Any) -> None:
