@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from streamscope.tracing import records
 from streamscope.tracing.host_thread import HostThread, Span
+from streamscope.tracing.ok_lines import ok_lines
 from streamscope.tracing.records import OpInfo, Place, Record
 from streamscope.tracing.track import NEVER, Op, Track
 
@@ -71,6 +72,7 @@ class Recording:
         self.notes: list[str] = []
         self.sources: dict[str, list[str]] = {}
         self.excerpts: dict[str, dict[int, str]] = {}  # of the files that `sources` lacks
+        self.ok_places: set[str] = set()  # each file:line whose waits are meant
         self.races: list[records.Race] = []
         self._unchecked: dict[str, None] = {}  # each message once, in order
 
@@ -144,13 +146,15 @@ class Recording:
                 self._track(record.stream).launch_times.update(record.launches)
             case records.SourceFile():
                 self.sources[record.name] = record.lines
+                self.ok_places.update(f"{record.name}:{n}" for n in ok_lines(record.lines))
             case records.SourceLines():
                 self.excerpts.setdefault(record.name, {}).update(record.lines)
+                self.ok_places.update(f"{record.name}:{n}" for n in record.ok_lines)
             case records.Race():
                 self.races.append(record)
             case records.Unchecked():
                 self._unchecked[record.message] = None
-            case records.Note():
+            case records.Note() if record.text not in self.notes:
                 self.notes.append(record.text)
             case records.KernelCode():
                 self.code[record.variant] = record
@@ -293,6 +297,13 @@ class Recording:
             for stream, track in enumerate(self.tracks)
             for op in self.ops(stream, bisect_left(track.enqueued, begin), bisect_left(track.enqueued, end))
         ]
+
+    def launches_kernel(self, begin: int, end: int = NEVER) -> bool:
+        for track in self.tracks:
+            ops = track.ops[bisect_left(track.enqueued, begin) : bisect_left(track.enqueued, end)]
+            if any(self.table[index].kind == "kernel" for index in ops):
+                return True
+        return False
 
     def ops_running(self, begin: int, end: int) -> list[Op]:
         """What ran during any of [begin, end), stream by stream."""
