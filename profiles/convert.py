@@ -76,6 +76,8 @@ def to_records(profile: Profile, name: str) -> Iterator[Record | float]:
         yield 0.85 + 0.1 * stream.index / len(streams)
     yield from finder.dependencies()
     unexplained = gaps.unexplained(streams, waits, end)
+    if profile.platform == "cpu":  # `run` leaves out only the work from before the profile, which runs first
+        unexplained = [each for each in unexplained if any(each.time < own.work[0].start for own in streams)]
     yield from unexplained
     yield from map(records.Note, [*profile.notes, *gaps.notes(profile, streams, waits, unexplained, error)])
     yield records.StepBegan(0)  # its loop is found later, from the records

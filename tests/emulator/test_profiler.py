@@ -131,7 +131,7 @@ def test_our_own_calls_are_in_no_profile(profiles):
 
 
 def test_a_scripts_own_operation_shows_its_body(profiles):
-    assert profiles.names("custom", "cpu_op") == ["script::sine", "aten::sin"]
+    assert profiles.seen("custom")["kernels"]["aten::sin"] == ["sin"]
     assert any(each.endswith(": sine") for each in profiles.names("custom", "python_function"))
 
 
@@ -163,13 +163,24 @@ def test_stopping_waits_for_the_device_as_the_profilers_own_call(profiles):
     assert any(
         [span.name for span in each.stack[-2:]] == ["profiler", "torch.cuda.synchronize"] for each in waits
     )
-    causes = [each["cause"] for each in report(profiles.recording("training"))["overall"]["waits"]]
-    assert "the profiler waits for the device as it stops" in causes
+    for recording in (opened(profiles.folder / "run.jsonl"), profiles.recording("training")):
+        causes = [each["cause"] for each in report(recording)["overall"]["waits"]]
+        assert "the profiler waits for the device as it stops" in causes
 
 
 def test_a_full_queue_blocks_inside_a_launch(profiles):
     waits = [each for each in waits_of(profiles.recording("full")) if each.kind == "queue full"]
     assert waits and {each.name for each in waits} == {"cudaLaunchKernel"}
+
+
+def test_only_work_from_before_the_profile_is_missing(profiles, tmp_path):
+    trace = profiles.trace("toggled")
+    kernels = [each for each in trace["traceEvents"] if each.get("cat") == "kernel"]
+    for delay, kernel in zip((1e6, 2e6), kernels, strict=True):  # as if the worker woke a second late
+        kernel["ts"] += delay
+    (path := tmp_path / "late.json").write_text(json.dumps(trace))
+    recording = opened(path)
+    assert [each.end for each in recording.unexplained] == [recording.op(0, 0).start]
 
 
 def test_streams_graphs_and_threads(profiles):
