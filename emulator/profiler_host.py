@@ -18,8 +18,8 @@ _RENAMED = {
     "_ToSideBackward": "ToCopyBackward0",
     "_Recurrent": "aten::_cudnn_rnn",
     "_RecurrentBackward": "CudnnRnnBackward0",
-    "streamscope::cudnn_rnn": "aten::_cudnn_rnn",
-    "streamscope::cudnn_rnn_backward": "aten::_cudnn_rnn_backward",
+    "cudnn::rnn": "aten::_cudnn_rnn",
+    "cudnn::rnn_backward": "aten::_cudnn_rnn_backward",
 }
 
 
