@@ -1,5 +1,6 @@
 """What a script cannot do without a GPU. Each says so at the script's line, and says what to do instead."""
 
+import os
 from collections.abc import Callable
 from inspect import signature
 from typing import Any, NoReturn
@@ -53,6 +54,7 @@ def install() -> None:
     for name in ("_record_memory_history", "_dump_snapshot"):
         setattr(torch.cuda.memory, name, refusal(torch.cuda.memory, name))
     when_imported("torch.utils.cpp_extension", _refuse_cuda_sources)
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")  # or transformers would download CUDA C++ for its layers
     _refuse_several_processes()
     _refuse_what_would_differ()
 
