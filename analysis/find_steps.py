@@ -77,7 +77,8 @@ class _Program:
         def kind_of(index: int, line: str, library: str) -> Kind | None:
             info = recording.table[index]
             name = f"{info.title} {info.operator} {library}"
-            return Kind(name, info.family, line) if info.kind in kinds else None
+            loads_weights = library and "kernel" not in kinds  # a library's loop of copies
+            return Kind(name, info.family, line) if info.kind in kinds and not loads_weights else None
 
         for track in (each for each in recording.tracks if each.device == max(sizes, key=sizes.__getitem__)):
             for number, (index, time) in enumerate(zip(track.ops, track.enqueued, strict=True), track.first):
@@ -170,6 +171,10 @@ class _Program:
         gaps = list(map(sub, anchors[1:], anchors))
         if not gaps or sum(gaps) / len(gaps) * len(anchors) < LEAST_SHARE * len(self.times):
             return []  # the training is only a small part of the program
+        usual = median_low(gaps)
+        n_alike = sum(abs(gap - usual) <= usual / 20 for gap in gaps)  # random augmentation changes a few
+        if n_alike > 3 / 4 * len(gaps) and len({self.kinds[i].line for i in anchors}) == 1:
+            return anchors
         for n in range(1, _MOST_OPTIMIZERS + 1):
             if 2 * sum(map(eq, gaps, gaps[n:])) > len(gaps) - n > 0:
                 return anchors[::n]

@@ -70,6 +70,15 @@ def turns_around(launches: Sequence[Kind], anchors: list[int], *, has_ended: boo
         # An evaluation begins as a step does, so after the last step the same launches went on for a while.
         n_before, end = in_first, anchors[-1] - in_first + period
     firsts = [max(earlier + 1, anchor - n_before) for earlier, anchor in pairwise([-1, *anchors])]
+    head, tail = (
+        launches[usual + period - n_before : usual + period],
+        launches[usual : usual + period - n_before],
+    )
+    for i, (earlier, anchor) in enumerate(pairwise(anchors), 1):
+        # If a turn begins in another way, as the last of a loop that prefetches does, go by the turn before.
+        first = earlier + len(tail)
+        if first <= anchor and launches[firsts[i] : anchor] != head and launches[earlier:first] == tail:
+            firsts[i] = first
     # An anchor of several launches can span two turns, and then the last turn has none.
     return [*firsts, *range(anchors[-1] - n_before + period, end, period), end]
 

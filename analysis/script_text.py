@@ -72,7 +72,7 @@ def _waits(places: list[Figures], n_shown: int, n_steps: int, hides_verdicts: bo
         for place in group:
             source = one_line(f"{place['where']}  {place['text']}")
             line, often = source, _how_often(place, n_steps)
-            is_new, where = place["where"] not in (where, None), place["where"]
+            is_new, where = bool(place["text"]) and place["where"] != where, place["where"]
             if place["library"] or not is_new or len(source) + len(often) + 2 > WIDTH:
                 yield from [source if len(source) <= WIDTH else f"{source[: WIDTH - 1]}…"] if is_new else []
                 line = "  " + one_line(" in ".join(filter(None, [place["call"], place["library"]])))

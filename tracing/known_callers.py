@@ -7,6 +7,8 @@ _KNOWN = {
     "save": ("torch/serialization.py", "torch.save"),
     "save_file": ("safetensors/torch.py", "torch.save"),
     "load": ("torch/serialization.py", "torch.load"),
+    "from_pretrained": ("transformers/modeling_utils.py", "torch.load"),
+    "_materialize_copy": ("transformers/core_model_loading.py", "torch.load"),  # on threads of its own
     "_detect_is_causal_mask": ("torch/nn/modules/transformer.py", "is_causal"),
     "__init__": ("torch/distributions/distribution.py", "validate_args"),
     "_validate_sample": ("torch/distributions/distribution.py", "validate_args"),

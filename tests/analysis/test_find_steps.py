@@ -95,6 +95,18 @@ PROGRAMS = {
         + ["<DataParallel.forward", *MLP * 2, ">"] * 4,
         [12] * 4,
     ),
+    "a last turn that prefetches nothing": (
+        ["sub", "div", *PASS, "topk", "sum", "mul"] * 6 + [*PASS, "topk", "sum", "mul"],
+        [74] * 6 + [72],
+    ),
+    "turns that differ by chance": (
+        [
+            name
+            for n in (0, 1) * 4
+            for name in (*MLP * 6, *["flip"] * n, "gemm", "<Optimizer.step#A", "sgd", ">")
+        ],
+        [32, 33] * 4,
+    ),
     "two optimizers": (
         [*MLP, "<Optimizer.step#A", "sgd", ">", *MLP * 2, "<Optimizer.step#A", "sgd", ">"] * 6,
         [17] * 6,
