@@ -88,10 +88,10 @@ def _last_awaited(recording: Recording, wait: Span) -> OpInfo | None:
 def _for_copy(recording: Recording, wait: Span, copy: OpInfo, *, is_reused: bool) -> str:
     if copy.kind != "upload":  # with non_blocking=True, the host would read a download too early
         return Remedy.KEEP_TENSOR if copy.kind == "download" else ""
-    if wait.name.endswith(("tensor", "asarray")):
-        remedy = Remedy.CONSTANT
-    elif is_reused or (copy.memory == "pinned" and recording.kind == "profile"):  # a profile does not say
+    if is_reused or (copy.memory == "pinned" and recording.kind == "profile"):  # a profile does not say
         remedy = Remedy.REUSED
+    elif wait.name.lower().endswith(("tensor", "asarray")):  # these take no non_blocking
+        remedy = Remedy.CONSTANT
     elif copy.memory == "pinned":
         remedy = Remedy.NON_BLOCKING
     elif copy.memory == "pageable":

@@ -107,6 +107,11 @@ PAIRS = {
         "return x.new_tensor([i, 1.0])",
         f"return torch.tensor([i, 1.0]).pin_memory().{ASYNC}",
     ),
+    "legacy": (
+        Remedy.CONSTANT,
+        "return torch.cuda.FloatTensor([i])",
+        f"return torch.FloatTensor([i]).pin_memory().{ASYNC}",
+    ),
     "list_index": (Remedy.INDEX, "return x[[0, 2]]", "return x[two]"),
     "last": (Remedy.INDEX, "return matrix[:, [-1]]", "return matrix[:, -1:]"),
     "set_number": (
