@@ -14,6 +14,7 @@ import torch
 from torch._C import DispatchKey
 from torch._ops import OpOverload
 
+from streamscope.emulator.import_hooks import before
 from streamscope.emulator.memory import UNDECIDED, is_on_device, mark_of
 from streamscope.emulator.shapes import mapped
 
@@ -45,8 +46,7 @@ def install() -> None:
             op = getattr(getattr(torch.ops.aten, name), overload or "default")
             with warnings.catch_warnings(action="ignore"):  # that a kernel is replaced
                 _library.impl(op, partial(_apply, RULES.get(name, _in_32_bits), op), "AutocastCUDA")
-    clear = torch.clear_autocast_cache
-    torch.clear_autocast_cache = lambda: (_cast_weights.clear(), clear())[1]
+    before(torch, "clear_autocast_cache", _cast_weights.clear)
 
 
 def enter_thread() -> None:

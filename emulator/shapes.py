@@ -26,6 +26,7 @@ _CHECKED_BY_HOST = {
     "aten::segment_reduce",
     "torchvision::nms",
 }
+_DIVIDES = re.compile("div|remainder|fmod")  # under Wine, torch crashes at a division by zero
 _NEEDS_ONLY_SHAPE = re.compile(r"aten::(\w+_like|new_\w+)")
 
 
@@ -195,9 +196,9 @@ def _find_plan(op: OpOverload, arguments: Arguments, tensors: Sequence[torch.Ten
         except Exception:
             pass
     try:
-        return _try(op, arguments, tensors, "cpu", 0)
+        return _try(op, arguments, tensors, "cpu", int(bool(_DIVIDES.search(op._schema.name))))
     except Exception as error:
-        try:  # it may only have refused the zeros, as a division does
+        try:  # it may only have refused the zeros, as `multinomial` does
             return _try(op, arguments, tensors, "cpu", 1)
         except Exception as second:
             if str(second) == str(error):
