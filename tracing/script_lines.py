@@ -35,6 +35,8 @@ _PASSAGES = (
     "torch/overrides.py",
     "torch/utils/_device.py",
     "/contextlib.py",
+    "/threading.py",
+    "concurrent/futures/thread.py",
 )
 
 

@@ -183,11 +183,29 @@ def test_xdist_is_refused_with_the_way_out(project):
     assert run.returncode == 1 and "Add -n 0" in run.stderr
 
 
-def test_a_race_names_its_unittest(project):
-    case = "import unittest\nclass Case(unittest.TestCase):\n    def test_b(self): race()\n"
-    write(project, {"test_a.py": textwrap.dedent(RACE) + case})
+def test_under_unittest_a_warning_and_a_race_on_a_librarys_own_thread(project):
+    source = """
+        import threading, unittest, torch
+        class Case(unittest.TestCase):
+            def test_freed(self):
+                x, side = torch.ones(8, device="cuda"), torch.cuda.Stream()
+                side.wait_stream(torch.cuda.current_stream())
+                with torch.cuda.stream(side):
+                    torch.nn.ReLU()(x)
+                del x
+                torch.ones(8, device="cuda")
+            def test_thread(self):
+                with torch.cuda.stream(torch.cuda.Stream()):
+                    x = torch.ones(8, device="cuda")
+                (thread := threading.Thread(target=torch.nn.ReLU(inplace=True), args=[x])).start()
+                thread.join()
+    """
+    write(project, {"test_a.py": source})
     run = streamscope("run", "-m", "unittest")
-    assert (run.returncode, run.stderr.split()[-1]) == (1, "OK") and "In test_a.Case.test_b: " in run.stdout
+    assert (run.returncode, run.stderr.split()[-1]) == (1, "OK")
+    race, _, warning = said(run.stdout).partition("1 warning")
+    assert "In test_a.Case.test_thread: " in race and "relu_ at torch/nn/functional.py:" in race
+    assert "In test_a.Case.test_freed: " in warning and "test_a.py:8 (in torch/nn/functional.py:" in warning
 
 
 def test_a_module_that_cannot_run_is_pythons_own_error(project):
