@@ -39,7 +39,7 @@ def test_the_lines_that_are_marked(source, numbers):
 
 
 def script(*turns, pace=lambda number: 10, records=()):
-    """In each turn a kernel is launched. Then each number is a line that waits, and a word is a kind of wait."""
+    """Each turn launches a kernel. Then a number is a line that waits, and a word is a kind of wait."""
     info = r.RunInfo("s.py", "", "cpu", "machine", "", "", 0, None, "", [], "script")
     made = [info, r.StreamOpened("default"), r.OpTable([r.OpInfo("kernel", "add")]), r.StepBegan(0)]
     made.append(r.SourceFile("s.py", [f"line_{n}()" + f"  {OK}" * (n == 9) for n in range(1, 200)]))
@@ -74,6 +74,7 @@ COUNTS = {
     "marked": ([[2, 9, 9]] * 8, 1),
     "more in the first step": ([[2, 2, 3], *[[2]] * 7], 1),
     "only while it warms up": ([[2]] * 3 + [[]] * 7, 0),
+    "in the first of two phases": ([[2]] * 8 + [[]] * 12, 1),
     "only once": ([[]] * 6 + [[2], []], 0),
     "a full queue, and a drain": ([["queue full", "drain"]] * 8, 0),
     "saving now and then": ([[], [], ["torch.save"] * 5] * 3, 0),
@@ -101,7 +102,7 @@ def test_it_stays_short_whatever_the_script_does():
     assert f"And {140 - n_shown} more: see" in "\n".join(lines)
     figures = report(script(*turns, records=[*races, *others, r.Failed("word " * 500, 1)]))
     lines = summary(figures).splitlines()
-    assert lines[0] == "50 races" and len(lines) < 90 and max(map(len, lines)) <= 80
+    assert lines[0] == "50 races" and len(lines) < 80 and max(map(len, lines)) <= 80
     assert "No race" not in summary(figures) and "race 49" in full_report(figures)
 
 
