@@ -93,7 +93,8 @@ def _dispatch(op: OpOverload, arguments: Arguments) -> Any:
         device.type == "meta" or (not schema.reads_arguments and (pins or script_asks_for_host()))
     )
     if not (asks_for_device or has_device_input) or leaves_device:
-        result = _on_host(call, marks)
+        reads_nothing = device is not None and device.type == "meta"
+        result = _on_host(call, [None] * len(marks) if reads_nothing else marks)
         return _pinned(result, has_values="empty" not in schema.name) if pins else result
     if gpu.thread.backward:
         gpu.thread.backward.follow_sum(call.tensors)

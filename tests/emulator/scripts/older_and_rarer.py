@@ -63,3 +63,6 @@ cuda.nvtx.range_end(first)
 cuda.nvtx.range_end(second)
 with cuda.profiler.profile():
     small.zero_()
+
+# A move to `meta` takes only the shapes, so it is no use of the values
+assert not waits(lambda: copy.deepcopy(eager).to("meta"))
