@@ -1,5 +1,6 @@
 """Sends a script's Triton launches, and its `Context`, to the emulator, if it ever imports them."""
 
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -17,9 +18,7 @@ def install() -> None:
 def _redirect(runtime: Any) -> None:
     from streamscope.emulator.triton_driver import Driver
 
-    def run(*args: Any, **keywords: Any) -> Any:
-        """Many libraries import Triton and launch nothing, so our compiler is imported only now."""
-        return import_module("streamscope.emulator.triton_launches").run(*args, **keywords)
-
-    runtime.JITFunction.run = run
+    # Many libraries import Triton and launch nothing, so our compiler is imported only at a launch.
+    launches = cache(partial(import_module, "streamscope.emulator.triton_launches"))
+    runtime.JITFunction.run = lambda *args, **keywords: launches().run(*args, **keywords)
     runtime.driver.set_active(Driver())
