@@ -35,6 +35,8 @@ _PASSAGES = (
     "torch/overrides.py",
     "torch/utils/_device.py",
     "/contextlib.py",
+    "/threading.py",
+    "concurrent/futures/thread.py",
 )
 
 
@@ -195,7 +197,7 @@ def _nodes(path: str, kinds: tuple[type, ...]) -> list[Any]:
 
 
 @cache
-def n_loops_around(place: tuple[CodeType, int]) -> int:
-    code, line = place
+def loops_around(code: CodeType, line: int) -> list[ast.AST]:
+    """In that function, from the outermost."""
     loops = [] if is_ours(code.co_filename) else _nodes(code.co_filename, _LOOPS)
-    return sum(code.co_firstlineno <= each.lineno <= line <= each.end_lineno for each in loops)
+    return [each for each in loops if code.co_firstlineno <= each.lineno <= line <= each.end_lineno]

@@ -1,8 +1,9 @@
 """`run` as a gate: -m, tests, --max-waits and --steps, and whose code is the user's. See docs/ci.md."""
 
 import json
-import re
 import os
+import re
+import subprocess
 import sys
 import textwrap
 
@@ -58,24 +59,25 @@ def test_the_pages_loop_ends_in_training_with_its_spawned_workers_and_passes(pro
         if __name__ == "__main__":
             model = Model().cuda()
             optimizer = torch.optim.SGD(model.parameters(), 0.01)
-            for _ in range(25):
+            for _ in range(25):  # which makes the first turn harder to find
                 model(torch.ones(8, device="cuda")).sum().item()
             options = dict(num_workers=1, collate_fn=Batch, multiprocessing_context="spawn")
             try:
                 for n, batch in enumerate(torch.utils.data.DataLoader(range(10**6), **options)):
                     assert type(batch) is Batch
+                    [worker] = multiprocessing.active_children()
                     loss = model(torch.ones(8).pin_memory().cuda(non_blocking=True)).sum()
                     loss.backward()
                     optimizer.step()
                     {MARKED_LINE}
             finally:
-                print("ended in", n, "with worker", multiprocessing.active_children()[0].pid)
+                print("ended in", n, "with worker", worker.pid)
     """
     write(project, {"examples/train.py": source})
     run = streamscope(*LOOP_COMMAND)
     assert (run.returncode, run.stderr) == (0, "")
-    assert not psutil.pid_exists(int(re.search(r"ended in 21 with worker (\d+)", run.stdout)[1]))
-    assert run.stdout.endswith("--max-waits 0 passed: at most 0 waits a step, in 20 steady steps.\n")
+    assert not psutil.pid_exists(int(re.search(r"ended in 22 with worker (\d+)", run.stdout)[1]))
+    assert run.stdout.endswith("--max-waits 0 passed: at most 0 waits a step, in 21 steady steps.\n")
 
 
 def test_a_generation_loop_in_a_module_fails_the_gate_at_its_packages_line(project):
@@ -110,9 +112,10 @@ def test_steps_ends_a_script_behind_the_screen_though_a_thread_goes_on(project):
         threading.Thread(target=threading.Event().wait).start()
         x = torch.eye(4, device="cuda")
         while True:
-            for layer in range(10):
+            x = x @ x
+            for layer in range(310):
                 x = x @ x
-            print("turn", (x @ x).sum().item())
+            print("turn", x.sum().item())
     """
     write(project, {"a.py": source})
     with terminal("run", "--steps", 4, "--trace", "run", "a.py") as live:
@@ -121,7 +124,7 @@ def test_steps_ends_a_script_behind_the_screen_though_a_thread_goes_on(project):
         os.write(live.fd, b"q")
         assert live.ends_with() == 0
         left = live.output.rpartition(b"\x1b[?1049l")[2].decode()
-    assert (left.count("turn 4.0"), "Traceback" in left, "No race was found" in left) == (6, False, True)
+    assert (left.count("turn 4.0"), "Traceback" in left, "No race was found" in left) == (5, False, True)
     assert opened(project / "run").cut_because is None
 
 
@@ -180,16 +183,40 @@ def test_xdist_is_refused_with_the_way_out(project):
     assert run.returncode == 1 and "Add -n 0" in run.stderr
 
 
-def test_a_race_names_its_unittest(project):
-    case = "import unittest\nclass Case(unittest.TestCase):\n    def test_b(self): race()\n"
-    write(project, {"test_a.py": textwrap.dedent(RACE) + case})
+def test_under_unittest_a_warning_and_a_race_on_a_librarys_own_thread(project):
+    source = """
+        import threading, unittest, torch
+        class Case(unittest.TestCase):
+            def test_freed(self):
+                x, side = torch.ones(8, device="cuda"), torch.cuda.Stream()
+                side.wait_stream(torch.cuda.current_stream())
+                with torch.cuda.stream(side):
+                    torch.nn.ReLU()(x)
+                del x
+                torch.ones(8, device="cuda")
+            def test_thread(self):
+                with torch.cuda.stream(torch.cuda.Stream()):
+                    x = torch.ones(8, device="cuda")
+                (thread := threading.Thread(target=torch.nn.ReLU(inplace=True), args=[x])).start()
+                thread.join()
+    """
+    write(project, {"test_a.py": source})
     run = streamscope("run", "-m", "unittest")
-    assert (run.returncode, run.stderr.split()[-1]) == (1, "OK") and "In test_a.Case.test_b: " in run.stdout
+    assert (run.returncode, run.stderr.split()[-1]) == (1, "OK")
+    race, _, warning = said(run.stdout).partition("1 warning")
+    assert "In test_a.Case.test_thread: " in race and "relu_ at torch/nn/functional.py:" in race
+    assert "In test_a.Case.test_freed: " in warning and "test_a.py:8 (in torch/nn/functional.py:" in warning
 
 
-def test_a_missing_module_is_pythons_own_error(project):
-    run = streamscope("run", "-m", "pkg")
-    assert run.returncode == 1 and "'pkg' is a package and cannot be directly executed" in run.stderr
+def test_a_module_that_cannot_run_is_pythons_own_error(project):
+    code = (
+        "from streamscope.cli.script_process import *; run_script(pipe.Script('pkg', [], True, 'cpu', None))"
+    )
+    ours, theirs = (
+        subprocess.run([sys.executable, *words], capture_output=True)
+        for words in (["-c", code], ["-m", "pkg"])
+    )
+    assert (ours.returncode, ours.stderr) == (1, theirs.stderr) and b"cannot be directly" in ours.stderr
 
 
 @pytest.mark.parametrize(
