@@ -154,6 +154,7 @@ class RunInfo(_Record):
     kind: RunKind = "model"
     event_cost: EventCost | None = None  # if the times are intervals between events
     predicted_for: str | None = None  # a card. Then all the times are predictions, and none was measured
+    host_range: tuple[Amount, Amount] = (1, 1)  # a predicted host's times may be off by these factors
 
 
 class Note(_Record):
