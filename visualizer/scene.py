@@ -16,7 +16,7 @@ from streamscope.visualizer.playback import Playback
 from streamscope.visualizer.viewport import Viewport
 
 T = TypeVar("T")
-PAGES = ("stream", "inspect", "profile", "compare", "waits", "text")
+PAGES = ("stream", "inspect", "profile", "compare", "waits", "text", "roofline")
 HIDDEN = "What do you think?"  # the footer names the key that reveals it
 _TOKENS_TO_START = 16
 

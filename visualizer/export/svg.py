@@ -18,6 +18,7 @@ _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 # Parts of a cell, as left, top, width and height. These join up with the same glyph beside them.
 _STRETCHED = {
     **{glyph: (0, 1 - n / 8, 1, n / 8) for n, glyph in enumerate("▁▂▃▄▅▆▇█", 1)},
+    "▔": (0, 0, 1, 1 / 8),
     "─": (0, 0.47, 1, 0.06),
     "━": (0, 0.38, 1, 0.24),
     "░": (0, 0, 1, 1),

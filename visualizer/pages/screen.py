@@ -4,7 +4,7 @@ from streamscope.tracing.records import Status
 from streamscope.visualizer.drawing.lines import Line, centered, meter
 from streamscope.visualizer.drawing.picture import Picture, picture, stacked
 from streamscope.visualizer.drawing.wrapping import wrapped
-from streamscope.visualizer.pages import compare, inspect, profile, stream, text, waits
+from streamscope.visualizer.pages import compare, inspect, profile, roofline, stream, text, waits
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import footer, header
 
@@ -15,6 +15,7 @@ _PAGES = {
     "compare": compare.draw,
     "waits": waits.draw,
     "text": text.draw,
+    "roofline": roofline.draw,
 }
 _FEWEST_COLUMNS, _FEWEST_ROWS = 60, 18
 _WELCOME_WIDTH = 72

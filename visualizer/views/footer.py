@@ -68,7 +68,7 @@ def _wanted(scene: Scene, width: int) -> list[Hint]:
         case "inspect":
             language = [_hint("tab", "language", "listing()")] if scene.recording.code else []
             return [_BACK, _OPERATION, *language, _SCROLL, *pages, token, *swap]
-        case "profile":
+        case "profile" | "roofline":
             return [_BACK, *first, token, *pages, *swap]
         case "compare":
             return [_BACK, *first, token, _ZOOM, *swap, *([_SWITCHES] if has_engine else []), *pages]

@@ -1,0 +1,68 @@
+"""The roofline: a kernel's FLOP/s is at most the peak, and at most the bandwidth times its FLOP per byte."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from streamscope.analysis.cards import CARDS
+from streamscope.analysis.steps import Step
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.records import KernelFamily
+from streamscope.tracing.track import NEVER, Op
+
+
+class Point(NamedTuple):
+    """The runs of one kernel that have about the same FLOP per byte."""
+
+    name: str
+    family: KernelFamily
+    dtype: str
+    is_prompt: bool
+    share: float  # of the kernels' time in the prompt, or else in the other steps
+    intensity: float  # FLOP per byte
+    speed: float  # FLOP/s
+
+
+class Roofs(NamedTuple):
+    bandwidth: float  # bytes/s
+    peaks: dict[str, float]  # FLOP/s, by dtype
+    # Where a limit is not known, the best kernel stands in for it. The real roof is at least that high.
+    knows_bandwidth: bool
+    knows_peaks: bool
+
+    def over(self, point: Point) -> float:
+        return min(self.peaks[point.dtype], self.bandwidth * point.intensity)
+
+    def is_memory_bound(self, point: Point) -> bool:
+        return self.over(point) < self.peaks[point.dtype]
+
+
+def points_of(steps: Iterable[Step]) -> list[Point]:
+    """The largest share comes first. A kernel with no known FLOP or bytes has no place on the chart."""
+    groups = defaultdict[tuple[str, KernelFamily, str, bool, int], list[Op]](list)
+    whole = Counter[bool]()
+    for step in steps:
+        is_prompt, run = step.n_prompt_tokens > 1, step.recording.info
+        for op in step.ops:
+            if op.info.kind in ("kernel", "graph") and op.start < op.end < NEVER:
+                whole[is_prompt] += op.duration
+                if op.flops and op.bytes:
+                    name, dtype = op.info.kernel_name or op.info.title, op.info.dtype or (run and run.dtype)
+                    band = round(math.log(op.flops / op.bytes, 4))
+                    groups[name, op.info.family, dtype or "float32", is_prompt, band].append(op)
+    points = []
+    for (name, family, dtype, is_prompt, _), ops in groups.items():
+        time, flops = sum(op.duration for op in ops), sum(op.flops for op in ops)
+        intensity, share = flops / sum(op.bytes for op in ops), time / whole[is_prompt]
+        points.append(Point(name, family, dtype, is_prompt, share, intensity, 1e9 * flops / time))
+    return sorted(points, key=lambda point: -point.share)
+
+
+def roofs_of(recording: Recording, points: list[Point]) -> Roofs:
+    if card := CARDS.get(recording.predicted_for or ""):
+        return Roofs(card.bandwidth, {each.dtype: card.peak(each.dtype) for each in points}, True, True)
+    measured = recording.info and recording.info.bandwidth
+    bandwidth = 1e9 * measured if measured else max(each.speed / each.intensity for each in points)
+    fastest = max(each.speed for each in points)
+    return Roofs(bandwidth, {each.dtype: fastest for each in points}, bool(measured), False)

@@ -1,0 +1,108 @@
+"""Each kernel by its FLOP per byte and its speed, under the two limits of the device."""
+
+import math
+
+from streamscope.analysis.moment import Moment
+from streamscope.analysis.roofline import Point, Roofs, points_of, roofs_of
+from streamscope.analysis.runs import Run, run_of
+from streamscope.analysis.steps import step
+from streamscope.visualizer.drawing.lines import Line, Style, first_label_that_fits, fit, merged
+from streamscope.visualizer.drawing.picture import Picture, boxed, stacked
+from streamscope.visualizer.drawing.wrapping import wrapped
+from streamscope.visualizer.scene import HIDDEN, Scene
+from streamscope.visualizer.views.axis import Cells
+
+_MOST_STEPS, _MOST_OPERATIONS = 10, 10_000
+_SCALE_WIDTH, _LONGEST_LABEL = 6, 22
+_MARKS = {False: "●", True: "○"}  # by whether it is of the prompt
+_NOTHING = "No kernel of these steps has known FLOP and bytes. A profile needs record_shapes=True for that."
+
+
+def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
+    """Of the steps around the playhead, and of the prompt that they answer."""
+    run, n_steps = run_of(moment.step), _MOST_OPERATIONS // (len(moment.step.ops) + 1)
+    near = run.after_prompt.around(moment.step.number, max(1, min(_MOST_STEPS, n_steps)))
+    key = (near.numbers, width, height, scene.recording.version)
+    return scene.remember("roofline", key, lambda: _draw(scene, run, near.numbers, width, height))
+
+
+def _draw(scene: Scene, run: Run, numbers: range, width: int, height: int) -> Picture:
+    recording, prompt = scene.recording, run.numbers[: run[0].n_prompt_tokens > 1]
+    if not (points := points_of(step(recording, number) for number in {*prompt, *numbers})):
+        return boxed(wrapped([(_NOTHING, "plain")], width - 4), width, height, "Roofline")
+    roofs = roofs_of(recording, points)
+    legend = f"● {recording.step_word}s {numbers.start + 1} to {numbers.stop}"
+    legend += "  ○ the prompt" if prompt else ""
+    about = wrapped(_about(roofs), width - 4)
+    n_listed = min(len(points), (height - 12) // 3)
+    rows = height - n_listed - 2
+    chart = _chart(points, roofs, width - 4, rows - 2 - len(about))
+    table = [_row(each, roofs, width - 4, scene.hides_verdicts) for each in points[:n_listed]]
+    return stacked(
+        boxed(chart + about, width, rows, "Roofline: FLOP/s by FLOP per byte", legend),
+        boxed(table, width, n_listed + 2, "Kernels, by their share of the time"),
+    )
+
+
+def _short(value: float) -> str:
+    """As in 3.35 T."""
+    thousands = max(0, min(5, int(math.log10(1.0005 * value) // 3)))
+    return f"{value / 1000**thousands:.3g} {' kMGTP'[thousands]}".rstrip()
+
+
+def _about(roofs: Roofs) -> Line:
+    """Where each roof comes from."""
+    slope, peak = f"{_short(roofs.bandwidth)}B/s", max(roofs.peaks.values())
+    if roofs.knows_peaks:
+        slope += ", as published."
+        roof = ", ".join(f"{_short(each)}FLOP/s in {dtype}" for dtype, each in roofs.peaks.items()) + "."
+    else:
+        slope += ", from a plain read." if roofs.knows_bandwidth else ", the best kernel's."
+        roof = f"{_short(peak)}FLOP/s, the fastest kernel's. The real peak was not measured."
+    return [("Slope: ", "strong"), (slope, "dim"), (" Roof: ", "strong"), (roof, "dim")]
+
+
+def _row(point: Point, roofs: Roofs, width: int, hides_verdicts: bool) -> Line:
+    is_on_slope = roofs.is_memory_bound(point)
+    limit = f"{point.speed / roofs.over(point):4.0%} of the {'slope' if is_on_slope else 'roof'}"
+    figures = f"{point.share:5.0%}{point.intensity:8,.1f} FLOP/B{_short(point.speed):>8}FLOP/s  "
+    name = fit(f"{_MARKS[point.is_prompt]} {point.name}", max(14, min(48, width - 53)))
+    return [(name, point.family), (figures, "plain"), (HIDDEN if hides_verdicts else limit, "dim")]
+
+
+def _chart(points: list[Point], roofs: Roofs, width: int, height: int) -> list[Line]:
+    """Both scales are logarithmic, so the limit of the memory is a straight line."""
+    n_columns, n_rows, peak = width - _SCALE_WIDTH, height - 1, max(roofs.peaks.values())
+    across = [math.log10(each) for each in (peak / roofs.bandwidth, *(each.intensity for each in points))]
+    left, right = min(across) - 0.2, max(across) + 0.8
+    top, bottom = math.log10(peak), math.log10(min(peak / 100, *(each.speed for each in points)))
+
+    def column(intensity: float) -> int:
+        return int((math.log10(intensity) - left) / (right - left) * n_columns)
+
+    def row(speed: float) -> float:
+        return 0.5 + (top - math.log10(speed)) / (top - bottom) * (n_rows - 1)
+
+    grid: list[Cells] = [[(" ", "plain")] * n_columns for _ in range(height)]
+
+    def write(x: int, y: int, text: str, style: Style) -> bool:
+        """Only where there is room."""
+        if is_free := x >= 0 and grid[y][x : x + len(text)] == [(" ", "plain")] * len(text):
+            grid[y][x : x + len(text)] = [(letter, style) for letter in text]
+        return is_free
+
+    for x in range(n_columns):
+        slope = roofs.bandwidth * 10 ** (left + (x + 0.5) / n_columns * (right - left))
+        for flat in roofs.peaks.values():
+            y, is_known = row(min(slope, flat)), roofs.knows_bandwidth if slope < flat else roofs.knows_peaks
+            write(x, int(min(y, n_rows)), ("▔─▁"[int(y % 1 * 3)] if is_known else "·") * (y < n_rows), "wait")
+    places = [(column(each.intensity), int(row(each.speed)), each) for each in points]
+    for x, y, point in reversed(places):  # the largest end up on top
+        grid[y][x] = _MARKS[point.is_prompt], f"{point.family} bold"
+    for x, y, point in places:
+        if label := first_label_that_fits(_LONGEST_LABEL, fit(point.name, _LONGEST_LABEL).rstrip()):
+            any(write(at, y, f" {label} ", point.family) for at in (x + 1, x - len(label) - 2))
+    for power in range(math.ceil(left), math.ceil(right)):
+        write(column(10**power), n_rows, f"╵{10**power:,g}", "dim")
+    scale = {int(row(10**n)): _short(10**n) for n in range(math.ceil(bottom), math.floor(top) + 1)}
+    return [[(f"{scale.get(y, ''):>5} ", "dim"), *merged(cells)] for y, cells in enumerate(grid)]
