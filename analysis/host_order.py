@@ -1,0 +1,72 @@
+"""A recording as `simulation.py` needs it: what the host did, in order. The times say only which came first."""
+
+from bisect import bisect_left, bisect_right
+from operator import attrgetter
+from typing import NamedTuple
+
+from streamscope.tracing.host_thread import Span
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.records import Place
+from streamscope.tracing.track import NEVER
+
+_TIME, _BEGIN = attrgetter("time"), attrgetter("begin")
+
+
+class Launch(NamedTuple):
+    time: int
+    thread: int
+    stream: int
+    cost: int  # 0 for a graph's later kernels
+    returns: int  # the call, which is one for a whole graph
+    awaited: Place | None  # on another stream
+    engine: tuple[str, str] | None  # for a copy to or from the host, its device and its direction
+
+
+class WaitBegins(NamedTuple):
+    time: int
+    thread: int
+    span: Span
+
+
+class WaitEnds(NamedTuple):
+    time: int
+    thread: int
+
+
+Action = Launch | WaitBegins | WaitEnds
+
+
+def host_order(recording: Recording, begin: int = 0, end: int = NEVER) -> list[Action]:
+    """Of [begin, end). Operations and waits that have not ended are left out."""
+    waits = [
+        span
+        for thread in recording.threads
+        for span in thread.waits[bisect_left(thread.waits, begin, key=_BEGIN) :]
+        if span.begin < end and span.end != NEVER
+    ]
+    calls = []
+    if len(recording.threads) > 1:
+        copying = (span for span in waits if span.kind != "wait")
+        calls = sorted([*copying, *(s for thread in recording.threads for s in thread.launches)], key=_BEGIN)
+    launches = [
+        each for n in range(len(recording.tracks)) for each in _launches(recording, n, calls, begin, end)
+    ]
+    # At one instant, a wait ends before the next begins. A copy that blocks is launched inside its wait.
+    actions: list[Action] = [WaitEnds(span.end, span.thread) for span in waits if span.end > span.begin]
+    actions += [WaitBegins(span.begin, span.thread, span) for span in waits if span.end > span.begin]
+    return sorted([*actions, *launches], key=_TIME)
+
+
+def _launches(recording: Recording, stream: int, calls: list[Span], begin: int, end: int) -> list[Launch]:
+    track, launches, returns = recording.tracks[stream], [], 0
+    begins = [span.begin for span in calls]
+    for i in range(
+        bisect_left(track.enqueued, begin), min(bisect_left(track.enqueued, end), len(track.ends))
+    ):
+        time, cost, kind = track.enqueued[i], track.costs[i], recording.table[track.ops[i]].kind
+        thread = calls[n - 1].thread if (n := bisect_right(begins, time)) else 0
+        returns = time + cost if cost else max(time, returns)
+        awaited = recording.dependencies.get(Place(stream, track.first + i + 1))
+        engine = (track.device, kind) if kind in ("upload", "download") else None
+        launches.append(Launch(time, thread, stream, cost, returns, awaited, engine))
+    return launches

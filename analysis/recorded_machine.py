@@ -1,0 +1,42 @@
+"""The machine that made a recording, for `simulation.py`: its own durations, and three usual latencies."""
+
+from bisect import bisect_left
+from statistics import median
+
+from streamscope.analysis.simulation import GPU, Latencies, Machine
+from streamscope.analysis.waits import Wait
+from streamscope.tracing.host_thread import during
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.track import NEVER
+
+_MOST_SAMPLES = 2000
+
+
+def as_recorded(recording: Recording, begin: int = 0, end: int = NEVER) -> Machine:
+    """The latencies are those of [begin, end)."""
+    durations = []
+    for track in recording.tracks:
+        # `ends` leaves out what a kernel overlaps with the one before. A wait for an event is no work.
+        starts = map(max, track.starts, [0, *track.ends])
+        times = zip(track.ops, starts, track.ends, strict=False)
+        durations.append([0 if recording.table[op].kind == "wait" else max(0, b - a) for op, a, b in times])
+    return Machine(durations, [int] * len(recording.threads), _latencies(recording, begin, end))
+
+
+def _latencies(recording: Recording, begin: int, end: int) -> Latencies:
+    to_start, between = list[int](), list[int]()
+    for stream, track in enumerate(recording.tracks):
+        last, returns = min(bisect_left(track.enqueued, end), len(track.ends)), 0
+        for i in range(max(bisect_left(track.enqueued, begin), last - _MOST_SAMPLES), last):
+            returns = max(returns, track.enqueued[i] + track.costs[i])
+            if (stream, track.first + i + 1) in recording.dependencies or not i:
+                continue
+            if returns < track.ends[i - 1]:
+                between.append(track.starts[i] - track.ends[i - 1])
+            elif track.costs[i]:
+                to_start.append(track.starts[i] - returns)
+    spans = [span for thread in recording.threads for span in during(thread.waits, begin, end)]
+    waits = [Wait(recording, span) for span in spans[-_MOST_SAMPLES:] if span.kind != "queue full"]
+    to_wake = [wait.end - wait.last.end for wait in waits if wait.last and wait.last.end <= wait.end]
+    samples = zip([to_start, between, to_wake], GPU, strict=True)
+    return Latencies(*(max(0, round(median(each or [usual]))) for each, usual in samples))
