@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import groupby
 from typing import NamedTuple
 
 from streamscope.analysis.cards import CARDS
@@ -10,6 +11,8 @@ from streamscope.analysis.steps import Step
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import KernelFamily
 from streamscope.tracing.track import NEVER, Op
+
+_ALIKE = 4  # the FLOP per byte of one point's runs differ by less than this factor
 
 
 class Point(NamedTuple):
@@ -40,7 +43,7 @@ class Roofs(NamedTuple):
 
 def points_of(steps: Iterable[Step]) -> list[Point]:
     """The largest share comes first. A kernel with no known FLOP or bytes has no place on the chart."""
-    groups = defaultdict[tuple[str, KernelFamily, str, bool, int], list[Op]](list)
+    groups = defaultdict[tuple[str, KernelFamily, str, bool], list[Op]](list)
     whole = Counter[bool]()
     for step in steps:
         is_prompt, run = step.n_prompt_tokens > 1, step.recording.info
@@ -49,13 +52,15 @@ def points_of(steps: Iterable[Step]) -> list[Point]:
                 whole[is_prompt] += op.duration
                 if op.flops and op.bytes:
                     name, dtype = op.info.kernel_name or op.info.title, op.info.dtype or (run and run.dtype)
-                    band = round(math.log(op.flops / op.bytes, 4))
-                    groups[name, op.info.family, dtype or "float32", is_prompt, band].append(op)
+                    groups[name, op.info.family, dtype or "float32", is_prompt].append(op)
     points = []
-    for (name, family, dtype, is_prompt, _), ops in groups.items():
-        time, flops = sum(op.duration for op in ops), sum(op.flops for op in ops)
-        intensity, share = flops / sum(op.bytes for op in ops), time / whole[is_prompt]
-        points.append(Point(name, family, dtype, is_prompt, share, intensity, 1e9 * flops / time))
+    for (name, family, dtype, is_prompt), every in groups.items():
+        least = min(op.flops / op.bytes for op in every)
+        every.sort(key=lambda op: op.flops / op.bytes)
+        for _, alike in groupby(every, lambda op: int(math.log(op.flops / op.bytes / least, _ALIKE))):
+            time, flops, n_bytes = map(sum, zip(*((op.duration, op.flops, op.bytes) for op in alike)))
+            share = time / whole[is_prompt]
+            points.append(Point(name, family, dtype, is_prompt, share, flops / n_bytes, 1e9 * flops / time))
     return sorted(points, key=lambda point: -point.share)
 
 

@@ -12,9 +12,11 @@ from textual.screen import Screen
 
 from streamscope.analysis.files import read_recording
 from streamscope.common.switches import SWITCHES, flag
+from streamscope.visualizer.background import Background
 from streamscope.visualizer.bundled import bundled_path
 from streamscope.visualizer.drawing.canvas import Canvas
 from streamscope.visualizer.drawing.highlighting import load_lexers
+from streamscope.visualizer.drawing.picture import Picture
 from streamscope.visualizer.input.controls import EngineControls
 from streamscope.visualizer.input.dialogs import Help, Palette, Shelf
 from streamscope.visualizer.input.keys import KEYS
@@ -55,7 +57,8 @@ class StreamscopeApp(EngineControls):
     ) -> None:
         super().__init__(theme=theme, is_ascii=is_ascii)
         self.scene, self.live = scene, live
-        self.canvas = Canvas(lambda width, height: screen.draw(self.scene, width, height))
+        self.canvas = Canvas(self._draw)
+        self.background = Background()
         self._last_frame = monotonic()
         self._drawn: object = None
         self._n_frames = 0
@@ -64,6 +67,13 @@ class StreamscopeApp(EngineControls):
 
     def compose(self) -> ComposeResult:
         yield self.canvas
+
+    def _draw(self, width: int, height: int) -> Picture:
+        is_arriving = self.live and self.live.is_working and not self.scene.measured
+        self.background.may_start = not (is_arriving or self.scene.loading)
+        for scene in filter(None, [self.scene, self.scene.other, self.scene.measured]):
+            scene.background = self.background
+        return screen.draw(self.scene, width, height)
 
     def on_mount(self) -> None:
         self._clock = self.set_timer(0.001, self._tick)
@@ -79,7 +89,8 @@ class StreamscopeApp(EngineControls):
     # The clock
 
     def _tick(self) -> None:
-        scene, live, began = self.scene, self.live, monotonic()
+        is_predicting = self.predict()  # meanwhile the recording must stay as it is
+        scene, live, began = self.scene, None if is_predicting else self.live, monotonic()
         elapsed = began - self._last_frame
         self._last_frame = began
         if scene.loading:
@@ -96,7 +107,7 @@ class StreamscopeApp(EngineControls):
         self._is_idle = False
         if live and live.is_working:
             period = _FRAME_BESIDE_THE_ENGINE_S
-        elif not scene.loading and (scene.playback.is_paused or scene.is_done):
+        elif not (scene.loading or is_predicting) and (scene.playback.is_paused or scene.is_done):
             period, self._is_idle = _IDLE_S, True
         else:
             period = _FRAME_S
@@ -105,6 +116,7 @@ class StreamscopeApp(EngineControls):
     def _draw_if_changed(self) -> None:
         scene = self.scene
         state = (id(scene), scene.playback.time, scene.recording.version, scene.notice, scene.awaited)
+        state += (self.background.n_done, self.live and self.live.is_working)
         if state != self._drawn:
             self._drawn = state
             self.canvas.redraw()

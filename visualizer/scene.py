@@ -1,10 +1,12 @@
 """All that the screen is a function of: the records, the playhead, and what the viewer has chosen."""
 
 from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, TypeVar
 
+from streamscope.analysis.ranking import Ranking, by_gain
 from streamscope.analysis.steady import only, steady
 from streamscope.analysis.steps import Step
 from streamscope.analysis.verdict import verdict
@@ -12,6 +14,7 @@ from streamscope.analysis.waits import WaitsByLine, longest_first
 from streamscope.tracing.host_thread import Span
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import NEVER
+from streamscope.visualizer.background import Background
 from streamscope.visualizer.playback import Playback
 from streamscope.visualizer.viewport import Viewport
 
@@ -32,6 +35,9 @@ class Scene:
     other: "Scene | None" = None  # a second file, to compare with
     loading: Iterator[float] | None = None  # reads more of the files, and says what share is done
     loaded: float = 1.0
+    measured: "Scene | None" = None  # of a prediction, the run that it was made from
+    wanted_card: str | None = None  # the app goes to its prediction when that is ready
+    background: Background | None = None  # an export has none, and waits for each result
 
     page: str = PAGES[0]
     listing: int = 0  # which form of the inspected kernel
@@ -44,10 +50,12 @@ class Scene:
     lanes_page: int = 0  # from 1, the timeline fills the screen with that page of its lanes
     compared_step: int | None = None
     compared_zoom: float = 1.0
+    against_measured: bool = False  # a prediction is compared with that, even if there is another run
     notice: str = ""  # until the next key, or for a few seconds
     awaited: str = ""  # what the engine is doing about the last command
     when_idle: Callable[[], None] = lambda: None  # work for a later frame, which a view has left
     _remembered: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
+    _jobs: dict[str, tuple[int, Future[Any]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.playback = Playback(self.recording)
@@ -65,10 +73,13 @@ class Scene:
             self.playback.seek(min(starts, default=0))
 
     @property
+    def has_ended(self) -> bool:
+        return not self.is_live or self.recording.has_stopped or self.has_broken_off
+
+    @property
     def is_done(self) -> bool:
         """Whether the playhead is at the end, and nothing more will come unless the viewer asks."""
-        has_ended = not self.is_live or self.recording.has_stopped or self.has_broken_off
-        return has_ended and self.playback.has_caught_up and not self.loading
+        return self.has_ended and self.playback.has_caught_up and not self.loading
 
     @property
     def has_broken_off(self) -> bool:
@@ -77,7 +88,7 @@ class Scene:
     @property
     def is_running(self) -> bool:
         """Of a script."""
-        return self.is_live and not (self.recording.stops or self.has_broken_off)
+        return self.is_live and not (self.recording.stops or self.has_broken_off or self.measured)
 
     @property
     def race_verdict(self) -> str:
@@ -101,8 +112,17 @@ class Scene:
 
     @property
     def waits(self) -> dict[Span, int]:
-        """Every wait with its rank, longest first. In a script, one wait stands for all those of its line."""
+        """Every wait with its rank. In a script, one wait stands for all those of its line."""
+        return ranking.ranks if (ranking := self.ranking) else self._longest_waits
 
+    @property
+    def ranking(self) -> Ranking | None:
+        """None until the gains are known."""
+        waits = self._longest_waits
+        return None if self.hides_verdicts else self.later("ranking", lambda: by_gain(self.recording, waits))
+
+    @property
+    def _longest_waits(self) -> dict[Span, int]:
         def ranked() -> dict[Span, int]:
             if self.recording.script_files:
                 return {total.longest: rank for rank, total in enumerate(self.waits_by_line.update())}
@@ -129,9 +149,20 @@ class Scene:
             name, (step.number, self.recording.version), lambda: verdict(only(step)).sentence
         )
 
+    def later(self, name: str, compute: Callable[[], T]) -> T | None:
+        """The result for the recording as it is now, or None while that is being worked out."""
+        if not self.background:
+            return self.remember(name, self.recording.version, compute)
+        version, job = self._jobs.get(name, (None, None))
+        if job and version == self.recording.version:
+            return job.result() if job.done() else None
+        if self.background.may_start:
+            self._jobs[name] = self.recording.version, self.background.start(compute)
+        return None
+
     def remember(self, name: str, key: Hashable, compute: Callable[[], T]) -> T:
         """Most of a frame is the same as the last one."""
-        key = key, self.hides_verdicts
+        key = key, self.hides_verdicts, self.background and self.background.n_done
         if name not in self._remembered or self._remembered[name][0] != key:
             self._remembered[name] = key, compute()
         result: T = self._remembered[name][1]

@@ -36,6 +36,10 @@ class Viewport:
     def fits_token(self) -> bool:
         return self._width is None
 
+    @property
+    def fits_all(self) -> bool:
+        return self._width == float("inf")
+
     def fit_token(self) -> None:
         self._width = None
 

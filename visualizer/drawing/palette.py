@@ -18,6 +18,7 @@ _DARK_AND_LIGHT = {
     "good": ("#6fdd8b", "#17783a"),
     "error": ("#ff7b72", "#c81e2b"),
     "depth": ("#3d5a80", "#9db8dc"),
+    "predicted": ("#e8e04a", "#8a1fa8"),
     # The phases of a token
     "enqueue": ("#6fdd8b", "#17783a"),
     "wait": ("#f2b84b", "#a15c00"),
@@ -34,7 +35,7 @@ PALETTES = {
     "dark": {name: dark for name, (dark, _) in _DARK_AND_LIGHT.items()},
     "light": {name: light for name, (_, light) in _DARK_AND_LIGHT.items()},
 }
-_ALIASES = {"strong": "plain bold", "other": "dim"}
+_ALIASES = {"strong": "plain bold", "other": "dim", "frame": "faint"}
 
 
 def op_style(info: OpInfo) -> Style:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
 
-from streamscope.visualizer.drawing.lines import Line, Style, crop, width_of
+from streamscope.visualizer.drawing.lines import Line, Style, crop, merged, width_of
+
+_WAVY = str.maketrans("─│", "~┊")
 
 
 class Zone(NamedTuple):
@@ -79,9 +81,22 @@ def boxed(
     """The lines get `width - 4` by `height - 2` cells. Title, note and footer go in the border."""
     inside = picture(lines, width - 4, height - 2, zones)
     top = _edge("╭", _as_line(title, "strong"), _as_line(note, "dim"), "╮", width)
-    body: list[Line] = [[("│ ", "faint"), *line, (" │", "faint")] for line in inside.lines]
+    body: list[Line] = [[("│ ", "frame"), *line, (" │", "frame")] for line in inside.lines]
     rows = [top, *body, _edge("╰", footer or [], [], "╯", width)]
     return Picture(width, rows[: max(0, height)], [zone.moved(2, 1) for zone in inside.zones])
+
+
+def as_predicted(plain: Picture) -> Picture:
+    """Every box gets a wavy frame and the word, so that even a part of a grey picture shows it."""
+
+    def wavy(frame: str) -> str:
+        return frame.replace("─" * 13 + "╯", "─ predicted ─╯").translate(_WAVY)
+
+    lines = [
+        [(wavy(text), "predicted") if style == "frame" else (text, style) for text, style in merged(line)]
+        for line in plain.lines
+    ]
+    return Picture(plain.width, lines, plain.zones)
 
 
 def _as_line(text: str | Line, style: Style) -> Line:
@@ -97,4 +112,4 @@ def _edge(first: str, left: Line, right: Line, last: str, width: int) -> Line:
     room = width - 4 - width_of(left)
     right = [gap, *right, gap] if right and width_of(right) + 2 < room else []
     rule = "─" * (room - width_of(right))
-    return crop([(first + "─", "faint"), *left, (rule, "faint"), *right, ("─" + last, "faint")], width)
+    return crop([(first + "─", "frame"), *left, (rule, "frame"), *right, ("─" + last, "frame")], width)

@@ -57,16 +57,13 @@ def _thread(number: int) -> TraceEvent:
     return {"pid": _HOST, "tid": _FIRST_THREAD_TID + number} if number else _CALLS
 
 
-def _device_name(recording: Recording) -> str:
-    if card := recording.predicted_for:
-        return f"predicted for {card}"
-    return recording.info.device if recording.info else "device"
-
-
 def _events(recording: Recording) -> Iterator[TraceEvent]:
-    yield _named("process", _CALLS, "host")
-    yield _named("thread", _TOKENS, f"{recording.step_word}s")
-    yield _named("process", {"pid": _DEVICE}, _device_name(recording))
+    device, mark = recording.info.device if recording.info else "device", ""
+    if card := recording.predicted_for:
+        device, mark = "device", f", PREDICTED for {card}"
+    yield _named("process", _CALLS, f"host{mark}")
+    yield _named("thread", _TOKENS, f"{recording.step_word}s{mark}")
+    yield _named("process", {"pid": _DEVICE}, device + mark)
     for step in all_steps(recording):
         text = "".join(token.text for token in step.tokens) if step.tokens else step.name or None
         read, word = step.read.freshness if step.read else None, recording.step_word

@@ -57,6 +57,8 @@ class Film:
     @property
     def title(self) -> str:
         names = " and ".join(each.name for each in (self.scene, self.scene.other) if each)
+        if card := self.scene.recording.predicted_for:
+            names += f", predicted for {card}"
         first, last, word = self.steps.start + 1, self.steps.stop, self.scene.recording.step_word
         return f"{names}, {word} {first}" if first == last else f"{names}, {word}s {first} to {last}"
 
@@ -163,4 +165,4 @@ class Film:
         lanes = timeline.draw(
             scene, width, height - 1 - _STORY_ROWS * len(below), with_playhead=self._has_playhead
         )
-        return stacked(header.draw(scene, width), lanes, *below)
+        return stacked(header.draw(scene, width), screen.marked(scene, lanes), *below)

@@ -7,6 +7,8 @@ from streamscope.analysis.steps import step_number_at, step_numbers
 from streamscope.tracing.privacy import drop_unused_source
 from streamscope.tracing.recording import Recording
 from streamscope.visualizer.drawing.picture import Picture, stacked
+from streamscope.visualizer.other_cards import on_card
+from streamscope.visualizer.pages.screen import marked
 from streamscope.visualizer.scene import PAGES, Scene
 from streamscope.visualizer.views import findings, header, meters, timeline, wait_list
 
@@ -46,15 +48,15 @@ class Framing:
             )
 
 
-def scene_of(recordings: Sequence[Recording], names: Sequence[str]) -> Scene:
-    """Of one recording, or of two to compare."""
+def scene_of(recordings: Sequence[Recording], names: Sequence[str], card: str | None = None) -> Scene:
+    """Of one recording, or of two to compare. With a card, as predicted for that."""
     scene, *others = (Scene(each, name=name) for each, name in zip(recordings, names, strict=True))
     for each in (scene, *others):
         if not each.recording.steps:
             raise ValueError(f"{each.name} has no tokens: the run ended before the first")
         drop_unused_source(each.recording)
     scene.other = others[0] if others else None
-    return scene
+    return on_card(scene, card)
 
 
 def pause_at(scene: Scene, token: int | None) -> None:
@@ -105,4 +107,4 @@ def thumbnail(scene: Scene, token: int | None) -> Picture:
         parts.append(findings.draw(scene, width, n_lines + 2))
         if scene.waits and (moment := scene.playback.moment):
             parts.append(wait_list.draw(scene, moment, width, min(len(scene.waits), 5) + 2))
-    return stacked(*parts)
+    return marked(scene, stacked(*parts))

@@ -36,6 +36,7 @@ def show(
     theme: str = "light",
     page: str | None = None,
     at: str | None = None,
+    gpu: str | None = None,
 ) -> Timeline:
     """Plays a file or a bundled recording, or compares two. The keywords are `export`'s options."""
     # Every command imports this package, and most of them draw nothing.
@@ -53,8 +54,8 @@ def show(
         [recording] if other is None else [recording, other],
     )
     recordings, names = [read_recording(find_recording(each)) for each in paths], shown_names(paths)
-    picture = thumbnail(scene_of(recordings[:1], names[:1]), tokens and tokens[0])
-    film = Film(scene_of(recordings, names), framing, may_move=True)
+    picture = thumbnail(scene_of(recordings[:1], names[:1], gpu), tokens and tokens[0])
+    film = Film(scene_of(recordings, names, gpu), framing, may_move=True)
     if other or page:
         picture = next(film.pictures())
     return Timeline(to_svg(picture, theme), to_html(film, theme).decode())

@@ -1,6 +1,7 @@
-"""The actions that ask something of the engine. `keys.py` binds them."""
+"""The actions that ask something of the engine, or go to a prediction. `keys.py` binds them."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -11,14 +12,58 @@ from textual.screen import Screen
 
 from streamscope.common.paths import shorten_own_paths
 from streamscope.common.switches import Switches, SwitchValue
+from streamscope.visualizer.background import Background
 from streamscope.visualizer.input.dialogs import Question, SwitchBoard
 from streamscope.visualizer.input.navigation import Navigation
 from streamscope.visualizer.live import Live, LiveScript
+from streamscope.visualizer.other_cards import card_after, on_card, take_place
+from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.terminal_app import TerminalApp
 
 
 class EngineControls(Navigation, TerminalApp[ValueError | None]):
     live: Live | LiveScript | None
+    background: Background
+    _prediction: tuple[Scene, str, Future[Scene]] | None = None  # under way: of what, and for which card
+    _has_pressed_g = False  # or else the card was named in the command
+
+    def action_next_card(self) -> None:
+        scene = self.scene
+        if self.live and not (scene.measured or scene.playback.is_paused or scene.has_ended):
+            scene.notice = "To see this run as predicted for a GPU, first pause it with space."
+        elif scene.recording.steps:
+            self._has_pressed_g = True
+            scene.wanted_card = card_after(scene.wanted_card or scene.recording.predicted_for)
+            if not scene.wanted_card:
+                self._go_to(on_card(scene, None))
+
+    def predict(self) -> bool:
+        """On each tick, a step towards the wanted card. Returns whether a prediction is being made."""
+        scene, card = self.scene, self.scene.wanted_card
+        if self._prediction and self._prediction[2].done():
+            (source, made_for, job), self._prediction = self._prediction, None
+            if source is scene and made_for == card:
+                scene.wanted_card = None
+                try:
+                    self._go_to(job.result())
+                except ValueError as refusal:
+                    scene.notice = f"No prediction: {refusal}"
+                    if not (self.live or self._has_pressed_g):
+                        self.exit(refusal)
+        elif card and not (self._prediction or scene.loading):
+            # Our engine soon holds. A script never does, so g takes it as far as it has come.
+            is_cut = isinstance(self.live, LiveScript) and self._has_pressed_g
+            if is_cut or not (self.live and self.live.is_working):
+                self._prediction = scene, card, self.background.start(partial(on_card, scene, card))
+        return bool(self._prediction)
+
+    def _go_to(self, scene: Scene) -> None:
+        for new, old in [(scene, self.scene), (scene.other, self.scene.other)]:
+            if new and old and new is not old:
+                take_place(new, old)
+        if self.live and scene.measured:  # or the engine would go on for a playhead that nobody sees
+            scene.measured.playback.is_paused = True
+        self.scene, scene.wanted_card = scene, None
 
     async def action_ask(self, afresh: bool = False) -> None:
         if self._running_engine():
@@ -53,12 +98,13 @@ class EngineControls(Navigation, TerminalApp[ValueError | None]):
             self.scene.notice = "There is nothing new to save."
 
     def _running_engine(self) -> Live | None:
-        """If there is none, the screen says so."""
+        """If there is none, the screen says so. If there is, the screen goes back to what it measured."""
         recording = self.scene.recording
         if isinstance(self.live, LiveScript):
             self.scene.notice = "That key is for our own model. To stop the script, press q."
             return None
         if self.live and recording.steps and not recording.failure:
+            self._go_to(on_card(self.scene, None))
             return self.live
         self.scene.notice = "The engine is not running." if self.live else "A replay has no engine to ask."
         return None

@@ -137,6 +137,14 @@ class Navigation:
             self.action_pause()
         self.scene.page, self.scene.lanes_page, self.scene.text_scroll = page, 0, 0
 
+    def action_against_measured(self) -> None:
+        scene = self.scene
+        if scene.measured:
+            scene.against_measured = not (scene.against_measured and scene.page == "compare")
+            self.action_page("compare")
+        else:
+            scene.notice = "This run is measured. Press g first, for a prediction to compare it with."
+
     def action_next_page(self) -> None:
         self.action_page(PAGES[(PAGES.index(self.scene.page) + 1) % len(PAGES)])
 

@@ -6,12 +6,13 @@ from functools import partial
 from streamscope.analysis.moment import Moment
 from streamscope.analysis.runs import Run, run_of, runs
 from streamscope.analysis.steady import Steady, only, steady_of
-from streamscope.analysis.steps import step, step_numbers
+from streamscope.analysis.steps import Step, step, step_numbers
 from streamscope.analysis.verdict import verdict
 from streamscope.common.switches import Switches, flag
 from streamscope.visualizer.drawing.lines import Line, Style, fit_path
-from streamscope.visualizer.drawing.picture import Picture, Zone, beside, boxed, stacked
+from streamscope.visualizer.drawing.picture import Picture, Zone, as_predicted, beside, boxed, stacked
 from streamscope.visualizer.drawing.wrapping import first_lines, wrapped
+from streamscope.visualizer.other_cards import same_step
 from streamscope.visualizer.scene import HIDDEN, Scene
 from streamscope.visualizer.views import figures, timeline
 from streamscope.visualizer.views.axis import Axis, cut_at
@@ -24,13 +25,23 @@ _HOW_LIVE = "There is only one run so far. Press s and flip a switch: this page 
 _HOW = "This recording holds only one run. To compare two files: streamscope replay FILE FILE"
 
 
+def sides(scene: Scene) -> tuple[Scene, Scene]:
+    """Those of A and B. A prediction with no second file or setting is compared with what was measured."""
+    is_alone = not scene.other and len(scene.recording.switches) < 2
+    if scene.measured and (is_alone or scene.against_measured):
+        return scene.measured, scene
+    return scene, scene.other or scene
+
+
 def pair(scene: Scene) -> tuple[Run, Run] | None:
     """The run at the playhead, and that of the other file, or else its neighbour in this one."""
     if not (moment := scene.playback.moment):
         return None
-    ours = _loop_at(moment)
+    ours = _loop_at(moment.step)
+    if (first := sides(scene)[0]) is not scene:
+        return _loop_at(same_step(first, moment.step)), ours
     if scene.other:
-        return (ours, _loop_at(theirs)) if (theirs := scene.other.playback.moment) else None
+        return (ours, _loop_at(theirs.step)) if (theirs := scene.other.playback.moment) else None
     every = runs(scene.recording)
     if is_of_two_steps(scene):
         numbers = ours.numbers if len(ours.numbers) > 1 else step_numbers(scene.recording)
@@ -42,15 +53,15 @@ def pair(scene: Scene) -> tuple[Run, Run] | None:
     return (every[i - 1], every[i]) if len(every) > 1 else None
 
 
-def _loop_at(moment: Moment) -> Run:
+def _loop_at(at: Step) -> Run:
     """Set-up is not worth comparing."""
-    turns = (run for run in runs(moment.recording) if not run[0].is_partial)
-    return next(turns, run_of(moment.step)) if moment.step.is_partial else run_of(moment.step)
+    turns = (run for run in runs(at.recording) if not run[0].is_partial)
+    return next(turns, run_of(at)) if at.is_partial else run_of(at)
 
 
 def is_of_two_steps(scene: Scene) -> bool:
     """A program with no switches has one run, so it compares the step at the playhead with the one before."""
-    return not (scene.other or scene.recording.switches)
+    return not (scene.other or scene.measured or scene.recording.switches)
 
 
 def _only(scene: Scene, number: int) -> Run:
@@ -114,11 +125,12 @@ def _timelines(
     last = offset if is_prompt else offset + TOKENS_ACROSS - 1
     span = max(run[last].end - run[offset].begin for run in both)
     span = max(1000, round(span / scene.compared_zoom))
-    names = (scene.name, scene.other.name) if scene.other else ("", "")
+    names = [side.name if scene.other else "" for side in sides(scene)]
     parts = []
     for i, letter in enumerate("AB"):
         title = _title(letter, names[i], both[i], both[1 - i], width // 3)
-        parts.append(_timeline(title, both, i, offset, span, deepest, width, (height + 1 - i) // 2))
+        part = _timeline(title, both, i, offset, span, deepest, width, (height + 1 - i) // 2)
+        parts.append(as_predicted(part) if both[i].recording.predicted_for else part)
     return stacked(*parts)
 
 
@@ -139,7 +151,7 @@ def _draw(scene: Scene, both: tuple[Run, Run], offset: int, width: int, height: 
             for each, run in zip(judged, both, strict=True)
         ]
     else:
-        verdicts = [scene.verdict_on(both[0][offset]), (scene.other or scene).verdict_on(both[1][offset])]
+        verdicts = [side.verdict_on(run[offset]) for side, run in zip(sides(scene), both, strict=True)]
     if is_upright:
         return stacked(
             timelines, figures.draw(judged, width, 10), _outcomes(both, verdicts, width, rest - 10)
@@ -184,12 +196,12 @@ def _setting(run: Run, *, with_switches: bool) -> list[str]:
     # A recording that was made before a switch existed ran with its default.
     switches = vars(Switches()) | run[0].switches if with_switches else {}
     setting = [flag(name, value) for name, value in switches.items()]
-    if switched := recording.switches.latest(run[0].begin):
+    if (switched := recording.switches.latest(run[0].begin)) and not recording.predicted_for:
         setting.append(switched.device)
     if any(op.info.is_learners for each in run.numbers[:2] for op in step(recording, each).ops):
         setting.append(_LEARNERS)
     if info := recording.info:
-        setting += filter(None, [info.model, info.dtype, info.machine])
+        setting += filter(None, [info.model, info.dtype, not info.predicted_for and info.machine])
     if not recording.switches and len(run.numbers) == 1 < len(recording.steps):
         setting.append(run[0].name or f"step {run[0].number + 1}")
     return setting
@@ -199,7 +211,7 @@ def _title(letter: str, name: str, run: Run, other: Run, longest_name: int) -> L
     """The file, and how its run differs from the other."""
     title: Line = [(f" {letter} ", "brand bar bold")]
     if card := run.recording.predicted_for:
-        title.append((f" PREDICTED for {card:.20} ", "wait bar bold"))
+        title.append((f" PREDICTED for {card:.20} ", "predicted bar bold"))
     if name:
         title.append((f" {fit_path(name, longest_name)} ", "strong"))
     are_known = bool(run[0].switches and other[0].switches)

@@ -33,14 +33,16 @@ def _draw(scene: Scene, run: Run, numbers: range, width: int, height: int) -> Pi
     roofs = roofs_of(recording, points)
     legend = f"● {recording.step_word}s {numbers.start + 1} to {numbers.stop}"
     legend += "  ○ the prompt" if prompt else ""
-    about = wrapped(_about(roofs), width - 4)
+    about = wrapped(_about(roofs, points), width - 4)
     n_listed = min(len(points), (height - 12) // 3)
     rows = height - n_listed - 2
     chart = _chart(points, roofs, width - 4, rows - 2 - len(about))
     table = [_row(each, roofs, width - 4, scene.hides_verdicts) for each in points[:n_listed]]
+    unknown = 1 - sum(each.share for each in points if not each.is_prompt)
+    left_out = f"{unknown:.0%} is in kernels with no known FLOP" if 0.05 < unknown < 1 else ""
     return stacked(
         boxed(chart + about, width, rows, "Roofline: FLOP/s by FLOP per byte", legend),
-        boxed(table, width, n_listed + 2, "Kernels, by their share of the time"),
+        boxed(table, width, n_listed + 2, "Kernels, by their share of the time", left_out),
     )
 
 
@@ -50,7 +52,7 @@ def _short(value: float) -> str:
     return f"{value / 1000**thousands:.3g} {' kMGTP'[thousands]}".rstrip()
 
 
-def _about(roofs: Roofs) -> Line:
+def _about(roofs: Roofs, points: list[Point]) -> Line:
     """Where each roof comes from."""
     slope, peak = f"{_short(roofs.bandwidth)}B/s", max(roofs.peaks.values())
     if roofs.knows_peaks:
@@ -59,12 +61,16 @@ def _about(roofs: Roofs) -> Line:
     else:
         slope += ", from a plain read." if roofs.knows_bandwidth else ", the best kernel's."
         roof = f"{_short(peak)}FLOP/s, the fastest kernel's. The real peak was not measured."
+    if any(each.speed > 1.1 * roofs.over(each) for each in points):
+        roof += " A cache can lift a kernel over the slope."
     return [("Slope: ", "strong"), (slope, "dim"), (" Roof: ", "strong"), (roof, "dim")]
 
 
 def _row(point: Point, roofs: Roofs, width: int, hides_verdicts: bool) -> Line:
     is_on_slope = roofs.is_memory_bound(point)
-    limit = f"{point.speed / roofs.over(point):4.0%} of the {'slope' if is_on_slope else 'roof'}"
+    is_known = roofs.knows_bandwidth if is_on_slope else roofs.knows_peaks
+    what = ("slope" if is_on_slope else "roof") if is_known else "best"
+    limit = f"{point.speed / roofs.over(point):4.0%} of the {what}"
     figures = f"{point.share:5.0%}{point.intensity:8,.1f} FLOP/B{_short(point.speed):>8}FLOP/s  "
     name = fit(f"{_MARKS[point.is_prompt]} {point.name}", max(14, min(48, width - 53)))
     return [(name, point.family), (figures, "plain"), (HIDDEN if hides_verdicts else limit, "dim")]
@@ -86,14 +92,15 @@ def _chart(points: list[Point], roofs: Roofs, width: int, height: int) -> list[L
     grid: list[Cells] = [[(" ", "plain")] * n_columns for _ in range(height)]
 
     def write(x: int, y: int, text: str, style: Style) -> bool:
-        """Only where there is room."""
-        if is_free := x >= 0 and grid[y][x : x + len(text)] == [(" ", "plain")] * len(text):
+        """Only where there is room. A name may hide a part of the flat roof."""
+        cells = grid[y][x : x + len(text)] if x >= 0 else []
+        if is_free := sum(each == (" ", "plain") or (y, each[1]) == (0, "wait") for each in cells) == len(text):
             grid[y][x : x + len(text)] = [(letter, style) for letter in text]
         return is_free
 
     for x in range(n_columns):
         slope = roofs.bandwidth * 10 ** (left + (x + 0.5) / n_columns * (right - left))
-        for flat in roofs.peaks.values():
+        for flat in sorted(roofs.peaks.values()):
             y, is_known = row(min(slope, flat)), roofs.knows_bandwidth if slope < flat else roofs.knows_peaks
             write(x, int(min(y, n_rows)), ("▔─▁"[int(y % 1 * 3)] if is_known else "·") * (y < n_rows), "wait")
     places = [(column(each.intensity), int(row(each.speed)), each) for each in points]

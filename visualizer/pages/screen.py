@@ -2,7 +2,7 @@
 
 from streamscope.tracing.records import Status
 from streamscope.visualizer.drawing.lines import Line, centered, meter
-from streamscope.visualizer.drawing.picture import Picture, picture, stacked
+from streamscope.visualizer.drawing.picture import Picture, as_predicted, picture, stacked
 from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.pages import compare, inspect, profile, roofline, stream, text, waits
 from streamscope.visualizer.scene import Scene
@@ -33,8 +33,12 @@ def draw(scene: Scene, width: int, height: int, *, with_footer: bool = True) -> 
         return picture(wrapped([(f"{needs} Enlarge the window, or press q.", "plain")], width), width, height)
     moment = scene.playback.moment if scene.can_play else None
     room = height - (2 if with_footer else 1)
+    # The other two pages have a place of their own for a notice.
+    notice = "" if scene.page in ("stream", "compare") else scene.notice
+    said = wrapped([(notice, "brand bold")], width)[:2] if notice else []
+    room -= len(said)
     page = _PAGES[scene.page](scene, moment, width, room) if moment else _welcome(scene, width, room)
-    parts = [header.draw(scene, width), page]
+    parts = [header.draw(scene, width), marked(scene, page), picture(said, width, len(said))]
     if with_footer:
         key = (
             scene.page,
@@ -46,6 +50,12 @@ def draw(scene: Scene, width: int, height: int, *, with_footer: bool = True) -> 
         )
         parts.append(scene.remember("footer", key, lambda: footer.draw(scene, width)))
     return stacked(*parts)
+
+
+def marked(scene: Scene, page: Picture) -> Picture:
+    """If all of it is a prediction. A comparison marks each of its two runs itself."""
+    shown = compare.sides(scene) if scene.page == "compare" else [scene]
+    return as_predicted(page) if all(each.recording.predicted_for for each in shown) else page
 
 
 def _welcome(scene: Scene, width: int, height: int) -> Picture:

@@ -32,7 +32,7 @@ def _draw(scene: Scene, moment: Moment, span: Span | None, width: int, height: i
     if span is None:
         return stacked(wait_list.draw(scene, moment, width, 3), findings.draw(scene, width, height - 3))
     wait = Wait(scene.recording, span)
-    about = _about(wait, width - 4, scene.hides_verdicts)[: height - 8]
+    about = _about(scene, wait, width - 4)[: height - 8]
     room = height - len(about) - 2
     notes_height = min(len(notes) + 2, room // 3) if notes and room >= 12 else 0
     room -= notes_height
@@ -57,7 +57,21 @@ def _draw(scene: Scene, moment: Moment, span: Span | None, width: int, height: i
     return stacked(*parts)
 
 
-def _about(wait: Wait, width: int, hides_verdicts: bool) -> list[Line]:
+def _worth(scene: Scene, wait: Wait) -> str:
+    if not (ranking := scene.ranking):
+        return "known when the script has ended" if scene.is_live_script and scene.is_running else "being worked out..."
+    gains, word = ranking.settings[scene.recording.switches.count_at(wait.span.begin)], scene.recording.step_word
+    if gains.of_all_waits is None:
+        return f"not known, because {gains.why_none}"
+    if (gain := ranking.gain_of.get(wait.span)) is None:
+        return f"not worked out: that is done for the steady {word}s' longest waits"
+    own = f"without it a {word} would be {f'at most {duration(gain)}' if gain else 'no'} shorter"
+    rest = f", and with no waits at all {duration(gains.of_all_waits)}" if gains.of_all_waits > gain else ""
+    return f"blocks for {duration(wait.duration)}; {own}{rest} (predicted)"
+
+
+def _about(scene: Scene, wait: Wait, width: int) -> list[Line]:
+    hides_verdicts = scene.hides_verdicts
     names, styles = ("for the queue", "moving bytes", "in the call"), ("wait", "copy", "dim")
     split: Line = []
     for time, name, style in zip(wait.split, names, styles, strict=True):
@@ -65,6 +79,7 @@ def _about(wait: Wait, width: int, hides_verdicts: bool) -> list[Line]:
             split += [(f"{'   ' if split else ''}{duration(time)}", f"{style} bold"), (f" {name}", style)]
     rows: dict[str, Line] = {
         "why": [(HIDDEN, "dim") if hides_verdicts else (wait.cause.reason, "strong")],
+        "worth": [] if hides_verdicts else [(_worth(scene, wait), "predicted")],
         "for": [(wait.target() + (" (inferred from the times)" if wait.span.is_inferred else ""), "plain")],
         "split": split,
         "to avoid": [(wait.cause.remedy, "plain")] if wait.cause.remedy and not hides_verdicts else [],

@@ -28,19 +28,22 @@ def draw(both: list[Steady], width: int, height: int) -> Picture:
     if not all(each.steps for each in both):
         return boxed([[("No step is complete yet.", "dim")]], width, height, "Figures")
     name_width, bar_width = min(22, width - 29), (width - 55) // 2
-    heading = f"{'A':>9}{'B':>9}{'B/A':>7}" + (f"  {'A':<{bar_width}}  B" if bar_width > 4 else "")
+    cards = [each.steps[0].recording.predicted_for for each in both]
+    is_mixed = any(cards) and not all(cards)  # a ratio of a prediction and a measurement would be neither
+    heading = f"{'A':>9}{'B':>9}{'' if is_mixed else 'B/A':>7}" + (f"  {'A':<{bar_width}}  B" if bar_width > 4 else "")
     lines: list[Line] = [[(" " * name_width, "dim"), (heading, "brand bold")]]
     for name, values, form, is_real, marks in _rows(both):
         a, b = map(str.__add__, marks, (format(value, form) if form else duration(value) for value in values))
         style = "brand" if is_real else "dim"
         line: Line = [(fit(name, name_width), "dim"), (f"{a:>9}{b:>9}", "strong")]
-        line.append((f"{_ratio(values[0], values[1], is_real):>7}", style))
+        line.append((f"{'' if is_mixed else _ratio(values[0], values[1], is_real):>7}", style))
         for value in values if bar_width > 4 else []:
             line += [("  ", "plain"), *meter(value / max(*values, 1e-9), bar_width, style)]
         lines.append(line)
     steps = counted(min(len(each.steps) for each in both), both[0].steps[0].recording.step_word)
     note = "the prompt" if any(each.total.n_prompts for each in both) else f"over {steps}"
-    return boxed(lines, width, height, "Figures", note)
+    footer: Line = [(f"{'A' if cards[0] else 'B'} is predicted", "predicted")] if is_mixed else []
+    return boxed(lines, width, height, "Figures", note, footer)
 
 
 def _rows(both: list[Steady]) -> list[_Row]:

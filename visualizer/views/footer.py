@@ -22,6 +22,7 @@ _WAIT = _hint("k j", "wait", "wait(-1)", "wait(1)")
 _OPERATION = _hint(", .", "op", "operation(-1)", "operation(1)")
 _ZOOM = _hint("↓ ↑", "zoom", "vertical(-1)", "vertical(1)")
 _SCROLL = _hint("↓ ↑", "scroll", "vertical(-1)", "vertical(1)")
+_CARD = _hint("g", "GPUs", "next_card")
 _SWITCHES = _hint("s", "switches", "switches")
 _ENGINE = [_hint("enter", "ask", "ask"), _SWITCHES]
 _WIDTH_FOR_EACH_PAGE = 116
@@ -62,22 +63,25 @@ def _wanted(scene: Scene, width: int) -> list[Hint]:
     swap = [_hint("b", "swap", "swap")] if scene.other else []
     match scene.page:
         case "waits":
-            return [_BACK, *first, _WAIT, *race, *pages, *swap]
+            return [_BACK, *first, _WAIT, _CARD, *race, *pages, *swap]
         case "text":
             return [_BACK, _SCROLL, _hint("pgdn pgup", "page", "leaf(-1)", "leaf(1)"), *pages, *swap]
         case "inspect":
             language = [_hint("tab", "language", "listing()")] if scene.recording.code else []
             return [_BACK, _OPERATION, *language, _SCROLL, *pages, token, *swap]
         case "profile" | "roofline":
-            return [_BACK, *first, token, *pages, *swap]
+            return [_BACK, *first, token, _CARD, *pages, *swap]
         case "compare":
-            return [_BACK, *first, token, _ZOOM, *swap, *([_SWITCHES] if has_engine else []), *pages]
+            switches = [_SWITCHES] if has_engine else []
+            measured = [_hint("m", "measured", "against_measured")] if scene.measured else []
+            return [_BACK, *first, token, _ZOOM, *swap, *switches, _CARD, *measured, *pages]
     hints = [
         _hint("space", "play" if scene.playback.is_paused else "pause", "pause"),
         *first,
         *(_ENGINE if has_engine else []),
         *race,
         *pages,
+        _CARD,
         _hint("- +", "speed", "pace(-1)", "pace(1)"),
         *([] if scene.recording.passes else [_WAIT]),
         *swap,
@@ -87,6 +91,6 @@ def _wanted(scene: Scene, width: int) -> list[Hint]:
         _ZOOM,
     ]
     if has_engine:
-        hints += _hint("g", "again", "again"), _hint("x", "stop", "stop")
+        hints += _hint("G", "again", "again"), _hint("x", "stop", "stop")
     hints.append(_hint("w", "save", "save") if scene.is_live else _hint("o", "open", "open"))
     return [*hints, _hint("[ ]", "pan", "pan(-0.25)", "pan(0.25)")]

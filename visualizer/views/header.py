@@ -7,17 +7,20 @@ from streamscope.visualizer.playback import BY_OPERATION, Playback
 from streamscope.visualizer.scene import PAGES, Scene
 
 WIDTH_FOR_TABS = 150
+_NOT_MEASURED: Line = [("  estimated, and not run on a GPU", "dim raised")]
 
 
 def draw(scene: Scene, width: int) -> Picture:
     mode = (" LIVE ", "good bar bold") if scene.is_live else (" REPLAY ", "brand bar bold")
     if card := scene.recording.predicted_for:
-        mode = (f" PREDICTED for {card:.20} ", "wait bar bold")
+        mode = (f" PREDICTED for {card:.20} ", "predicted bar bold")
     right = _tabs(scene) if width >= WIDTH_FOR_TABS and not scene.is_exported else []
     if warning := cut_short(scene):
         right.append(Button([(" ", "plain raised"), (f" {warning} ", "error bar bold")]))
     right.append(Button([(" ", "plain raised"), mode]))
-    if not scene.is_still:
+    if scene.wanted_card and not (scene.loading or scene.is_running and not scene.playback.is_paused):
+        right.append(Button([(f" predicting for {scene.wanted_card}... ", "predicted bold raised")]))
+    elif not scene.is_still:
         right.append(Button([(f" {_state(scene)} ", "strong raised")], "app.pause"))
     room = width - width_of(buttons(right)[0])
     line, zones = buttons(right, room)
@@ -45,6 +48,8 @@ def _setting(scene: Scene, width: int) -> Line:
     info, switched = scene.recording.info, scene.recording.switches.latest(scene.playback.time)
     file = scene.name or (info.model if info and not info.dtype else "")
     name: Line = [(f"  {fit_path(file, max(16, width // 3))}", "strong raised")] if file else []
+    if info and info.kind != "model" and info.predicted_for:
+        return first_that_fits(width, brand + name + _NOT_MEASURED, name + _NOT_MEASURED, name)
     if info and info.kind == "script":
         script: Line = [(f"  {info.model}", "plain raised")] if info.model != file else []
         short: Line = [("  CUDA modelled on this CPU", "wait raised")]
@@ -70,6 +75,8 @@ def _setting(scene: Scene, width: int) -> Line:
     values = dict(sorted(switched.switches.items(), key=lambda each: each[0] != "weights"))
     chosen: Line = [(f"  {flags(values, info.device)}".rstrip(), "wait raised")]
     machine: Line = [] if scene.is_live else [(f"  recorded on {info.machine}", "dim raised")]
+    if info.predicted_for:
+        device, machine = [], _NOT_MEASURED
     return first_that_fits(
         width,
         brand + name + model + device + chosen + machine,

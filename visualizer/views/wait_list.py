@@ -1,4 +1,4 @@
-"""Every wait of the host, longest first."""
+"""Every wait of the host: by what a step would gain without it, or until that is known, longest first."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -33,18 +33,20 @@ def _draw(scene: Scene, first: int, marked: Span | None, width: int, height: int
         text = "The first wait has not ended." if has_begun else "No wait for the device was recorded."
         return boxed([[(text, "plain")]], width, height, "Waits")
     is_by_line = bool(scene.recording.script_files)
-    lines, zones = [], []
-    for y, (wait, line) in enumerate(
-        zip(waits, _by_line(scene, waits) if is_by_line else _each(waits, width - 5), strict=True)
-    ):
+    gain_of = ranking.gain_of if (ranking := scene.ranking) else {}
+    gains = [f"gain ~{duration(gain_of[each.span])}  " if each.span in gain_of else "" for each in waits]
+    gain_width, lines, zones = max(map(len, gains)), [], []
+    rows = _by_line(scene, waits) if is_by_line else _each(waits, width - 5 - gain_width)
+    for y, (wait, gain, line) in enumerate(zip(waits, gains, rows, strict=True)):
+        line.insert(1 + is_by_line, (gain.ljust(gain_width), "predicted"))
         mark, look = ("▶", " raised") if wait.span is marked else (" ", "")
         lines.append([(text, style + look) for text, style in crop([(mark, "wait bold"), *line], width - 4)])
         zones.append(Zone(0, y, width - 4, 1, f"app.wait_ranked({first + y})"))
     zones.append(Zone(0, 0, width - 4, height - 2, wheel="app.wait_back({by})"))
     shown = f"{first + 1} to {first + len(waits)} of {len(scene.waits):,}"
-    return boxed(
-        lines, width, height, "Waits by line" if is_by_line else "Waits, longest first", shown, zones=zones
-    )
+    title = "Waits by line" if is_by_line else f"Waits, {'by gain' if gain_of else 'longest first'}"
+    legend = f"gain: predicted, for a {scene.recording.step_word} without it"
+    return boxed(lines, width, height, title, shown, [(legend, "dim")] if gain_of else [], zones)
 
 
 def _each(waits: list[Wait], width: int) -> Iterator[Line]:
