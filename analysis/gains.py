@@ -4,12 +4,12 @@ Each is the difference between two simulations, so it is a prediction. It is the
 the host may need the value that it waits for.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property, lru_cache
-from itertools import accumulate, pairwise
-from statistics import median
+from itertools import accumulate
+from statistics import fmean
 
 from streamscope.analysis.host_order import Launch, WaitBegins, host_order
 from streamscope.analysis.recorded_machine import as_recorded
@@ -35,6 +35,10 @@ class Gains:
             n_steps += 1
             n_ops += len(steady.steps[-n_steps].ops)
         self._steps = steady.steps[-n_steps:]
+        # The first step only fills the queue.
+        usual = {step.number for step in steady.usual}
+        self._counted = [i for i, step in enumerate(self._steps) if i and step.number in usual] or [0]
+        self._is_behind_set_up = steady.is_behind_set_up
         if self._steps:
             self._recording, self._begin, end = (
                 self._steps[0].recording,
@@ -48,14 +52,17 @@ class Gains:
     def why_none(self) -> str:
         if not any(step.ops for step in self._steps):
             return "no step was completed with work on the device"
-        recorded = median(step.on_device.duration for step in self._steps)
-        simulated = median(b - a for a, b in pairwise(map(max, *self._simulated())))
-        if abs(simulated - recorded) <= TOLERANCE * recorded:
+        if self._is_behind_set_up:
+            return "the device was still on earlier work while the host went through these steps"
+        end = self._steps[-1].end
+        missing = sum(b - a for a, b in self._recording.unexplained_in(self._begin, end))
+        if missing > TOLERANCE * (end - self._begin):
+            return "the device was probably busy with work that is not in the file"
+        recorded = fmean(self._steps[i].on_device.duration for i in self._counted)
+        if abs(self.step - recorded) <= TOLERANCE * recorded:
             return ""
-        why = "the host or the device was held up by something that the file does not show"
-        if self._recording.unexplained_in(self._begin, self._steps[-1].end):
-            why = "the device was probably busy with work that is not in the file"
-        return f"a step takes {duration(recorded)}, but {duration(simulated)} in our simulation: {why}"
+        times = f"a step takes {duration(recorded)}, but {duration(self.step)} in our simulation"
+        return f"{times}, so something else held it up, such as another program"
 
     @cached_property
     def of_waits(self) -> dict[WaitPlace, int]:
@@ -82,25 +89,17 @@ class Gains:
         return {span for spans in self._waits.values() for span in spans}
 
     def step_without(self, waits: Collection[Span], clock: HostClock = int) -> float:
-        """The mean, so that a wait in every tenth step counts. The slower side sets the pace."""
-        first = int(len(self._steps) > 1)  # the first step only fills the queue
-        times = self._simulated(waits, clock)
-        return max(each[-1] - each[first] for each in times) / (len(self._steps) - first)
+        """The mean, so that a wait in every tenth step counts. A step lasts until its work is done."""
+        machine = self._machine._replace(host_clocks=[clock] * len(self._recording.threads))
+        simulation, done = Simulation(self._recording, machine, self._actions, self._begin, waits), []
+        for time in [self._begin, *(step.end for step in self._steps)]:
+            tracks = enumerate(self._recording.tracks)
+            places = (Place(n, track.first + bisect_left(track.enqueued, time)) for n, track in tracks)
+            done.append(max([simulation.threads[0].time_of(time), *map(simulation.end_of, places)]))
+        return fmean(done[i + 1] - done[i] for i in self._counted)
 
     def _gain(self, step: float) -> int:
         return max(0, round(self.step - step))
-
-    def _simulated(self, left_out: Collection[Span] = (), clock: HostClock = int) -> tuple[list[int], ...]:
-        """When the host began each step and ended the last, and when the device had done that much too."""
-        machine = self._machine._replace(host_clocks=[clock] * len(self._recording.threads))
-        simulation = Simulation(self._recording, machine, self._actions, self._begin, left_out)
-        host, device = [], []
-        for time in [self._begin, *(step.end for step in self._steps)]:
-            tracks = enumerate(self._recording.tracks)
-            places = (Place(n, track.first + bisect_right(track.enqueued, time - 1)) for n, track in tracks)
-            host.append(simulation.threads[0].time_of(time))
-            device.append(max(host[-1], *map(simulation.end_of, places)))
-        return host, device
 
     @cached_property
     def _waits(self) -> dict[WaitPlace, list[Span]]:

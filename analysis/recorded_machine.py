@@ -1,7 +1,7 @@
-"""The machine that made a recording, for `simulation.py`: its own durations, and three usual latencies."""
+"""The machine that made a recording, for `simulation.py`: its own durations, and its usual latencies."""
 
 from bisect import bisect_left
-from statistics import median
+from statistics import fmean
 
 from streamscope.analysis.simulation import GPU, Latencies, Machine
 from streamscope.analysis.waits import Wait
@@ -9,7 +9,8 @@ from streamscope.tracing.host_thread import during
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import NEVER
 
-_MOST_SAMPLES = 2000
+_MOST_SAMPLES = 4000
+_LONGEST_LATENCY = 1_000_000  # a longer gap has some other cause, which the simulation does not know
 
 
 def as_recorded(recording: Recording, begin: int = 0, end: int = NEVER) -> Machine:
@@ -38,5 +39,10 @@ def _latencies(recording: Recording, begin: int, end: int) -> Latencies:
     spans = [span for thread in recording.threads for span in during(thread.waits, begin, end)]
     waits = [Wait(recording, span) for span in spans[-_MOST_SAMPLES:] if span.kind != "queue full"]
     to_wake = [wait.end - wait.last.end for wait in waits if wait.last and wait.last.end <= wait.end]
-    samples = zip([to_start, between, to_wake], GPU, strict=True)
-    return Latencies(*(max(0, round(median(each or [usual]))) for each, usual in samples))
+    to_return = [wait.duration for wait in waits if not wait.last]
+    samples = zip([to_start, between, to_wake, to_return], GPU, strict=True)
+    return Latencies(*(_usual(each or [usual]) for each, usual in samples))
+
+
+def _usual(samples: list[int]) -> int:
+    return max(0, round(fmean(min(each, _LONGEST_LATENCY) for each in samples)))

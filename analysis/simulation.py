@@ -31,9 +31,10 @@ class Latencies(NamedTuple):
     to_start: int  # from the end of a launch to its operation, on an idle stream
     between: int  # from one queued operation to the next
     to_wake: int  # from the end of an operation to the return of a wait for it
+    to_return: int  # what a wait takes if there is nothing to wait for
 
 
-GPU = Latencies(2_000, 1_000, 5_000)
+GPU = Latencies(2_000, 1_000, 5_000, 2_000)
 
 
 class Machine(NamedTuple):
@@ -125,7 +126,7 @@ class Simulation:
         return ends[n - 1] if n > 0 else 0
 
     def _launch(self, thread: Thread, launch: Launch) -> None:
-        stream, (to_start, between, _) = self.streams[launch.stream], self._machine.latencies
+        stream, (to_start, between, *_) = self.streams[launch.stream], self._machine.latencies
         now, i = thread.now(launch.time), len(stream.ends)
         if launch.cost and i >= QUEUE_LIMIT and (has_room := stream.ends[i - QUEUE_LIMIT]) > now:
             self.full_queues.append((launch, i, now, has_room))
@@ -157,6 +158,6 @@ class Simulation:
         now, wait, thread.wait = thread.latest, thread.wait, None
         if blocks and wait.kind != "queue full":  # whether the queue is full is for `_launch` to find out
             done = max(map(self.end_of, [*wait.awaited, *thread.own_copies]))
-            to_wake = self._machine.latencies.to_wake
-            now = done + to_wake if done > now else now + min(to_wake, wait.end - wait.begin)
+            latencies = self._machine.latencies
+            now = done + latencies.to_wake if done > now else now + latencies.to_return
         thread.anchor(recorded, now)

@@ -76,11 +76,15 @@ class Steady:
         return sum(n for wait, n in self._repeated_waits if wait.is_the_loops_own)
 
     @cached_property
-    def typical(self) -> list[Step]:
-        """Without a rare stall, such as saving a checkpoint. Of a long run, a fixed sample."""
+    def usual(self) -> list[Step]:
+        """Without a rare stall, such as saving a checkpoint."""
         usual = [step for step in self.steps if self._timed(step).duration <= _STALL * self.duration]
-        if len(self.steps) - len(usual) > max(1, _RARE * len(self.steps)):
-            usual = self.steps
+        return self.steps if len(self.steps) - len(usual) > max(1, _RARE * len(self.steps)) else usual
+
+    @cached_property
+    def typical(self) -> list[Step]:
+        """Of a long run, a fixed sample of those."""
+        usual = self.usual
         n_ops = len(usual[len(usual) // 2].ops) if usual else 0
         n = min(len(usual), _MOST_STEPS, max(_FEWEST_STEPS, _MOST_OPERATIONS // (n_ops + 1)))
         return sorted(Random(0).sample(usual, n), key=lambda step: step.number)
