@@ -15,6 +15,7 @@ from streamscope.emulator.copies import called, read_values
 from streamscope.emulator.gpu import FunctionCall, gpu
 from streamscope.emulator.memory import UNDECIDED, is_on_device
 from streamscope.emulator.pinned_numpy import PinnedArray, from_numpy
+from streamscope.tracing.own_time import own_time, timed
 
 _CPU = torch.device("cpu")
 _FROM_DATA = {torch.tensor, torch.as_tensor, torch.asarray, torch._C.TensorBase.new_tensor}
@@ -60,6 +61,7 @@ class Functions(TorchFunctionMode):
     """Notes which function the script is in."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_own = own_time.set_running(False)
         thread, kwargs = gpu.thread, kwargs or {}
         if "device" in kwargs:
             kwargs = kwargs | {"device": as_device(kwargs["device"])}
@@ -84,6 +86,7 @@ class Functions(TorchFunctionMode):
             return result
         finally:
             thread.call = outer
+            own_time.set_running(is_own)
 
 
 mode = Functions()
@@ -136,7 +139,8 @@ def _from_data(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     device = torch.device(device or _CPU)
     pins, needs_grad = kwargs.pop("pin_memory", False), kwargs.pop("requires_grad", None)
     with called(f"torch.{function.__name__}"):
-        result = function(*owner, data, **kwargs, device=device if device.type == "meta" else _CPU).to(device)
+        make = timed(function, is_own=True)
+        result = make(*owner, data, **kwargs, device=device if device.type == "meta" else _CPU).to(device)
     result = result.pin_memory() if pins else result
     return result.requires_grad_() if needs_grad else result
 

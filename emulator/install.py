@@ -1,9 +1,11 @@
 """Puts our `torch.cuda` in the place of torch's, for the rest of this process."""
 
 import gc
+import multiprocessing.connection
 import queue
 import sys
 import threading
+import time
 from inspect import getattr_static
 from typing import Any
 
@@ -34,8 +36,10 @@ from streamscope.emulator import (
 from streamscope.emulator.gpu import gpu
 from streamscope.emulator.import_hooks import before, when_imported
 from streamscope.emulator.listener import Listener
+from streamscope.emulator.memory import DeviceMemory
 from streamscope.emulator.races import DEFAULT_STREAM
 from streamscope.emulator.streams import OF_ANY_DEVICE, Stream
+from streamscope.tracing.own_time import calibrate, polling, sleeping, timed, waiting
 from streamscope.tracing.script_recorder import ScriptRecorder
 
 # The worker needs the GIL for each operation, and would otherwise wait up to 5 ms for it.
@@ -85,6 +89,7 @@ def install(recorder: ScriptRecorder, listener: Listener | None = None) -> None:
     _follow_threads()
     _follow_callbacks()
     _enter_modes()
+    _follow_own_time()
 
 
 def _set(owner: Any, **values: Any) -> None:
@@ -129,6 +134,23 @@ def _follow_settings() -> None:
             setattr(owner, name, gpu.running_at_once()(getattr(owner, name)))
 
 
+def _follow_own_time() -> None:
+    """Our two modes stop the script's stopwatch themselves. These are the other ways into our code."""
+    for owner, names in (
+        (gpu, "launch wait record make_wait let_all_finish tidy"),
+        (torch.Tensor, "to cuda cpu tolist __repr__"),
+        (DeviceMemory, "__del__"),
+    ):
+        _set(owner, **{name: timed(getattr(owner, name), is_own=False) for name in names.split()})
+    _set(gpu, is_reached=polling(gpu.is_reached))
+    _set(time, sleep=sleeping(time.sleep))
+    # A DataLoader, a queue and a future each wait in one of these.
+    waits = (threading.Condition, "wait"), (threading.Thread, "join"), (multiprocessing.connection, "wait")
+    for holder, name in waits:
+        setattr(holder, name, waiting(getattr(holder, name)))
+    calibrate(torch.empty(0).dim)
+
+
 def _enter_modes() -> None:
     torch.overrides._push_mode(functions.mode)
     _python_dispatch._push_mode(operations.mode)
@@ -152,6 +174,9 @@ def _follow_callbacks() -> None:
         torch._C._autograd._push_saved_tensors_default_hooks,
     )
 
+    def as_script(function: Any) -> Any:
+        return functions.as_script(timed(function, is_own=True))
+
     def on_our_streams(roots: Any, grad_tensors: Any, *args: Any, **kwargs: Any) -> Any:
         with backward.running(roots, grad_tensors), functions.mode:
             return run_backward(roots, grad_tensors, *args, **kwargs)
@@ -159,9 +184,7 @@ def _follow_callbacks() -> None:
     def impl(library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> Any:
         is_body = library.ns != "aten" and (dispatch_key or library.dispatch_key) in _KEYS_OF_BODIES
         is_body = is_body and fn is not torch.library.fallthrough_kernel
-        return plain_impl(
-            library, op_name, functions.as_script(fn) if is_body else fn, dispatch_key, **options
-        )
+        return plain_impl(library, op_name, as_script(fn) if is_body else fn, dispatch_key, **options)
 
     plain_impl: Any = torch.library.Library.impl
     _set(torch.library.Library, impl=impl)
@@ -169,5 +192,5 @@ def _follow_callbacks() -> None:
     _set(autograd.Function, apply=functions.noting_nodes(getattr_static(autograd.Function, "apply")))
     _set(
         torch._C._autograd,
-        _push_saved_tensors_default_hooks=lambda *hooks: push_hooks(*map(functions.as_script, hooks)),
+        _push_saved_tensors_default_hooks=lambda *hooks: push_hooks(*map(as_script, hooks)),
     )

@@ -28,6 +28,7 @@ from streamscope.emulator.shapes import (
     with_tensors,
 )
 from streamscope.emulator.storages import empty_outs, into_outs, resized
+from streamscope.tracing.own_time import own_time
 
 aten = torch.ops.aten
 _CPU = torch.device("cpu")
@@ -48,8 +49,12 @@ class Operations(_python_dispatch.TorchDispatchMode):
         return False  # or the first operation would import torch.compile, which takes seconds
 
     def __torch_dispatch__(self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with torch._C.DisableTorchFunction():
-            return _dispatch(op, (args, kwargs or {}))
+        is_own = own_time.set_running(False)
+        try:
+            with torch._C.DisableTorchFunction():
+                return _dispatch(op, (args, kwargs or {}))
+        finally:
+            own_time.set_running(is_own)
 
 
 mode = Operations()  # type: ignore[no-untyped-call]
@@ -197,7 +202,9 @@ def _on_host(call: OperatorCall, marks: list[Any]) -> Any:
         and all(memory.is_pinned(each) and not each.numel() for each in outs.values())
     ):
         return into_outs(outs, call.op(*args, **kwargs | empty_outs(outs)))
+    own_time.set_running(True)  # a GPU's host would do this work too
     result = call.op(*args, **kwargs)
+    own_time.set_running(False)
     if all(mark is UNDECIDED for mark in marks) and (marks or is_inside_device_call()):
         gpu.thread.has_undecided = True
         mapped(result, _leave_undecided)

@@ -43,6 +43,7 @@ class HostThread:
         # Each time that it entered or left a call, and the innermost call that it was in after that.
         self.times = array("q")
         self.spans: list[Span | None] = []
+        self.own = array("q")  # a script's own time that led up to each, as far as the last that has any
         # A profile has very many calls, so the few that concern the device are also kept apart.
         self.waits: list[Span] = []
         self.launches: list[Span] = []
@@ -53,6 +54,10 @@ class HostThread:
     def add(self, record: Calls) -> None:
         if not follow(self.times, record.times):
             raise ValueError("a call is out of order")
+        if record.own:
+            if len(record.own) != len(record.times):
+                raise ValueError("its lists differ in length")
+            self.own.extend([0] * (len(self.times) - len(self.own)) + record.own)
         current = self.spans[-1] if self.spans else None
         for time, call in zip(record.times, record.calls, strict=True):
             if call:
@@ -78,7 +83,7 @@ class HostThread:
 
     def forget_before(self, time: int) -> None:
         n = max(0, bisect_left(self.times, time) - 1)  # the last one says which call it is still in
-        del self.times[:n], self.spans[:n]
+        del self.times[:n], self.spans[:n], self.own[:n]
         for spans in (self.waits, self.launches, self.phases):
             del spans[: bisect_left(spans, time, key=_END)]
         self.marks = [each for each in self.marks if each.end >= time]

@@ -16,7 +16,7 @@ from operator import sub
 from pathlib import Path
 from time import perf_counter_ns, thread_time_ns
 from types import FrameType
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from streamscope.tracing import records
 from streamscope.tracing.host_loop import Source, source_around
@@ -25,6 +25,7 @@ from streamscope.tracing.tracer import Deferred, StreamLog, Times, Tracer
 
 T = TypeVar("T")
 Sink = Callable[[list[Record]], None]
+Lane = deque[tuple[int, Call | None, int]]  # one thread's calls, with the fields of `records.Calls`
 
 # A long wait, or a host that never waits, is reported at least this often.
 _REPORT_EVERY_S = 0.05
@@ -52,7 +53,7 @@ class Recorder(Tracer):
 
         # Filled by the host, and drained by the collector.
         self._records: deque[Record | Deferred] = deque()
-        self._calls: deque[tuple[int, Call | None]] = deque()
+        self._calls = Lane()
         self._threads = [self._calls]  # the calls of each thread that is followed
         self._new_ops: deque[OpInfo] = deque()
         self._logs: list[StreamLog] = []
@@ -96,14 +97,14 @@ class Recorder(Tracer):
     ) -> Iterator[None]:
         call = Call(name, None if self._depth or kind == "drain" else self._current_line(), awaited, kind)
         self._depth += 1
-        self._calls.append((self.now(), call))
+        self._calls.append((self.now(), call, 0))
         if awaited and not is_brief and not self._is_quiet():
             self._host_is_waiting.set()
         try:
             yield
         finally:
             self.last_call = self.now()
-            self._calls.append((self.last_call, None))
+            self._calls.append((self.last_call, None, 0))
             self._depth -= 1
 
     @contextmanager
@@ -194,11 +195,10 @@ class Recorder(Tracer):
             if new_ops := _take_all(self._new_ops):
                 batch.append(records.OpTable(new_ops))
             batch += operations
-            for thread, calls in enumerate(threads):
-                if calls:
-                    batch.append(
-                        records.Calls([time for time, _ in calls], [call for _, call in calls], thread)
-                    )
+            for thread, entries in enumerate(threads):
+                if entries:
+                    times, calls, own = map(list[Any], zip(*entries, strict=True))
+                    batch.append(records.Calls(times, calls, thread, own if any(own) else []))
             is_under_way = self._depth or any(self._n_unfinished.values())
             if batch or (is_under_way and not self._held_at):
                 self._sink([*batch, horizon])

@@ -290,6 +290,7 @@ class Calls(_Record):
     times: Instants
     calls: list[Call | None]
     thread: Count = 0
+    own: list[Nanoseconds] = []  # a script's own time from the entry before to each: see `own_time.py`
 
 
 class Printed(_Record):

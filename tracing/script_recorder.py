@@ -3,13 +3,13 @@
 import re
 import threading
 import weakref
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from streamscope.tracing import records
-from streamscope.tracing.recorder import Recorder, Sink
+from streamscope.tracing.own_time import own_time
+from streamscope.tracing.recorder import Lane, Recorder, Sink
 from streamscope.tracing.records import Call, CallKind, OpInfo, Place
 from streamscope.tracing.script_lines import ScriptLines
 
@@ -24,24 +24,25 @@ class ScriptRecorder(Recorder):
         self._ordering = threading.RLock()  # of records that must be in the order of their times
         self._local = threading.local()
         self._local.calls = self._calls
-        self._spare_lanes: list[deque[tuple[int, Call | None]]] = []
+        self._spare_lanes: list[Lane] = []
         self.emit(records.ThreadOpened("host"))
         self.emit(records.StepBegan(0))  # its loop is found later, from the records
 
     def enter(self, call: Call) -> int:
         """Returns the time."""
         self._depth += 1
-        self._own_calls().append((now := self.now(), call))
+        self._own_calls().append((now := self.now(), call, own_time.take()))
         return now
 
     def leave(self) -> None:
-        self._own_calls().append((self.now(), None))
+        self._own_calls().append((self.now(), None, own_time.take()))
         self._depth -= 1
 
     @contextmanager
     def span(
         self, name: str, kind: CallKind = "other", awaited: tuple[Place, ...] = (), *, is_brief: bool = False
     ) -> Iterator[None]:
+        is_own = own_time.set_running(own_time.is_running and not awaited and kind != "enqueue")
         line, library = self.lines.locate()
         # To a script, our own `decode` is one more launch.
         self.enter(Call(name, None, awaited, "launch" if kind == "enqueue" else kind, line, library=library))
@@ -49,6 +50,7 @@ class ScriptRecorder(Recorder):
             yield
         finally:
             self.leave()
+            own_time.set_running(is_own)
 
     def index_of(self, info: OpInfo) -> int:
         if (index := self._op_indices.get(info)) is not None:
@@ -62,7 +64,7 @@ class ScriptRecorder(Recorder):
                 text = re.sub(r"\A(.*\n(    .*\n)*(?=.)|\S{0,255})", "", text[-_LONGEST_TEXT:])
             self.emit(records.Printed(self.now(), text))
 
-    def _own_calls(self) -> deque[tuple[int, Call | None]]:
+    def _own_calls(self) -> Lane:
         if not hasattr(self._local, "calls"):
             with self._ordering:
                 is_later = len(self._threads) >= _NAMED_THREADS
@@ -71,10 +73,10 @@ class ScriptRecorder(Recorder):
                 else:
                     name = threading.current_thread().name.partition(" (")[0] or "thread"
                     self.emit(records.ThreadOpened("later threads" if is_later else name))
-                    self._local.calls = deque()
+                    self._local.calls = Lane()
                     self._threads.append(self._local.calls)
                 if is_later:  # a thread's local objects go when it ends
                     self._local.until_the_end = set()
                     weakref.finalize(self._local.until_the_end, self._spare_lanes.append, self._local.calls)
-        calls: deque[tuple[int, Call | None]] = self._local.calls
+        calls: Lane = self._local.calls
         return calls
