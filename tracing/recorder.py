@@ -210,6 +210,7 @@ class Recorder(Tracer):
         early, new = self._early_times.pop(log.number, Times([])), log.read_times()
         times = early.starts_and_ends + new.starts_and_ends
         error = max(early.clock_error, new.clock_error)
+        amounts = [*early.bytes_and_flops, *new.bytes_and_flops]
 
         ops: list[int] = []
         enqueued: list[int] = []
@@ -227,9 +228,10 @@ class Recorder(Tracer):
         n_finished = min(len(times) // 2, n_known)
         self._n_unfinished[log.number] = n_known - n_finished
         if times[2 * n_finished :]:
-            self._early_times[log.number] = Times(times[2 * n_finished :], error)
+            self._early_times[log.number] = Times(times[2 * n_finished :], error, amounts[2 * n_finished :])
         if n_finished:
-            yield records.Finished(log.number, self._on_run_clock(times[: 2 * n_finished]), error)
+            times, amounts = self._on_run_clock(times[: 2 * n_finished]), amounts[: 2 * n_finished]
+            yield records.Finished(log.number, times, error, amounts[::2], amounts[1::2])
 
     def _on_run_clock(self, times: list[int]) -> list[int]:
         epoch = self._epoch

@@ -24,6 +24,7 @@ Instants = list[int]  # a file holds their differences: see `wire.py`
 RunKind = Literal["model", "profile", "script"]
 OpKind = Literal["kernel", "upload", "download", "copy", "memset", "graph", "wait"]  # a graph timed as one
 KernelFamily = Literal["product", "attention", "collective", "small"]
+Pattern = Literal["", "strided", "unaligned", "long rows"]  # a use of memory that slows a GPU down
 HostMemory = Literal["pageable", "pinned", ""]  # of an upload or a download, if it is known
 StreamKind = Literal["compute", "stage", "copy"]  # a stage computes too, but is one of several
 CallKind = Literal[
@@ -67,6 +68,7 @@ class OpInfo(NamedTuple):
     full_name: str = ""  # as a profile gives it, if `name` is shorter
     n_kernels: Count = 1  # more if several were timed as one
     dtype: str = ""  # in which its FLOP are done, such as "tf32", if that is not the run's own
+    pattern: Pattern = ""
 
     @property
     def kernel_name(self) -> str:
@@ -250,6 +252,9 @@ class Finished(_Record):
     stream: Count
     times: Instants  # a start and an end for each
     clock_error: Nanoseconds = 0  # how far off these may be, if the device has its own clock
+    # In a script, these take the place of the two in `Enqueued`: only running a Triton kernel shows them.
+    bytes: list[Count] = []
+    flops: list[Count] = []
 
 
 class Dependency(_Record):

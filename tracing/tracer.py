@@ -15,6 +15,7 @@ class Times(NamedTuple):
 
     starts_and_ends: list[int]
     clock_error: int = 0
+    bytes_and_flops: Sequence[int] = ()  # of each, if the table of operations does not have them
 
 
 class StreamLog:

@@ -75,17 +75,23 @@ class Track:
             raise ValueError("an operation is unknown, or out of order")
         self._waits.update(index for index in kinds - self._seen if table[index].kind == "wait")
         self._seen |= kinds
-        for values, more in (self.more_bytes, record.bytes), (self.more_flops, record.flops):
-            if more:
-                _append(values, [0] * (len(self.ops) - len(values)) + more)
+        self._add_amounts(record, len(self.ops))
         _append(self.ops, record.ops)
         _append(self.enqueued, record.times)
         _append(self.costs, record.costs)
+
+    def _add_amounts(self, record: Enqueued | Finished, n_before: int) -> None:
+        for values, more in (self.more_bytes, record.bytes), (self.more_flops, record.flops):
+            if more:
+                _append(values, [0] * (n_before - len(values)) + more)
 
     def add_finished(self, record: Finished) -> None:
         starts, ends = record.times[::2], record.times[1::2]
         if len(starts) != len(ends) or len(self.ends) + len(ends) > len(self.ops):
             raise ValueError("an operation has no end, or was never enqueued")
+        if {len(record.bytes), len(record.flops)} - {0, len(ends)}:
+            raise ValueError("its lists differ in length")
+        self._add_amounts(record, len(self.ends))
         if self.may_overlap:
             self._add_overlapping(starts, ends)
             return
