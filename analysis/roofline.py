@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from itertools import groupby
 from typing import NamedTuple
 
 from streamscope.analysis.cards import CARDS
@@ -55,12 +54,13 @@ def points_of(steps: Iterable[Step]) -> list[Point]:
                     groups[name, op.info.family, dtype or "float32", is_prompt].append(op)
     points = []
     for (name, family, dtype, is_prompt), every in groups.items():
-        least = min(op.flops / op.bytes for op in every)
-        every.sort(key=lambda op: op.flops / op.bytes)
-        for _, alike in groupby(every, lambda op: int(math.log(op.flops / op.bytes / least, _ALIKE))):
-            time, flops, n_bytes = map(sum, zip(*((op.duration, op.flops, op.bytes) for op in alike)))
-            share = time / whole[is_prompt]
-            points.append(Point(name, family, dtype, is_prompt, share, flops / n_bytes, 1e9 * flops / time))
+        least, bands = min(op.flops / op.bytes for op in every), defaultdict[int, list[Op]](list)
+        for op in every:
+            bands[int(math.log(op.flops / op.bytes / least, _ALIKE))].append(op)
+        for ops in bands.values():
+            time, flops = sum(op.duration for op in ops), sum(op.flops for op in ops)
+            share, intensity = time / whole[is_prompt], flops / sum(op.bytes for op in ops)
+            points.append(Point(name, family, dtype, is_prompt, share, intensity, 1e9 * flops / time))
     return sorted(points, key=lambda point: -point.share)
 
 

@@ -18,7 +18,7 @@ def draw(scene: Scene, width: int) -> Picture:
     if warning := cut_short(scene):
         right.append(Button([(" ", "plain raised"), (f" {warning} ", "error bar bold")]))
     right.append(Button([(" ", "plain raised"), mode]))
-    if scene.wanted_card and not (scene.loading or scene.is_running and not scene.playback.is_paused):
+    if scene.wanted_card and not scene.loading and (scene.playback.is_paused or not scene.is_running):
         right.append(Button([(f" predicting for {scene.wanted_card}... ", "predicted bold raised")]))
     elif not scene.is_still:
         right.append(Button([(f" {_state(scene)} ", "strong raised")], "app.pause"))
