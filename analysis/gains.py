@@ -11,55 +11,41 @@ from functools import cached_property, lru_cache
 from itertools import accumulate
 from statistics import fmean
 
-from streamscope.analysis.host_order import Launch, WaitBegins, host_order
+from streamscope.analysis.host_order import Action, Launch, WaitBegins, host_order
 from streamscope.analysis.recorded_machine import as_recorded
-from streamscope.analysis.simulation import HostClock, Simulation
+from streamscope.analysis.simulation import HostClock, Machine, Simulation
 from streamscope.analysis.steady import Steady, steady
+from streamscope.analysis.steps import Step
 from streamscope.analysis.waits import Wait, WaitPlace, total_time
 from streamscope.common.units import duration
 from streamscope.tracing.host_thread import Span, during
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Place
+from streamscope.tracing.track import NEVER
 
-TOLERANCE = 0.03
+TOLERANCE, _LEAST_GAIN = 0.03, 0.002  # of a step
 _MOST_PLACES = 10
 _FEWEST_STEPS, _MOST_OPERATIONS = 4, 12_000  # of a long run, only the last steps are simulated
 
 
 class Gains:
-    """In ns a step. If `why_none` gives a reason, there are none."""
+    """In ns a step. If `why_none` gives a reason, there are none. `host_factor` makes the host slower."""
 
-    def __init__(self, steady: Steady) -> None:
-        n_steps = n_ops = 0
-        while n_steps < len(steady.steps) and (n_steps < _FEWEST_STEPS or n_ops < _MOST_OPERATIONS):
-            n_steps += 1
-            n_ops += len(steady.steps[-n_steps].ops)
-        self._steps = steady.steps[-n_steps:]
-        # The first step only fills the queue.
-        usual = {step.number for step in steady.usual}
-        self._counted = [i for i, step in enumerate(self._steps) if i and step.number in usual] or [0]
-        self._is_behind_set_up = steady.is_behind_set_up
-        if self._steps:
-            self._recording, self._begin, end = (
-                self._steps[0].recording,
-                self._steps[0].begin,
-                self._steps[-1].end,
-            )
-            self._machine = as_recorded(self._recording, self._begin, end)
-            self._actions = host_order(self._recording, self._begin, end)
+    def __init__(self, steady: Steady, host_factor: float = 1) -> None:
+        self._steady, self._host_factor = steady, host_factor
 
     @cached_property
     def why_none(self) -> str:
         if not any(step.ops for step in self._steps):
             return "no step was completed with work on the device"
-        if self._is_behind_set_up:
+        if self._steady.is_behind_set_up:
             return "the device was still on earlier work while the host went through these steps"
-        end = self._steps[-1].end
-        missing = sum(b - a for a, b in self._recording.unexplained_in(self._begin, end))
-        if missing > TOLERANCE * (end - self._begin):
+        begin, end = self._steps[0].begin, self._steps[-1].end
+        missing = sum(b - a for a, b in self._recording.unexplained_in(begin, end))
+        if missing > TOLERANCE * (end - begin):
             return "the device was probably busy with work that is not in the file"
         recorded = fmean(self._steps[i].on_device.duration for i in self._counted)
-        if abs(self.step - recorded) <= TOLERANCE * recorded:
+        if self._host_factor != 1 or abs(self.step - recorded) <= TOLERANCE * recorded:
             return ""
         times = f"a step takes {duration(recorded)}, but {duration(self.step)} in our simulation"
         return f"{times}, so something else held it up, such as another program"
@@ -70,10 +56,17 @@ class Gains:
         places = sorted(self._waits, key=lambda place: -total_time(self._recording, self._waits[place]))
         return {each: self._gain(self.step_without({*self._waits[each]})) for each in places[:_MOST_PLACES]}
 
+    def blocked(self, place: WaitPlace) -> int:
+        """How long it blocks in a step, as recorded. That is what a profiler shows, and it is no gain."""
+        own = {*self._waits[place]}
+        spans = [span for i in self._counted for span in self._steps[i].waits if span in own]
+        return total_time(self._recording, spans) // len(self._counted)
+
     @cached_property
     def of_all_waits(self) -> int | None:
         """It can be more than their sum, since one wait can hide behind another."""
-        return None if self.why_none else self._gain(self.step_without(self.all_waits))
+        waits = {span for spans in self._waits.values() for span in spans}
+        return None if self.why_none else self._gain(self.step_without(waits))
 
     @cached_property
     def of_graph(self) -> int | None:
@@ -84,22 +77,46 @@ class Gains:
         """As it was simulated with no change."""
         return self.step_without(())
 
-    @property
-    def all_waits(self) -> set[Span]:
-        return {span for spans in self._waits.values() for span in spans}
-
     def step_without(self, waits: Collection[Span], clock: HostClock = int) -> float:
         """The mean, so that a wait in every tenth step counts. A step lasts until its work is done."""
-        machine = self._machine._replace(host_clocks=[clock] * len(self._recording.threads))
-        simulation, done = Simulation(self._recording, machine, self._actions, self._begin, waits), []
-        for time in [self._begin, *(step.end for step in self._steps)]:
+        scaled = clock if self._host_factor == 1 else lambda time: round(self._host_factor * clock(time))
+        machine = self._machine._replace(host_clocks=[scaled] * len(self._recording.threads))
+        begin, done = self._steps[0].begin, []
+        simulation = Simulation(self._recording, machine, self._actions, begin, waits)
+        for time in [begin, *(step.end for step in self._steps)]:
             tracks = enumerate(self._recording.tracks)
             places = (Place(n, track.first + bisect_left(track.enqueued, time)) for n, track in tracks)
             done.append(max([simulation.threads[0].time_of(time), *map(simulation.end_of, places)]))
         return fmean(done[i + 1] - done[i] for i in self._counted)
 
     def _gain(self, step: float) -> int:
-        return max(0, round(self.step - step))
+        return round(self.step - step) if self.step - step > _LEAST_GAIN * self.step else 0
+
+    @cached_property
+    def _steps(self) -> list[Step]:
+        steps, n_steps, n_ops = self._steady.steps, 0, 0
+        while n_steps < len(steps) and (n_steps < _FEWEST_STEPS or n_ops < _MOST_OPERATIONS):
+            n_steps += 1
+            n_ops += len(steps[-n_steps].ops)
+        return steps[-n_steps:]
+
+    @cached_property
+    def _counted(self) -> list[int]:
+        """As indices. The first step only fills the queue."""
+        usual = {step.number for step in self._steady.usual}
+        return [i for i, step in enumerate(self._steps) if i and step.number in usual] or [0]
+
+    @cached_property
+    def _recording(self) -> Recording:
+        return self._steps[0].recording
+
+    @cached_property
+    def _machine(self) -> Machine:
+        return as_recorded(self._recording, self._steps[0].begin, self._steps[-1].end)
+
+    @cached_property
+    def _actions(self) -> list[Action]:
+        return host_order(self._recording, self._steps[0].begin, self._steps[-1].end)
 
     @cached_property
     def _waits(self) -> dict[WaitPlace, list[Span]]:
@@ -114,8 +131,8 @@ class Gains:
         return waits
 
     def _with_graphs(self) -> HostClock:
-        """Each row of kernels is one launch. A row ends at a wait, a copy, or the end of a step or a phase."""
-        phases = during(self._recording.host.phases, self._begin, self._steps[-1].end)
+        """Each row of kernels is one launch. A wait, a copy, or a new step or phase ends a row."""
+        phases = during(self._recording.host.phases, self._steps[0].begin, self._steps[-1].end)
         cuts = [step.end for step in self._steps] + [
             time for each in phases for time in (each.begin, each.end)
         ]
@@ -136,11 +153,21 @@ class Gains:
         return clock
 
 
-def gains(recording: Recording) -> Gains:
-    """Of the steady steps with the last switches. Each figure is worked out when it is first asked for."""
-    return _gains(recording, recording.version)
+def gains(recording: Recording, time: int = NEVER) -> Gains:
+    """Of the steady steps that have the switches of this time, or the last."""
+    return gains_of(steady(recording, time))
 
 
-@lru_cache(2)  # a comparison shows two runs
-def _gains(recording: Recording, version: int) -> Gains:
-    return Gains(steady(recording))
+def gains_of(steady: Steady) -> Gains:
+    """Each figure is worked out when it is first asked for, and then kept."""
+    return _gains_of(tuple(steady.steps))
+
+
+@lru_cache(4)
+def _gains_of(steps: tuple[Step, ...]) -> Gains:
+    return Gains(Steady(list(steps)))
+
+
+def shorter_by(gain: int) -> str:
+    """With the two digits that a simulation deserves."""
+    return f"at most {duration(float(f'{gain:.2g}'))} shorter" if gain else "no shorter"

@@ -1,4 +1,4 @@
-"""A recording as `simulation.py` needs it: what the host did, in order. The times say only which came first."""
+"""A recording as `simulation.py` needs it: what the host did, in order."""
 
 from bisect import bisect_left, bisect_right
 from operator import attrgetter

@@ -20,8 +20,8 @@ Figures = dict[str, Any]
 _KERNELS_LISTED = 8
 
 
-def overall(recording: Recording, per_step: Mapping[WaitPlace, float] = {}, until: int = NEVER) -> Figures:
-    """With `until`, the counts, the times and the waits are of what had ended by then."""
+def overall(recording: Recording, in_steps: Mapping[WaitPlace, Figures] = {}, until: int = NEVER) -> Figures:
+    """`in_steps` says what each wait is to a steady step. With `until`, all is of what had ended by then."""
     kinds, work = Counter[str](), {track: _work(recording, track, until) for track in recording.tracks}
     for track, indices in work.items():
         for index, n_runs in Counter(map(track.ops.__getitem__, indices)).items():
@@ -29,6 +29,7 @@ def overall(recording: Recording, per_step: Mapping[WaitPlace, float] = {}, unti
             kinds["kernel" if info.n_kernels > 1 else info.kind] += n_runs * info.n_kernels
     busy, idle = _busy_and_idle(work)
     waits = [span for span in longest_first(recording) if until == NEVER or span.end < until]
+    places = [_waits(recording, group, in_steps) for group in by_place(recording, waits)]
     devices = dict.fromkeys(track.device for track in recording.tracks if track.device)
     return {
         "kernels": kinds["kernel"],
@@ -44,7 +45,7 @@ def overall(recording: Recording, per_step: Mapping[WaitPlace, float] = {}, unti
             for device in devices
         },
         "max_queued": _max_queued(work),
-        "waits": [_waits(recording, group, per_step) for group in by_place(recording, waits)],
+        "waits": sorted(places, key=lambda place: -(place["gain_ns"] or 0)),
         "stream_waits": _stream_waits(recording),
         "slow_calls": [
             {
@@ -99,7 +100,7 @@ def _max_queued(work: dict[Track, Sequence[int]]) -> int:
     return max(map(sub, count(1), map(bisect_left, repeat(starts), sorted(launches))), default=0)
 
 
-def _waits(recording: Recording, spans: list[Span], per_step: Mapping[WaitPlace, float]) -> Figures:
+def _waits(recording: Recording, spans: list[Span], in_steps: Mapping[WaitPlace, Figures]) -> Figures:
     waits = [Wait(recording, span) for span in spans]
     longest, meanwhile = waits[0], Counter[str]()
     for wait in waits:
@@ -109,7 +110,7 @@ def _waits(recording: Recording, spans: list[Span], per_step: Mapping[WaitPlace,
         "where": longest.where,
         "library": longest.library,
         "count": len(waits),
-        "per_step": per_step.get(longest.place, 0),
+        **{"per_step": 0, "blocked_ns": None, "gain_ns": None} | in_steps.get(longest.place, {}),
         "time_ns": sum(wait.duration for wait in waits),
         "queue_ns": sum(wait.split.queue for wait in waits),
         "moving_ns": sum(wait.split.moving for wait in waits),

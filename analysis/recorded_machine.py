@@ -7,21 +7,28 @@ from streamscope.analysis.simulation import GPU, Latencies, Machine
 from streamscope.analysis.waits import Wait
 from streamscope.tracing.host_thread import during
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.track import NEVER
+from streamscope.tracing.track import NEVER, Track
 
 _MOST_SAMPLES = 4000
 _LONGEST_LATENCY = 1_000_000  # a longer gap has some other cause, which the simulation does not know
 
 
 def as_recorded(recording: Recording, begin: int = 0, end: int = NEVER) -> Machine:
-    """The latencies are those of [begin, end)."""
+    """Only for what was launched in [begin, end)."""
     durations = []
     for track in recording.tracks:
-        # `ends` leaves out what a kernel overlaps with the one before. A wait for an event is no work.
-        starts = map(max, track.starts, [0, *track.ends])
-        times = zip(track.ops, starts, track.ends, strict=False)
-        durations.append([0 if recording.table[op].kind == "wait" else max(0, b - a) for op, a, b in times])
+        first, last = (
+            bisect_left(track.enqueued, begin),
+            min(bisect_left(track.enqueued, end), len(track.ends)),
+        )
+        durations.append([0] * first + [_duration(recording, track, i) for i in range(first, last)])
     return Machine(durations, [int] * len(recording.threads), _latencies(recording, begin, end))
+
+
+def _duration(recording: Recording, track: Track, i: int) -> int:
+    """Without what it overlaps with the one before. A wait for an event is no work."""
+    start = max(track.starts[i], track.ends[i - 1] if i else 0)
+    return 0 if recording.table[track.ops[i]].kind == "wait" else max(0, track.ends[i] - start)
 
 
 def _latencies(recording: Recording, begin: int, end: int) -> Latencies:

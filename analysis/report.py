@@ -7,12 +7,14 @@ from msgspec.structs import asdict
 
 from streamscope.analysis.breakdown import Breakdown, breakdown, by_kernel
 from streamscope.analysis.callers import CallPath, path_of
+from streamscope.analysis.gains import gains_of
 from streamscope.analysis.loop_waits import loop_waits
 from streamscope.analysis.overall import Figures, overall
 from streamscope.analysis.phases import PHASES
 from streamscope.analysis.steady import Steady, steady, steady_of
 from streamscope.analysis.steps import Step, all_steps, step, token_number
 from streamscope.analysis.verdict import verdict
+from streamscope.analysis.waits import WaitPlace
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import NEVER
 
@@ -73,7 +75,10 @@ def report(recording: Recording, *, with_steps: bool = True) -> Figures:
         for totals in (whole, by_switches[recording.switches.count_at(each.begin)]) if each.tokens else ():
             totals.add(each, part, prompt_ends)
     last = steady(recording)
-    limited_by, sentence = verdict(last)
+    (limited_by, sentence), worth = verdict(last), gains_of(last)
+    in_steps: dict[WaitPlace, Figures] = {place: {"per_step": n} for place, n in last.waits_per_step.items()}
+    for place, gain in worth.of_waits.items():
+        in_steps.setdefault(place, {}).update(blocked_ns=worth.blocked(place), gain_ns=gain)
 
     def sentence_at(time: int) -> str:
         """Most runs have one set of switches, and its verdict is the one above."""
@@ -92,7 +97,7 @@ def report(recording: Recording, *, with_steps: bool = True) -> Figures:
     return {
         "run": asdict(recording.info) if recording.info else None,
         "clock_error_ns": recording.clock_error,
-        "overall": overall(recording, last.waits_per_step),
+        "overall": overall(recording, in_steps),
         "steady": {
             "steps": len(last.steps),
             "first": last.steps[0].number + 1 if last.steps else None,
@@ -100,6 +105,9 @@ def report(recording: Recording, *, with_steps: bool = True) -> Figures:
             "duration_ns": last.duration,
             "busy_ns": last.busy,
             "limited_by": limited_by,
+            "gain_without_waits_ns": worth.of_all_waits,
+            "gain_as_graph_ns": worth.of_graph,
+            "no_gains_because": worth.why_none or None,
         },
         "loop": loop_waits(recording) if recording.kind == "script" else None,
         **whole.figures(recording, sentence),

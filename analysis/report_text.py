@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from streamscope.analysis.details_text import details, step_table
+from streamscope.analysis.gains import shorter_by
 from streamscope.analysis.overall import Figures
 from streamscope.analysis.phases import PHASES
 from streamscope.analysis.report import OUTSIDE_ANY_CALL
@@ -29,6 +30,7 @@ def summary(report: Figures, *, hides_verdicts: bool = False) -> str:
     if figures := last["decode"] or last["prompt"]:
         lines += _where_the_time_went(figures, "a token" if last["decode"] else "the prompt")
         lines += [] if hides_verdicts else [*_what_was_queued(figures, last), *wrapped(report["verdict"])]
+        lines += [] if hides_verdicts else _gains(report)
     elif hides_verdicts:
         lines += _brief_waits(report["overall"]["waits"], with_causes=False)
     else:
@@ -133,7 +135,15 @@ def _overview(report: Figures) -> Iterator[str]:
         yield from wrapped(f"The verdict is about the steady {which}. The median one {times}.")
     elif steady["steps"]:
         yield from wrapped(f"The verdict is about {word} {steady['first']} alone. It {times}.")
-    yield from wrapped(report["verdict"])
+    yield from [*wrapped(report["verdict"]), *_gains(report)]
+
+
+def _gains(report: Figures) -> list[str]:
+    steady, word = report["steady"], _step_word(report)
+    if why := steady["no_gains_because"]:
+        return wrapped(f"What the waits are worth cannot be said: {why}." if steady["steps"] else "")
+    no_waits, graph = shorter_by(steady["gain_without_waits_ns"]), shorter_by(steady["gain_as_graph_ns"])
+    return wrapped(f"Predicted: with no waits a {word} would be {no_waits}, and as a graph {graph}.")
 
 
 def _where_the_time_went(figures: Figures, subject: str) -> Iterator[str]:
@@ -162,11 +172,11 @@ def _what_was_queued(figures: Figures, of_switches: Figures) -> Iterator[str]:
 
 
 def _all_waits(report: Figures, n_in_full: int) -> Iterator[str]:
-    """Those of the steady steps come first."""
-    places = sorted(report["overall"]["waits"], key=lambda place: not place["per_step"])
+    """Those of the steady steps come first, by what they are worth."""
+    places = sorted(report["overall"]["waits"], key=lambda w: (-(w["gain_ns"] or 0), not w["per_step"]))
     yield "Waits: those of the loop, and then the rest" if places else "No wait for the device was recorded."
     for place in places[:n_in_full]:
-        yield from _waits(place)
+        yield from _waits(place, _step_word(report))
     if rest := places[n_in_full:]:
         yield from ["", *_brief_waits(rest, with_causes=True)]
 
@@ -189,7 +199,12 @@ def _heading(place: Figures) -> str:
     return _called(place["call"], place["where"]) + through + times + per_step
 
 
-def _waits(place: Figures) -> Iterator[str]:
+def _worth(place: Figures, word: str) -> str:
+    blocked, gain = duration(place["blocked_ns"]), shorter_by(place["gain_ns"])
+    return f"blocks for {blocked}; without it a {word} would be {gain} (predicted)"
+
+
+def _waits(place: Figures, word: str) -> Iterator[str]:
     longest = place["longest"]
     yield from ["", *_timed(place["time_ns"], _heading(place))]
     split = f"{duration(place['queue_ns'])} for the queue"
@@ -203,6 +218,7 @@ def _waits(place: Figures) -> Iterator[str]:
     kernels = [f"{name} {duration(time)}" for name, time in place["kernels_ns"].items()]
     rows = {
         "why": place["cause"],
+        "worth": "" if place["gain_ns"] is None else _worth(place, word),
         "split": split if place["queue_ns"] or place["moving_ns"] else "",
         "for": target if place["count"] == 1 else "",
         "longest": f"{duration(longest['time_ns'])}, for {target}" if place["count"] > 1 else "",

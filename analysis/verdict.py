@@ -7,6 +7,7 @@ from streamscope.analysis import breakdown as causes
 from streamscope.analysis.breakdown import by_kernel
 from streamscope.analysis.callers import short_path
 from streamscope.analysis.causes import Cause
+from streamscope.analysis.gains import Gains, gains_of
 from streamscope.analysis.intervals import WORTH_SAYING
 from streamscope.analysis.overall import slow_calls, time_loading
 from streamscope.analysis.steady import Steady
@@ -16,6 +17,7 @@ from streamscope.tracing.records import LOADS_CODE, TIMED_AS_ONE
 
 Limit = Literal["device", "host", "waits", "unclear"]
 
+_NOUNS = {"device": "the device", "host": "the host", "waits": "waiting"}
 BUSY_ENOUGH = 0.75
 _WORTH_NAMING = 0.15  # of the time
 _OVERLAP_WORTH_NAMING = 1.15
@@ -36,8 +38,18 @@ def verdict(steady: Steady, subject: str = "this run") -> Verdict:
         sentence += f"; tracing itself takes about {b.share(b.in_tracing):.0%} of the time"
     if n_wrong := sum(b.reads.values()) - b.reads.get("fresh", 0):
         sentence += f"; without the wait, {n_wrong} of {counted(sum(b.reads.values()), 'read')} went wrong"
-    card = judge.recording.predicted_for
+    if (card := judge.recording.predicted_for) and (close := judge.if_it_is_close(limited_by)):
+        limited_by, sentence = "unclear", close
     return Verdict(limited_by, f"Predicted for {card}. {sentence}." if card else f"{sentence}.")
+
+
+def _limit(gains: Gains, busy: float) -> Limit:
+    return "device" if busy >= BUSY_ENOUGH * gains.step else "waits" if _waits_cost_most(gains) else "host"
+
+
+def _waits_cost_most(gains: Gains) -> bool:
+    """A graph is much more work to bring in, so it must gain twice as much to come first."""
+    return (gains.of_all_waits or 0) >= max(_WORTH_NAMING * gains.step, (gains.of_graph or 0) / 2)
 
 
 class _Judge:
@@ -51,6 +63,7 @@ class _Judge:
         times = Counter(self.b.idle) + Counter({causes.LAUNCHING: self.b.in_launches})
         known = sorted(times.keys() - {causes.TRACING, causes.UNEXPLAINED})
         self.cause = max(known, key=times.__getitem__, default=causes.BETWEEN_OPERATIONS)  # of most idle time
+        self.gains = gains_of(steady)
         threads, per_step = recording.launching_threads, steady.waits_per_step
         waits = (Wait(recording, span) for step in self.steps for span in step.waits)
         own = [each.span for each in waits if each.is_the_loops_own and per_step.get(each.place)]
@@ -78,6 +91,18 @@ class _Judge:
             return Verdict("waits", f"Waiting {limits}: {self._waiting()}")
         what, why = self._host()
         return Verdict("host", f"{what} {limits}: {why}")
+
+    def if_it_is_close(self, limited_by: Limit) -> str:
+        """A predicted host's speed is only a range. This says so if the two ends give different verdicts."""
+        assert self.recording.info
+        if limited_by == "unclear" or self.gains.why_none or self.recording.info.host_range == (1, 1):
+            return ""
+        busy = self.b.busy / self.b.n_steps
+        fast, slow = (_limit(Gains(self.steady, each), busy) for each in self.recording.info.host_range)
+        if fast == slow:
+            return ""
+        limits = f"{_NOUNS[fast]} would limit {self.subject}, and with a slow one {_NOUNS[slow]}"
+        return f"It is close: with a fast host {limits}"
 
     # The device
 
@@ -139,7 +164,9 @@ class _Judge:
         return f"the queue runs dry {times} a {self.recording.step_word}, and {self._idle()}{remedy}"
 
     def _would_gain_most_without_waits(self) -> bool:
-        """The host would then use its blocked time for what it now does while the device is idle."""
+        if not self.gains.why_none:
+            return bool(self.waits) and _waits_cost_most(self.gains)
+        # A rule of thumb: the host would use its blocked time for what it now does while the device is idle.
         b, blocked = self.b, sum(total_time(self.recording, group) for group in self.waits)
         if self.cause == causes.WORKING:  # which may be so long that the device would starve all the same
             return blocked > 0 and b.busy >= BUSY_ENOUGH * (b.duration - blocked)
