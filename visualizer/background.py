@@ -23,5 +23,5 @@ class Background:
                 future.set_exception(error)
             self.n_done += 1
 
-        Thread(target=work, daemon=True).start()  # quitting would wait for an executor's thread
+        Thread(target=work, name="simulation", daemon=True).start()  # quitting would wait for an executor
         return future

@@ -21,6 +21,7 @@ from streamscope.visualizer.viewport import Viewport
 T = TypeVar("T")
 PAGES = ("stream", "inspect", "profile", "compare", "waits", "text", "roofline")
 HIDDEN = "What do you think?"  # the footer names the key that reveals it
+PENDING = "Working it out..."
 _TOKENS_TO_START = 16
 
 
@@ -138,16 +139,16 @@ class Scene:
         if self.is_live_script and self.is_running:
             return "What limits it is said when the script has ended."
         name = f"verdict {recording.switches.count_at(time)}"
-        return self.remember(name, recording.version, lambda: verdict(steady(recording, time)).sentence)
+        return self.later(name, lambda: verdict(steady(recording, time)).sentence) or PENDING
 
     def verdict_on(self, step: Step) -> str:
         """A prompt is unlike the steady steps, so it has a verdict of its own."""
-        if not step.n_prompt_tokens or self.hides_verdicts:
-            return self.verdict_at(step.begin)
-        name = f"prompt {self.recording.switches.count_at(step.begin)}"
-        return self.remember(
-            name, (step.number, self.recording.version), lambda: verdict(only(step)).sentence
-        )
+        is_alone = step.n_prompt_tokens and not self.hides_verdicts
+        return self.verdict_on_only(step) if is_alone else self.verdict_at(step.begin)
+
+    def verdict_on_only(self, step: Step) -> str:
+        name = f"step {step.number + 1}"
+        return self.later(name, lambda: verdict(only(step), name).sentence) or PENDING
 
     def later(self, name: str, compute: Callable[[], T]) -> T | None:
         """The result for the recording as it is now, or None while that is being worked out."""

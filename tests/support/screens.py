@@ -1,6 +1,7 @@
 """Drives the app through Textual's pilot."""
 
 import asyncio
+import threading
 from pathlib import Path
 
 from streamscope.analysis.files import read_recording
@@ -28,10 +29,23 @@ def drive(script, scene, live=None, size=(80, 24), **options):
     async def run():
         app = StreamscopeApp(scene, live, **options)
         async with app.run_test(size=size) as pilot:
-            await pilot.pause()
+            await settled(pilot)
             return await script(pilot)
 
     return asyncio.run(run())
+
+
+async def settled(pilot):
+    """Until the screen shows all that was being worked out in the background."""
+    app, n_done = pilot.app, None
+    await pilot.pause()
+    while n_done != app.background.n_done or app.predict():
+        n_done = app.background.n_done
+        app.canvas.redraw()
+        for thread in threading.enumerate():
+            if thread.name == "simulation":
+                thread.join()
+    await pilot.pause()
 
 
 def strips(pilot):
@@ -45,7 +59,7 @@ def shown(pilot):
 def after_keys(keys, scene, **options):
     async def script(pilot):
         await pilot.press(*keys.split())
-        await pilot.pause()
+        await settled(pilot)
         return shown(pilot)
 
     return drive(script, scene, **options)

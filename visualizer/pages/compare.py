@@ -7,7 +7,6 @@ from streamscope.analysis.moment import Moment
 from streamscope.analysis.runs import Run, run_of, runs
 from streamscope.analysis.steady import Steady, only, steady_of
 from streamscope.analysis.steps import Step, step, step_numbers
-from streamscope.analysis.verdict import verdict
 from streamscope.common.switches import Switches, flag
 from streamscope.visualizer.drawing.lines import Line, Style, fit_path
 from streamscope.visualizer.drawing.picture import Picture, Zone, as_predicted, beside, boxed, stacked
@@ -146,10 +145,7 @@ def _draw(scene: Scene, both: tuple[Run, Run], offset: int, width: int, height: 
     if scene.hides_verdicts:
         verdicts = [HIDDEN, HIDDEN]
     elif is_of_two_steps(scene):
-        verdicts = [
-            verdict(each, f"step {run[0].number + 1}").sentence
-            for each, run in zip(judged, both, strict=True)
-        ]
+        verdicts = [scene.verdict_on_only(run[0]) for run in both]
     else:
         verdicts = [side.verdict_on(run[offset]) for side, run in zip(sides(scene), both, strict=True)]
     if is_upright:

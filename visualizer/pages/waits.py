@@ -1,5 +1,6 @@
 """The list of waits, and one of them in full: why it blocked, who called it, and what ran meanwhile."""
 
+from streamscope.analysis.gains import shorter_by
 from streamscope.analysis.moment import Moment
 from streamscope.analysis.waits import Wait
 from streamscope.common.units import duration
@@ -8,7 +9,7 @@ from streamscope.visualizer.drawing.lines import Line, Style, fit, meter
 from streamscope.visualizer.drawing.palette import kernel_styles
 from streamscope.visualizer.drawing.picture import Picture, beside, boxed, stacked
 from streamscope.visualizer.drawing.wrapping import wrapped
-from streamscope.visualizer.scene import HIDDEN, Scene
+from streamscope.visualizer.scene import HIDDEN, PENDING, Scene
 from streamscope.visualizer.views import call_stack, findings, script, wait_list
 
 _SHORTEST_LIST, _SHORTEST_PAGE = 4, 12
@@ -59,22 +60,15 @@ def _draw(scene: Scene, moment: Moment, span: Span | None, width: int, height: i
 
 def _worth(scene: Scene, wait: Wait) -> str:
     if not (ranking := scene.ranking):
-        return (
-            "known when the script has ended"
-            if scene.is_live_script and scene.is_running
-            else "being worked out..."
-        )
-    gains, word = (
-        ranking.settings[scene.recording.switches.count_at(wait.span.begin)],
-        scene.recording.step_word,
-    )
-    if gains.of_all_waits is None:
-        return f"not known, because {gains.why_none}"
+        return "known when the script has ended" if scene.is_live_script and scene.is_running else PENDING
+    setting, word = scene.recording.switches.count_at(wait.span.begin), scene.recording.step_word
+    if why_none := ranking.why_none[setting]:
+        return f"not known: {why_none}"
     if (gain := ranking.gain_of.get(wait.span)) is None:
-        return f"not worked out: that is done for the steady {word}s' longest waits"
-    own = f"without it a {word} would be {f'at most {duration(gain)}' if gain else 'no'} shorter"
-    rest = f", and with no waits at all {duration(gains.of_all_waits)}" if gains.of_all_waits > gain else ""
-    return f"blocks for {duration(wait.duration)}; {own}{rest} (predicted)"
+        return f"worked out only for the places that wait longest in the steady {word}s"
+    of_all = ranking.gain_of_all[setting]
+    rest = f", and with no waits at all {shorter_by(of_all)}" if of_all > 1.1 * gain else ""
+    return f"blocks for {duration(wait.duration)}; without it a {word} would be {shorter_by(gain)}{rest}"
 
 
 def _about(scene: Scene, wait: Wait, width: int) -> list[Line]:
@@ -86,7 +80,7 @@ def _about(scene: Scene, wait: Wait, width: int) -> list[Line]:
             split += [(f"{'   ' if split else ''}{duration(time)}", f"{style} bold"), (f" {name}", style)]
     rows: dict[str, Line] = {
         "why": [(HIDDEN, "dim") if hides_verdicts else (wait.cause.reason, "strong")],
-        "worth": [] if hides_verdicts else [(_worth(scene, wait), "predicted")],
+        "predicted": [] if hides_verdicts else [(_worth(scene, wait), "predicted")],
         "for": [(wait.target() + (" (inferred from the times)" if wait.span.is_inferred else ""), "plain")],
         "split": split,
         "to avoid": [(wait.cause.remedy, "plain")] if wait.cause.remedy and not hides_verdicts else [],

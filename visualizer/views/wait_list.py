@@ -34,7 +34,7 @@ def _draw(scene: Scene, first: int, marked: Span | None, width: int, height: int
         return boxed([[(text, "plain")]], width, height, "Waits")
     is_by_line = bool(scene.recording.script_files)
     gain_of = ranking.gain_of if (ranking := scene.ranking) else {}
-    gains = [f"gain ~{duration(gain_of[each.span])}  " if each.span in gain_of else "" for each in waits]
+    gains = [f"{_gain(gain_of[each.span])}  " if each.span in gain_of else "" for each in waits]
     gain_width, lines, zones = max(map(len, gains)), [], []
     rows = _by_line(scene, waits) if is_by_line else _each(waits, width - 5 - gain_width)
     for y, (wait, gain, line) in enumerate(zip(waits, gains, rows, strict=True)):
@@ -47,6 +47,10 @@ def _draw(scene: Scene, first: int, marked: Span | None, width: int, height: int
     title = "Waits by line" if is_by_line else f"Waits, {'by gain' if gain_of else 'longest first'}"
     legend = f"gain: predicted, for a {scene.recording.step_word} without it"
     return boxed(lines, width, height, title, shown, [(legend, "dim")] if gain_of else [], zones)
+
+
+def _gain(gain: int) -> str:
+    return f"gain ~{duration(float(f'{gain:.2g}'))}" if gain else "no gain"
 
 
 def _each(waits: list[Wait], width: int) -> Iterator[Line]:
