@@ -1,4 +1,4 @@
-"""The options that `watch` and `generate` share."""
+"""The options that several commands share, above all `watch` and `generate`."""
 
 import argparse
 import math
@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import webencodings
 
+from streamscope.analysis.cards import CARDS, card_named
 from streamscope.common.defaults import DEFAULT_CONTEXT, DEFAULT_MODEL, DEFAULT_PROMPT
 from streamscope.common.device_names import DEVICE_NAMES, DEVICE_NAMES_IN_WORDS
 from streamscope.common.limits import check_prompt_size, largest_prompt
@@ -168,6 +169,19 @@ _amount = _number(float, "a number of at least 0", lambda x: 0 <= x < math.inf)
 
 def _count_up_to(most: int) -> Callable[[str], int]:
     return _number(int, f"a whole number from 1 to {most}", lambda n: 1 <= n <= most)
+
+
+def add_gpu_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--gpu", type=_card, metavar="NAME", help=f"predict the times for this card: {', '.join(CARDS)}"
+    )
+
+
+def _card(text: str) -> str:
+    try:
+        return card_named(text.lower()).name
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _device(text: str) -> str:

@@ -6,6 +6,7 @@ from time import monotonic
 from typing import Self
 
 from streamscope.analysis.files import read_gradually
+from streamscope.analysis.prediction import predicted
 from streamscope.common.paths import shorten_paths
 from streamscope.common.text import printable
 from streamscope.tracing.recording import Recording
@@ -14,15 +15,15 @@ _BAR = "{l_bar}{bar:24}|"
 _QUICK_S, _REFRESH_S = 0.7, 0.1
 
 
-def read_with_progress(path: Path) -> Recording:
-    """A bar appears only if the file takes a while."""
+def read_with_progress(path: Path, card: str | None = None) -> Recording:
+    """With a card, it is the prediction for that. A bar appears only if the file takes a while."""
     recording, next_at = Recording(), monotonic() + _QUICK_S
     with ProgressLine() as show:
         for share in read_gradually(path, recording):
             if monotonic() > next_at:
                 show(f"Reading {path.name}", share)
                 next_at = monotonic() + _REFRESH_S
-    return recording
+    return predicted(recording, card) if card else recording
 
 
 class ProgressLine:

@@ -29,7 +29,7 @@ from streamscope.tracing.failures import describe
 from streamscope.tracing.recorder import Sink
 from streamscope.tracing.script_lines import is_ours
 
-_MODELLED = "CUDA is modelled on this CPU: the order and the waits are CUDA's, and the durations are not."
+_MODELLED = f"{records.MODELLED}, with its order and waits but not its durations."
 _TIME_TO_END_S = 5  # for a script's other threads and processes, after --steps has ended its loop
 _BLOCKED, _SAVING = {"_shutdown", "join", "wait"}, {"save", "save_file", "save_pretrained", "dump"}
 

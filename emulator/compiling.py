@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from streamscope.emulator.gpu import gpu
-from streamscope.tracing.records import Note
+from streamscope.tracing.records import NOT_FUSED, Note
 
-_NOT_FUSED = "Compiled code ran eagerly. On a GPU, torch.compile would fuse it into fewer launches."
+_NOT_FUSED = f"{NOT_FUSED}, so its launches are overstated. torch.compile would fuse it into fewer launches."
 
 
 def run_eagerly(eval_frame: Any) -> None:

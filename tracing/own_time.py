@@ -56,7 +56,7 @@ def calibrate(do_nothing: Callable[[], object]) -> None:
         own_time.total = 0
         do_nothing()
         times.append(own_time.total)
-    OwnTime.overhead = median_low(times)
+    OwnTime.overhead = 2 * median_low(times)  # in a script, the caches are colder than in this loop
 
 
 def timed(function: Function, *, is_own: bool) -> Function:

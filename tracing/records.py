@@ -39,6 +39,8 @@ StopReason = Literal["eos", "length", "context", "stopped"]
 Freshness = Literal["fresh", "stale", "torn", "empty"]
 
 TIMED_AS_ONE = "timed as one"  # in place of a kernel's name, where an operation stands for several
+MODELLED = "CUDA is modelled on this CPU"  # how a script's note on its measured times begins
+NOT_FUSED = "Compiled code ran eagerly"  # and the one on `torch.compile`
 # The driver's own names for time that a call spent on loading or compiling kernels.
 LOADS_CODE = re.compile(r"(Module|Function) Loading|Driver Compiler|\bJIT\b")
 PROFILER_STEP = re.compile(r"ProfilerStep#\d+")  # the name of a call of the kind "step"

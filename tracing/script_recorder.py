@@ -42,7 +42,7 @@ class ScriptRecorder(Recorder):
     def span(
         self, name: str, kind: CallKind = "other", awaited: tuple[Place, ...] = (), *, is_brief: bool = False
     ) -> Iterator[None]:
-        is_own = own_time.set_running(own_time.is_running and not awaited and kind != "enqueue")
+        is_own = own_time.set_running(own_time.is_running and not awaited)
         line, library = self.lines.locate()
         # To a script, our own `decode` is one more launch.
         self.enter(Call(name, None, awaited, "launch" if kind == "enqueue" else kind, line, library=library))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from streamscope.analysis.files import is_profile
-from streamscope.cli.options import RECORDING_HELP
+from streamscope.cli.options import RECORDING_HELP, add_gpu_option
 from streamscope.cli.progress import ProgressLine, read_with_progress
 from streamscope.common.paths import shorten_own_paths
 from streamscope.common.saving import saved_whole
@@ -47,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--size", type=_size, metavar="COLUMNSxROWS", help="default: 100x30 if it moves, or else 150x40")
     add("--theme", choices=["dark", "light"], default="dark")
     add("--hide-verdicts", action="store_true", help="leave out the sentences and the verdicts")
+    add_gpu_option(parser)
 
 
 def _range(text: str) -> tuple[int, int]:
@@ -85,7 +86,7 @@ def run(arguments: argparse.Namespace) -> None:
             "a .json holds one whole run: --token and the other choices are for pictures of the screen"
         )
     else:
-        recording = _read(sources[0])
+        recording = _read(sources[0], arguments.gpu)
         _save(out, (text.encode() for text in chrome_trace(recording)))
 
 
@@ -102,8 +103,8 @@ def _check_replaceable(out: Path) -> None:
         raise ValueError(f"{out} holds JSON that is no export, so it is left alone. Choose another name.")
 
 
-def _read(path: Path) -> Recording:
-    recording = read_with_progress(path)
+def _read(path: Path, card: str | None = None) -> Recording:
+    recording = read_with_progress(path, card)
     if cause := recording.cut_because:
         print(printable(f"streamscope: {path.name} is cut short: {cause}."), file=sys.stderr)
     return recording
@@ -118,7 +119,7 @@ def _export_the_screen(
     out, ending = arguments.output, arguments.output.suffix.lower()
     if ending in (".png", ".gif"):
         raster.check_installed()
-    scene = scene_of(list(map(_read, sources)), names)
+    scene = scene_of(list(map(_read, sources)), names, arguments.gpu)
     scene.hides_verdicts = arguments.hide_verdicts
     film = Film(scene, framing, may_move=ending in _MOVING)
     writers: dict[str, Callable[[Film, str], bytes]] = {

@@ -5,7 +5,7 @@ import json
 
 from streamscope.analysis.report import report
 from streamscope.analysis.report_text import full_report
-from streamscope.cli.options import RECORDING_HELP
+from streamscope.cli.options import RECORDING_HELP, add_gpu_option
 from streamscope.cli.progress import read_with_progress
 from streamscope.visualizer.bundled import find_recording
 
@@ -19,8 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--token", "--step", type=int, metavar="N", help="one token or step in detail, in place of the means"
     )
     form.add_argument("--json", action="store_true", help="print every figure as one object")
+    add_gpu_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    figures = report(read_with_progress(find_recording(arguments.file)))
+    figures = report(read_with_progress(find_recording(arguments.file), arguments.gpu))
     print(json.dumps(figures) if arguments.json else full_report(figures, arguments.token))

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING
 from streamscope.analysis.find_steps import find_steps
 from streamscope.analysis.long_run import LongRun
 from streamscope.analysis.loop_waits import max_waits, turns_of
+from streamscope.analysis.prediction_text import with_prediction
 from streamscope.analysis.report_text import findings, summary
+from streamscope.cli.options import add_gpu_option
 from streamscope.cli.pipe import Script
 from streamscope.cli.screen import add_look_options, show_screen
 from streamscope.cli.terminal import claim_terminal
@@ -47,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-m", dest="is_module", action="store_true", help="SCRIPT is a module, as in python -m"
     )
+    add_gpu_option(parser)
     add_look_options(parser)
     # One argument, since argparse would take a `--` between two for itself.
     parser.add_argument(
@@ -71,6 +74,8 @@ def run(arguments: argparse.Namespace) -> Failed | None:
         exit_code = process.exit_code
     if recording.steps and recording.info:
         report, hides = long_run.report(), arguments.hide_verdicts
+        if recording.kind == "script" and not script.runs_tests:
+            report = with_prediction(report, recording, arguments.gpu)
         is_brief = script.runs_tests and not is_gate  # the waits of assertions would tell nobody anything
         print(f"\n{findings(report, None) if is_brief else summary(report, hides_verdicts=hides)}")
     elif recording.failure:
@@ -94,8 +99,14 @@ def _chosen_script(arguments: argparse.Namespace) -> Script:
             raise ValueError(f"{option} needs --device cpu, which follows each launch and wait as it happens")
     if script.runs_tests and script.n_steps:
         raise ValueError("--steps would end a test in its middle. Leave it out.")
+    if arguments.gpu and script.runs_tests:
+        raise ValueError("--gpu predicts a script's steps, and tests have none. Leave it out.")
+    if arguments.gpu and arguments.device == "cuda":
+        raise ValueError(
+            "--gpu predicts from a run with --device cpu, and --device cuda measures. Choose one."
+        )
     # These must give the same answer beside a GPU.
-    is_check = script.runs_tests or script.n_steps or arguments.max_waits is not None
+    is_check = script.runs_tests or script.n_steps or arguments.gpu or arguments.max_waits is not None
     return script._replace(device="cpu") if is_check and script.device == "auto" else script
 
 
@@ -149,7 +160,7 @@ def _watch(process: "ScriptProcess", long_run: LongRun, look: argparse.Namespace
     from streamscope.visualizer.live import LiveScript
     from streamscope.visualizer.scene import Scene
 
-    scene = Scene(long_run.recording, is_live=True, is_live_script=True)
+    scene = Scene(long_run.recording, is_live=True, is_live_script=True, wanted_card=look.gpu)
     failure = show_screen(scene, LiveScript(process, scene, long_run), look)
     look.hide_verdicts = scene.hides_verdicts  # the key v may have revealed them
     return failure

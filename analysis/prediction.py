@@ -1,0 +1,144 @@
+"""A run as it would go on another card: the card's durations, and the time of a host that launches on it.
+
+The host keeps its own work, and pays CUDA's price for each launch in place of this CPU's.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, count
+
+from msgspec.structs import replace
+
+from streamscope.analysis.cards import card_named, duration_on, share_without_shapes
+from streamscope.analysis.host_order import Launch, host_order
+from streamscope.analysis.retiming import retimed
+from streamscope.analysis.simulation import GPU, HostClock, Machine
+from streamscope.tracing.recording import Recording
+from streamscope.tracing.records import MODELLED, Note, OpInfo
+
+# What a launch takes the host, in ns. The comments give the medians of real profiles, which slow a host down.
+_OPERATOR, _LIBRARY_OPERATOR = 10_000, 25_000  # 11 to 18 µs, and 43 to 66 if cuBLAS or cuDNN picks a kernel
+_FURTHER_KERNEL = 4_000  # of the same operator. cudaLaunchKernel alone: 3 to 9 µs
+_COPY = 12_000  # cudaMemcpyAsync alone: 6 to 14 µs
+_BOUND_TRITON = 9_000  # as our Llama launches. The driver's call: 4 to 8 µs, and the rest is Python
+_TRITON = _BOUND_TRITON + 12_000  # `kernel[grid](...)` first looks at its arguments, to find compiled code
+_GRAPH, _GRAPH_NODE = 20_000, 200  # a small graph: 13 to 31 µs
+_EVENT = 3_000  # to record it, and to make a stream wait for it: 1 to 3 µs each
+_HOST_RANGE = 0.5, 1.5  # hosts differ, and so does what a profiler adds
+_MOST_UNKNOWN, _UNKNOWN_WORTH_SAYING = 0.5, 0.02  # of the kernels' time
+
+
+def predicted(recording: Recording, card_name: str) -> Recording:
+    card, info = card_named(card_name), recording.info
+    check_predictable(recording, card_name)
+    assert info
+    durations = [
+        [duration_on(card, op, info.dtype) for op in recording.ops(stream, 0, len(track.ends))]
+        for stream, track in enumerate(recording.tracks)
+    ]
+    has_real_host = info.kind == "profile" or info.device == "cuda"
+    clocks: list[HostClock] = [int] * len(recording.threads) if has_real_host else _host_clocks(recording)
+    result = retimed(recording, Machine(durations, clocks, GPU))
+
+    # What was measured on this machine must not appear beside the predicted times.
+    result.info = replace(info, device="cuda", machine=card.title, bandwidth=None, timing="", event_cost=None)
+    result.info.modelled, result.info.predicted_for = [], card.name
+    result.info.host_range = (1, 1) if has_real_host else _HOST_RANGE
+    result.switches[:] = [replace(each, device=card.title) for each in result.switches]
+    result.notes = [each for each in result.notes if not each.startswith(MODELLED)]
+    if info.kind == "profile":
+        result.add(Note("The host's own times are those of the profile, with what the profiler added."))
+    if share_without_shapes(recording) > _UNKNOWN_WORTH_SAYING:
+        result.add(Note("The bytes and FLOP of some kernels are not known, so their times are only guesses."))
+    return result
+
+
+def check_predictable(recording: Recording, card_name: str) -> None:
+    if refusal := _refusal(recording):
+        raise ValueError(f"no prediction for {card_name}: {refusal}.")
+
+
+def _refusal(recording: Recording) -> str:
+    if recording.predicted_for:
+        return f"this run is already a prediction, for {recording.predicted_for}"
+    if not recording.info or not any(track.ends for track in recording.tracks):
+        return "nothing ran on the device"
+    if recording.kind == "script" and not any(thread.own for thread in recording.threads):
+        return "an older streamscope made this recording, without the script's own times. Record it again"
+    if (unknown := share_without_shapes(recording)) <= _MOST_UNKNOWN:
+        return ""
+    advice = ". Record it with torch.profiler's record_shapes=True" if recording.kind == "profile" else ""
+    return f"{unknown:.0%} of the kernels' time is in kernels whose shapes are not known{advice}"
+
+
+# The host
+
+
+def _host_clocks(recording: Recording) -> list[HostClock]:
+    launches = [each for each in host_order(recording) if isinstance(each, Launch)]
+    costs = _launch_costs(recording, launches)
+    clocks = []
+    for number, thread in enumerate(recording.threads):
+        its_costs = [
+            (each.time, cost) for each, cost in zip(launches, costs, strict=True) if each.thread == number
+        ]
+        if recording.kind == "script":
+            clocks.append(_clock(thread.times, thread.own, its_costs))
+        else:
+            clocks.append(_clock(*_outside_launches(recording, launches), its_costs))
+    return clocks
+
+
+def _clock(times: Sequence[int], own: Iterable[int], launches: list[tuple[int, int]]) -> HostClock:
+    """`own` is the host's own work that leads up to each time. Each launch has a time and a cost."""
+    used = [*accumulate(own)]
+    launched, paid = [time for time, _ in launches], [0, *accumulate(cost for _, cost in launches)]
+
+    def clock(time: int) -> int:
+        n = bisect_right(times, time, hi=len(used))
+        total = used[n - 1] if n else 0
+        if 0 < n < len(used):
+            total += (used[n] - total) * (time - times[n - 1]) // (times[n] - times[n - 1])
+        return total + paid[bisect_left(launched, time)]
+
+    return clock
+
+
+def _outside_launches(recording: Recording, launches: list[Launch]) -> tuple[list[int], list[int]]:
+    """Our own loop would run the same Python beside a GPU. Only its launches and our tracing are left out."""
+    left_out = [(each.time, each.returns) for each in launches if each.cost]
+    left_out += recording.collections_in(0, recording.horizon)
+    times, own = [0], [0]
+    for begin, end in [*sorted(left_out), (recording.horizon, recording.horizon)]:
+        own += max(0, begin - times[-1]), 0
+        times += max(begin, times[-1]), max(end, times[-1])
+    return times, own
+
+
+def _launch_costs(recording: Recording, launches: list[Launch]) -> list[int]:
+    # The quickest launch that was measured is little more than what `--launch-cost` added to each.
+    settings, added = [recording.switches.count_at(each.time) for each in launches], dict[int, int]()
+    for setting, launch in zip(settings, launches, strict=True):
+        if launch.cost and recording.kind == "model":
+            added[setting] = min(launch.cost, added.get(setting, launch.cost))
+    costs, indices = [], [count() for _ in recording.tracks]
+    for setting, launch in zip(settings, launches, strict=True):
+        track, i = recording.tracks[launch.stream], next(indices[launch.stream])
+        if not launch.cost:
+            costs.append(_GRAPH_NODE)
+            continue
+        begins_graph = i + 1 < len(track.costs) and not track.costs[i + 1]
+        cost = _GRAPH if begins_graph else _eager_cost(recording, launch, recording.table[track.ops[i]])
+        costs.append(cost + added.get(setting, 0))
+    return costs
+
+
+def _eager_cost(recording: Recording, launch: Launch, op: OpInfo) -> int:
+    if op.kind != "kernel":
+        return _EVENT if op.kind == "wait" else _COPY
+    call = recording.threads[launch.thread].span_at(launch.time)
+    if recording.kind == "model" or (call and call.name == "decode"):
+        return _BOUND_TRITON
+    if op.variant:
+        return _TRITON
+    return (_OPERATOR if op.family == "small" else _LIBRARY_OPERATOR) + (op.n_kernels - 1) * _FURTHER_KERNEL
