@@ -47,7 +47,7 @@ class EngineControls(Navigation, TerminalApp[ValueError | None]):
                 try:
                     self._go_to(job.result())
                 except ValueError as refusal:
-                    scene.notice = f"No prediction: {refusal}"
+                    scene.notice = f"There is {refusal}"
                     if not (self.live or self._has_pressed_g):
                         self.exit(refusal)
         elif card and not (self._prediction or scene.loading):
