@@ -56,6 +56,12 @@ static __attribute__((noinline, unused)) void mark(Footprint *footprint, int kin
     footprint->bytes = 1;  // the list's end says that some access was in no tensor
 }
 
+// The list's end adds up the FLOP of each tl.dot.
+INLINE void count_flops(Footprint *footprint, uint64_t flops) {
+    while (footprint && footprint->start) footprint++;
+    if (footprint) __atomic_fetch_add(&footprint->shift, flops, __ATOMIC_RELAXED);
+}
+
 INLINE int holds(Run run, const void *address) {
     return address && (uintptr_t)address - (uintptr_t)run.start < run.count * run.element_bytes;
 }

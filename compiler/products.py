@@ -26,7 +26,10 @@ class _Product(NamedTuple):
 
 
 def _dot(scope: Scope, op: Op) -> list[Value]:
-    acc = scope.operands(op)[2]
+    a, _, acc = scope.operands(op)
+    if scope.checked:
+        flops = 2 * acc.type.size * a.type.shape[-1]
+        scope.c.line(f"count_flops((Footprint *)args[{len(scope.parameters) + 3}].pointer, {flops});")
     if acc.type.element not in ("f32", "f16"):
         return [_dot_by_loops(scope, op)]
     result = _dot_of_matrices(scope, op) if len(acc.type.shape) == 2 else _dot_of_batches(scope, op)

@@ -60,8 +60,11 @@ def set_sync_debug_mode(debug_mode: int | str) -> None:
 
 
 def _sleep(cycles: int) -> None:
-    info = OpInfo("kernel", "_sleep", kernel="_sleep")
-    gpu.launch("_sleep", lambda: [Work(info, (), lambda: time.sleep(cycles / _CYCLES_A_SECOND))])
+    info = OpInfo("kernel", "_sleep", kernel="_sleep", dtype="cycles")
+    gpu.launch(
+        "_sleep",
+        lambda: [Work(info, (), lambda: time.sleep(cycles / _CYCLES_A_SECOND), amounts=(0, int(cycles)))],
+    )
 
 
 def _manual_seed(seed: int) -> None:

@@ -92,6 +92,11 @@ class Footprints:
         self._table = np.array([*rows, [0] * 7], np.uint64)
         self.address = self._table.ctypes.data
         self._first_edges: dict[tuple[History, Mode], Numbers] | None = None
+        self.amounts = [0, 0]  # the bytes and FLOP of its last run
+
+    def note_flops(self) -> None:
+        """The worker does this after each run, before a graph's next replay can add to them."""
+        self.amounts[1], self._table[-1, 2] = int(self._table[-1, 2]), 0
 
     def __del__(self) -> None:
         for each in self._maps:
@@ -118,6 +123,8 @@ class Footprints:
             for mode, cells in zip(_MODES, each.planes, strict=True)
             if cells[0]
         }
+        # Each byte counts once: a GPU's cache serves the programs that use it again.
+        self.amounts[0] = sum(int((now[1::2] - now[::2]).sum()) for now in edges.values())
         first, self._first_edges = self._first_edges, self._first_edges or edges
         return [
             Access(

@@ -1,13 +1,14 @@
 """One of torch's operations as queued work: its results are allocated now, and filled when it runs."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 
 from streamscope.emulator import memory, seeds
 from streamscope.emulator.copies import call_name
+from streamscope.emulator.costs import Cost, cost_of
 from streamscope.emulator.gpu import gpu, unsupported
 from streamscope.emulator.indexing import narrowed_by_indices
 from streamscope.emulator.memory import mark_of, on_device, operand
@@ -15,8 +16,6 @@ from streamscope.emulator.queues import Work
 from streamscope.emulator.refusals import check_overlap
 from streamscope.emulator.shapes import Given, Layout, OperatorCall, mapped, plan_for, with_tensors
 from streamscope.emulator.storages import empty_outs, into_outs, resized
-from streamscope.profiles.kernel_names import family_of
-from streamscope.tracing.records import OpInfo
 
 _ONLY_ALLOCATE = {f"aten::{new}empty{form}" for new in ("", "new_") for form in ("", "_like", "_strided")}
 
@@ -42,11 +41,10 @@ class OperatorLaunch:
         if call.schema.name in _ONLY_ALLOCATE and not torch.are_deterministic_algorithms_enabled():
             mark_of(self.result).note_empty()
             return []
-        if plan.in_float32:
-            return [self._work(partial(_run_into, self._outputs, call.schema.name, plan.in_float32))]
-        if call.schema.out_variant and self._outputs[0] is not None:
-            return [self._work(partial(call.schema.out_variant._op, out=self._outputs[0]))]
-        return [self._work(partial(_run_into, self._outputs, call.schema.name, call.op._op))]
+        if not plan.in_float32 and call.schema.out_variant and self._outputs[0] is not None:
+            return [self._work(partial(call.schema.out_variant._op, out=self._outputs[0]), plan.cost)]
+        function = plan.in_float32 or call.op._op
+        return [self._work(partial(_run_into, self._outputs, call.schema.name, function), plan.cost)]
 
     def _allocated(self, layout: Layout | Given) -> torch.Tensor:
         if isinstance(layout, Given):
@@ -70,7 +68,7 @@ class OperatorLaunch:
                 outcome.append(error)
 
         gpu.allow_wait(queue)
-        gpu.launch(call.schema.name, lambda: [self._work(run)])
+        gpu.launch(call.schema.name, lambda: [self._work(run, cost_of(call.op, *call.arguments, ()))])
         gpu.wait(call_name(call.schema.name), [queue.mark()], operator=operator)
         if isinstance(result := outcome.pop(), Exception):
             raise result
@@ -80,27 +78,19 @@ class OperatorLaunch:
             call.tensors[0] if call.schema.written else mapped(result, lambda each: on_device(each.clone()))
         )
 
-    def _work(self, function: Callable[..., object]) -> Work:
+    def _work(self, function: Callable[..., object], cost: Cost) -> Work:
         schema, n_outputs = self._call.schema, len(self._accesses)
         args, kwargs = with_tensors(self._call.arguments, [each.view for each in self._operands])
         for name, each in zip(self._call.names, self._operands, strict=True):
             if each.reads and schema.reads_arguments:
                 self._accesses.append(each.writes if name in schema.written else each.reads)
-        work = Work(_info(schema.name), self._accesses)
+        work = Work(cost.info_now(), self._accesses, amounts=cost.amounts)
         if schema.has_generator:
             drawn = seeds.Seeds(kwargs.pop("generator", None))
             function, work.before_launch = partial(_with_generator, drawn, function), drawn.draw
         work.function = partial(function, *args, **kwargs)
         narrowed_by_indices(work, n_outputs, schema.name, args)
         return work
-
-
-@cache
-def _info(name: str) -> OpInfo:
-    short = name.removeprefix("aten::")
-    return OpInfo(
-        "kernel", short, kernel=short, family="product" if short.endswith("mm") else family_of(short)
-    )
 
 
 def _with_generator(

@@ -28,6 +28,7 @@ class Work:
     n_held_bytes: int = 0  # beside the script's own tensors, until it has run and is checked
     line: str = ""
     is_in_graph: bool = False
+    amounts: Sequence[int] = (0, 0)  # its bytes and FLOP, beyond those in `info`
 
 
 @dataclass(slots=True)
@@ -61,10 +62,11 @@ class Queue:
     def __init__(self, name: str, tracer: Tracer, before_report: Callable[[], None]) -> None:
         def read_times() -> Times:
             before_report()
-            return Times([self._unreported.popleft() for _ in range(len(self._unreported))])
+            ops = [self._unreported.popleft() for _ in range(len(self._unreported))]
+            return Times([n for op in ops for n in op[:2]], 0, [n for op in ops for n in op[2:]])
 
         self.name, self.worker = name, Worker()
-        self._unreported: deque[int] = deque()  # starts and ends
+        self._unreported: deque[tuple[int, ...]] = deque()  # start, end, bytes and FLOP
         log = tracer.open_stream(StreamOpened(name.removeprefix("the ").removesuffix(" stream")), read_times)
         assert log
         self.log = log
@@ -114,11 +116,12 @@ class Queue:
         for _ in range(len(self.worker.times)):
             self._time_marks()
             start, self._last_end = self.worker.times.popleft()
-            self._unreported.extend((start, self._last_end))
             if self.worker.failure and self.worker.failure.number == self.n_released:
+                self._unreported.append((start, self._last_end, 0, 0))
                 break
             if (work := self.in_flight.popleft()).when_done:
                 work.shown.append(work.when_done())
+            self._unreported.append((start, self._last_end, *work.amounts))
             if not work.is_in_graph:
                 work.keep_alive = work.when_done = None
             self.n_released += 1

@@ -3,6 +3,7 @@
 On the CPU, torch would launch several operations for each time step.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -84,11 +85,11 @@ def _forward(tensors: list[Tensor], seed: Tensor | None, kind: str, sizes: list[
     return [data, *map(torch.cat, zip(*last_states, strict=True))]
 
 
-def _backward(gradients: list[Tensor], tensors: list[Tensor], *settings: Any) -> Any:
-    """cuDNN keeps the gates' values from the forward pass. We compute them again."""
+def gradients_of(forward: Any, gradients: list[Tensor], tensors: list[Tensor], *settings: Any) -> Any:
+    """A GPU's kernel keeps some values from the forward pass. We compute them again."""
     with torch.inference_mode(False), torch.enable_grad():
         leaves = tuple(each.clone().requires_grad_() for each in tensors)
-        outputs, gradients = _forward(list(leaves), *settings), [each.clone() for each in gradients]
+        outputs, gradients = forward(list(leaves), *settings), [each.clone() for each in gradients]
         # `autograd.grad` is the script's, and would follow streams.
         return list(
             _engine_run_backward(tuple(outputs), tuple(gradients), False, False, leaves, False, False)
@@ -108,5 +109,5 @@ def _forward_shapes(tensors: list[Tensor], seed: Tensor | None, kind: str, *sett
 
 _library.impl("rnn", _forward, "CPU")
 _library.impl("rnn", _forward_shapes, "Meta")
-_library.impl("rnn_backward", _backward, "CPU")
+_library.impl("rnn_backward", partial(gradients_of, _forward), "CPU")
 _library.impl("rnn_backward", lambda _, tensors, *rest: list(map(torch.empty_like, tensors)), "Meta")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from streamscope.emulator.costs import Cost, cost_of
 from streamscope.emulator.half_precision import widened
 from streamscope.emulator.refusals import check_types
 
@@ -109,6 +110,7 @@ class Plan(NamedTuple):
     results: Any  # as the operation returns them, with a Layout or a Given in place of each tensor
     resized: list[tuple[int, Layout]]  # arguments, as with an empty `out=`
     in_float32: Callable[..., Any] | None  # to call in its place: see half_precision.py
+    cost: Cost
 
 
 def mapped(value: Any, function: Callable[[Any], Any], leaf: Any = torch.Tensor) -> Any:
@@ -232,7 +234,7 @@ def _try(
         )
 
     in_float32 = widened(op, tensors)
-    results = mapped((in_float32 or op)(*args, **kwargs), layout)
+    results = mapped(returned := (in_float32 or op)(*args, **kwargs), layout)
     changed = [(i, each) for i, each in enumerate(stand_ins) if each.shape != tensors[i].size()]
     resized = [(i, Layout(tuple(each.shape), each.stride(), each.dtype)) for i, each in changed]
-    return Plan(results, resized, in_float32)
+    return Plan(results, resized, in_float32, cost_of(op, args, kwargs, returned))

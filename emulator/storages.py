@@ -102,7 +102,8 @@ def _fill(to: torch.Tensor, source: torch.Tensor) -> None:
     elif to.numel():
         written, read = operand(to, mark_of(to)), operand(source, mark_of(source))
         accesses = list(filter(None, [written.writes, read.reads]))
-        gpu.launch("aten::copy_", lambda: [Work(_COPY, accesses, partial(written.view.copy_, read.view))])
+        work = Work(_COPY, accesses, partial(written.view.copy_, read.view), amounts=(2 * to.nbytes, 0))
+        gpu.launch("aten::copy_", lambda: [work])
 
 
 def _move_into(storage: Any, other: Any) -> None:

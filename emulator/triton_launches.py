@@ -1,6 +1,7 @@
 """Triton's launches, which queue like all the rest. Only these need the `cpu` device, and so Linux."""
 
 import gc
+import re
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,7 +26,16 @@ from streamscope.runtime.errors import KernelFaultError
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.plain_launch import describe_launch
 
-_programs: set[int] = set()
+_DOT = re.compile(r"tt\.dot [^:]*?(= tf32 )?: tensor<[\dx]+([a-z]+\d+)")
+_DTYPES = {
+    "f64": "float64",
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f8": "float8",
+    "i8": "int8",
+}
+_dtypes: dict[str, str] = {}  # of each compiled variant's products
 
 
 class CompiledKernel:
@@ -100,16 +110,26 @@ def _work(launch: Launch) -> Work:
     launch = replace(launch, args=args, footprints=footprints.address, family=family_of(name))
     with readable_compile_errors(launch.kernel):
         operation = _device().bind(launch)
-    if (program := operation.executable[0].program) not in _programs:
-        _programs.add(program)
+    if (variant := operation.info.variant) not in _dtypes:
+        _dtypes[variant] = _dtype_of_dots(_device()._prepare_kernel(launch).listings().get("IR", ""))
         gc.collect()  # Triton's compiler leaves a copy of the script's variables, tensors included
+    dtype = _dtypes[variant]
+    family = "product" if dtype and launch.family == "small" else launch.family
     return Work(
-        operation.info,
-        function=partial(_run_kernel, operation.executable),
+        operation.info._replace(dtype=dtype, family=family),
+        function=partial(_run_kernel, operation.executable, footprints),
         keep_alive=(launch, footprints),
         before_launch=(lambda: [note() for note in pinned]) if pinned else None,
         when_done=footprints.accesses,
+        amounts=footprints.amounts,
     )
+
+
+def _dtype_of_dots(ir: str) -> str:
+    """Unlike torch, Triton multiplies float32 as TF32 unless it is told not to."""
+    if not (dot := _DOT.search(ir)):
+        return ""
+    return "tf32" if dot[1] and dot[2] == "f32" else _DTYPES.get(dot[2], "")
 
 
 @cache
@@ -123,7 +143,8 @@ def _ring(worker: int) -> Any:
     return open_ring(_device().library, gpu.n_workers)
 
 
-def _run_kernel(kernel: Commands) -> None:
+def _run_kernel(kernel: Commands, footprints: Footprints) -> None:
     """The stream's worker hands the programs to threads in C, and waits for them."""
     if fault := _device().library.stream_run(_ring(threading.get_ident()), kernel):
         raise KernelFaultError(fault.decode())
+    footprints.note_flops()

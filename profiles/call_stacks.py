@@ -26,7 +26,7 @@ class Nested(NamedTuple):
 
     times: list[int]
     calls: list[Call | None]
-    operators: dict[HostEvent, str]  # the one around each launch
+    operators: dict[HostEvent, list[HostEvent]]  # those around each launch, from the outside in
 
 
 def nest(events: list[HostEvent], api_call: Callable[[HostEvent], Call]) -> Nested:
@@ -55,17 +55,13 @@ def nest(events: list[HostEvent], api_call: Callable[[HostEvent], Call]) -> Nest
             continue
         call = api_call(event) if is_api else _described(event.kind, event.name)
         if is_api and call.kind != "api":
-            result.operators[event] = _operator(stack)
+            result.operators[event] = [each for each, _ in stack if each.kind == "operator"]
         stack.append((event, end))
         result.times.append(event.begin)
         result.calls.append(call)
     while stack:
         close(stack[-1][1])
     return result
-
-
-def _operator(stack: list[tuple[HostEvent, int]]) -> str:
-    return next((event.name for event, _ in reversed(stack) if event.kind == "operator"), "")
 
 
 @lru_cache(maxsize=1 << 16)

@@ -10,9 +10,11 @@ from statistics import median_low
 from streamscope.common.paths import shorten_paths
 from streamscope.common.units import counted
 from streamscope.profiles import gaps
+from streamscope.profiles.amounts import Amount
 from streamscope.profiles.call_stacks import nest
 from streamscope.profiles.events import DeviceEvent, HostEvent, Profile, ProfileError, ThreadId
 from streamscope.profiles.kernel_names import family_of, short_name
+from streamscope.profiles.operator_shapes import add_amounts
 from streamscope.profiles.overheads import FULL_QUEUE
 from streamscope.profiles.streams import ApiCalls, Stream, sort_into_streams
 from streamscope.profiles.waits import WaitFinder
@@ -51,7 +53,7 @@ def to_records(profile: Profile, name: str) -> Iterator[Record | float]:
 
     yield _run_info(profile, streams, name)
     threads = _main_first(profile, finder)
-    operators: dict[HostEvent, str] = {}
+    operators: dict[HostEvent, list[HostEvent]] = {}
     n_done = 0
     n_with_id = Counter(thread[1] for thread in threads)
     for number, thread in enumerate(threads):
@@ -66,6 +68,7 @@ def to_records(profile: Profile, name: str) -> Iterator[Record | float]:
             yield 0.3 + 0.55 * min(1, (n_done + i / 2) / len(host_events))
         n_done += len(profile.threads[thread])
 
+    add_amounts(streams, operators)
     error, table, charged = gaps.clock_error(streams, waits), dict[OpInfo, int](), set[HostEvent | None]()
     for stream, group in zip(streams, _groups(profile, streams), strict=True):
         yield _stream_opened(stream, group)
@@ -223,28 +226,36 @@ def _stream_opened(stream: Stream, group: str) -> records.StreamOpened:
 
 
 def _operations(
-    stream: Stream, table: dict[OpInfo, int], operators: dict[HostEvent, str], charged: set[HostEvent | None]
+    stream: Stream,
+    table: dict[OpInfo, int],
+    operators: dict[HostEvent, list[HostEvent]],
+    charged: set[HostEvent | None],
 ) -> Iterator[Record]:
     """`table` and `charged` grow from stream to stream: a graph's one launch can put nodes on several."""
     n_known, ops, costs = len(table), [], []
     launch_times: list[tuple[int, int | None]] = []
     for number, (op, launch) in enumerate(zip(stream.work, stream.launches, strict=True)):
-        ops.append(table.setdefault(_info(op, operators.get(launch, "") if launch else ""), len(table)))
+        around = operators.get(launch) if launch else None
+        ops.append(table.setdefault(_info(op, around[-1].name if around else ""), len(table)))
         # Of a graph's nodes, only the first has the launch's cost, so that is never 0.
         costs.append(max(1, launch.end - launch.begin) if launch and launch not in charged else 0)
         charged.add(launch)
         if not launch or launch.begin != stream.enqueued[number]:
             launch_times.append((number, launch.begin if launch else None))
     yield records.OpTable(list(table)[n_known:])
-    yield records.Enqueued(stream.index, ops, stream.enqueued, costs)
+    amounts = [op.amount[:2] if op.amount else (0, 0) for op in stream.work]
+    yield records.Enqueued(stream.index, ops, stream.enqueued, costs, *map(list, zip(*amounts, strict=True)))
     yield records.LaunchTimes(stream.index, launch_times)
 
 
 def _info(op: DeviceEvent, operator: str) -> OpInfo:
     info = OpInfo(op.kind, "", grid=op.grid, bytes=max(0, op.bytes), memory=op.memory, operator=operator)
     if op.kind == "kernel":
-        name = short_name(op.name)
-        return info._replace(name=name, kernel=name, family=family_of(op.name), full_name=op.name)
+        name, (_, _, dtype, family, pattern) = short_name(op.name), op.amount or Amount(0, 0)
+        family = family_of(op.name) if family == "small" else family
+        return info._replace(
+            name=name, kernel=name, family=family, full_name=op.name, dtype=dtype, pattern=pattern
+        )
     if op.kind == "graph":
         return info._replace(name="a whole graph", kernel="a whole graph")
     return info._replace(name={"copy": "on the device", "memset": "memset"}.get(op.kind, ""))

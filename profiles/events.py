@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple, Self
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
+from streamscope.profiles.amounts import Amount
 from streamscope.tracing.records import CallKind, HostMemory, OpKind
 
 MOST_EVENTS = 5_000_000
@@ -36,6 +37,7 @@ class HostEvent(Struct, gc=False, eq=False):
     end: int
     correlation: Correlation | None = None
     process: int = 0
+    args: Raw = Raw(b"{}")  # an operator's, as JSON. Few of them are needed
 
 
 class Overhead(NamedTuple):
@@ -75,6 +77,7 @@ class DeviceEvent(Struct, gc=False):
     grid: tuple[int, int, int] = (0, 0, 0)
     bytes: int = 0
     memory: HostMemory = ""
+    amount: Amount | None = None  # a kernel's, if its operator has shapes
 
 
 class Target(NamedTuple):

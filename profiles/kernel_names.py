@@ -44,7 +44,7 @@ def short_name(signature: str) -> str:
 
 @lru_cache(maxsize=4096)
 def family_of(signature: str) -> KernelFamily:
-    """A guess from the name, used only for colours and marks."""
+    """A guess from the name."""
     name = f"{signature.partition('<')[0][:200].partition('(')[0]} {short_name(signature)}".lower()
     return next((family for family, pattern in _FAMILIES.items() if re.search(pattern, name)), "small")
 

@@ -168,6 +168,8 @@ class _Reader:
                 self._profile.blocked[call.correlation] = args.blocked
             if not event.cat.startswith(("cuda", "Runtime")):
                 self._profile.platform = event.cat.rpartition("_")[0]
+        elif call.kind == "operator" and b"Input Dims" in (raw := bytes(event.args)):
+            call.args = Raw(raw)  # a copy, so that the file's text can be freed
         self._extents.setdefault(call.process, [position, position])[1] = position
         self._profile.threads[call.process, event.tid].append(call)
 

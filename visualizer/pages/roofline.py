@@ -94,7 +94,9 @@ def _chart(points: list[Point], roofs: Roofs, width: int, height: int) -> list[L
     def write(x: int, y: int, text: str, style: Style) -> bool:
         """Only where there is room. A name may hide a part of the flat roof."""
         cells = grid[y][x : x + len(text)] if x >= 0 else []
-        if is_free := sum(each == (" ", "plain") or (y, each[1]) == (0, "wait") for each in cells) == len(text):
+        if is_free := sum(each == (" ", "plain") or (y, each[1]) == (0, "wait") for each in cells) == len(
+            text
+        ):
             grid[y][x : x + len(text)] = [(letter, style) for letter in text]
         return is_free
 

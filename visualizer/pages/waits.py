@@ -59,8 +59,15 @@ def _draw(scene: Scene, moment: Moment, span: Span | None, width: int, height: i
 
 def _worth(scene: Scene, wait: Wait) -> str:
     if not (ranking := scene.ranking):
-        return "known when the script has ended" if scene.is_live_script and scene.is_running else "being worked out..."
-    gains, word = ranking.settings[scene.recording.switches.count_at(wait.span.begin)], scene.recording.step_word
+        return (
+            "known when the script has ended"
+            if scene.is_live_script and scene.is_running
+            else "being worked out..."
+        )
+    gains, word = (
+        ranking.settings[scene.recording.switches.count_at(wait.span.begin)],
+        scene.recording.step_word,
+    )
     if gains.of_all_waits is None:
         return f"not known, because {gains.why_none}"
     if (gain := ranking.gain_of.get(wait.span)) is None:

@@ -30,7 +30,9 @@ def draw(both: list[Steady], width: int, height: int) -> Picture:
     name_width, bar_width = min(22, width - 29), (width - 55) // 2
     cards = [each.steps[0].recording.predicted_for for each in both]
     is_mixed = any(cards) and not all(cards)  # a ratio of a prediction and a measurement would be neither
-    heading = f"{'A':>9}{'B':>9}{'' if is_mixed else 'B/A':>7}" + (f"  {'A':<{bar_width}}  B" if bar_width > 4 else "")
+    heading = f"{'A':>9}{'B':>9}{'' if is_mixed else 'B/A':>7}" + (
+        f"  {'A':<{bar_width}}  B" if bar_width > 4 else ""
+    )
     lines: list[Line] = [[(" " * name_width, "dim"), (heading, "brand bold")]]
     for name, values, form, is_real, marks in _rows(both):
         a, b = map(str.__add__, marks, (format(value, form) if form else duration(value) for value in values))
