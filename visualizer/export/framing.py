@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from streamscope.analysis.steps import step_number_at, step_numbers
 from streamscope.tracing.privacy import drop_unused_source
 from streamscope.tracing.recording import Recording
-from streamscope.visualizer.drawing.picture import Picture, stacked
+from streamscope.visualizer.drawing.picture import Picture, as_predicted, stacked
 from streamscope.visualizer.other_cards import on_card
-from streamscope.visualizer.pages.screen import marked
 from streamscope.visualizer.scene import PAGES, Scene
 from streamscope.visualizer.views import findings, header, meters, timeline, wait_list
 
@@ -107,4 +106,4 @@ def thumbnail(scene: Scene, token: int | None) -> Picture:
         parts.append(findings.draw(scene, width, n_lines + 2))
         if scene.waits and (moment := scene.playback.moment):
             parts.append(wait_list.draw(scene, moment, width, min(len(scene.waits), 5) + 2))
-    return marked(scene, stacked(*parts))
+    return as_predicted(stacked(*parts)) if scene.recording.predicted_for else stacked(*parts)

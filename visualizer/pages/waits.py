@@ -68,7 +68,8 @@ def _worth(scene: Scene, wait: Wait) -> str:
         return f"worked out only for the places that wait longest in the steady {word}s"
     of_all = ranking.gain_of_all[setting]
     rest = f", and with no waits at all {shorter_by(of_all)}" if of_all > 1.1 * gain else ""
-    return f"blocks for {duration(wait.duration)}; without it a {word} would be {shorter_by(gain)}{rest}"
+    own = f"without it a {word} would be {shorter_by(gain)}"
+    return f"blocks for {duration(wait.duration)}; {own}{rest} (predicted)"
 
 
 def _about(scene: Scene, wait: Wait, width: int) -> list[Line]:
@@ -80,7 +81,7 @@ def _about(scene: Scene, wait: Wait, width: int) -> list[Line]:
             split += [(f"{'   ' if split else ''}{duration(time)}", f"{style} bold"), (f" {name}", style)]
     rows: dict[str, Line] = {
         "why": [(HIDDEN, "dim") if hides_verdicts else (wait.cause.reason, "strong")],
-        "predicted": [] if hides_verdicts else [(_worth(scene, wait), "predicted")],
+        "worth": [] if hides_verdicts else [(_worth(scene, wait), "predicted")],
         "for": [(wait.target() + (" (inferred from the times)" if wait.span.is_inferred else ""), "plain")],
         "split": split,
         "to avoid": [(wait.cause.remedy, "plain")] if wait.cause.remedy and not hides_verdicts else [],
