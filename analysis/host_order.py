@@ -51,9 +51,10 @@ def host_order(recording: Recording, begin: int = 0, end: int = NEVER) -> list[A
     launches = [
         each for n in range(len(recording.tracks)) for each in _launches(recording, n, calls, begin, end)
     ]
-    # At one instant, a wait ends before the next begins. A copy that blocks is launched inside its wait.
-    actions: list[Action] = [WaitEnds(span.end, span.thread) for span in waits if span.end > span.begin]
-    actions += [WaitBegins(span.begin, span.thread, span) for span in waits if span.end > span.begin]
+    actions: list[Action] = []
+    for span in waits:
+        actions += WaitBegins(span.begin, span.thread, span), WaitEnds(span.end, span.thread)
+    # At one instant the launches come last, since a copy that blocks is launched inside its wait.
     return sorted([*actions, *launches], key=_TIME)
 
 
