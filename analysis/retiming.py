@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from streamscope.analysis.host_order import host_order
 from streamscope.analysis.simulation import QUEUE_LIMIT, Machine, Simulation
 from streamscope.tracing import records
+from streamscope.tracing.host_thread import Span
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Call, Place, Record
 
@@ -69,7 +70,7 @@ def _calls(recording: Recording, simulation: Simulation, number: int) -> records
 
 
 def _recorded_calls(recording: Recording, number: int) -> Iterator[tuple[int, Call | None]]:
-    thread, entered = recording.threads[number], []
+    thread, entered = recording.threads[number], list[Span]()
     for time, span in zip(thread.times, thread.spans, strict=True):
         if entered and span is entered[-1].parent:
             if entered.pop().name != "queue full":

@@ -44,12 +44,11 @@ def verdict(steady: Steady, subject: str = "this run") -> Verdict:
 
 
 def _limit(gains: Gains, busy: float) -> Limit:
-    return "device" if busy >= BUSY_ENOUGH * gains.step else "waits" if _waits_cost_most(gains) else "host"
-
-
-def _waits_cost_most(gains: Gains) -> bool:
-    """A graph is much more work to bring in, so it must gain twice as much to come first."""
-    return (gains.of_all_waits or 0) >= max(_WORTH_NAMING * gains.step, (gains.of_graph or 0) / 2)
+    """Waits are blamed for a good part of the idle time. A graph is more work, so its gain counts half."""
+    if busy >= BUSY_ENOUGH * gains.step:
+        return "device"
+    enough = max(_WORTH_NAMING * gains.step, (gains.step - busy) / 3, (gains.of_graph or 0) / 2)
+    return "waits" if (gains.of_all_waits or 0) >= enough else "host"
 
 
 class _Judge:
@@ -165,7 +164,7 @@ class _Judge:
 
     def _would_gain_most_without_waits(self) -> bool:
         if not self.gains.why_none:
-            return bool(self.waits) and _waits_cost_most(self.gains)
+            return bool(self.waits) and _limit(self.gains, self.b.least_busy / self.b.n_steps) != "host"
         # A rule of thumb: the host would use its blocked time for what it now does while the device is idle.
         b, blocked = self.b, sum(total_time(self.recording, group) for group in self.waits)
         if self.cause == causes.WORKING:  # which may be so long that the device would starve all the same
