@@ -163,7 +163,8 @@ def _unravel_index(indices: torch.Tensor, shape: Any) -> Any:
 
 def _attention(*args: Any, **kwargs: Any) -> Any:
     """A script may allow only kernels that the CPU lacks."""
-    with nullcontext() if torch.backends.cuda.math_sdp_enabled() else sdpa_kernel(SDPBackend.MATH):
+    of_cpu = [SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
+    with nullcontext() if torch.backends.cuda.math_sdp_enabled() else sdpa_kernel(of_cpu):
         return torch._C._nn.scaled_dot_product_attention(*args, **kwargs)
 
 

@@ -19,6 +19,7 @@ from streamscope.emulator import (
     backward,
     compiling,
     functions,
+    fused,
     legacy_types,
     not_supported,
     nvtx,
@@ -79,6 +80,7 @@ def install(recorder: ScriptRecorder, listener: Listener | None = None) -> None:
     _set(torch.version, cuda=api.CUDA_VERSION)
     _set(torch._C, _get_accelerator=api.TORCH_ACCELERATOR["current_accelerator"])
     autocast.install()
+    fused.install()
     when_imported("torch._dynamo.eval_frame", compiling.run_eagerly)
     when_imported("torch.nn.attention.flex_attention", compiling.replace_flex_attention)
     triton_hook.install()

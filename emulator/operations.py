@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch._C import DispatchKey
@@ -134,7 +134,7 @@ def _other_way(call: OperatorCall, marks: list[Any]) -> Callable[..., Any] | Non
     """An implementation in terms of other operations, if that is what should run on the device."""
     op, schema = call.op, call.schema
     if op is aten.native_dropout.default:  # it would draw from the host's generator
-        return _dropout
+        return cast(OpOverload, torch.ops.fused.dropout.default)
     if op.namespace.endswith(("c10d", "c10d_functional")):
         raise several_processes(schema.name)
     if op.namespace != "aten":
@@ -161,12 +161,6 @@ def _custom_body(op: OpOverload) -> Callable[..., Any] | None:
     if _has(op, DispatchKey.CUDA) and not _has(op, DispatchKey.CPU):
         raise cuda_source(f"{op.name()}, which is CUDA C++,")
     return None
-
-
-def _dropout(values: torch.Tensor, p: float, train: bool | None) -> tuple[torch.Tensor, torch.Tensor]:
-    share_kept = 1.0 if train is False else 1 - p
-    mask = torch.empty_like(values, dtype=torch.bool).bernoulli_(share_kept)
-    return values * mask * (share_kept and 1 / share_kept), mask
 
 
 def _pinned(plain: torch.Tensor, *, has_values: bool) -> torch.Tensor:
