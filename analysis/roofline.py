@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from streamscope.analysis.cards import CARDS
@@ -40,12 +39,12 @@ class Roofs(NamedTuple):
         return self.over(point) < self.peaks[point.dtype]
 
 
-def points_of(steps: Iterable[Step]) -> list[Point]:
+def points_of(prompt: list[Step], others: list[Step]) -> list[Point]:
     """The largest share comes first. A kernel with no known FLOP or bytes has no place on the chart."""
     groups = defaultdict[tuple[str, KernelFamily, str, bool], list[Op]](list)
     whole = Counter[bool]()
-    for step in steps:
-        is_prompt, run = step.n_prompt_tokens > 1, step.recording.info
+    for step in prompt + others:
+        is_prompt, run = step in prompt, step.recording.info
         for op in step.ops:
             if op.info.kind in ("kernel", "graph") and op.start < op.end < NEVER:
                 whole[is_prompt] += op.duration

@@ -133,22 +133,23 @@ class Scene:
 
     def verdict_at(self, time: int) -> str:
         """On the steady steps that have the switches of this time. It is the one that the report gives."""
-        recording = self.recording
+        name = f"verdict {self.recording.switches.count_at(time)}"
+        return self._said(name, lambda: verdict(steady(self.recording, time)).sentence)
+
+    def verdict_on(self, step: Step) -> str:
+        """A prompt is unlike the steady steps, so it has a verdict of its own."""
+        return self.verdict_on_only(step) if step.n_prompt_tokens else self.verdict_at(step.begin)
+
+    def verdict_on_only(self, step: Step) -> str:
+        name = f"step {step.number + 1}"
+        return self._said(name, lambda: verdict(only(step), name).sentence)
+
+    def _said(self, name: str, compute: Callable[[], str]) -> str:
         if self.hides_verdicts:
             return HIDDEN
         if self.is_live_script and self.is_running:
             return "What limits it is said when the script has ended."
-        name = f"verdict {recording.switches.count_at(time)}"
-        return self.later(name, lambda: verdict(steady(recording, time)).sentence) or PENDING
-
-    def verdict_on(self, step: Step) -> str:
-        """A prompt is unlike the steady steps, so it has a verdict of its own."""
-        is_alone = step.n_prompt_tokens and not self.hides_verdicts
-        return self.verdict_on_only(step) if is_alone else self.verdict_at(step.begin)
-
-    def verdict_on_only(self, step: Step) -> str:
-        name = f"step {step.number + 1}"
-        return self.later(name, lambda: verdict(only(step), name).sentence) or PENDING
+        return self.later(name, compute) or PENDING
 
     def later(self, name: str, compute: Callable[[], T]) -> T | None:
         """The result for the recording as it is now, or None while that is being worked out."""

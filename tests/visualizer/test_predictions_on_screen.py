@@ -109,7 +109,11 @@ def test_the_lesson_on_launches_shows_an_h100_starve_and_a_graph_feed_it(tmp_pat
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("a.svg", ["--timeline"]), ("a.svg", ["--timeline", "--page", "compare"]), ("a.cast", ["--at", "sample"])],
+    [
+        ("a.svg", ["--timeline"]),
+        ("a.svg", ["--timeline", "--page", "compare"]),
+        ("a.cast", ["--at", "sample"]),
+    ],
 )
 def test_an_export_of_a_prediction_says_so(name, options, tmp_path):
     assert main(["export", "mystery-1", "--gpu", "a100", "-o", str(tmp_path / name), *options]) == 0
@@ -119,7 +123,9 @@ def test_an_export_of_a_prediction_says_so(name, options, tmp_path):
 
 def test_perfetto_and_a_notebook_say_so_too(tmp_path):
     assert main(["export", "mystery-1", "--gpu", "a100", "-o", str(path := tmp_path / "a.json")]) == 0
-    names = [e["args"]["name"] for e in json.loads(path.read_text())["traceEvents"] if e["name"] == "process_name"]
+    names = [
+        e["args"]["name"] for e in json.loads(path.read_text())["traceEvents"] if e["name"] == "process_name"
+    ]
     assert names == ["host, PREDICTED for a100", "device, PREDICTED for a100"]
     shown = show("mystery-1", gpu="a100", token=3, at="sample")
     assert all("PREDICTED for a100" in each and "~~~" in each for each in (shown.svg, shown.html))
@@ -132,7 +138,10 @@ def test_perfetto_and_a_notebook_say_so_too(tmp_path):
 
 def two_waits():
     """Each step blocks for 9 ms behind a kernel, and for 7 ms before 5 ms of work that nothing hides."""
-    ms, made = 10**6, [r.RunInfo("p", "", "cuda", "", "", "", 0, None, "", [], "profile"), r.StreamOpened("s")]
+    ms, made = (
+        10**6,
+        [r.RunInfo("p", "", "cuda", "", "", "", 0, None, "", [], "profile"), r.StreamOpened("s")],
+    )
     made.append(r.OpTable([r.OpInfo("kernel", "k", kernel="k")]))
     for i in range(6):
         t = 21 * ms * i
@@ -189,7 +198,8 @@ def test_the_screen_takes_keys_while_the_gains_are_worked_out(monkeypatch):
 
 def test_a_tokens_products_lie_on_the_slope_and_a_prompts_under_the_flat_roof():
     recording = paused(bundled_path("default")).recording
-    points = points_of(all_steps(recording))
+    first, *others = all_steps(recording)
+    points = points_of([first], others)
     roofs = roofs_of(recording, points)
     token, prompt = (next(each for each in points if each.is_prompt == wanted) for wanted in (False, True))
     assert (token.name, token.intensity) == ("matvec", pytest.approx(1, rel=0.01))  # 2 FLOP for 2 bytes

@@ -36,11 +36,11 @@ def pair(scene: Scene) -> tuple[Run, Run] | None:
     """The run at the playhead, and that of the other file, or else its neighbour in this one."""
     if not (moment := scene.playback.moment):
         return None
-    ours = _loop_at(moment.step)
+    ours = loop_at(moment.step)
     if (first := sides(scene)[0]) is not scene:
-        return _loop_at(same_step(first, moment.step)), ours
+        return loop_at(same_step(first, moment.step)), ours
     if scene.other:
-        return (ours, _loop_at(theirs.step)) if (theirs := scene.other.playback.moment) else None
+        return (ours, loop_at(theirs.step)) if (theirs := scene.other.playback.moment) else None
     every = runs(scene.recording)
     if is_of_two_steps(scene):
         numbers = ours.numbers if len(ours.numbers) > 1 else step_numbers(scene.recording)
@@ -52,7 +52,7 @@ def pair(scene: Scene) -> tuple[Run, Run] | None:
     return (every[i - 1], every[i]) if len(every) > 1 else None
 
 
-def _loop_at(at: Step) -> Run:
+def loop_at(at: Step) -> Run:
     """Set-up is not worth comparing."""
     turns = (run for run in runs(at.recording) if not run[0].is_partial)
     return next(turns, run_of(at)) if at.is_partial else run_of(at)

@@ -4,35 +4,42 @@ import math
 
 from streamscope.analysis.moment import Moment
 from streamscope.analysis.roofline import Point, Roofs, points_of, roofs_of
-from streamscope.analysis.runs import Run, run_of
+from streamscope.analysis.runs import Run
 from streamscope.analysis.steps import step
 from streamscope.visualizer.drawing.lines import Line, Style, first_label_that_fits, fit, merged
 from streamscope.visualizer.drawing.picture import Picture, boxed, stacked
 from streamscope.visualizer.drawing.wrapping import wrapped
+from streamscope.visualizer.pages.compare import loop_at
 from streamscope.visualizer.scene import HIDDEN, Scene
 from streamscope.visualizer.views.axis import Cells
 
 _MOST_STEPS, _MOST_OPERATIONS = 10, 10_000
 _SCALE_WIDTH, _LONGEST_LABEL = 6, 22
 _MARKS = {False: "●", True: "○"}  # by whether it is of the prompt
-_NOTHING = "No kernel of these steps has known FLOP and bytes. A profile needs record_shapes=True for that."
+_NOTHING = "No kernel here has known FLOP. A profile needs record_shapes=True, and an old recording has none."
 
 
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     """Of the steps around the playhead, and of the prompt that they answer."""
-    run, n_steps = run_of(moment.step), _MOST_OPERATIONS // (len(moment.step.ops) + 1)
-    near = run.after_prompt.around(moment.step.number, max(1, min(_MOST_STEPS, n_steps)))
+    run = loop_at(moment.step)
+    n_steps = max(1, min(_MOST_STEPS, _MOST_OPERATIONS // (len(run[1].ops) + 1)))
+    near = run.after_prompt.around(moment.step.number, n_steps)
     key = (near.numbers, width, height, scene.recording.version)
     return scene.remember("roofline", key, lambda: _draw(scene, run, near.numbers, width, height))
 
 
 def _draw(scene: Scene, run: Run, numbers: range, width: int, height: int) -> Picture:
-    recording, prompt = scene.recording, run.numbers[: run[0].n_prompt_tokens > 1]
-    if not (points := points_of(step(recording, number) for number in {*prompt, *numbers})):
+    recording, word = scene.recording, scene.recording.step_word
+    # A script's prompt is in its set-up, where we know it only by its products.
+    first = run[0] if recording.passes else step(recording, recording.first_step)
+    is_set_up = first.is_partial and any(op.info.family == "product" for op in first.ops)
+    prompt = [first] if first.n_prompt_tokens > 1 or is_set_up else []
+    others = [step(recording, number) for number in numbers if not (prompt and number == first.number)]
+    if not (points := points_of(prompt, others)):
         return boxed(wrapped([(_NOTHING, "plain")], width - 4), width, height, "Roofline")
     roofs = roofs_of(recording, points)
-    legend = f"● {recording.step_word}s {numbers.start + 1} to {numbers.stop}"
-    legend += "  ○ the prompt" if prompt else ""
+    legend = f"● {word}s {numbers.start + 1} to {numbers.stop}" if others[1:] else f"● {word} {numbers.stop}"
+    legend = (legend if others else "") + (f"  ○ the {'set-up' if is_set_up else 'prompt'}" if prompt else "")
     about = wrapped(_about(roofs, points), width - 4)
     n_listed = min(len(points), (height - 12) // 3)
     rows = height - n_listed - 2
