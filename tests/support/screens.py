@@ -37,15 +37,19 @@ def drive(script, scene, live=None, size=(80, 24), **options):
 
 async def settled(pilot):
     """Until the screen shows all that was being worked out in the background."""
-    app, n_done = pilot.app, None
     await pilot.pause()
+    _finish_simulations(pilot.app)
+    await pilot.pause()
+
+
+def _finish_simulations(app):
+    n_done = None
     while n_done != app.background.n_done or app.predict():
         n_done = app.background.n_done
         app.canvas.redraw()
         for thread in threading.enumerate():
             if thread.name == "simulation":
                 thread.join()
-    await pilot.pause()
 
 
 def strips(pilot):
@@ -58,8 +62,10 @@ def shown(pilot):
 
 def after_keys(keys, scene, **options):
     async def script(pilot):
-        await pilot.press(*keys.split())
-        await settled(pilot)
+        for key in keys.split():
+            await pilot.press(key)
+            _finish_simulations(pilot.app)
+        await pilot.pause()
         return shown(pilot)
 
     return drive(script, scene, **options)

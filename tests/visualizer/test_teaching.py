@@ -130,7 +130,7 @@ def test_digits_mean_pages_and_the_footer_offers_them(is_live):
     assert "enqueue" in strip and not re.search(r"\d (enqueue|wait|copy|sample)", strip)
     assert all(f"{i} {page}" in footer for i, page in enumerate(PAGES[1:], 2))
     for scene.page in PAGES:
-        assert "1-6 pages" in drawn(scene, (80, 24)).splitlines()[-1]
+        assert "1-7 pages" in drawn(scene, (80, 24)).splitlines()[-1]
 
 
 def test_the_text_scrolls_back_to_the_question():
