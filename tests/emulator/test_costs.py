@@ -52,7 +52,7 @@ ATTENTION = 4 * 2 * 4 * 16 * 16 * 8
 
 def launched_at(run, name):
     line, spans = run.line(name), run.recording.host.launches
-    own = [span for span in spans if span.call.source == line]
+    own = [span for span in spans if span.source == line]
     return [op for op in run.recording.ops_enqueued() if any(s.begin <= op.enqueued <= s.end for s in own)]
 
 

@@ -19,7 +19,7 @@ SCRIPTS = [
 ]
 # These ask no `query`.
 OF_VALUES = {"both_sides", "reads", "resizing", "settings", "tensors", "torchscript", "training"}
-OF_VALUES |= {"mixed_precision", "older_and_rarer", "recurrent"}
+OF_VALUES |= {"fused", "mixed_precision", "older_and_rarer", "recurrent"}
 EXAMPLES = sorted((ROOT / "tutorials/examples").glob("[a-z]*.py"))
 
 
