@@ -22,8 +22,9 @@ _FURTHER_KERNEL = 4_000  # of the same operator. cudaLaunchKernel alone: 3 to 9 
 _COPY = 12_000  # cudaMemcpyAsync alone: 6 to 14 µs
 _BOUND_TRITON = 9_000  # as our Llama launches. The driver's call: 4 to 8 µs, and the rest is Python
 _TRITON = _BOUND_TRITON + 12_000  # `kernel[grid](...)` first looks at its arguments, to find compiled code
-_GRAPH, _GRAPH_NODE = 20_000, 200  # a small graph: 13 to 31 µs
+_GRAPH, _GRAPH_NODE = 20_000, 100  # a small graph: 13 to 31 µs
 _EVENT = 3_000  # to record it, and to make a stream wait for it: 1 to 3 µs each
+_COLD_SLOWDOWN, _MOST_FOR_COLD = 4, 200_000  # a token's calls took 810 µs, and 180 with no kernel between
 _HOST_RANGE = 0.5, 1.5  # hosts differ, and so does what a profiler adds
 _MOST_UNKNOWN, _UNKNOWN_WORTH_SAYING = 0.5, 0.02  # of the kernels' time
 
@@ -65,10 +66,12 @@ def _refusal(recording: Recording) -> str:
         return "nothing ran on the device"
     if recording.kind == "script" and not any(thread.own for thread in recording.threads):
         return "an older streamscope made this recording, without the script's own times. Record it again"
-    if (unknown := share_without_shapes(recording)) <= _MOST_UNKNOWN:
-        return ""
-    advice = ". Record it with torch.profiler's record_shapes=True" if recording.kind == "profile" else ""
-    return f"{unknown:.0%} of the kernels' time is in kernels whose shapes are not known{advice}"
+    if recording.kind == "profile" and recording.info.device == "cpu":
+        return "this profile has the times of our emulation. Use streamscope run --gpu on the script"
+    if (unknown := share_without_shapes(recording)) == 1 and recording.kind == "profile":
+        return "this profile has no shapes. Record it with torch.profiler's record_shapes=True"
+    kernels = "such as collectives, compiled code and custom operators"
+    return f"we cannot model {unknown:.0%} of its kernels' time, {kernels}" if unknown > _MOST_UNKNOWN else ""
 
 
 # The host
@@ -85,7 +88,7 @@ def _host_clocks(recording: Recording) -> list[HostClock]:
         if recording.kind == "script":
             clocks.append(_clock(thread.times, thread.own, its_costs))
         else:
-            clocks.append(_clock(*_outside_launches(recording, launches), its_costs))
+            clocks.append(_clock(*_python_of_our_loop(recording, launches), its_costs))
     return clocks
 
 
@@ -104,13 +107,15 @@ def _clock(times: Sequence[int], own: Iterable[int], launches: list[tuple[int, i
     return clock
 
 
-def _outside_launches(recording: Recording, launches: list[Launch]) -> tuple[list[int], list[int]]:
-    """Our own loop would run the same Python beside a GPU. Only its launches and our tracing are left out."""
-    left_out = [(each.time, each.returns) for each in launches if each.cost]
-    left_out += recording.collections_in(0, recording.horizon)
+def _python_of_our_loop(recording: Recording, launches: list[Launch]) -> tuple[list[int], list[int]]:
+    """It would run beside a GPU too, but faster: here the kernels have just emptied the host's caches."""
+    cuts = [(each.time, each.returns) for each in launches if each.cost]
+    cuts += recording.collections_in(0, recording.horizon)
+    cuts += [(time, time) for time in (*recording.host.times, recording.horizon)]
     times, own = [0], [0]
-    for begin, end in [*sorted(left_out), (recording.horizon, recording.horizon)]:
-        own += max(0, begin - times[-1]), 0
+    for begin, end in sorted(cuts):
+        measured = max(0, begin - times[-1])
+        own += max(measured // _COLD_SLOWDOWN, measured - _MOST_FOR_COLD), 0
         times += max(begin, times[-1]), max(end, times[-1])
     return times, own
 

@@ -69,7 +69,7 @@ def text_of(recording, card=None, **options):
         ([ADD._replace(n_kernels=3)], 18),
         ([ADD._replace(variant="a1")], 21),
         ([r.OpInfo("upload", "", bytes=4, memory="pinned")], 12),
-        ([ADD] * 101, 40),
+        ([ADD] * 101, 30),
     ],
 )
 def test_a_step_is_the_scripts_own_time_and_its_launches(launch, microseconds):
@@ -132,13 +132,13 @@ def test_a_range_has_two_digits(times, text):
 
 
 @pytest.mark.parametrize(
-    ("name", "added"), [("default", 0), ("launch-bound", 57), ("mystery-3", 75), ("mystery-1", 60)]
+    ("name", "added"), [("default", 0), ("launch-bound", 55), ("mystery-3", 73), ("mystery-1", 60)]
 )
 def test_our_llama_starves_an_h100_and_keeps_what_a_switch_adds(name, added):
     measured = read_recording(find_recording(name))
     before, figures = report(measured), report(predicted(measured, "h100"))
     assert figures["steady"]["limited_by"] == "host"
-    assert 3.3 < figures["steady"]["duration_ns"] / MS - added < 5  # 364 kernels at 9 µs, and the Python
+    assert 3 < figures["steady"]["duration_ns"] / MS - added < 5  # 364 kernels at 9 µs, and the Python
     assert figures["run"]["bandwidth"] is None and figures["run"]["predicted_for"] == "h100"
     assert not any(
         each in json.dumps(figures) for each in (measured.info.machine, measured.switches[0].device)
