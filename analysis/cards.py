@@ -37,7 +37,7 @@ CARDS = {
 
 
 class Model(NamedTuple):
-    """How far real kernels fall short of those figures. `scripts/check_cards.py` fits these to profiles."""
+    """How far real kernels fall short of those figures. `scripts/check_cards.py` checks these on profiles."""
 
     memory: float = 0.8  # the share of the bandwidth that a kernel reaches
     tensor_cores: float = 0.7  # the share of their peak

@@ -70,7 +70,8 @@ def _choose_attention(
             mask.expand(*q.shape[:3], k.shape[2])  # which raises if it does not fit
             mask = torch.where(mask, 0.0, -torch.inf) if mask.dtype == torch.bool else mask
         settings = float(dropout), is_causal, more.get("scale")
-        return _Attention.apply(settings, q, k, v, *([] if mask is None else [mask]))
+        tensors = [q, k, v] if mask is None else [q, k, v, mask]
+        return _Attention.apply(settings, *tensors)  # type: ignore[no-untyped-call]
 
 
 class _Attention(torch.autograd.Function):
@@ -98,9 +99,10 @@ def _dropout(values: Tensor, p: float, train: bool | None, generator: Any = None
 
 
 def _attend(tensors: list[Tensor], seed: Tensor, dropout: float, is_causal: bool, scale: Any) -> list[Tensor]:
-    q, k, v, mask = [*(each.float() for each in tensors), None][:4]
+    q, k, v, *mask = (each.float() for each in tensors)
     k, v = (each.repeat_interleave(q.shape[1] // k.shape[1], 1) for each in (k, v))
-    weights = aten._scaled_dot_product_attention_math(q, k, v[..., :1], mask, 0.0, is_causal, scale=scale)[1]
+    in_steps = aten._scaled_dot_product_attention_math  # its second result is the weights
+    weights = in_steps(q, k, v[..., :1], *mask, is_causal=is_causal, scale=scale)[1]
     weights = _dropout(weights, dropout, True, torch.Generator().manual_seed(int(seed)))[0]
     return [(weights @ v).to(tensors[0].dtype)]
 
@@ -114,7 +116,7 @@ def _attention_shapes(tensors: list[Tensor], *settings: Any, generator: Any = No
 
 def _attention(tensors: list[Tensor], *settings: Any, generator: Any = None) -> tuple[Tensor, Tensor]:
     output, seed = _attention_shapes(tensors)
-    return output.copy_(*_attend(tensors, seed.random_(generator=generator), *settings)), seed
+    return output.copy_(_attend(tensors, seed.random_(generator=generator), *settings)[0]), seed
 
 
 _library.impl("dropout", _dropout, "CPU")

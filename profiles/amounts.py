@@ -67,7 +67,7 @@ def shapes_in(values: Sequence[Any]) -> Iterator[Shape]:
 
 
 def amount_of(operator: str, args: Sequence[Any], results: Sequence[Shape] | None = None) -> Amount:
-    """`args` have a Shape in place of each tensor. A profile does not give the `results`, so we work them out."""
+    """`args` have a Shape in place of each tensor. A profile lacks the `results`, so we estimate them."""
     name, inputs = operator.removeprefix("aten::"), list(shapes_in(args))
     if PRODUCT.fullmatch(name):
         return _product(inputs, *(inputs[1:3] if "add" in name else inputs[:2]))
