@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from streamscope.common.host_limits import NEEDS_LINUX
 from support.answers import solution, write_changed
 from support.commands import NOT_LINUX, assert_refused, streamscope
@@ -48,6 +50,17 @@ def test_puzzles_are_graded_and_a_kernel_says_what_it_needs(tmp_path):
     expected = ["Passed.", "A race", "answers no puzzle", NEEDS_LINUX]
     assert all(text in each["message"] for text, each in zip(expected, verdicts, strict=True)), verdicts
     assert_refused(streamscope("generate", "Hi", **NOT_LINUX), 1, NEEDS_LINUX)
+
+
+@pytest.mark.full
+def test_a_puzzle_of_an_instructor_is_graded(tmp_path):
+    (exercise := tmp_path / "exercise.py").write_text(
+        "import torch\nFUNCTION, SIZES, MOST_WAITS = 'total', [3], 0\n"
+        "arguments, reference = lambda n: {'x': torch.ones(n)}, lambda x: x.sum()"
+    )
+    (answer := tmp_path / "answer.py").write_text("def total(x): return x.sum().item()")
+    result = streamscope("check", "--exercise", exercise, answer, **NOT_LINUX)
+    assert_refused(result, 1, "answer.py:1: Tensor.item waits")
 
 
 def test_only_a_triton_launch_needs_a_c_compiler(tmp_path):
