@@ -37,7 +37,7 @@ _BY_OPERATOR = {
     **dict.fromkeys(["item", "_local_scalar_dense", "is_nonzero", "equal", "allclose"], NUMBER),
     "_linalg_check_errors": LINALG,
     **dict.fromkeys(["Module.to", "load_state_dict", "torch.save", "torch.load"], WEIGHTS),
-    **dict.fromkeys(["upload", "set a number"], INDEX),
+    **dict.fromkeys(["upload", "set a number", "set a number at indices"], INDEX),
     "reused buffer": BLOCKING_COPY,
     "read": VALUES,
     "capture": CAPTURE,

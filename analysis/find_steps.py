@@ -8,7 +8,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from functools import cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from operator import attrgetter, eq, sub
 from statistics import median_low
 from typing import NamedTuple
@@ -66,6 +66,7 @@ class _Program:
         # Copies come and go with the waits, so they count only in a program that has nothing else.
         self.launches = self._launches("kernel", "graph") or self._launches("upload", "download", "copy")
         self.times, self.kinds = list(self.launches), list(self.launches.values())
+        self._n_kernels_before = [0, *accumulate(kind.n_kernels for kind in self.kinds)]
 
     def _launches(self, *kinds: str) -> dict[int, Kind]:
         """By their time, and in order. A graph is one launch. Of several GPUs, only the busiest counts."""
@@ -92,6 +93,11 @@ class _Program:
 
     def _n_launches(self, turn: Turn) -> int:
         return _count(self.times, turn.begin, turn.end)
+
+    def _n_kernels(self, begin: int = 0, end: int = NEVER) -> int:
+        """A graph counts for all that is in it."""
+        first, last = (self._n_kernels_before[bisect_left(self.times, time)] for time in (begin, end))
+        return last - first
 
     def _end_as_before(self, earlier: list[Turn], end: int) -> int:
         """The last turn ends as one of the others did. `earlier` has their rests, from the same point."""
@@ -134,8 +140,12 @@ class _Program:
             return []
         first = next(stem for stem in stems.values() if counts[stem] > max(1, max(counts.values()) / 2))
         *turns, last = [each for each in inside if stems[each] == first]
-        n_in_loop = _count(self.times, turns[0].begin, inside[-1].end)
-        if not 2 * sum(map(self._n_launches, inside)) > n_in_loop >= LEAST_SHARE * len(self.times):
+        n_marked = sum(self._n_kernels(each.begin, each.end) for each in inside)
+        if (
+            not 2 * n_marked
+            > self._n_kernels(turns[0].begin, inside[-1].end)
+            >= LEAST_SHARE * self._n_kernels()
+        ):
             return []
         unmarked = Turn(max(each.end for each in inside if each.begin < last.begin), last.begin)
         return [*turns, last._replace(end=self._end_as_before([unmarked], inside[-1].end))]
@@ -149,7 +159,7 @@ class _Program:
     # With none
 
     def unmarked_turns(self) -> list[Turn]:
-        launches, anchors = self.launches, self._optimizer_anchors()
+        launches, anchors = self.launches, self._replays_of_training() or self._optimizer_anchors()
         if not (trains := bool(anchors)):
             launches = self._without_occasional()
             anchors = period.find_anchors(list(launches.values()))
@@ -165,11 +175,27 @@ class _Program:
         last_launch = [call.end for call in self._around(times[end - 1]) if call.kind == "launch"]
         return [Turn(*each) for each in pairwise([*begins, max([last_end, *last_launch])])]
 
+    def _replays_of_training(self) -> list[int]:
+        """If the optimizer's last step was captured, the steps before it were only a warm-up."""
+        last = next((each for each in reversed(self.marks) if each.name.startswith(_OPTIMIZER_STEP)), None)
+        if not last or _count(self.times, last.begin, last.end):
+            return []
+        graphs = [
+            i
+            for i in range(bisect_left(self.times, last.end), len(self.times))
+            if self.kinds[i].n_kernels > 1
+        ]
+        replays = [i for i in graphs if self.kinds[i] == self.kinds[graphs[-1]]]
+        return replays if len(replays) > 1 else []
+
     def _optimizer_anchors(self) -> list[int]:
         """As indices of launches. A GAN has two optimizers, so there only every second one is an anchor."""
         anchors = sorted({bisect_left(self.times, time) for time in self.optimizer_steps} - {len(self.times)})
         gaps = list(map(sub, anchors[1:], anchors))
-        if not gaps or sum(gaps) / len(gaps) * len(anchors) < LEAST_SHARE * len(self.times):
+        # In a script, the waits of the training must not hide behind a longer loop that comes after it.
+        counts_anyway = self.recording.kind == "script" and len(anchors) >= ENOUGH_TURNS
+        is_small = not gaps or sum(gaps) / len(gaps) * len(anchors) < LEAST_SHARE * len(self.times)
+        if is_small and not counts_anyway:
             return []  # the training is only a small part of the program
         usual = median_low(gaps)
         n_alike = sum(abs(gap - usual) <= usual / 20 for gap in gaps)  # random augmentation changes a few

@@ -11,7 +11,7 @@ from streamscope.tracing.records import OpInfo
 
 class Remedy(StrEnum):
     KEEP_NUMBER = "keep that number on the device, and read it once at the end"
-    KEEP_TENSOR = "go on working on the device, and read all the results at the end"
+    KEEP_TENSOR = "unless the next step needs them, keep the results on the device, and read them at the end"
     CHOOSE = "choose with torch.where, or collect the flags and test them at the end"
     MASK = "keep the shape as it is, with torch.where(mask, a, b)"
     NONZERO = "give the count to torch.nonzero_static, or use the mask in torch.where(mask, a, b)"
@@ -22,12 +22,13 @@ class Remedy(StrEnum):
     CONSTANT = "make a constant only once. Copy other data with .pin_memory().to(device, non_blocking=True)"
     INDEX = "use a slice, or make the index once, as a tensor on the device"
     FILL = "write x[i].fill_(number), which needs no copy"
+    NUMBER_ON_DEVICE = "make the number once, as a tensor on the device"
     PIN = "call .pin_memory() before each copy, and add non_blocking=True"
     LOADER = "give the DataLoader pin_memory=True, and copy with non_blocking=True"
     NON_BLOCKING = "add non_blocking=True. The memory is already pinned"
     REUSED = "if the host refills this memory, pin a new tensor each time. Only then add non_blocking=True"
     OTHER_STREAM = "Another stream must then call wait_stream before it uses the copy"
-    FUSED = "give the optimizer fused=True, which Adam, AdamW and SGD accept"
+    FUSED = "give the optimizer fused=True"
     VALIDATE = "pass validate_args=False to the distribution"
     IS_CAUSAL = "say whether the mask is causal, with is_causal= or tgt_is_causal="
     CAPTURE = "capture once, and then only replay"
@@ -55,11 +56,16 @@ _BY_CALL = {
         r"nonzero|argwhere": Remedy.NONZERO,
         r"bincount": Remedy.BINCOUNT,
     },
-    causes.INDEX: {r"set a number": Remedy.FILL, r"__[gs]etitem__": Remedy.INDEX},
+    causes.INDEX: {
+        r"at indices": Remedy.NUMBER_ON_DEVICE,
+        r"set a number": Remedy.FILL,
+        r"__[gs]etitem__": Remedy.INDEX,
+    },
     causes.VALUES: {r"^(print|Tensor\.tolist) ": Remedy.KEEP_TENSOR},
     causes.CAPTURE: {r"": Remedy.CAPTURE},
     causes.LINALG: {r"(linalg_|\.)(inv|inverse|cholesky|solve|lu_factor) ": Remedy.UNCHECKED},
 }
+_RECENT_MARKS = 1000
 _COPIES = (causes.BLOCKING_COPY, causes.PAGEABLE_DOWNLOAD, causes.PAGEABLE_UPLOAD)
 _PASSES_IT_ON = re.compile(r"torch/(_tensor|overrides|functional|nn/functional|utils/_device)\.py")
 
@@ -67,7 +73,7 @@ _PASSES_IT_ON = re.compile(r"torch/(_tensor|overrides|functional|nn/functional|u
 def remedy_for(recording: Recording, wait: Span, reason: str) -> str:
     operators = causes.operators_of(wait)
     if remedy := _BY_REASON.get(reason):
-        return remedy
+        return "" if remedy == Remedy.FUSED and not _can_fuse(recording, wait) else remedy
     innermost = next((each for each in reversed(wait.stack) if each.source), wait)
     library = innermost.source if innermost.kind == "library" else wait.library
     if library and not _PASSES_IT_ON.match(library.replace("\\", "/")):
@@ -78,6 +84,14 @@ def remedy_for(recording: Recording, wait: Span, reason: str) -> str:
         return "" if _may_need_order(recording) else Remedy.REMOVE
     call = " ".join([wait.name, *operators, ""])
     return next((each for words, each in _BY_CALL.get(reason, {}).items() if re.search(words, call)), "")
+
+
+def _can_fuse(recording: Recording, wait: Span) -> bool:
+    """Only some optimizers have the option, and with it Lightning refuses to clip gradients."""
+    marks = (each.name for each in recording.threads[wait.thread].marks[-_RECENT_MARKS:])
+    optimizers = {name.partition("#")[2] for name in marks if name.startswith("Optimizer.step#")}
+    clips = "lightning" in wait.library and any(each.name == "_foreach_norm" for each in recording.table)
+    return optimizers <= {"Adam.step", "AdamW.step", "SGD.step"} and not clips
 
 
 def _last_awaited(recording: Recording, wait: Span) -> OpInfo | None:

@@ -271,6 +271,8 @@ def _take_from_host(call: OperatorCall, marks: list[Any]) -> None:
         )
         if is_index or ((schema.name, name) in _UPLOADED and tensor.dim()):
             call.tensors[i] = moved(tensor, to_device=True, operator="upload")
+        elif name == "values" and schema.has_indices and not tensor.dim() and not _only_fills(call.arguments):
+            call.tensors[i] = moved(tensor, to_device=True, operator="set a number at indices")
         elif tensor.dim() or name in schema.written or tensor.is_meta:
             raise RuntimeError(_MIXED)
         else:  # a number is read at the call
@@ -278,11 +280,18 @@ def _take_from_host(call: OperatorCall, marks: list[Any]) -> None:
         marks[i] = mark_of(call.tensors[i])
 
 
+def _only_fills(arguments: Arguments) -> bool:
+    """torch turns `x[mask] = number` into `masked_fill_`."""
+    _, indices, _, *accumulates = arguments[0]
+    given = [each for each in indices if each is not None]
+    return len(given) == 1 and uses_mask(given) and not any(accumulates[:1])
+
+
 def _needs_data(call: OperatorCall, is_there: list[bool]) -> str:
     """The operator to name, if the call cannot return until the device has run it."""
     (args, kwargs), schema = call.arguments, call.schema
     if schema.has_indices:
-        only_fills = "index_put" in schema.name and is_there[2:] == [False] and not any(args[3:])
+        only_fills = "index_put" in schema.name and not is_there[-1] and _only_fills(call.arguments)
         return "aten::nonzero" if uses_mask(args[1]) and not only_fills else ""
     if is_there[2:] == [True] and schema.name.startswith("aten::masked_fill"):
         return "aten::item"

@@ -21,6 +21,7 @@ from streamscope.tracing.script_lines import loops_around
 
 _PASSES = ("forward", "backward")  # a loop inside one of these is over layers, and not over steps
 _MORE_THAN_LAYERS = 300  # turns. Any other loop that may be over layers or weights must run for so many
+_MOST_PASSES_IN_A_STEP = 1000  # after so many, we stop waiting for the optimizer
 
 Stack = tuple[tuple[CodeType, int], ...]  # each function, and its line
 
@@ -33,7 +34,8 @@ class StepLimit:
         self._loops_that_launch: set[object] = set()  # in their own body, and not only in an inner loop
         self._pass: FrameType | None = None
         self._n_launches = self._next_question = 0
-        self._awaits_training = self._has_multiplied = False
+        self._has_multiplied = self._trains = False
+        self._n_updates = self._n_passes = 0  # the optimizer's steps, and the passes since the last
 
     def install(self) -> None:
         def launch(name: str, prepare: Callable[[], Sequence[Work]], *rest: Any) -> None:
@@ -41,9 +43,12 @@ class StepLimit:
 
         plain = gpu.launch
         vars(gpu).update(launch=launch)
-        # A script that has an optimizer may evaluate first. That is not the loop that we are asked about.
-        before(torch.optim.Optimizer, "__init__", lambda *_, **__: setattr(self, "_awaits_training", True))
-        register_optimizer_step_post_hook(lambda *_: setattr(self, "_awaits_training", False))
+        before(torch.optim.Optimizer, "__init__", lambda *_, **__: setattr(self, "_trains", True))
+        register_optimizer_step_post_hook(self._after_update)
+
+    def _after_update(self, *_: object) -> None:
+        self._trains = not gpu.captures  # a graph's replay does not call the optimizer
+        self._n_updates, self._n_passes = self._n_updates + 1, 0
 
     def _before_launch(self, works: Sequence[Work]) -> Sequence[Work]:
         if not any(work.info.kind == "kernel" for work in works) or gpu.captures:
@@ -61,18 +66,26 @@ class StepLimit:
         if self._pass is not earlier if self._pass else self._has_multiplied and len(loops) == 1:
             self._has_multiplied = False
             self._doubtful.clear()
-            self._count(self._likely, stack, self._n_turns)
+            self._n_passes += 1
+            # A script that has an optimizer may evaluate first, or add up the gradients of several passes.
+            if not self._trains or self._n_passes > _MOST_PASSES_IN_A_STEP:
+                self._count(self._likely, stack, self._n_turns)
+            elif self._n_passes == 1 and self._n_updates > self._n_steps:
+                self._ask()
         elif not self._pass and self._loops_that_launch.isdisjoint(loops[:-1]):
             self._count(self._doubtful, stack, max(self._n_turns, _MORE_THAN_LAYERS))
         return works
 
     def _count(self, counts: Counter[Stack], stack: Stack, n_turns: int) -> None:
         counts[stack] += 1
-        if counts[stack] <= n_turns:
-            return
-        counts.clear()
-        counts[stack] = 1
-        if self._n_launches >= self._next_question and not self._awaits_training:
+        if counts[stack] > n_turns:
+            counts.clear()
+            counts[stack] = 1
+            if counts is self._likely or self._n_updates or not self._trains:
+                self._ask()
+
+    def _ask(self) -> None:
+        if self._n_launches >= self._next_question:
             gpu.recorder.flush()
             if not (n_missing := self._count_missing()):
                 raise SystemExit  # so the script's `finally` blocks and exit handlers run

@@ -112,13 +112,14 @@ def _gate(recording: Recording, limit: int, exit_code: int) -> Failed | None:
     """It passes only if there was something to count."""
     if exit_code or recording.cut_because or recording.fault:
         return Failed("--max-waits cannot pass, because the script did not end well.", exit_code or 1)
-    if (n_steps := len(turns_of(recording)) - 1) < 1:
+    if (n_steps := len(turns := turns_of(recording)) - 1) < 1:
         advice = 'Run more steps, or put `with torch.profiler.record_function("step"):` around each.'
         return Failed(f"--max-waits cannot pass, because no loop on the device was found. {advice}", 1)
     count = counted(n_waits := max_waits(recording), "wait")
     if n_waits > limit:
         return Failed(f"a steady step has {count}, and --max-waits is {limit}.", 1)
-    print(f"--max-waits {limit} passed: at most {count} a step, in {counted(n_steps, 'steady step')}.")
+    line = next((f" from {span.source}" for span in turns[1].spans if span.source), "")  # says which loop
+    print(f"--max-waits {limit} passed: at most {count} a step, in {counted(n_steps, 'steady step')}{line}.")
     return None
 
 

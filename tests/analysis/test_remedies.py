@@ -47,6 +47,11 @@ ASYNC = "to('cuda', non_blocking=True)"
 # The remedy, the body of a function of the step's number, and that body once the remedy is applied.
 PAIRS = {
     "item": (Remedy.KEEP_NUMBER, "return (x * i).sum().item()", "return (x * i).sum()"),
+    "at_indices": (
+        Remedy.NUMBER_ON_DEVICE,
+        "y = x + i; y[two] = 0.5; return y",
+        "y = x + i; y[two] = half; return y",
+    ),
     "float": (Remedy.KEEP_NUMBER, "return float(x.max() + i)", "return x.max() + i"),
     "format": (Remedy.KEEP_NUMBER, "return float(f'{x.max():.1f}')", "return x.max()"),
     "cpu": (Remedy.KEEP_TENSOR, "return (x + i).cpu().numpy().tolist()", "return x + i"),
@@ -283,3 +288,9 @@ def test_a_profile_gets_the_same_remedies(tmp_path, copy, stack, remedy):
         profile.copy((t + 20, t + 25), (t + 500, t + 510), copy, n_bytes=4096)
         profile.call("cudaStreamSynchronize", t + 30, t + 520)
     assert {wait["remedy"] for wait in profile.report(tmp_path)["overall"]["waits"]} == {remedy}
+
+
+def test_an_optimizer_that_cannot_be_fused_gets_no_such_advice(tmp_path):
+    source = f"IS_FIXED = False{SET_UP}optimizer = torch.optim.RMSprop([weight])\n"
+    run = run_source(tmp_path, source + f"for _ in range(20): {SCALED.partition('; return')[0]}")
+    assert [w["remedy"] for w in run.overall["waits"] if w["cause"] == causes.SCALER] == [None]

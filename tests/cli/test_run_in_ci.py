@@ -77,7 +77,44 @@ def test_the_pages_loop_ends_in_training_with_its_spawned_workers_and_passes(pro
     run = streamscope(*LOOP_COMMAND)
     assert (run.returncode, run.stderr) == (0, "")
     assert not psutil.pid_exists(int(re.search(r"ended in 22 with worker (\d+)", run.stdout)[1]))
-    assert run.stdout.endswith("--max-waits 0 passed: at most 0 waits a step, in 21 steady steps.\n")
+    assert run.stdout.endswith(
+        "--max-waits 0 passed: at most 0 waits a step, in 21 steady steps from train.py:15.\n"
+    )
+
+
+TRAINING = """
+import itertools, torch
+model, x = torch.nn.Linear(8, 2).cuda(), torch.ones(4, 8, device="cuda")
+optimizer = torch.optim.Adam(model.parameters(), capturable=True)
+def train(n_passes=1):
+    for _ in range(n_passes):
+        (loss := model(x).sum()).backward()
+    optimizer.step()
+    return loss.detach()
+"""
+LOOPS = {
+    "a graph that trains": """
+        for _ in range(3): train()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()): loss = train()
+        for _ in itertools.count():
+            graph.replay()
+            loss.item()""",
+    "gradients that add up": "for _ in itertools.count(): train(4).item()",
+    "a longer loop after it": """
+        for _ in range(7): train().item()
+        results = [model(x) for _ in range(600)]""",
+    "no training": """
+        for _ in itertools.count(): model(x).sum().item()""",
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_the_gate_is_about_the_loop_that_matters(project, loop):
+    (project / "train.py").write_text(TRAINING + textwrap.dedent(LOOPS[loop]))
+    run = streamscope("run", "--steps", "6", "--max-waits", "0", "train.py")
+    assert run.returncode == 1 and "a steady step has 1 wait" in run.stderr
+    n_steps = int(re.search(r"\(([\d,]+) steady steps", run.stdout)[1].replace(",", ""))
+    assert n_steps > 1000 if loop == "no training" else n_steps == 6
 
 
 def test_a_generation_loop_in_a_module_fails_the_gate_at_its_packages_line(project):

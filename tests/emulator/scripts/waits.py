@@ -11,6 +11,7 @@ expected = {
         pinned.copy_(x) | x.nonzero() | x[mask] | x.masked_select(mask) | x.unique() | torch.equal(x, x)
         x[[0, 1]] | x[torch.tensor([0, 1])] | torch.tensor([1.0], device="cuda")
         x.__setitem__(0, torch.tensor(0.0)) | x.clone().__setitem__([1], 1)
+        x.clone().__setitem__(indices, 1) | x.clone().index_put_([indices], torch.tensor(1.0))
         x.masked_fill(mask, x[0]) | x.repeat_interleave(indices) | torch.nn.functional.one_hot(indices)
         torch.cuda.current_stream().synchronize()
     """,
