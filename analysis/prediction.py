@@ -5,16 +5,17 @@ The host keeps its own work, and pays CUDA's price for each launch in place of t
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, count
+from itertools import accumulate, count, pairwise
 
 from msgspec.structs import replace
 
 from streamscope.analysis.cards import card_named, duration_on, share_without_shapes
 from streamscope.analysis.host_order import Launch, host_order
 from streamscope.analysis.retiming import retimed
-from streamscope.analysis.simulation import GPU, HostClock, Machine
+from streamscope.analysis.simulation import GPU, HostClock, Machine, Simulation
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import MODELLED, Note, OpInfo
+from streamscope.tracing.track import NEVER
 
 # What a launch takes the host, in ns. The comments give the medians of real profiles, which slow a host down.
 _OPERATOR, _LIBRARY_OPERATOR = 10_000, 25_000  # 11 to 18 µs, and 43 to 66 if cuBLAS or cuDNN picks a kernel
@@ -26,6 +27,7 @@ _GRAPH, _GRAPH_NODE = 20_000, 100  # a small graph: 13 to 31 µs
 _EVENT = 3_000  # to record it, and to make a stream wait for it: 1 to 3 µs each
 _COLD_SLOWDOWN, _MOST_FOR_COLD = 4, 200_000  # a token's calls took 810 µs, and 180 with no kernel between
 _HOST_RANGE = 0.5, 1.5  # hosts differ, and so does what a profiler adds
+_WITH_WORKERS = "_MultiProcessingDataLoaderIter"  # in the name of a DataLoader's own range
 _MOST_UNKNOWN, _UNKNOWN_WORTH_SAYING = 0.5, 0.02  # of the kernels' time
 
 
@@ -38,7 +40,9 @@ def predicted(recording: Recording, card_name: str) -> Recording:
         for stream, track in enumerate(recording.tracks)
     ]
     has_real_host = info.kind == "profile" or info.device == "cuda"
-    clocks: list[HostClock] = [int] * len(recording.threads) if has_real_host else _host_clocks(recording)
+    clocks: list[HostClock] = (
+        [int] * len(recording.threads) if has_real_host else _host_clocks(recording, durations)
+    )
     result = retimed(recording, Machine(durations, clocks, GPU))
 
     # What was measured on this machine must not appear beside the predicted times.
@@ -77,18 +81,24 @@ def _refusal(recording: Recording) -> str:
 # The host
 
 
-def _host_clocks(recording: Recording) -> list[HostClock]:
-    launches = [each for each in host_order(recording) if isinstance(each, Launch)]
-    costs = _launch_costs(recording, launches)
-    clocks = []
-    for number, thread in enumerate(recording.threads):
-        its_costs = [
-            (each.time, cost) for each, cost in zip(launches, costs, strict=True) if each.thread == number
-        ]
-        if recording.kind == "script":
-            clocks.append(_clock(thread.times, thread.own, its_costs))
-        else:
-            clocks.append(_clock(*_python_of_our_loop(recording, launches), its_costs))
+def _host_clocks(recording: Recording, durations: list[list[int]]) -> list[HostClock]:
+    actions, threads = host_order(recording), recording.threads
+    launches = [each for each in actions if isinstance(each, Launch)]
+    costs: list[list[tuple[int, int]]] = [[] for _ in threads]
+    for launch, cost in zip(launches, _launch_costs(recording, launches), strict=True):
+        costs[launch.thread].append((launch.time, cost))
+    if recording.kind == "model":
+        return [_clock(*_python_of_our_loop(recording, launches), each) for each in costs]
+    clocks = [_clock(each.times, each.own, its) for each, its in zip(threads, costs, strict=True)]
+    # A DataLoader's workers go on between two batches, so the script waits only for the rest of their time.
+    for n, thread in enumerate(threads):
+        if loads := [each for each in thread.marks if _WITH_WORKERS in each.name and each.end != NEVER]:
+            time_of = Simulation(recording, Machine(durations, clocks, GPU), actions).threads[n].time_of
+            own = list(thread.own)
+            for last, load in pairwise(loads):
+                if (i := bisect_left(thread.times, load.end)) < len(own):
+                    own[i] = max(0, own[i] - (time_of(load.begin) - time_of(last.end)))
+            clocks[n] = _clock(thread.times, own, costs[n])
     return clocks
 
 

@@ -1,4 +1,4 @@
-"""The prediction that ends a script's summary. A time that depends on the host's speed is given as a range."""
+"""The prediction that ends a script's summary. A time that depends on the host's speed is a range."""
 
 from collections.abc import Iterable
 
@@ -30,7 +30,9 @@ def with_prediction(report: Figures, recording: Recording, card: str | None) -> 
     hosts = [gains_of(steps), *(Gains(steps, factor) for factor in result.info.host_range)]
     subject, busy = "A step" if has_loop else "The whole script", steps.total.busy / steps.total.n_steps
     shares = sorted(min(1, busy / max(1, each.step)) for each in hosts)
-    share = " to ".join(dict.fromkeys(f"{each:.0%}" for each in (shares[0], shares[-1])))
+    share = " to ".join(
+        dict.fromkeys(f"{each:.0%}" if each > 0.005 else "under 1%" for each in (shares[0], shares[-1]))
+    )
     prediction = Prediction(
         heading=heading,
         step=f"{subject} takes {_range(each.step for each in hosts)}.",
@@ -52,8 +54,10 @@ def _limit(steps: Steady) -> str:
         reason = sentence.partition("It is close")[2]
         return f"What limits it is unclear{reason or '.'}"
     if limited_by == "host":
-        is_working = 2 * idle.get(WORKING, 0) > sum(idle.values())
-        return f"The host limits it, {'with its own work' if is_working else 'by launching slowly'}."
+        loading = sum(time for (name, _), time in steps.total.idle_in.items() if "DataLoader" in name)
+        times = {"with its DataLoader": loading, "with its own work": idle.get(WORKING, 0) - loading}
+        times["by launching slowly"] = sum(idle.values()) - sum(times.values())
+        return f"The host limits it, {max(times, key=times.__getitem__)}."
     return "The GPU limits it." if limited_by == "device" else "Waiting limits it."
 
 

@@ -3,7 +3,7 @@
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 
 from streamscope.analysis.causes import NOT_THE_PROGRAMS, WEIGHTS
@@ -43,6 +43,8 @@ def script_summary(report: Figures, findings: list[str], *, hides_verdicts: bool
     if hides_verdicts:
         prediction = Prediction(prediction.heading, prediction.step, notes=prediction.notes)
     places = [each for each in loop["waits"] if not each["is_ok"]]
+    in_loop = set(map(_PLACE, loop["waits"]))
+    prediction = replace(prediction, worths={k: v for k, v in prediction.worths.items() if k in in_loop})
     ranks = {place: i for i, (place, worth) in enumerate(prediction.worths.items()) if worth}
     places.sort(key=lambda each: ranks.get(_PLACE(each), len(ranks)))
     top = [*findings, "", *wrapped(_headline(report["run"]["model"], loop))]
@@ -69,7 +71,7 @@ def _predicted(prediction: Prediction, n_waits: int) -> Iterator[str]:
         )
         rows.append((worths[place], f"without {name if place.where else place.call}"))
     if rest := [*worths.values()][len(rows) :]:
-        which = "any other one wait" if rows else "any one wait" if rest[1:] else "the wait"
+        which = "one of the others" if rows else "one of the waits" if rest[1:] else "the wait"
         rows.append(("less" if any(rest) else "", f"without {which}"))
     rows += [(prediction.without_waits, "without all the waits")] if len(worths) > 1 else []
     rows += [(prediction.as_graph, "with the launches in CUDA graphs")] if prediction.as_graph else []

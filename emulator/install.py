@@ -21,6 +21,7 @@ from streamscope.emulator import (
     functions,
     fused,
     legacy_types,
+    loaders,
     not_supported,
     nvtx,
     operations,
@@ -85,6 +86,7 @@ def install(recorder: ScriptRecorder, listener: Listener | None = None) -> None:
     when_imported("torch.nn.attention.flex_attention", compiling.replace_flex_attention)
     triton_hook.install()
     profiler.install()
+    loaders.install()
     not_supported.install()
     _follow_other_readers()
     _follow_settings()
@@ -146,7 +148,7 @@ def _follow_own_time() -> None:
         _set(owner, **{name: timed(getattr(owner, name), is_own=False) for name in names.split()})
     _set(gpu, is_reached=polling(gpu.is_reached))
     _set(time, sleep=sleeping(time.sleep))
-    # A DataLoader, a queue and a future each wait in one of these.
+    # Queues, events and futures all wait in one of these.
     waits = (threading.Condition, "wait"), (threading.Thread, "join"), (multiprocessing.connection, "wait")
     for holder, name in waits:
         setattr(holder, name, waiting(getattr(holder, name)))

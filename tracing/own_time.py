@@ -102,7 +102,7 @@ def waiting(wait: Function) -> Function:
 
 
 def polling(query: Function) -> Function:
-    """A loop that only asks whether the device is done lasts as long as this CPU's work, so it is left out."""
+    """A loop that only asks whether the device is done is left out. It lasts as long as our kernels."""
 
     def call(*args: Any) -> Any:
         if own_time.before_polling is not None:

@@ -24,8 +24,8 @@ ADD = r.OpInfo("kernel", "add", bytes=4096)
 LARGE = r.OpInfo("kernel", "add", bytes=10**10)  # an H100 needs a few ms
 
 
-def script(*turn, stall=lambda n: 10, notes=()):
-    """Eight turns. In each, a list of operations is a launch, a number is own time, and a text a wait."""
+def script(*turn, stall=lambda n: 10, notes=(), work=""):
+    """Eight turns. In each, a list of operations is a launch, a number own time, and a text a wait."""
     table = [*dict.fromkeys(op for each in turn if isinstance(each, list) for op in each)]
     made = [r.RunInfo("s.py", "", "cpu", "this CPU", "", "", 0, None, "", [], "script"), r.OpTable(table)]
     made += [r.StreamOpened("default"), r.StepBegan(0), *map(r.Note, notes)]
@@ -39,7 +39,7 @@ def script(*turn, stall=lambda n: 10, notes=()):
         add(r.Call("step", kind="annotation"), 1)
         for each in turn:
             if isinstance(each, int):
-                add(r.Call("work"))
+                add(r.Call(work, kind="annotation" if work else "other"))
                 add(None, each)
             elif isinstance(each, str):
                 add(r.Call("Tensor.item", None, (r.Place(0, n_ops),), "wait", each))
@@ -75,6 +75,15 @@ def text_of(recording, card=None, **options):
 def test_a_step_is_the_scripts_own_time_and_its_launches(launch, microseconds):
     step = steady(predicted(script([ADD], launch, 5 * MS), "h100")).steps[2]
     assert step.duration == 5 * MS + (10 + microseconds) * US + 1
+
+
+@pytest.mark.parametrize("wait", [[], ["s.py:2"]])
+def test_a_dataloaders_workers_matter_only_if_they_are_slower_than_the_rest(wait):
+    def step(period):
+        turn = period, [LARGE], *wait
+        return steady(predicted(script(*turn, work="_MultiProcessingDataLoaderIter"), "h100")).duration
+
+    assert step(2 * MS) == step(0) > 3 * MS and step(20 * MS) == 20 * MS
 
 
 @pytest.mark.parametrize(
@@ -113,7 +122,7 @@ def test_the_summary_ends_with_the_prediction_and_ranks_the_waits_by_it():
 def test_the_summary_stays_one_screen():
     turn = [each for n in range(30) for each in ([LARGE], f"{'long/' * n}s.py:{n}", MS)]
     lines = text_of(script(*turn, notes=["A note."])).splitlines()
-    assert len(lines) <= 24 and "without any other" in lines[-2] + lines[-3]
+    assert len(lines) <= 24 and "without one of the others" in lines[-2] + lines[-3]
 
 
 @pytest.mark.parametrize(

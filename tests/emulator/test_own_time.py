@@ -44,6 +44,10 @@ def wait_for_thread(its_work):
     threading._start_new_thread(serve, ())
     results.get()
 
+def collate(items):
+    work(50)
+    return (host + 1).tolist()
+
 def poll():
     answers = iter([False] * 5 + [True])
     query = own_time.polling(lambda: next(answers))
@@ -53,6 +57,7 @@ def poll():
 
 x, host = torch.ones(4, device="cuda", requires_grad=True), torch.ones(4)
 (side := torch.cuda.Stream()).synchronize()
+batches = iter(torch.utils.data.DataLoader(range(6), num_workers=2, collate_fn=collate))
 cases = {
     "python": lambda: (work(5), x + x, work(6)),
     "ours": lambda: ((x * x).sum().backward(), host.cuda().to(torch.half).cpu(), x[0].item(), repr(x)),
@@ -63,6 +68,7 @@ cases = {
     "a thread": lambda: wait_for_thread(lambda: work(40)),
     "a thread that uses the device": lambda: wait_for_thread(lambda: (work(40), torch.cuda.synchronize())),
     "polling": poll,
+    "a DataLoader": lambda: [next(batches) for _ in range(3)],
 }
 for name, case in cases.items():
     with torch.cuda.nvtx.range(name):
@@ -78,6 +84,7 @@ EXPECTED = {
     "a thread": 41,
     "a thread that uses the device": 1,
     "polling": 3,
+    "a DataLoader": 3 * 50 // 2,
 }
 
 
@@ -87,7 +94,7 @@ def test_the_scripts_own_time_is_recorded_and_the_trace_is_the_measured_run(tmp_
     assert run.returncode == 0 and "predicted for the T4" in run.stdout, run.stderr
     recording = opened(tmp_path / "run.jsonl")
     times, own = recording.host.times, recording.host.own
-    marks = {each.name: (each.begin, each.end) for each in recording.host.marks}
+    marks = {each.name: (each.begin, each.end) for each in recording.host.marks if not each.parent}
     assert {
         name: sum(own[bisect_right(times, begin) : bisect_right(times, end)])
         for name, (begin, end) in marks.items()
