@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch._C import DispatchKey
@@ -28,6 +28,7 @@ from streamscope.emulator.shapes import (
     with_tensors,
 )
 from streamscope.emulator.storages import empty_outs, into_outs, resized
+from streamscope.tracing.own_time import own_time
 
 aten = torch.ops.aten
 _CPU = torch.device("cpu")
@@ -48,8 +49,12 @@ class Operations(_python_dispatch.TorchDispatchMode):
         return False  # or the first operation would import torch.compile, which takes seconds
 
     def __torch_dispatch__(self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with torch._C.DisableTorchFunction():
-            return _dispatch(op, (args, kwargs or {}))
+        is_own = own_time.set_running(False)
+        try:
+            with torch._C.DisableTorchFunction():
+                return _dispatch(op, (args, kwargs or {}))
+        finally:
+            own_time.set_running(is_own)
 
 
 mode = Operations()  # type: ignore[no-untyped-call]
@@ -129,7 +134,7 @@ def _other_way(call: OperatorCall, marks: list[Any]) -> Callable[..., Any] | Non
     """An implementation in terms of other operations, if that is what should run on the device."""
     op, schema = call.op, call.schema
     if op is aten.native_dropout.default:  # it would draw from the host's generator
-        return _dropout
+        return cast(OpOverload, torch.ops.fused.dropout.default)
     if op.namespace.endswith(("c10d", "c10d_functional")):
         raise several_processes(schema.name)
     if op.namespace != "aten":
@@ -156,12 +161,6 @@ def _custom_body(op: OpOverload) -> Callable[..., Any] | None:
     if _has(op, DispatchKey.CUDA) and not _has(op, DispatchKey.CPU):
         raise cuda_source(f"{op.name()}, which is CUDA C++,")
     return None
-
-
-def _dropout(values: torch.Tensor, p: float, train: bool | None) -> tuple[torch.Tensor, torch.Tensor]:
-    share_kept = 1.0 if train is False else 1 - p
-    mask = torch.empty_like(values, dtype=torch.bool).bernoulli_(share_kept)
-    return values * mask * (share_kept and 1 / share_kept), mask
 
 
 def _pinned(plain: torch.Tensor, *, has_values: bool) -> torch.Tensor:
@@ -197,7 +196,9 @@ def _on_host(call: OperatorCall, marks: list[Any]) -> Any:
         and all(memory.is_pinned(each) and not each.numel() for each in outs.values())
     ):
         return into_outs(outs, call.op(*args, **kwargs | empty_outs(outs)))
+    own_time.set_running(True)  # a GPU's host would do this work too
     result = call.op(*args, **kwargs)
+    own_time.set_running(False)
     if all(mark is UNDECIDED for mark in marks) and (marks or is_inside_device_call()):
         gpu.thread.has_undecided = True
         mapped(result, _leave_undecided)

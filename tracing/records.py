@@ -24,6 +24,7 @@ Instants = list[int]  # a file holds their differences: see `wire.py`
 RunKind = Literal["model", "profile", "script"]
 OpKind = Literal["kernel", "upload", "download", "copy", "memset", "graph", "wait"]  # a graph timed as one
 KernelFamily = Literal["product", "attention", "collective", "small"]
+Pattern = Literal["", "irregular", "unaligned"]  # a use of memory that slows a GPU down
 HostMemory = Literal["pageable", "pinned", ""]  # of an upload or a download, if it is known
 StreamKind = Literal["compute", "stage", "copy"]  # a stage computes too, but is one of several
 CallKind = Literal[
@@ -38,6 +39,8 @@ StopReason = Literal["eos", "length", "context", "stopped"]
 Freshness = Literal["fresh", "stale", "torn", "empty"]
 
 TIMED_AS_ONE = "timed as one"  # in place of a kernel's name, where an operation stands for several
+MODELLED = "CUDA is modelled on this CPU"  # how a script's note on its measured times begins
+NOT_FUSED = "Compiled code ran eagerly"  # and the one on `torch.compile`
 # The driver's own names for time that a call spent on loading or compiling kernels.
 LOADS_CODE = re.compile(r"(Module|Function) Loading|Driver Compiler|\bJIT\b")
 PROFILER_STEP = re.compile(r"ProfilerStep#\d+")  # the name of a call of the kind "step"
@@ -67,6 +70,7 @@ class OpInfo(NamedTuple):
     full_name: str = ""  # as a profile gives it, if `name` is shorter
     n_kernels: Count = 1  # more if several were timed as one
     dtype: str = ""  # in which its FLOP are done, such as "tf32", if that is not the run's own
+    pattern: Pattern = ""
 
     @property
     def kernel_name(self) -> str:
@@ -250,6 +254,9 @@ class Finished(_Record):
     stream: Count
     times: Instants  # a start and an end for each
     clock_error: Nanoseconds = 0  # how far off these may be, if the device has its own clock
+    # In a script, these take the place of the two in `Enqueued`: only running a Triton kernel shows them.
+    bytes: list[Count] = []
+    flops: list[Count] = []
 
 
 class Dependency(_Record):
@@ -290,6 +297,7 @@ class Calls(_Record):
     times: Instants
     calls: list[Call | None]
     thread: Count = 0
+    own: list[Nanoseconds] = []  # a script's own time from the entry before to each: see `own_time.py`
 
 
 class Printed(_Record):

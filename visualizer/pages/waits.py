@@ -1,5 +1,6 @@
 """The list of waits, and one of them in full: why it blocked, who called it, and what ran meanwhile."""
 
+from streamscope.analysis.gains import shorter_by
 from streamscope.analysis.moment import Moment
 from streamscope.analysis.waits import Wait
 from streamscope.common.units import duration
@@ -8,7 +9,7 @@ from streamscope.visualizer.drawing.lines import Line, Style, fit, meter
 from streamscope.visualizer.drawing.palette import kernel_styles
 from streamscope.visualizer.drawing.picture import Picture, beside, boxed, stacked
 from streamscope.visualizer.drawing.wrapping import wrapped
-from streamscope.visualizer.scene import HIDDEN, Scene
+from streamscope.visualizer.scene import HIDDEN, PENDING, Scene
 from streamscope.visualizer.views import call_stack, findings, script, wait_list
 
 _SHORTEST_LIST, _SHORTEST_PAGE = 4, 12
@@ -32,7 +33,7 @@ def _draw(scene: Scene, moment: Moment, span: Span | None, width: int, height: i
     if span is None:
         return stacked(wait_list.draw(scene, moment, width, 3), findings.draw(scene, width, height - 3))
     wait = Wait(scene.recording, span)
-    about = _about(wait, width - 4, scene.hides_verdicts)[: height - 8]
+    about = _about(scene, wait, width - 4)[: height - 8]
     room = height - len(about) - 2
     notes_height = min(len(notes) + 2, room // 3) if notes and room >= 12 else 0
     room -= notes_height
@@ -57,7 +58,21 @@ def _draw(scene: Scene, moment: Moment, span: Span | None, width: int, height: i
     return stacked(*parts)
 
 
-def _about(wait: Wait, width: int, hides_verdicts: bool) -> list[Line]:
+def _worth(scene: Scene, wait: Wait) -> str:
+    if not (ranking := scene.ranking):
+        return "known when the script has ended" if scene.is_live_script and scene.is_running else PENDING
+    setting, word = scene.recording.switches.count_at(wait.span.begin), scene.recording.step_word
+    if why_none := ranking.why_none[setting]:
+        return f"not known: {why_none}"
+    if (gain := ranking.gain_of.get(wait.span)) is None:
+        return f"worked out only for the places that wait longest in the steady {word}s"
+    of_all = ranking.gain_of_all[setting]
+    rest = f", and with no waits at all {shorter_by(of_all)}" if of_all > 1.1 * gain else ""
+    return f"blocks for {duration(wait.duration)}; without it a {word} would be {shorter_by(gain)}{rest}"
+
+
+def _about(scene: Scene, wait: Wait, width: int) -> list[Line]:
+    hides_verdicts = scene.hides_verdicts
     names, styles = ("for the queue", "moving bytes", "in the call"), ("wait", "copy", "dim")
     split: Line = []
     for time, name, style in zip(wait.split, names, styles, strict=True):
@@ -65,6 +80,7 @@ def _about(wait: Wait, width: int, hides_verdicts: bool) -> list[Line]:
             split += [(f"{'   ' if split else ''}{duration(time)}", f"{style} bold"), (f" {name}", style)]
     rows: dict[str, Line] = {
         "why": [(HIDDEN, "dim") if hides_verdicts else (wait.cause.reason, "strong")],
+        "predicted": [] if hides_verdicts else [(_worth(scene, wait), "predicted")],
         "for": [(wait.target() + (" (inferred from the times)" if wait.span.is_inferred else ""), "plain")],
         "split": split,
         "to avoid": [(wait.cause.remedy, "plain")] if wait.cause.remedy and not hides_verdicts else [],
