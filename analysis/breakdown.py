@@ -234,7 +234,8 @@ def _changes(step: Step, phases: list[Stretch], waits: list[Span]) -> list[tuple
     for op in step.running:
         changes += (op.start, _START, op), (op.end, _END, op)
     # A launch on a GPU takes longer than many kernels. Until its call returns, the device waits for it.
-    for op in step.ops if any(thread.launches for thread in step.recording.threads) else []:
+    has_slow_launches = step.recording.predicted_for or any(each.launches for each in step.recording.threads)
+    for op in step.ops if has_slow_launches else []:
         if op.cost and op.start > op.enqueued:
             changes += (op.enqueued, _LAUNCHING, 1), (min(op.start, op.enqueued + op.cost), _LAUNCHING, -1)
     for begin, end in step.recording.collections_in(step.begin, step.end):

@@ -63,6 +63,9 @@ class _Judge:
         known = sorted(times.keys() - {causes.TRACING, causes.UNEXPLAINED})
         self.cause = max(known, key=times.__getitem__, default=causes.BETWEEN_OPERATIONS)  # of most idle time
         self.gains = gains_of(steady)
+        # In a prediction, we know that the gap between two queued operations is the GPU's own.
+        own_gaps = self.b.idle.get(causes.BETWEEN_OPERATIONS, 0) if recording.predicted_for else 0
+        self.at_work = self.b.least_busy + own_gaps
         threads, per_step = recording.launching_threads, steady.waits_per_step
         waits = (Wait(recording, span) for step in self.steps for span in step.waits)
         own = [each.span for each in waits if each.is_the_loops_own and per_step.get(each.place)]
@@ -77,7 +80,7 @@ class _Judge:
             why = "the device was still on earlier work while the host went through them; run more steps"
             return Verdict("unclear", f"These steps do not show what {limits}: {why}")
         # Only the time in which the device surely worked counts, and not the time that tracing added.
-        if b.least_busy + self.unexplained >= BUSY_ENOUGH * max(1, b.duration - b.in_tracing):
+        if self.at_work + self.unexplained >= BUSY_ENOUGH * max(1, b.duration - b.in_tracing):
             return Verdict("device", f"The device {limits}: {self._busy()}")
         if not b.n_launches:
             why = f"so it cannot say why {self._idle()}; record the CPU's activity too"
@@ -94,9 +97,10 @@ class _Judge:
     def if_it_is_close(self, limited_by: Limit) -> str:
         """A predicted host's speed is only a range. This says so if the two ends give different verdicts."""
         assert self.recording.info
-        if limited_by == "unclear" or self.gains.why_none or self.recording.info.host_range == (1, 1):
+        if self.gains.why_none or self.recording.info.host_range == (1, 1):
             return ""
-        busy = self.b.busy / self.b.n_steps
+        if _limit(self.gains, busy := self.at_work / self.b.n_steps) != limited_by:
+            return ""  # the verdict has another ground, such as a wait after every launch
         fast, slow = (_limit(Gains(self.steady, each), busy) for each in self.recording.info.host_range)
         if fast == slow:
             return ""
@@ -164,7 +168,7 @@ class _Judge:
 
     def _would_gain_most_without_waits(self) -> bool:
         if not self.gains.why_none:
-            return bool(self.waits) and _limit(self.gains, self.b.least_busy / self.b.n_steps) != "host"
+            return bool(self.waits) and _limit(self.gains, self.at_work / self.b.n_steps) != "host"
         # A rule of thumb: the host would use its blocked time for what it now does while the device is idle.
         b, blocked = self.b, sum(total_time(self.recording, group) for group in self.waits)
         if self.cause == causes.WORKING:  # which may be so long that the device would starve all the same
