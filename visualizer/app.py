@@ -217,11 +217,7 @@ class StreamscopeApp(EngineControls):
 
     def _play_bundled(self, name: str | None) -> None:
         if name:
-            old, self.scene, self.live = (
-                self.scene,
-                Scene(read_recording(bundled_path(name)), name=name),
-                None,
-            )
-            self.scene.hides_verdicts, self.scene.wanted_card = old.hides_verdicts, old.wanted_card
+            recording, hides = read_recording(bundled_path(name)), self.scene.hides_verdicts
+            self.scene, self.live = Scene(recording, name=name, hides_verdicts=hides), None
         elif not self.scene.recording.steps:
             self.exit()

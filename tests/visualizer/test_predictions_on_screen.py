@@ -122,8 +122,7 @@ def test_an_export_of_a_prediction_says_so(name, options, tmp_path):
 
 
 def test_perfetto_and_a_notebook_say_so_too(tmp_path):
-    path = tmp_path / "a.json"
-    assert main(["export", "mystery-1", "--gpu", "a100", "-o", str(path)]) == 0
+    assert main(["export", "mystery-1", "--gpu", "a100", "-o", str(path := tmp_path / "a.json")]) == 0
     names = [
         e["args"]["name"] for e in json.loads(path.read_text())["traceEvents"] if e["name"] == "process_name"
     ]

@@ -50,7 +50,7 @@ class EngineControls(Navigation, TerminalApp[ValueError | None]):
                     scene.notice = f"There is {refusal}"
                     if not (self.live or self._has_pressed_g):
                         self.exit(refusal)
-        elif card and (scene.name or self.live) and not (self._prediction or scene.loading):
+        elif card and not (self._prediction or scene.loading):
             # Our engine soon holds. A script never does, so g takes it as far as it has come.
             is_cut = isinstance(self.live, LiveScript) and self._has_pressed_g
             if is_cut or not (self.live and self.live.is_working):

@@ -67,7 +67,7 @@ def _worth(scene: Scene, wait: Wait) -> str:
     if (gain := ranking.gain_of.get(wait.span)) is None:
         return f"worked out only for the places that wait longest in the steady {word}s"
     of_all = ranking.gain_of_all[setting]
-    rest = f", and with no waits {shorter_by(of_all)}" if of_all > 1.1 * gain else ""
+    rest = f", and with no waits at all {shorter_by(of_all)}" if of_all > 1.1 * gain else ""
     own = f"without it a {word} would be {shorter_by(gain)}"
     return f"blocks for {duration(wait.duration)}; {own}{rest} (predicted)"
 
