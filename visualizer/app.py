@@ -115,8 +115,8 @@ class StreamscopeApp(EngineControls):
 
     def _draw_if_changed(self) -> None:
         scene = self.scene
-        state = (id(scene), scene.playback.time, scene.recording.version, scene.notice, scene.awaited)
-        state += (self.background.n_done, self.live and self.live.is_working)
+        jobs = self.background.n_done, self.live and self.live.is_working  # new ones start when it rests
+        state = (id(scene), scene.playback.time, scene.recording.version, scene.notice, scene.awaited, jobs)
         if state != self._drawn:
             self._drawn = state
             self.canvas.redraw()

@@ -122,7 +122,8 @@ def test_an_export_of_a_prediction_says_so(name, options, tmp_path):
 
 
 def test_perfetto_and_a_notebook_say_so_too(tmp_path):
-    assert main(["export", "mystery-1", "--gpu", "a100", "-o", str(path := tmp_path / "a.json")]) == 0
+    path = tmp_path / "a.json"
+    assert main(["export", "mystery-1", "--gpu", "a100", "-o", str(path)]) == 0
     names = [
         e["args"]["name"] for e in json.loads(path.read_text())["traceEvents"] if e["name"] == "process_name"
     ]

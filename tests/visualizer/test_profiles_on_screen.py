@@ -30,10 +30,10 @@ def words(text):
 
 
 @pytest.mark.parametrize("size", [(80, 24), (130, 36)])
-def test_a_key_goes_to_the_longest_wait_and_the_screen_says_why(trace, size):
+def test_a_key_goes_to_the_first_wait_and_the_screen_says_why(trace, size):
     text = words(after_keys("j", paused(trace), size=size))
     assert "cudaMemcpyAsync blocks for 7.0 ms to move 4 B in 2.0 µs: the host needs a number" in text
-    assert "It is behind 9 operations" in text and "▶ 7.0 ms gain ~" in text
+    assert "It is behind 9 operations" in text and "▶ 7.0 ms no gain cudaMemcpyAsync" in text
     assert "train_step train.py:12" in text and "token" not in text
 
 

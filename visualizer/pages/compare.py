@@ -197,7 +197,7 @@ def _setting(run: Run, *, with_switches: bool) -> list[str]:
     if any(op.info.is_learners for each in run.numbers[:2] for op in step(recording, each).ops):
         setting.append(_LEARNERS)
     if info := recording.info:
-        setting += filter(None, [info.model, info.dtype, not info.predicted_for and info.machine])
+        setting += filter(None, [info.model, info.dtype, "" if info.predicted_for else info.machine])
     if not recording.switches and len(run.numbers) == 1 < len(recording.steps):
         setting.append(run[0].name or f"step {run[0].number + 1}")
     return setting

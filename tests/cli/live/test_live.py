@@ -90,6 +90,22 @@ def test_hold_switch_stop_chat_and_save(small, tmp_path):
     assert (opened(tmp_path / "saved").tokens, (tmp_path / "notes").read_text()) == (recording.tokens, "mine")
 
 
+def test_a_paused_run_can_be_predicted_and_then_goes_on(small):
+    async def script(pilot):
+        scene = pilot.app.scene
+        await until(lambda: scene.recording.is_held and scene.recording.tokens)
+        await pilot.press("g")
+        assert "first pause it" in shown(pilot)
+        await pilot.press("space", "g")
+        await until(lambda: "PREDICTED for h100" in shown(pilot))
+        assert len(pilot.app.scene.recording.tokens) == len(scene.recording.tokens) == BURST
+        await pilot.press("G")
+        await until(lambda: len(scene.recording.questions) == 2)
+        assert pilot.app.scene is scene and "PREDICTED" not in shown(pilot)
+
+    assert drive_live(script, small, max_tokens=60).predicted_for is None
+
+
 def test_a_switch_after_the_answer_makes_it_again_and_compares_the_two(small):
     async def script(pilot):
         scene = pilot.app.scene
