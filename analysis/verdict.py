@@ -10,6 +10,7 @@ from streamscope.analysis.causes import Cause
 from streamscope.analysis.gains import Gains, gains_of
 from streamscope.analysis.intervals import WORTH_SAYING
 from streamscope.analysis.overall import slow_calls, time_loading
+from streamscope.analysis.simulation import GPU
 from streamscope.analysis.steady import Steady
 from streamscope.analysis.waits import Wait, by_place, latest_in_loop, total_time
 from streamscope.common.units import counted, duration, size
@@ -64,8 +65,8 @@ class _Judge:
         self.cause = max(known, key=times.__getitem__, default=causes.BETWEEN_OPERATIONS)  # of most idle time
         self.gains = gains_of(steady)
         # In a prediction, we know that the gap between two queued operations is the GPU's own.
-        own_gaps = self.b.idle.get(causes.BETWEEN_OPERATIONS, 0) if recording.predicted_for else 0
-        self.at_work = self.b.least_busy + own_gaps
+        own_gaps = min(self.b.idle.get(causes.BETWEEN_OPERATIONS, 0), GPU.between * self.b.n_ops)
+        self.at_work = self.b.least_busy + (own_gaps if recording.predicted_for else 0)
         threads, per_step = recording.launching_threads, steady.waits_per_step
         waits = (Wait(recording, span) for step in self.steps for span in step.waits)
         own = [each.span for each in waits if each.is_the_loops_own and per_step.get(each.place)]
