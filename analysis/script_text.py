@@ -2,9 +2,9 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
+from typing import NamedTuple
 
 from streamscope.analysis.causes import NOT_THE_PROGRAMS, WEIGHTS
 from streamscope.analysis.overall import Figures
@@ -16,20 +16,19 @@ WIDTH, _HEIGHT = 80, 24
 _LEAST_FOR_WAITS, _LEAST_WORTHS = 4, 2  # lines, however many the races take
 MOST_OF_A_LIST, _LONGEST_ITEM = 8, 12  # lines, of races or of notes
 _SEE_REPORT = "see `streamscope report` of a run with --trace"
-_PLACE = itemgetter("call", "where", "library", "cause")  # a wait's figures as a `WaitPlace`
+PLACE = itemgetter("call", "where", "library", "cause")  # a wait's figures as a `WaitPlace`
 
 
-@dataclass
-class Prediction:
-    """In words, from `prediction_text.py`. A gain is empty if it is nothing."""
+class Prediction(NamedTuple):
+    """In words, from `prediction_text.py`."""
 
     heading: str = ""
     step: str = ""
+    notes: Sequence[str] = ()
     verdict: str = ""
-    notes: list[str] = field(default_factory=list)
-    worths: dict[WaitPlace, str] = field(default_factory=dict)  # the largest first
-    without_waits: str = ""
-    as_graph: str = ""
+    worths: Sequence[str] = ()  # of each wait, from the largest
+    other_gains: str = ""
+    first: Sequence[WaitPlace] = ()  # the waits that are worth enough to be listed first
 
 
 def wrapped(text: str, label: str = "", most_lines: int | None = None) -> list[str]:
@@ -41,16 +40,13 @@ def wrapped(text: str, label: str = "", most_lines: int | None = None) -> list[s
 def script_summary(report: Figures, findings: list[str], *, hides_verdicts: bool) -> list[str]:
     loop, prediction = report["loop"], report.get("prediction", Prediction())
     if hides_verdicts:
-        prediction = Prediction(prediction.heading, prediction.step, notes=prediction.notes)
-    places = [each for each in loop["waits"] if not each["is_ok"]]
-    in_loop = set(map(_PLACE, loop["waits"]))
-    prediction = replace(prediction, worths={k: v for k, v in prediction.worths.items() if k in in_loop})
-    ranks = {place: i for i, (place, worth) in enumerate(prediction.worths.items()) if worth}
-    places.sort(key=lambda each: ranks.get(_PLACE(each), len(ranks)))
+        prediction = Prediction(prediction.heading, prediction.step, prediction.notes)
+    places, first = [each for each in loop["waits"] if not each["is_ok"]], prediction.first
+    places.sort(key=lambda each: first.index(PLACE(each)) if PLACE(each) in first else len(first))
     top = [*findings, "", *wrapped(_headline(report["run"]["model"], loop))]
     notes = [each for each in report["overall"]["notes"] if each not in prediction.notes]
     middle = [*_other_waits(report), *listed("", notes, MOST_OF_A_LIST)]
-    for n_shown in range(min(max(1, len(places)), _HEIGHT), 0, -1):
+    for n_shown in range(min(max(1, len(loop["waits"])), _HEIGHT), 0, -1):
         waits = [*_waits(places, n_shown, loop["steps"], hides_verdicts)]
         lines = [*top, *waits, *middle, *_predicted(prediction, max(n_shown, _LEAST_WORTHS))]
         if len(lines) <= _HEIGHT or len(waits) <= _LEAST_FOR_WAITS:
@@ -60,30 +56,12 @@ def script_summary(report: Figures, findings: list[str], *, hides_verdicts: bool
 
 def _predicted(prediction: Prediction, n_waits: int) -> Iterator[str]:
     yield from ["", *wrapped(prediction.heading)] if prediction.heading else []
-    yield from wrapped(f"{prediction.step} {prediction.verdict}".strip())
-    worths, rows = prediction.worths, list[tuple[str, str]]()
-    for place in [each for each in worths if worths[each]][:n_waits]:
-        is_alone = sum((each.call, each.where) == (place.call, place.where) for each in worths) == 1
-        name = (
-            f"{place.call} at {place.where}"
-            if is_alone or not place.library
-            else f"{place.call} in {place.library}"
-        )
-        rows.append((worths[place], f"without {name if place.where else place.call}"))
-    if rest := [*worths.values()][len(rows) :]:
-        which = "one of the others" if rows else "one of the waits" if rest[1:] else "the wait"
-        rows.append(("less" if any(rest) else "", f"without {which}"))
-    rows += [(prediction.without_waits, "without all the waits")] if len(worths) > 1 else []
-    rows += [(prediction.as_graph, "with the launches in CUDA graphs")] if prediction.as_graph else []
-    yield from ["The most that it could gain:"] if rows else []
-    width = max((len(gain or "nothing") for gain, _ in rows), default=0)
-    for gain, change in rows:
-        yield _cut(one_line(f"  {gain or 'nothing':>{width}}  {change}"))
-    yield from listed("", prediction.notes)
-
-
-def _cut(line: str) -> str:
-    return line if len(line) <= WIDTH else f"{line[: WIDTH - 1]}…"
+    yield from wrapped(f"{prediction.step} {prediction.verdict}")
+    if worths := ", ".join(prediction.worths[:n_waits]):
+        rest = ", and no more at the others" if prediction.worths[n_waits:] else ""
+        yield from wrapped(f"Removing a wait gains at most: {worths}{rest}.")
+    for text in (prediction.other_gains, *prediction.notes):
+        yield from wrapped(text)
 
 
 def race_check(report: Figures, most: int | None = None) -> Iterator[str]:
@@ -127,7 +105,7 @@ def _waits(places: list[Figures], n_shown: int, n_steps: int, hides_verdicts: bo
             line, often = source, _how_often(place, n_steps)
             is_new, where = bool(place["text"]) and place["where"] != where, place["where"]
             if place["library"] or not is_new or len(source) + len(often) + 2 > WIDTH:
-                yield from [_cut(source)] if is_new else []
+                yield from [source if len(source) <= WIDTH else f"{source[: WIDTH - 1]}…"] if is_new else []
                 line = "  " + one_line(" in ".join(filter(None, [place["call"], place["library"]])))
             yield f"{line:<{WIDTH - len(often) - 2}}  {often}"
         yield from [*wrapped(cause, "    why: "), *wrapped(remedy, "    fix: ")]
@@ -146,9 +124,9 @@ def _how_often(place: Figures, n_steps: int) -> str:
 def _other_waits(report: Figures) -> Iterator[str]:
     """One line for those that are marked, and one for all that the steady steps do not have."""
     loop = report["loop"]["waits"]
-    in_loop, marked = set(map(_PLACE, loop)), [each for each in loop if each["is_ok"]]
+    in_loop, marked = set(map(PLACE, loop)), [each for each in loop if each["is_ok"]]
     own = [each for each in report["overall"]["waits"] if each["cause"] not in NOT_THE_PROGRAMS]
-    rest = [each for each in own if _PLACE(each) not in in_loop]
+    rest = [each for each in own if PLACE(each) not in in_loop]
     yield ""
     for title, waits in (("Marked as ok", marked), ("Set-up, saving and the rest", rest)):
         waits.sort(key=lambda each: (each["cause"] == WEIGHTS, -each["count"], each["where"] or ""))

@@ -40,6 +40,7 @@ def install() -> None:
 
 def _worker_loop(kind: Any, dataset: Any, requests: Any, results: Any, *args: Any) -> None:
     """Runs in the worker. One that was spawned has none of our code in it, so it reads the plain clock."""
+    began, plain_get, plain_put = 0, requests.get, results.put
 
     def get(**options: Any) -> Any:
         nonlocal began
@@ -54,6 +55,5 @@ def _worker_loop(kind: Any, dataset: Any, requests: Any, results: Any, *args: An
             number.cost = own_time.take() if gpu.is_forked else perf_counter_ns() - began
         plain_put((number, batch))
 
-    began, plain_get, plain_put = 0, requests.get, results.put
     requests.get, results.put = get, put
     _plain_loop(kind, dataset, requests, results, *args)

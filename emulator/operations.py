@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch._C import DispatchKey
@@ -134,7 +134,7 @@ def _other_way(call: OperatorCall, marks: list[Any]) -> Callable[..., Any] | Non
     """An implementation in terms of other operations, if that is what should run on the device."""
     op, schema = call.op, call.schema
     if op is aten.native_dropout.default:  # it would draw from the host's generator
-        return cast(OpOverload, torch.ops.fused.dropout.default)
+        return torch.ops.fused.dropout.default
     if op.namespace.endswith(("c10d", "c10d_functional")):
         raise several_processes(schema.name)
     if op.namespace != "aten":

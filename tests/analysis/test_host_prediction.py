@@ -110,19 +110,19 @@ def test_the_summary_ends_with_the_prediction_and_ranks_the_waits_by_it():
         "This is predicted for the H100, and holds for the sizes that"
     )
     assert re.search(r"A step takes [\d.]+ to [\d.]+ ms. The GPU is busy for [\d.]+ ms of that", prediction)
-    assert re.search(r"  1.5 to [\d.]+ ms  without Tensor.item at s.py:3\n", prediction)
-    assert "without all the waits" in prediction and prediction.endswith("launches are overstated.")
+    assert re.search(r"at most: 1.5 to [\d.]+ ms at s.py:3, .* at\s+s.py:2", prediction)
+    assert "Removing all waits" in prediction and prediction.endswith("launches are overstated.")
     assert not re.search(r"[1-9]\.?\d\.?[1-9]", prediction) and "overstated" not in waits
     assert waits.index("once a step") < waits.index("twice a step")
     hidden = text_of(recording, "t4", hides_verdicts=True)
-    assert "predicted for the T4" in hidden and not re.search("limits|busy|without", hidden)
+    assert "predicted for the T4" in hidden and not re.search("limits|busy|gain", hidden)
     assert hidden.index("once a step") > hidden.index("twice a step")
 
 
 def test_the_summary_stays_one_screen():
     turn = [each for n in range(30) for each in ([LARGE], f"{'long/' * n}s.py:{n}", MS)]
     lines = text_of(script(*turn, notes=["A note."])).splitlines()
-    assert len(lines) <= 24 and "without one of the others" in lines[-2] + lines[-3]
+    assert len(lines) <= 24 and "no more at the others" in " ".join(lines)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_the_summary_stays_one_screen():
         ([0, 99_900], "0 to 0.1 ms"),
         ([999 * MS], "1 s"),
         ([1234e9], "1200 s"),
-        ([0, 0], ""),
+        ([0, 0], "nothing"),
     ],
 )
 def test_a_range_has_two_digits(times, text):

@@ -1,4 +1,4 @@
-"""A script's summary is one screen with no times, and its count of waits depends only on their order."""
+"""A script's summary is one screen, and its count of waits depends only on their order."""
 
 import json
 import re
@@ -155,4 +155,5 @@ Set-up, saving and the rest: 8 waits, at script.py:16, script.py:3
 def test_a_training_script_from_windows(tmp_path):
     run = run_source(tmp_path, TRAINING.replace("\n", "\r\n"))
     assert re.sub(r"(?<=grad_scaler.py):\d+ +", " ", run.stdout).strip().startswith(EXPECTED)
-    assert summary(json.loads(json.dumps(report(run.recording)))) == run.stdout.strip()
+    measured, _ = run.stdout.strip().split("\n\nThis is predicted for the H100")
+    assert summary(json.loads(json.dumps(report(run.recording)))) == measured
