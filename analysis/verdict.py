@@ -116,6 +116,10 @@ class _Judge:
         least = f"{b.share(b.least_busy):.0%} to " if b.busy_is_upper_bound else ""
         who = "at least one GPU" if self.has_gpus else "it"
         busy = f"{who} is busy {least}{b.share(b.busy):.0%} of the time"
+        if (in_gaps := b.share(self.at_work - b.least_busy)) >= _WORTH_NAMING:
+            return (
+                f"{busy}, and spends {in_gaps:.0%} between queued kernels; fewer and larger ones would help"
+            )
         name = "copies" if kernel == "copy" else kernel if len(kernel) <= 32 else kernel[:31] + "…"
         where = f"{time / max(1, kernels.total()):.0%} of that in {name}"
         if b.share(self.unexplained) >= _WORTH_NAMING:
