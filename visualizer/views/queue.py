@@ -183,7 +183,8 @@ def _op_line(moment: Moment, op: Op, width: int) -> Line:
         left = [mark, (fit(title, title_width), title_style), (fit(kernel, 16), style)]
         left.append((f"{size(op.bytes) if op.bytes else '':>10}", "dim"))
         if (room := width - title_width - 50) >= 0 and so_far > 0:
-            speed = f"{op.bytes / max(1, op.duration):,.1f} GB/s" if is_done and op.bytes else ""
+            gb_s = op.bytes / max(1, op.duration)
+            speed = f"{gb_s:,.{int(gb_s < 999.95)}f} GB/s" if is_done and op.bytes else ""
             filled, _ = meter(so_far / max(op.duration, moment.step.long_operation), room, op_style(op.info))
             left += [(f"{speed:>11} ", "dim"), filled]
     return spread(left, right, width)
