@@ -8,7 +8,7 @@ from streamscope.analysis.overall import Figures
 from streamscope.analysis.prediction import predicted
 from streamscope.analysis.script_text import PLACE, Prediction
 from streamscope.analysis.steady import Steady, steady
-from streamscope.analysis.verdict import verdict
+from streamscope.analysis.verdict import BUSY_ENOUGH, verdict
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import NOT_FUSED
 
@@ -68,7 +68,10 @@ def _limit(steps: Steady) -> str:
         times = {"with its DataLoader": loading, "with its own work": idle.get(WORKING, 0) - loading}
         times["by launching slowly"] = sum(idle.values()) - sum(times.values())
         return f"The host limits it, {max(times, key=times.__getitem__)}."
-    return "The GPU limits it." if limited_by == "device" else "Waiting limits it."
+    if limited_by == "waits":
+        return "Waiting limits it."
+    has_gaps = steps.total.share(steps.total.busy) < BUSY_ENOUGH
+    return f"The GPU limits it{', with the gaps between its kernels' if has_gaps else ''}."
 
 
 def _range(times: Iterable[float]) -> str:

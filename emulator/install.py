@@ -41,7 +41,7 @@ from streamscope.emulator.listener import Listener
 from streamscope.emulator.memory import DeviceMemory
 from streamscope.emulator.races import DEFAULT_STREAM
 from streamscope.emulator.streams import OF_ANY_DEVICE, Stream
-from streamscope.tracing.own_time import calibrate, polling, sleeping, timed, waiting
+from streamscope.tracing.own_time import calibrate, own_time, polling, sleeping, timed, waiting
 from streamscope.tracing.script_recorder import ScriptRecorder
 
 # The worker needs the GIL for each operation, and would otherwise wait up to 5 ms for it.
@@ -143,9 +143,9 @@ def _follow_own_time() -> None:
     for owner, names in (
         (gpu, "launch wait record make_wait let_all_finish tidy"),
         (torch.Tensor, "to cuda cpu tolist __repr__"),
-        (DeviceMemory, "__del__"),
     ):
         _set(owner, **{name: timed(getattr(owner, name), is_own=False) for name in names.split()})
+    before(DeviceMemory, "__del__", own_time.note_freeing)
     _set(gpu, is_reached=polling(gpu.is_reached))
     _set(time, sleep=sleeping(time.sleep))
     # Queues, events and futures all wait in one of these.

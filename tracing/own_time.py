@@ -1,7 +1,7 @@
 """The time that a script would take on a GPU's host too: all but our emulation, and waiting for the device.
 
 It is the thread's processor time, which stands still while another thread has the GIL or another program has
-the core. It also stands still in a sleep, so sleeps and waits for other workers are added.
+the core. It also stands still in a sleep, so sleeps and waits for other threads are added.
 """
 
 import threading
@@ -15,12 +15,12 @@ Function = Callable[..., Any]
 
 # On Windows a thread's time moves in ticks of 16 ms, which is longer than most steps on a GPU.
 _clock = thread_time_ns if len({thread_time_ns() for _ in range(200)}) > 3 else perf_counter_ns
+_last_taken = 0  # when any thread last made a call that is recorded
 
 
 class OwnTime(threading.local):
     """A stopwatch for each thread. It runs while the thread is in the script's code."""
 
-    last_taken = 0  # by any thread
     overhead = 0  # on the way into our code and back, which passes before the stopwatch can be stopped
 
     def __init__(self) -> None:
@@ -38,11 +38,17 @@ class OwnTime(threading.local):
             self.total += max(0, _clock() - self._since - self.overhead)
         return not runs
 
+    def note_freeing(self, _: object) -> None:
+        """Freeing a tensor runs our code too. An estimate saves two slow readings of the clock."""
+        self._since += 2 * self.overhead
+
     def take(self) -> int:
         """The time since the last call of this."""
-        self.set_running(self.set_running(False))
+        global _last_taken
+        if self.is_running:
+            self.set_running(self.set_running(False))
         total, self.total, self.before_polling = self.total, 0, None
-        OwnTime.last_taken = perf_counter_ns()
+        _last_taken = perf_counter_ns()
         return total
 
 
@@ -61,15 +67,14 @@ def calibrate(do_nothing: Callable[[], object]) -> None:
 
 def timed(function: Function, *, is_own: bool) -> Function:
     """The stopwatch runs inside this function, or stands still."""
-    watch = own_time  # as Python ends, a module's names may be gone
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        before = watch.set_running(is_own)
+        before = own_time.set_running(is_own)
         try:
             return function(*args, **kwargs)
         finally:
-            watch.set_running(before)
+            own_time.set_running(before)
 
     return call
 
@@ -94,7 +99,7 @@ def waiting(wait: Function) -> Function:
         try:
             return wait(*args, **kwargs)
         finally:
-            if is_own and OwnTime.last_taken < began:
+            if is_own and _last_taken < began:
                 own_time.total += perf_counter_ns() - began
             own_time.set_running(is_own)
 

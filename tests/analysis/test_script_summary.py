@@ -142,7 +142,7 @@ script.py:6  x = torch.ones(3, 4).to("cuda")                         once a step
 script.py:9  scaler.step(optimizer)
   Tensor.item in torch/amp/grad_scaler.py once a step
     why: GradScaler asks the device whether a gradient overflowed
-    fix: give the optimizer fused=True, which Adam, AdamW and SGD accept
+    fix: give the optimizer fused=True
 script.py:15  text = f"{loss:.1f} # streamscope: ok"       once in 2 of 20 steps
     why: the host needs a number from the device
     fix: keep that number on the device, and read it once at the end
