@@ -115,8 +115,8 @@ class StreamscopeApp(EngineControls):
 
     def _draw_if_changed(self) -> None:
         scene = self.scene
-        state = (id(scene), scene.playback.time, scene.recording.version, scene.notice, scene.awaited)
-        state += (self.background.n_done, self.live and self.live.is_working)
+        jobs = self.background.n_done, self.live and self.live.is_working  # new ones start when it rests
+        state = (id(scene), scene.playback.time, scene.recording.version, scene.notice, scene.awaited, jobs)
         if state != self._drawn:
             self._drawn = state
             self.canvas.redraw()
@@ -217,11 +217,7 @@ class StreamscopeApp(EngineControls):
 
     def _play_bundled(self, name: str | None) -> None:
         if name:
-            old, self.scene, self.live = (
-                self.scene,
-                Scene(read_recording(bundled_path(name)), name=name),
-                None,
-            )
-            self.scene.hides_verdicts, self.scene.wanted_card = old.hides_verdicts, old.wanted_card
+            recording, hides = read_recording(bundled_path(name)), self.scene.hides_verdicts
+            self.scene, self.live = Scene(recording, name=name, hides_verdicts=hides), None
         elif not self.scene.recording.steps:
             self.exit()
