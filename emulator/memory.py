@@ -57,6 +57,11 @@ class Allocation:
         self.operands: dict[tuple[Any, ...], Operand] = {}  # making one is a good part of a launch's cost
         self.history = History(partial(_described, plain.dtype, plain.shape, gpu.recorder.lines.spot()))
 
+    def remember(self, key: tuple[Any, ...], operand: Operand) -> None:
+        # A view of the script's own storage would keep that alive for ever.
+        if self.backing is not None and len(self.operands) < _MOST_OPERANDS:
+            self.operands[key] = operand
+
     def access(self, tensor: torch.Tensor, mode: Mode) -> Access:
         return Access(self.history, mode, region_of(tensor))
 
@@ -261,9 +266,7 @@ def operand(tensor: torch.Tensor, allocation: Any, view: torch.Tensor | None = N
                 raise RuntimeError(f"{history.describe()} does not fit its storage, which was resized")
             view = _same_view(tensor, storage)
         known = Operand(view, layout, Access(history, "reads", region), Access(history, "writes", region))
-        # A view of the script's own storage would keep that alive for ever.
-        if backing is not None and len(allocation.operands) < _MOST_OPERANDS:
-            allocation.operands[key] = known
+        allocation.remember(key, known)
     return known
 
 

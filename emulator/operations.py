@@ -126,6 +126,7 @@ def _has(op: OpOverload, key: DispatchKey) -> bool:
     )
 
 
+@cache
 def _is_composite(op: OpOverload) -> bool:
     return _has(op, DispatchKey.CompositeImplicitAutograd) and not _has(op, DispatchKey.CPU)
 
@@ -135,9 +136,9 @@ def _other_way(call: OperatorCall, marks: list[Any]) -> Callable[..., Any] | Non
     op, schema = call.op, call.schema
     if op is aten.native_dropout.default:  # it would draw from the host's generator
         return torch.ops.fused.dropout.default
-    if op.namespace.endswith(("c10d", "c10d_functional")):
-        raise several_processes(schema.name)
-    if op.namespace != "aten":
+    if not schema.name.startswith("aten::"):
+        if op.namespace.endswith(("c10d", "c10d_functional")):
+            raise several_processes(schema.name)
         return None if _is_composite(op) else _custom_body(op)
     # One that is random must end in operations that take a generator. The others allow tensors of both sides.
     if schema.is_unseeded or (

@@ -95,10 +95,14 @@ def _passed(tensors: list[tuple[torch.Tensor, Allocation]], position: int, value
     if not allocation:
         raise ValueError(f"Pointer argument (at {position}) cannot be accessed from Triton (cpu tensor?)")
     # A kernel gets only an address, from which it may go on to the end of the allocation.
-    view = memory.operand(value, allocation).view
-    n_elements = max(0, view.untyped_storage().nbytes() // view.element_size() - int(view.storage_offset()))
-    tensors.append((view.as_strided((n_elements,), (1,)), allocation))
-    return tensors[-1][0]
+    known = memory.operand(value, allocation)
+    if (rest := allocation.operands.get(key := (known.view.dtype, known.view.storage_offset()))) is None:
+        view = known.view
+        n_elements = view.untyped_storage().nbytes() // view.element_size() - int(view.storage_offset())
+        rest = known._replace(view=view.as_strided((max(0, n_elements),), (1,)))
+        allocation.remember(key, rest)
+    tensors.append((rest.view, allocation))
+    return rest.view
 
 
 def _work(launch: Launch) -> Work:
