@@ -50,6 +50,8 @@ def _with_gains(prediction: Prediction, hosts: list[Gains], loop: Figures) -> Pr
         name = place.where if place.where and lines.count(place.where) == 1 else place.library
         name = name or f"{place.where or ''} ({place.call})".lstrip()
         words.append(f"{_range(each.of_waits.get(place, 0) for each in hosts)} at {name}")
+    if len(words) > 1 and all(each.startswith("nothing") for each in words):
+        words, others = [], ["Removing only one of the waits gains nothing."]
     if len(in_loop) > 1:
         others.append(f"Removing all waits: {_range(each.of_all_waits or 0 for each in hosts)}.")
     if hosts[0].of_graph and loop["steps"]:
