@@ -43,7 +43,7 @@ def predicted(recording: Recording, card_name: str) -> Recording:
     clocks: list[HostClock] = (
         [int] * len(recording.threads) if has_real_host else _host_clocks(recording, durations)
     )
-    result = retimed(recording, Machine(durations, clocks, GPU))
+    result = retimed(recording, Machine(durations, clocks, GPU, True))
 
     # What was measured on this machine must not appear beside the predicted times.
     result.info = replace(info, device="cuda", machine=card.title, bandwidth=None, timing="", event_cost=None)
@@ -93,7 +93,7 @@ def _host_clocks(recording: Recording, durations: list[list[int]]) -> list[HostC
     # A DataLoader's workers go on between two batches, so the script waits only for the rest of their time.
     for n, thread in enumerate(threads):
         if loads := [each for each in thread.marks if _WITH_WORKERS in each.name and each.end != NEVER]:
-            time_of = Simulation(recording, Machine(durations, clocks, GPU), actions).threads[n].time_of
+            time_of = Simulation(recording, Machine(durations, clocks, GPU, True), actions).threads[n].time_of
             own = list(thread.own)
             for last, load in pairwise(loads):
                 if (i := bisect_left(thread.times, load.end)) < len(own):

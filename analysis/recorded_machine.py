@@ -22,7 +22,8 @@ def as_recorded(recording: Recording, begin: int = 0, end: int = NEVER) -> Machi
             min(bisect_left(track.enqueued, end), len(track.ends)),
         )
         durations.append([0] * first + [_duration(recording, track, i) for i in range(first, last)])
-    return Machine(durations, [int] * len(recording.threads), _latencies(recording, begin, end))
+    latencies = GPU if recording.predicted_for else _latencies(recording, begin, end)
+    return Machine(durations, [int] * len(recording.threads), latencies, bool(recording.predicted_for))
 
 
 def _duration(recording: Recording, track: Track, i: int) -> int:

@@ -22,6 +22,7 @@ from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Place
 
 QUEUE_LIMIT = 1024
+_FILLS_A_CARD_NS = 10_000  # a longer kernel leaves no room for another stream's
 _TAKING_TURNS = 4  # a thread that is silent for so many launches of another was waiting for that one
 
 HostClock = Callable[[int], int]  # from a recorded time to the host time that a thread has used by then
@@ -41,6 +42,7 @@ class Machine(NamedTuple):
     durations: Sequence[Sequence[int]]  # for each stream, of each operation
     host_clocks: Sequence[HostClock]  # for each thread
     latencies: Latencies
+    is_one_card: bool = False  # its durations are those of a kernel that has the whole GPU to itself
 
 
 class Thread:
@@ -140,11 +142,15 @@ class Simulation:
         if launch.awaited:
             start = max(start, self.end_of(launch.awaited) + between)
         start = max(start, now)
-        if launch.engine:  # all streams' copies in one direction share one copy engine
-            start = max(start, self._engines_free[launch.engine])
-        end = start + self._machine.durations[launch.stream][i]
-        if launch.engine:
-            self._engines_free[launch.engine] = end
+        duration, engine = self._machine.durations[launch.stream][i], launch.engine
+        if not engine and self._machine.is_one_card and duration > _FILLS_A_CARD_NS:
+            track = self._recording.tracks[launch.stream]
+            is_work = self._recording.table[track.ops[i]].dtype != "cycles"  # `_sleep` uses one thread
+            engine = (track.device, "cores") if is_work else None
+        if engine:  # all streams share the cores, and one copy engine for each direction
+            start = max(start, self._engines_free[engine])
+            self._engines_free[engine] = start + duration
+        end = start + duration
         stream.enqueued.append(now)
         stream.starts.append(start)
         stream.ends.append(end)

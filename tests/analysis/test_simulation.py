@@ -84,6 +84,17 @@ def test_copies_in_one_direction_take_turns_and_the_two_directions_overlap():
     assert [ms(track.starts) for track in p.run().tracks] == [[0, 4], [4]]
 
 
+def test_on_one_card_large_kernels_of_two_streams_take_turns_and_a_copy_goes_on_beside_them():
+    p = Program()
+    p.launch(4, 0), p.launch(4, 1), p.launch(4, 0, "upload")
+    run = p.run()
+    shared = retimed(run, as_recorded(run)._replace(is_one_card=True))
+    assert [[ms(track.starts) for track in each.tracks] for each in (run, shared)] == [
+        [[0, 4], [0]],
+        [[0, 4], [4]],
+    ]
+
+
 def test_a_launch_blocks_when_the_queue_is_full_and_not_once_the_device_is_faster():
     p = Program()
     for _ in range(QUEUE_LIMIT + 2):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -214,7 +215,8 @@ def test_the_screen_shows_the_source_the_output_the_waits_and_the_race(racy):
     assert "✗9 x.cpu()" in text and "␛[31m[bold]39 262144.0" in text and "wait_stream(side)" in text
     assert "writes `x` (float32[64, 64]" in text
     assert "✗" in next(line for line in text.splitlines() if "▲" in line)
-    assert "40× script.py:6  the host needs a number" in after_keys("5", paused(racy))
+    gain = r"(no gain +|gain ~\S+ \S+ +)?"  # a run that the machine disturbed has none
+    assert re.search(rf"40× {gain}script.py:6  the host needs a number", after_keys("5", paused(racy)))
     scene = paused(racy)
     scene.playback.seek(scene.recording.host.waits[3].begin)
     assert "╰─ round 3 " in after_keys("", scene)
