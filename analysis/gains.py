@@ -17,7 +17,7 @@ from streamscope.analysis.simulation import HostClock, Machine, Simulation
 from streamscope.analysis.steady import Steady, steady
 from streamscope.analysis.steps import Step
 from streamscope.analysis.waits import Wait, WaitPlace, total_time
-from streamscope.common.units import duration
+from streamscope.common.units import duration, rough_duration
 from streamscope.tracing.host_thread import Span, during
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Place
@@ -169,5 +169,4 @@ def _gains_of(steps: tuple[Step, ...]) -> Gains:
 
 
 def shorter_by(gain: int) -> str:
-    """With the two digits that a simulation deserves."""
-    return f"at most {duration(float(f'{gain:.2g}'))} shorter" if gain else "no shorter"
+    return f"at most {rough_duration(gain)} shorter" if gain else "no shorter"

@@ -3,7 +3,7 @@
 There are only three rules:
 
 1. An operation starts when it has been launched, the one before it on its stream has ended, and so has
-   any that it depends on.
+   any that it depends on. A copy or a large kernel also waits for its part of the device to be free.
 2. A launch takes no time on the device, and blocks only if the stream's queue is full.
 3. A wait returns when the operations that it names have ended.
 
@@ -142,12 +142,8 @@ class Simulation:
         if launch.awaited:
             start = max(start, self.end_of(launch.awaited) + between)
         start = max(start, now)
-        duration, engine = self._machine.durations[launch.stream][i], launch.engine
-        if not engine and self._machine.is_one_card and duration > _FILLS_A_CARD_NS:
-            track = self._recording.tracks[launch.stream]
-            is_work = self._recording.table[track.ops[i]].dtype != "cycles"  # `_sleep` uses one thread
-            engine = (track.device, "cores") if is_work else None
-        if engine:  # all streams share the cores, and one copy engine for each direction
+        duration = self._machine.durations[launch.stream][i]
+        if engine := self._engine_of(launch, i, duration):
             start = max(start, self._engines_free[engine])
             self._engines_free[engine] = start + duration
         end = start + duration
@@ -158,6 +154,14 @@ class Simulation:
             thread.own_copies.append(
                 Place(launch.stream, self._recording.tracks[launch.stream].first + i + 1)
             )
+
+    def _engine_of(self, launch: Launch, i: int, duration: int) -> tuple[str, str] | None:
+        """All streams share the cores, and one copy engine for each direction."""
+        if launch.engine or not self._machine.is_one_card or duration <= _FILLS_A_CARD_NS:
+            return launch.engine
+        track = self._recording.tracks[launch.stream]
+        is_sleep = self._recording.table[track.ops[i]].dtype == "cycles"  # `_sleep` uses one thread
+        return None if is_sleep else (track.device, "cores")
 
     def _return_from_wait(self, thread: Thread, recorded: int, *, blocks: bool) -> None:
         assert thread.wait

@@ -9,6 +9,11 @@ def duration(nanoseconds: float) -> str:
     return f"{nanoseconds:.0f} ns"
 
 
+def rough_duration(nanoseconds: float) -> str:
+    """With the two digits that a simulation deserves."""
+    return duration(float(f"{nanoseconds:.2g}"))
+
+
 def size(n_bytes: int) -> str:
     for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if n_bytes >= scale:

@@ -11,6 +11,7 @@ from streamscope.emulator import memory
 from streamscope.emulator.functions import tensors_in
 from streamscope.emulator.gpu import unsupported
 from streamscope.emulator.import_hooks import before, when_imported
+from streamscope.emulator.storages import is_device_storage
 
 _USE_TRITON = "Write the kernel in Triton or with torch's operations, or run the script on a GPU, as on Colab"
 _ONE_PROCESS = (
@@ -86,7 +87,7 @@ def _refuse_several_processes() -> None:
         return None if given.get("backend") == "gloo" else several_processes("init_process_group")
 
     def share(storage: Any, *_: Any) -> None:
-        if type(vars(storage).get("streamscope")) is memory.DeviceMemory:
+        if is_device_storage(storage):
             raise error("sending a device tensor to another process", "Send tensor.cpu()")
 
     if torch.distributed.is_available():

@@ -25,7 +25,7 @@ def _as_bytes(storage: Any) -> torch.Tensor:
         return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
-def _is_on_device(storage: Any) -> bool:
+def is_device_storage(storage: Any) -> bool:
     return type(vars(storage).get("streamscope")) is memory.DeviceMemory
 
 
@@ -33,7 +33,7 @@ class StorageMethods:
     """Each of these replaces the one of `torch.UntypedStorage`."""
 
     def clone(self: Any) -> Any:
-        return _as_bytes(self).clone().untyped_storage() if _is_on_device(self) else _plain_clone(self)
+        return _as_bytes(self).clone().untyped_storage() if is_device_storage(self) else _plain_clone(self)
 
     def cpu(self: Any) -> Any:
         return _as_bytes(self).cpu().untyped_storage()
@@ -47,12 +47,12 @@ class StorageMethods:
         return int(_as_bytes(self).data_ptr() if is_pinned else _plain_address(self))
 
     def __getitem__(self: Any, index: Any) -> Any:
-        if isinstance(index, slice) and _is_on_device(self):
+        if isinstance(index, slice) and is_device_storage(self):
             raise unsupported("a slice of a storage")
         return _plain_getitem(self, index)
 
     def share_memory_(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return self if _is_on_device(self) else _plain_share(self, *args, **kwargs)
+        return self if is_device_storage(self) else _plain_share(self, *args, **kwargs)
 
     def resize_(self: Any, n_bytes: int) -> Any:
         if not isinstance(vars(self).get("streamscope"), memory.Allocation):
@@ -89,7 +89,7 @@ def into_outs(outs: dict[str, torch.Tensor], results: Any) -> Any:
 
 
 def _resized_copy(storage: Any, n_bytes: int) -> torch.UntypedStorage:
-    empty = memory.empty_on_device if _is_on_device(storage) else memory.empty_pinned
+    empty = memory.empty_on_device if is_device_storage(storage) else memory.empty_pinned
     old, new = _as_bytes(storage)[:n_bytes], empty((n_bytes,), (1,), torch.uint8)
     _fill(new[: len(old)], old)
     return new.untyped_storage()
@@ -120,7 +120,7 @@ def _move_into(storage: Any, other: Any) -> None:
 def saved_as(storage: Any) -> str | None:
     tensor = _as_bytes(storage)
     with Unobserved(), called("torch.save"):
-        if not _is_on_device(storage):
+        if not is_device_storage(storage):
             used_by_host("torch.save", tensor, memory.allocation_of(tensor))
             return None
         moved(tensor, to_device=False)  # the wait

@@ -5,7 +5,7 @@ from itertools import islice
 
 from streamscope.analysis.moment import Moment
 from streamscope.analysis.waits import Wait
-from streamscope.common.units import duration
+from streamscope.common.units import duration, rough_duration
 from streamscope.tracing.host_thread import Span
 from streamscope.visualizer.drawing.lines import Line, crop, fit, width_of
 from streamscope.visualizer.drawing.picture import Picture, Zone, boxed
@@ -50,7 +50,7 @@ def _draw(scene: Scene, first: int, marked: Span | None, width: int, height: int
 
 
 def _gain(gain: int) -> str:
-    return f"gain ~{duration(float(f'{gain:.2g}'))}" if gain else "no gain"
+    return f"gain ~{rough_duration(gain)}" if gain else "no gain"
 
 
 def _each(waits: list[Wait], width: int) -> Iterator[Line]:
