@@ -1,7 +1,7 @@
 """Cuts someone's own program into steps: the turns of its loop, with the set-up before and after them.
 
-The program's marks come first, then its optimizer, and then the period of its launches. Waits have no say,
-so a program keeps its steps when a wait is taken out. Only then can the two be compared.
+The program's marks come first, then its optimizer, and then the period of its launches. Waits have almost
+no say, so a program keeps its steps when a wait is taken out. Only then can the two be compared.
 """
 
 import re
@@ -77,7 +77,7 @@ class _Program:
         @cache
         def kind_of(index: int, line: str, library: str) -> Kind | None:
             info = recording.table[index]
-            name = f"{info.title} {info.operator} {library}"
+            name = f"{info.title} {info.operator} {library} {info.weights}"
             loads_weights = library and "kernel" not in kinds  # a library's loop of copies
             return Kind(name, info.family, line) if info.kind in kinds and not loads_weights else None
 
@@ -161,8 +161,13 @@ class _Program:
     def unmarked_turns(self) -> list[Turn]:
         launches, anchors = self.launches, self._replays_of_training() or self._optimizer_anchors()
         if not (trains := bool(anchors)):
-            launches = self._without_occasional()
+            launches = self._without_occasional(launches)
             anchors = period.find_anchors(list(launches.values()))
+            is_short = (
+                anchors and median_low(map(sub, anchors[1:], anchors)) < period.FEWEST_LAUNCHES_IN_A_BATCH
+            )
+            if is_short and self.recording.kind == "script":  # a profile does not show what is under an `if`
+                launches, anchors = self._loop_around(launches, anchors)
         if not anchors:
             return []
         times, has_ended = list(launches), bool(self.recording.stops)
@@ -206,12 +211,23 @@ class _Program:
                 return anchors[::n]
         return anchors
 
-    def _without_occasional(self) -> dict[int, Kind]:
+    def _loop_around(
+        self, launches: dict[int, Kind], anchors: list[int]
+    ) -> tuple[dict[int, Kind], list[int]]:
+        """For turns of two or three kernels. Only a copy or a wait can show that they are an inner loop."""
+        waits = (call for call in self.calls if call.awaited and call.kind != "queue full")
+        others = {call.begin: Kind(call.name, "small", call.source, 0) for call in waits}
+        others |= self._launches("upload", "download", "copy")
+        more = self._without_occasional(dict(sorted((others | launches).items())))
+        outer = period.find_anchors(list(more.values()))
+        return (more, outer) if ENOUGH_TURNS <= len(outer) <= len(anchors) / 2 else (launches, anchors)
+
+    def _without_occasional(self, launches: dict[int, Kind]) -> dict[int, Kind]:
         """A line under `if step % 10 == 0` would make ten turns look like one."""
-        counts = Counter(kind.line for kind in self.kinds)
-        minor = [line for line, n in counts.items() if n < len(self.kinds) / 2]
+        counts = Counter(kind.line for kind in launches.values())
+        minor = [line for line, n in counts.items() if n < len(launches) / 2]
         rare = {line for line in minor if _is_under_if(self.recording, line)}
-        return {time: kind for time, kind in self.launches.items() if kind.line not in rare}
+        return {time: kind for time, kind in launches.items() if kind.line not in rare}
 
     def _begins(self, gaps: list[Turn]) -> list[int]:
         """Each gap ends with a turn's first kernel. The turn begins earlier, with the copies of its input."""

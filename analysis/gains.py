@@ -18,9 +18,9 @@ from streamscope.analysis.steady import Steady, steady
 from streamscope.analysis.steps import Step
 from streamscope.analysis.waits import Wait, WaitPlace, total_time
 from streamscope.common.units import duration, rough_duration
-from streamscope.tracing.host_thread import Span, during
+from streamscope.tracing.host_thread import HostThread, Span, during
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.records import Place
+from streamscope.tracing.records import SLEEP, Place
 from streamscope.tracing.track import NEVER
 
 TOLERANCE, _LEAST_GAIN = 0.03, 0.002  # of a step
@@ -79,8 +79,9 @@ class Gains:
 
     def step_without(self, waits: Collection[Span], clock: HostClock = int) -> float:
         """The mean, so that a wait in every tenth step counts. A step lasts until its work is done."""
-        scaled = clock if self._host_factor == 1 else lambda time: round(self._host_factor * clock(time))
-        machine = self._machine._replace(host_clocks=[scaled] * len(self._recording.threads))
+        machine = self._machine._replace(
+            host_clocks=[self._scaled(clock, n) for n in self._recording.threads]
+        )
         begin, done = self._steps[0].begin, []
         simulation = Simulation(self._recording, machine, self._actions, begin, waits)
         for time in [begin, *(step.end for step in self._steps)]:
@@ -88,6 +89,16 @@ class Gains:
             places = (Place(n, track.first + bisect_left(track.enqueued, time)) for n, track in tracks)
             done.append(max([simulation.threads[0].time_of(time), *map(simulation.end_of, places)]))
         return fmean(done[i + 1] - done[i] for i in self._counted)
+
+    def _scaled(self, clock: HostClock, thread: HostThread) -> HostClock:
+        """A slower host sleeps for just as long."""
+        if (factor := self._host_factor) == 1:
+            return clock
+        awake = _clock_without([(span.begin, span.end) for span in self._sleeps(thread)])
+        return lambda time: round(factor * clock(time) + (1 - factor) * (time - awake(time)))
+
+    def _sleeps(self, thread: HostThread) -> list[Span]:
+        return [s for s in thread.spans_begun(self._steps[0].begin, self._steps[-1].end) if s.name == SLEEP]
 
     def _gain(self, step: float) -> int:
         return round(self.step - step) if self.step - step > _LEAST_GAIN * self.step else 0
@@ -131,26 +142,31 @@ class Gains:
         return waits
 
     def _with_graphs(self) -> HostClock:
-        """Each row of kernels is one launch. A wait, a copy, or a new step or phase ends a row."""
+        """Each row of kernels is one launch. A wait, a copy, a sleep, or a new step or phase ends a row."""
         phases = during(self._recording.host.phases, self._steps[0].begin, self._steps[-1].end)
-        cuts = [step.end for step in self._steps] + [
-            time for each in phases for time in (each.begin, each.end)
-        ]
-        cuts = sorted(
-            cuts + [each.time for each in self._actions if not isinstance(each, Launch) or each.engine]
-        )
+        cuts = [step.end for step in self._steps] + [time for s in phases for time in (s.begin, s.end)]
+        cuts += [span.begin for thread in self._recording.threads for span in self._sleeps(thread)]
+        cuts += [each.time for each in self._actions if not isinstance(each, Launch) or each.engine]
+        cuts.sort()
         rows = defaultdict(list)
         for action in self._actions:
             if isinstance(action, Launch) and not action.engine:
                 rows[bisect_right(cuts, action.time)].append(action.returns)
-        firsts, lasts = [row[0] for row in rows.values()], [max(row) for row in rows.values()]
-        saved = [0, *accumulate(b - a for a, b in zip(firsts, lasts, strict=True))]
+        return _clock_without([(row[0], max(row)) for row in rows.values()])
 
-        def clock(time: int) -> int:
-            n = bisect_right(firsts, time)
-            return (max(time, lasts[n - 1]) if n else time) - saved[n]
 
-        return clock
+def _clock_without(stretches: list[tuple[int, int]]) -> HostClock:
+    """It stands still in each of them."""
+    begins, saved = (
+        [begin for begin, _ in stretches],
+        [0, *accumulate(end - begin for begin, end in stretches)],
+    )
+
+    def clock(time: int) -> int:
+        n = bisect_right(begins, time)
+        return (max(time, stretches[n - 1][1]) if n else time) - saved[n]
+
+    return clock
 
 
 def gains(recording: Recording, time: int = NEVER) -> Gains:

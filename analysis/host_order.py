@@ -1,12 +1,13 @@
 """A recording as `simulation.py` needs it: what the host did, in order."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
 from streamscope.tracing.host_thread import Span
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.records import Place
+from streamscope.tracing.records import WAIT_FOR_THREAD, Place
 from streamscope.tracing.track import NEVER
 
 _TIME, _BEGIN = attrgetter("time"), attrgetter("begin")
@@ -33,7 +34,16 @@ class WaitEnds(NamedTuple):
     thread: int
 
 
-Action = Launch | WaitBegins | WaitEnds
+class Woken(NamedTuple):
+    """The end of a wait for another thread."""
+
+    time: int
+    thread: int
+    began: int
+    by: int
+
+
+Action = Launch | WaitBegins | WaitEnds | Woken
 
 
 def host_order(recording: Recording, begin: int = 0, end: int = NEVER) -> list[Action]:
@@ -51,11 +61,22 @@ def host_order(recording: Recording, begin: int = 0, end: int = NEVER) -> list[A
     launches = [
         each for n in range(len(recording.tracks)) for each in _launches(recording, n, calls, begin, end)
     ]
-    actions: list[Action] = []
+    actions: list[Action] = [*_wakings(recording, begin, end)] if len(recording.threads) > 1 else []
     for span in waits:
         actions += WaitBegins(span.begin, span.thread, span), WaitEnds(span.end, span.thread)
     # At one instant the launches come last, since a copy that blocks is launched inside its wait.
     return sorted([*actions, *launches], key=_TIME)
+
+
+def _wakings(recording: Recording, begin: int, end: int) -> Iterator[Woken]:
+    """We take it that a thread was woken by the one that was active last."""
+    threads = list(enumerate(recording.threads))
+    for span in (span for thread in recording.threads for span in thread.spans_begun(begin, end)):
+        if span.name == WAIT_FOR_THREAD and span.end < end:
+            others = ((n, each.times) for n, each in threads if n != span.thread)
+            lasts = ((times[i - 1], n) for n, times in others if (i := bisect_left(times, span.end)))
+            if (last := max(lasts, default=(0, 0)))[0] > span.begin:
+                yield Woken(span.end, span.thread, span.begin, last[1])
 
 
 def _launches(recording: Recording, stream: int, calls: list[Span], begin: int, end: int) -> list[Launch]:

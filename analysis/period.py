@@ -22,7 +22,7 @@ _SHORT_TURN = 8  # launches. Such turns must be of one length, or any common ker
 _LAUNCHES_IN_AN_ANCHOR = (1, 2, 4, 8)
 _TURNS_COMPARED, _NEARBY = 12, 16
 _MOST_ATTENTIONS_IN_A_LAYER = 4  # one can be two kernels, and two kinds of layer can alternate
-_FEWEST_LAUNCHES_IN_A_BATCH = 4
+FEWEST_LAUNCHES_IN_A_BATCH = 4
 _CHOOSES_A_TOKEN = re.compile(r"arg_?max|multinomial|(?<![a-z])sampl(e|ing)", re.IGNORECASE)
 
 
@@ -169,7 +169,7 @@ def are_layers(launches: Sequence[Kind], anchors: list[int]) -> bool:
 
 def _only_groups(outer: _Loop, inner: _Loop, launches: Sequence[Kind]) -> bool:
     """Whether the outer loop adds only a few small kernels to the inner one, as an epoch or a log does."""
-    if not _FEWEST_LAUNCHES_IN_A_BATCH <= inner.period <= outer.period / 2:
+    if not FEWEST_LAUNCHES_IN_A_BATCH <= inner.period <= outer.period / 2:
         return False
     begin = next(a for a, b in pairwise(inner.anchors) if b - a == inner.period)
     turn = launches[begin : begin + inner.period]

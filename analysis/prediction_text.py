@@ -10,11 +10,16 @@ from streamscope.analysis.script_text import PLACE, Prediction
 from streamscope.analysis.steady import Steady, steady
 from streamscope.analysis.verdict import BUSY_ENOUGH, verdict
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.records import NOT_FUSED
+from streamscope.tracing.records import NOT_FUSED, SLEEP, WAIT_FOR_THREAD
 
 DEFAULT_CARD = "h100"
 _WORTH_RANKING = 0.05  # of a step. Below it, chance would decide the order of the waits
 _ALIKE = 1.1  # two times that differ by less are given as one
+_HOLD_UPS = {
+    "DataLoader": "with its DataLoader",
+    SLEEP: "by sleeping",
+    WAIT_FOR_THREAD: "by waiting for a thread",
+}
 
 
 def with_prediction(report: Figures, recording: Recording, card: str | None) -> Figures:
@@ -27,7 +32,7 @@ def with_prediction(report: Figures, recording: Recording, card: str | None) -> 
     if not (result.info and any(step.ops for step in steps.steps)):
         return report
     hosts = [gains_of(steps), *(Gains(steps, factor) for factor in result.info.host_range)]
-    busy = steps.total.busy / steps.total.n_steps
+    busy = min(steps.total.busy / steps.total.n_steps, hosts[0].step)  # they are means of different steps
     shares = sorted(min(1, busy / max(1, each.step)) for each in hosts)
     share = " to ".join(
         {f"{each:.0%}" if each > 0.005 else "under 1%": 0 for each in (shares[0], shares[-1])}
@@ -66,8 +71,11 @@ def _limit(steps: Steady) -> str:
         reason = sentence.partition("It is close")[2]
         return f"What limits it is unclear{reason or '.'}"
     if limited_by == "host":
-        loading = sum(time for (name, _), time in steps.total.idle_in.items() if "DataLoader" in name)
-        times = {"with its DataLoader": loading, "with its own work": idle.get(WORKING, 0) - loading}
+        times = {
+            words: sum(time for (call, _), time in steps.total.idle_in.items() if name in call)
+            for name, words in _HOLD_UPS.items()
+        }
+        times["with its own work"] = idle.get(WORKING, 0) - sum(times.values())
         times["by launching slowly"] = sum(idle.values()) - sum(times.values())
         return f"The host limits it, {max(times, key=times.__getitem__)}."
     if limited_by == "waits":

@@ -5,7 +5,7 @@ There are only three rules:
 1. An operation starts when it has been launched, the one before it on its stream has ended, and so has
    any that it depends on. A copy or a large kernel also waits for its part of the device to be free.
 2. A launch takes no time on the device, and blocks only if the stream's queue is full.
-3. A wait returns when the operations that it names have ended.
+3. A wait returns when the operations that it names have ended, or the thread that it waits for has got there.
 
 With a recording's own durations, that gives back the recording. With a wait left out, it says what the wait
 is worth (`gains.py`). With a card's durations, it says what that GPU would do (`prediction.py`).
@@ -16,7 +16,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from streamscope.analysis.host_order import Action, Launch, WaitBegins
+from streamscope.analysis.host_order import Action, Launch, WaitBegins, Woken
 from streamscope.tracing.host_thread import Span
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Place
@@ -116,6 +116,9 @@ class Simulation:
             elif isinstance(action, WaitBegins):
                 thread.anchor(action.time, thread.now(action.time))
                 thread.wait, thread.own_copies = action.span, []
+            elif isinstance(action, Woken):
+                woken = self.threads[action.by].now(action.time)
+                thread.anchor(action.time, max(thread.now(action.began), woken))
             else:
                 self._return_from_wait(thread, action.time, blocks=thread.wait not in left_out)
 

@@ -249,7 +249,7 @@ class _Judge:
             return f"it outlasts the queued kernels, so {self._idle()}"
         remedy = "do that work ahead of time, or while the device has work queued"
         if "DataLoader" in name:
-            name, remedy = "the DataLoader", "give it more num_workers, and pin_memory=True"
+            name, remedy = "the DataLoader", "give it more num_workers"
         elif not name and self.recording.script_files:
             name = "the script's own code"
         elif not name:

@@ -1,11 +1,9 @@
 """Puts our `torch.cuda` in the place of torch's, for the rest of this process."""
 
 import gc
-import multiprocessing.connection
 import queue
 import sys
 import threading
-import time
 from inspect import getattr_static
 from typing import Any
 
@@ -25,6 +23,7 @@ from streamscope.emulator import (
     not_supported,
     nvtx,
     operations,
+    pauses,
     pinned_numpy,
     profiler,
     seeds,
@@ -41,7 +40,7 @@ from streamscope.emulator.listener import Listener
 from streamscope.emulator.memory import DeviceMemory
 from streamscope.emulator.races import DEFAULT_STREAM
 from streamscope.emulator.streams import OF_ANY_DEVICE, Stream
-from streamscope.tracing.own_time import calibrate, own_time, polling, sleeping, timed, waiting
+from streamscope.tracing.own_time import calibrate, own_time, timed
 from streamscope.tracing.script_recorder import ScriptRecorder
 
 # The worker needs the GIL for each operation, and would otherwise wait up to 5 ms for it.
@@ -142,16 +141,12 @@ def _follow_own_time() -> None:
     """Our two modes stop the script's stopwatch themselves. These are the other ways into our code."""
     for owner, names in (
         (gpu, "launch wait record make_wait let_all_finish tidy"),
+        (torch.cuda, "synchronize"),
         (torch.Tensor, "to cuda cpu tolist __repr__"),
     ):
         _set(owner, **{name: timed(getattr(owner, name), is_own=False) for name in names.split()})
     before(DeviceMemory, "__del__", own_time.note_freeing)
-    _set(gpu, is_reached=polling(gpu.is_reached))
-    _set(time, sleep=sleeping(time.sleep))
-    # Queues, events and futures all wait in one of these.
-    waits = (threading.Condition, "wait"), (threading.Thread, "join"), (multiprocessing.connection, "wait")
-    for holder, name in waits:
-        setattr(holder, name, waiting(getattr(holder, name)))
+    pauses.install()
     calibrate(torch.empty(0).dim)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import torch
@@ -11,12 +12,14 @@ from streamscope.emulator.copies import call_name
 from streamscope.emulator.costs import Cost, cost_of
 from streamscope.emulator.gpu import gpu, unsupported
 from streamscope.emulator.indexing import narrowed_by_indices
-from streamscope.emulator.memory import mark_of, on_device, operand
+from streamscope.emulator.memory import DeviceMemory, mark_of, on_device, operand
 from streamscope.emulator.queues import Work
 from streamscope.emulator.refusals import check_overlap
 from streamscope.emulator.shapes import Given, Layout, OperatorCall, mapped, plan_for, with_tensors
 from streamscope.emulator.storages import empty_outs, into_outs, resized
+from streamscope.tracing.records import OpInfo
 
+_WEIGHTS_NUMBERS = cycle(range(1, 4096))  # so the table of operations cannot grow for ever
 _ONLY_ALLOCATE = {f"aten::{new}empty{form}" for new in ("", "new_") for form in ("", "_like", "_strided")}
 
 
@@ -84,13 +87,23 @@ class OperatorLaunch:
         for name, each in zip(self._call.names, self._operands, strict=True):
             if each.reads and schema.reads_arguments:
                 self._accesses.append(each.writes if name in schema.written else each.reads)
-        work = Work(cost.info_now(), self._accesses, amounts=cost.amounts)
+        work = Work(_with_weights(cost.info_now()), self._accesses, amounts=cost.amounts)
         if schema.has_generator:
             drawn = seeds.Seeds(kwargs.pop("generator", None))
             function, work.before_launch = partial(_with_generator, drawn, function), drawn.draw
         work.function = partial(function, *args, **kwargs)
         narrowed_by_indices(work, n_outputs, schema.name, args)
         return work
+
+
+def _with_weights(info: OpInfo) -> OpInfo:
+    """Twenty equal layers would otherwise look like twenty turns of the script's loop."""
+    call = gpu.thread.call
+    for each in call.args[:3] if call and info.family == "product" else ():
+        if isinstance(each, torch.nn.Parameter) and isinstance(mark := mark_of(each), DeviceMemory):
+            mark.weights = mark.weights or next(_WEIGHTS_NUMBERS)
+            return info._replace(weights=mark.weights)
+    return info
 
 
 def _with_generator(

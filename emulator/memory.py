@@ -70,6 +70,7 @@ class DeviceMemory(Allocation):
     is_on_device = True
     shared_with: Queue | None = None  # the last stream to use it, other than its home
     graph = 0  # the number of the capture in which it was made
+    weights = 0  # its number in `OpInfo`, once a product has read it as a parameter
     is_exposed = False  # the script has its address
     _note_freed = staticmethod(memory_stats.note_freed)  # as Python ends, a module's names may be gone
 

@@ -13,6 +13,7 @@ import torch
 from streamscope.emulator import settings
 from streamscope.emulator.gpu import Capture, cuda_error, gpu, unsupported
 from streamscope.emulator.memory import CUDA, is_cuda
+from streamscope.emulator.pauses import query
 from streamscope.emulator.queues import Mark, Order, Queue
 from streamscope.emulator.races import DEFAULT_STREAM
 
@@ -83,7 +84,7 @@ class Stream(Unsupported):
 
     def query(self) -> bool:
         gpu.allow_wait(self.queue, is_flagged=False)
-        return gpu.is_reached(self.queue.mark())
+        return query("Stream.query", self.queue.mark())
 
     def synchronize(self) -> None:
         gpu.allow_wait(self.queue)
@@ -191,7 +192,7 @@ class Event(Unsupported):
 
     def query(self) -> bool:
         mark = self._mark_to_wait_for()
-        return mark is None or gpu.is_reached(mark)
+        return mark is None or query("Event.query", mark)
 
     def synchronize(self) -> None:
         if mark := self._mark_to_wait_for():

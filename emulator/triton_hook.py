@@ -6,6 +6,7 @@ from typing import Any
 
 from streamscope.emulator.gpu import gpu
 from streamscope.emulator.import_hooks import when_imported
+from streamscope.tracing.own_time import timed
 
 
 def install() -> None:
@@ -20,5 +21,5 @@ def _redirect(runtime: Any) -> None:
 
     # Many libraries import Triton and launch nothing, so our compiler is imported only at a launch.
     launches = cache(partial(import_module, "streamscope.emulator.triton_launches"))
-    runtime.JITFunction.run = lambda *args, **keywords: launches().run(*args, **keywords)
+    runtime.JITFunction.run = timed(lambda *args, **keywords: launches().run(*args, **keywords), is_own=False)
     runtime.driver.set_active(Driver())

@@ -1,7 +1,7 @@
 """The time that a script would take on a GPU's host too: all but our emulation, and waiting for the device.
 
 It is the thread's processor time, which stands still while another thread has the GIL or another program has
-the core. It also stands still in a sleep, so sleeps and waits for other threads are added.
+the core. It also stands still in a sleep, so `emulator/pauses.py` adds the time of those.
 """
 
 import threading
@@ -15,7 +15,6 @@ Function = Callable[..., Any]
 
 # On Windows a thread's time moves in ticks of 16 ms, which is longer than most steps on a GPU.
 _clock = thread_time_ns if len({thread_time_ns() for _ in range(200)}) > 3 else perf_counter_ns
-_last_taken = 0  # when any thread last made a call that is recorded
 
 
 class OwnTime(threading.local):
@@ -25,7 +24,6 @@ class OwnTime(threading.local):
 
     def __init__(self) -> None:
         self.is_running, self._since, self.total = True, _clock(), 0
-        self.before_polling: int | None = None
 
     def set_running(self, runs: bool) -> bool:
         """Returns whether it ran before."""
@@ -44,11 +42,9 @@ class OwnTime(threading.local):
 
     def take(self) -> int:
         """The time since the last call of this."""
-        global _last_taken
         if self.is_running:
             self.set_running(self.set_running(False))
-        total, self.total, self.before_polling = self.total, 0, None
-        _last_taken = perf_counter_ns()
+        total, self.total = self.total, 0
         return total
 
 
@@ -77,42 +73,3 @@ def timed(function: Function, *, is_own: bool) -> Function:
             own_time.set_running(before)
 
     return call
-
-
-def sleeping(sleep: Function) -> Function:
-    """The time that was asked for counts. A busy machine oversleeps."""
-
-    @wraps(sleep)
-    def call(seconds: float, /) -> None:
-        timed(sleep, is_own=False)(seconds)
-        own_time.total += int(seconds * 1e9)
-
-    return call
-
-
-def waiting(wait: Function) -> Function:
-    """For a thread or a process. If a thread used the device meanwhile, the wait may have been for that."""
-
-    @wraps(wait)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        is_own, began = own_time.set_running(False), perf_counter_ns()
-        try:
-            return wait(*args, **kwargs)
-        finally:
-            if is_own and _last_taken < began:
-                own_time.total += perf_counter_ns() - began
-            own_time.set_running(is_own)
-
-    return call
-
-
-def polling(query: Function) -> Function:
-    """A loop that only asks whether the device is done is left out. It lasts as long as our kernels."""
-
-    def call(*args: Any) -> Any:
-        if own_time.before_polling is not None:
-            own_time.total = own_time.before_polling
-        own_time.before_polling = None if (is_done := query(*args)) else own_time.total
-        return is_done
-
-    return timed(call, is_own=False)

@@ -41,6 +41,7 @@ Freshness = Literal["fresh", "stale", "torn", "empty"]
 TIMED_AS_ONE = "timed as one"  # in place of a kernel's name, where an operation stands for several
 MODELLED = "CUDA is modelled on this CPU"  # how a script's note on its measured times begins
 NOT_FUSED = "Compiled code ran eagerly"  # and the one on `torch.compile`
+SLEEP, WAIT_FOR_THREAD = "time.sleep", "a wait for a thread"  # names of calls in a script
 # The driver's own names for time that a call spent on loading or compiling kernels.
 LOADS_CODE = re.compile(r"(Module|Function) Loading|Driver Compiler|\bJIT\b")
 PROFILER_STEP = re.compile(r"ProfilerStep#\d+")  # the name of a call of the kind "step"
@@ -71,6 +72,7 @@ class OpInfo(NamedTuple):
     n_kernels: Count = 1  # more if several were timed as one
     dtype: str = ""  # in which its FLOP are done, such as "tf32", if that is not the run's own
     pattern: Pattern = ""
+    weights: Count = 0  # in a script, a number for the parameter that it reads. It tells equal layers apart
 
     @property
     def kernel_name(self) -> str:

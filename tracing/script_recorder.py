@@ -25,18 +25,23 @@ class ScriptRecorder(Recorder):
         self._local = threading.local()
         self._local.calls = self._calls
         self._spare_lanes: list[Lane] = []
+        self.last_entry_of_all = 0
         self.emit(records.ThreadOpened("host"))
         self.emit(records.StepBegan(0))  # its loop is found later, from the records
 
     def enter(self, call: Call) -> int:
         """Returns the time."""
         self._depth += 1
-        self._own_calls().append((now := self.now(), call, own_time.take()))
-        return now
+        return self._add(self.now(), call, own_time.take())
 
     def leave(self) -> None:
-        self._own_calls().append((self.now(), None, own_time.take()))
+        self._add(self.now(), None, own_time.take())
         self._depth -= 1
+
+    def _add(self, time: int, call: Call | None, own_time_before: int) -> int:
+        self._own_calls().append((time, call, own_time_before))
+        self._local.last_entry = self.last_entry_of_all = time
+        return time
 
     @contextmanager
     def span(
@@ -51,6 +56,24 @@ class ScriptRecorder(Recorder):
         finally:
             self.leave()
             own_time.set_running(is_own)
+
+    @contextmanager
+    def plain_span(self, call: Call) -> Iterator[None]:
+        self.enter(call)
+        try:
+            yield
+        finally:
+            self.leave()
+
+    def add_past_call(self, call: Call, began: int, own_time_before: int) -> None:
+        """One that ends now. The thread has made no other since it began."""
+        own_time.take()
+        self._add(began, call, own_time_before)
+        self._add(self.now(), None, 0)
+
+    def last_entry(self) -> int:
+        """When this thread last entered or left a call, or 0."""
+        return getattr(self._local, "last_entry", 0)
 
     def index_of(self, info: OpInfo) -> int:
         if (index := self._op_indices.get(info)) is not None:

@@ -6,7 +6,7 @@ from support.commands import streamscope
 from support.recordings import opened
 
 SOURCE = """
-import queue, threading, time, torch
+import queue, select, threading, time, torch
 from streamscope.emulator import operations, tensors
 from streamscope.emulator.gpu import gpu
 from streamscope.emulator.import_hooks import before
@@ -14,16 +14,12 @@ from streamscope.tracing import own_time
 
 class Clocks(threading.local):
     processor = 0
-clocks, wall = Clocks(), [0]
+clocks = Clocks()
 
 def work(ns):
     clocks.processor += ns
-    wall[0] += ns
 
-def wall_clock():
-    return wall[0]
-
-own_time._clock, own_time.perf_counter_ns = lambda: clocks.processor, wall_clock
+own_time._clock = lambda: clocks.processor
 own_time.OwnTime.overhead = 0
 own_time.own_time.__init__()
 for ours in [(operations, "parse"), (tensors, "parse_to"), (gpu, "check_usable"), (gpu, "check_work")]:
@@ -50,9 +46,9 @@ def collate(items):
 
 def poll():
     answers = iter([False] * 5 + [True])
-    query = own_time.polling(lambda: next(answers))
+    gpu.is_reached = lambda mark: next(answers)
     work(3)
-    while not query():
+    while not side.query():
         time.sleep(0.001)
 
 x, host = torch.ones(4, device="cuda", requires_grad=True), torch.ones(4)
@@ -64,8 +60,8 @@ cases = {
     "streams": lambda: (side.wait_stream(torch.cuda.current_stream()), side.synchronize()),
     "host tensors": lambda: torch.ops.mine.slow(host),
     "sleep": lambda: time.sleep(0.002),
-    "another program": lambda: wall.__setitem__(0, wall[0] + 10**9),
-    "a thread": lambda: wait_for_thread(lambda: work(40)),
+    "another program": lambda: select.select([], [], [], 0.01),
+    "a thread": lambda: wait_for_thread(lambda: time.sleep(0.01)),
     "a thread that uses the device": lambda: wait_for_thread(lambda: (work(40), torch.cuda.synchronize())),
     "polling": poll,
     "a DataLoader": lambda: [next(batches) for _ in range(3)],
@@ -81,7 +77,6 @@ EXPECTED = {
     "host tensors": 7,
     "sleep": 2_000_000,
     "another program": 0,
-    "a thread": 41,
     "a thread that uses the device": 1,
     "polling": 3,
     "a DataLoader": 3 * 50 // 2,
@@ -95,8 +90,10 @@ def test_the_scripts_own_time_is_recorded_and_the_trace_is_the_measured_run(tmp_
     recording = opened(tmp_path / "run.jsonl")
     times, own = recording.host.times, recording.host.own
     marks = {each.name: (each.begin, each.end) for each in recording.host.marks if not each.parent}
-    assert {
+    found = {
         name: sum(own[bisect_right(times, begin) : bisect_right(times, end)])
         for name, (begin, end) in marks.items()
-    } == EXPECTED
+    }
+    assert found.pop("a thread") >= 10_000_000 and found == EXPECTED
+    assert [each.name for each in recording.host.waits].count("a loop around Stream.query") == 1
     assert recording.predicted_for is None
