@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-FOLDERS := analysis benchmarks cli common compiler emulator kernels llama profiles runtime tracing tutorials visualizer
+FOLDERS := analysis benchmarks cli common compiler emulator kernels llama profiles runtime serving tracing tutorials visualizer
 LINKED := build/linked
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 PYTEST := $(VENV)/bin/pytest $(IN_PARALLEL)

@@ -18,6 +18,7 @@ from streamscope.llama.sampling import Sampler
 from streamscope.llama.weights import upload_weights
 from streamscope.runtime.cuda.compiled import Compiled, DryRunDevice, compile_for
 from streamscope.runtime.launch import Launch
+from streamscope.serving.engine import Engine
 
 
 @dataclass
@@ -75,7 +76,8 @@ def survey(
     config: Config, capability: int, dtype: torch.dtype | None = None, quantization: str = "auto"
 ) -> list[Variant]:
     device = DryRunDevice(capability)
-    list(every_context(hollow_model(config, device, dtype, quantization)))
+    list(every_context(model := hollow_model(config, device, dtype, quantization)))
+    Engine(model, cache_tokens=2048, fuse=True)
     return variants_among(device.launches)
 
 

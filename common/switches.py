@@ -32,8 +32,8 @@ def _choice(meaning: str, *names: str) -> Any:
     return _field(Switch(meaning, names, str, f"one of {', '.join(map(repr, names))}", names.__contains__))
 
 
-def _toggle(meaning: str) -> Any:
-    return _field(Switch(meaning, (False, True), bool, "True or False", (False, True).__contains__))
+def _toggle(meaning: str, *, default: bool = False) -> Any:
+    return _field(Switch(meaning, (default, not default), bool, "True or False", (False, True).__contains__))
 
 
 def _count(meaning: str, *offered: int) -> Any:
@@ -46,6 +46,19 @@ def _count(meaning: str, *offered: int) -> Any:
 def _delay(meaning: str, unit: str, *offered: float) -> Any:
     wanted = f"a number from 0 to {_LONGEST_DELAY}"
     return _field(Switch(meaning, offered, float, wanted, lambda x: 0 <= x <= _LONGEST_DELAY, unit))
+
+
+def described(switches: Any) -> dict[str, Switch]:
+    """For one of the two classes below, or an object of it."""
+    return {each.name: each.metadata["switch"] for each in fields(switches)}
+
+
+def _check_each(switches: object) -> None:
+    for name, switch in described(switches).items():
+        if not switch.accepts(value := getattr(switches, name)):
+            known_as = name.replace("ubatch", "ubatch (n_ubatch)")
+            raise ValueError(f"{known_as} must be {switch.wanted}, not {value!r}")
+        object.__setattr__(switches, name, switch.type(value))  # a recording cannot hold NumPy's numbers
 
 
 @dataclass(frozen=True)
@@ -82,11 +95,7 @@ class Switches:
     )
 
     def __post_init__(self) -> None:
-        for name, switch in SWITCHES.items():
-            if not switch.accepts(value := getattr(self, name)):
-                known_as = name.replace("ubatch", "ubatch (n_ubatch)")
-                raise ValueError(f"{known_as} must be {switch.wanted}, not {value!r}")
-            object.__setattr__(self, name, switch.type(value))  # a recording cannot hold NumPy's numbers
+        _check_each(self)
         if (self.sync, self.launch) == ("every-op", "graph"):
             raise ValueError(
                 "sync every-op cannot go with launch graph: a graph is one launch, so the host cannot "
@@ -117,7 +126,42 @@ class Switches:
         return self.sync == "every-op" or self.launch_cost > 0
 
 
-SWITCHES: dict[str, Switch] = {each.name: each.metadata["switch"] for each in fields(Switches)}
+@dataclass(frozen=True)
+class EngineSwitches:
+    """How the serving engine does its work. Each idea can be turned off, to measure what it is worth."""
+
+    batching: str = _choice(
+        "a request joins as soon as there is room, or only when the whole batch is done",
+        "continuous",
+        "static",
+    )
+    overlap: bool = _toggle("schedule and launch the next step while this one runs", default=True)
+    prefix_cache: bool = _toggle("share and keep the blocks of prompts that begin alike", default=True)
+    chunking: bool = _toggle("cut a long prompt, so that the other requests go on", default=True)
+    launch: str = _choice("a step of single tokens in one call, or kernel by kernel", "graph", "eager")
+    fuse: bool = _toggle("fold the small kernels into the matrix products")
+    max_requests: int = _count("the most requests in a batch", 16, 1, 4, 64)
+    step_tokens: int = _count("a step's budget of tokens", 512, 32, 128)
+    cache_tokens: int = _count("the size of the KV cache, which all requests share", 16384, 512, 2048)
+    block_size: int = _count("the tokens in a block of the cache", 16, 32, 64)
+
+    @classmethod
+    def of(cls, keywords: dict[str, Any]) -> "EngineSwitches":
+        for name in sorted(keywords.keys() - described(cls).keys()):
+            is_of_context = name in SWITCHES or name in ("embeddings", "pooling")
+            why = "does not combine with serving" if is_of_context else "is not a switch of the engine"
+            raise ValueError(f"{name} {why}. The engine has: {', '.join(described(cls))}")
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        _check_each(self)
+        if self.block_size < 16 or self.block_size.bit_count() > 1:  # attention's tile must fit into one
+            raise ValueError(f"block_size must be a power of two, and at least 16, not {self.block_size}")
+        if self.cache_tokens < self.block_size:
+            raise ValueError(f"cache_tokens must be at least one block of {self.block_size} tokens")
+
+
+SWITCHES = described(Switches)
 
 
 def flag(name: str, value: SwitchValue | None = None) -> str:
@@ -126,14 +170,14 @@ def flag(name: str, value: SwitchValue | None = None) -> str:
     if value is None or value is True:
         return option
     if value is False:
-        return f"no {option}"
+        return f"--no-{option[2:]}" if vars(EngineSwitches()).get(name) else f"no {option}"
     return f"{option} {value if isinstance(value, str) else f'{value:g}'}"
 
 
 def flags(values: dict[str, SwitchValue], device: str = "") -> str:
     """The switches that are not at their defaults. On a known device, what `auto` becomes is one."""
-    defaults = vars(Switches())
-    if device:
+    defaults = vars(EngineSwitches() if "batching" in values else Switches())
+    if device and "batching" not in values:
         needs_eager = values.get("sync") == "every-op" or values.get("launch_cost")
         defaults["launch"] = "graph" if device.startswith("cuda") and not needs_eager else "eager"
     return " ".join(flag(name, value) for name, value in values.items() if value != defaults.get(name))

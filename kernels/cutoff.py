@@ -4,6 +4,8 @@ Give each token a rank, a whole number that is smaller for a likelier token. Onl
 that is kept is needed, and a radix select finds it one hexadecimal digit at a time. For each digit, every
 program tallies its own part of the vocabulary under the 16 values. Programs cannot wait for each other, so it
 is the next launch that adds up their tallies and chooses the value. Top-k tallies tokens, and top-p weights.
+
+Each row of a batch has its own limit. With a limit of 0, the row is left as it is.
 """
 
 from typing import NamedTuple
@@ -50,12 +52,12 @@ def choose_digit(
 
 @triton.jit(do_not_specialize=["place"])
 def tally_kernel(
-    weights_ptr: tl.tensor,  # [N]
-    logits_ptr: tl.tensor,  # [N]
-    tallies_ptr: tl.tensor,  # [DIGITS, PROGRAMS, 16]
-    prefixes_ptr: tl.tensor,  # [DIGITS]
-    needs_ptr: tl.tensor,  # [DIGITS]
-    limit: tl.tensor,  # k, or p
+    weights_ptr: tl.tensor,  # [rows, N]
+    logits_ptr: tl.tensor,  # [rows, N]
+    tallies_ptr: tl.tensor,  # [rows, DIGITS, PROGRAMS, 16]
+    prefixes_ptr: tl.tensor,  # [rows, DIGITS]
+    needs_ptr: tl.tensor,  # [rows, DIGITS]
+    limits_ptr: tl.tensor,  # k, or p: [rows]
     place: tl.tensor,  # of the digit to tally, from the left
     BY_WEIGHT: tl.constexpr,
     N: tl.constexpr,
@@ -63,7 +65,14 @@ def tally_kernel(
     PROGRAMS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    program, values = tl.program_id(0), tl.arange(0, 16)
+    program, row, values = tl.program_id(0), tl.program_id(1).to(tl.int64), tl.arange(0, 16)
+    limit = tl.load(limits_ptr + row)
+    if limit == 0:
+        return
+    weights_ptr, logits_ptr = weights_ptr + row * N, logits_ptr + row * N
+    tallies_ptr += row * DIGITS * PROGRAMS * 16
+    prefixes_ptr, needs_ptr = prefixes_ptr + row * DIGITS, needs_ptr + row * DIGITS
+
     prefix = tl.zeros((), dtype=tl.int64)
     if place > 0:  # every program comes to the same choice, and one keeps it for the next launch
         prefix, needed = choose_digit(
@@ -90,18 +99,25 @@ def cutoff_kernel(
     tallies_ptr: tl.tensor,
     prefixes_ptr: tl.tensor,
     needs_ptr: tl.tensor,
-    limit: tl.tensor,
+    limits_ptr: tl.tensor,
     BY_WEIGHT: tl.constexpr,
     N: tl.constexpr,
     DIGITS: tl.constexpr,
     PROGRAMS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    place = tl.full((), DIGITS - 1, dtype=tl.int32)
-    last_kept, _needed = choose_digit(tallies_ptr, prefixes_ptr, needs_ptr, limit, place, BY_WEIGHT, PROGRAMS)
+    row, place = tl.program_id(1).to(tl.int64), tl.full((), DIGITS - 1, dtype=tl.int32)
+    limit = tl.load(limits_ptr + row)
+    if limit == 0:
+        return
+    last_kept, _needed = choose_digit(
+        tallies_ptr + row * DIGITS * PROGRAMS * 16, prefixes_ptr + row * DIGITS, needs_ptr + row * DIGITS,
+        limit, place, BY_WEIGHT, PROGRAMS,
+    )  # fmt: skip
     for start in range(tl.program_id(0) * BLOCK, N, PROGRAMS * BLOCK):
         ids = start + tl.arange(0, BLOCK)
-        tl.store(weights_ptr + ids, 0.0, mask=(ids < N) & (ranks_of(logits_ptr, ids, N, DIGITS) > last_kept))
+        is_cut = ranks_of(logits_ptr + row * N, ids, N, DIGITS) > last_kept
+        tl.store(weights_ptr + row * N + ids, 0.0, mask=(ids < N) & is_cut)
 
 
 class Search(NamedTuple):
@@ -112,12 +128,12 @@ class Search(NamedTuple):
     needs: torch.Tensor
 
     @staticmethod
-    def layout(n_logits: int, tiles: Tiles) -> list[tuple[tuple[int, ...], torch.dtype]]:
+    def layout(n_rows: int, n_logits: int, tiles: Tiles) -> list[tuple[tuple[int, ...], torch.dtype]]:
         """The shape and the dtype of each."""
         n_digits = 8 + cdiv((n_logits - 1).bit_length(), 4)
         n_programs = min(next_power_of_2(cdiv(n_logits, tiles.elementwise)), MOST_PROGRAMS)
-        tallies = (n_digits, n_programs, 16)
-        return [(tallies, torch.float32), ((n_digits,), torch.int64), ((n_digits,), torch.float32)]
+        digits = (n_rows, n_digits)
+        return [((*digits, n_programs, 16), torch.float32), (digits, torch.int64), (digits, torch.float32)]
 
 
 def cutoff(
@@ -125,14 +141,14 @@ def cutoff(
     weights: torch.Tensor,
     logits: torch.Tensor,
     search: Search,
-    limit: float,
+    limits: torch.Tensor,
     tiles: Tiles,
     *,
     by_weight: bool,
 ) -> list[Launch]:
-    """Keep the `limit` likeliest tokens, or the fewest whose share of the weight reaches `limit`."""
-    (n_digits, n_programs, _), n = search.tallies.shape, logits.numel()
-    grid, args = (n_programs,), (weights, logits, *search, max(float(limit), 1e-30))  # not 0 in fp32
+    """Keep so many of the likeliest tokens, or the fewest whose share of the weight reaches the limit."""
+    (_, n_digits, n_programs, _), (n_rows, n) = search.tallies.shape, logits.shape
+    grid, args = (n_programs, n_rows), (weights, logits, *search, limits)
     constants: dict[str, int | float] = {"BY_WEIGHT": by_weight, "N": n, "DIGITS": n_digits}
     constants |= {"PROGRAMS": n_programs, "BLOCK": tiles.elementwise}
     each_digit = label._replace(name=f"{label.name}, a digit")

@@ -6,6 +6,7 @@ correction that online softmax uses between blocks. The number of slices is fixe
 follows the position, so the grid never changes and a graph can replay it.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -24,6 +25,68 @@ class Partials(NamedTuple):
     acc: torch.Tensor  # [heads, splits, head_dim]
     maximum: torch.Tensor  # [heads, splits]
     total: torch.Tensor  # [heads, splits]
+
+    @classmethod
+    def allocate(
+        cls, empty: Callable[..., torch.Tensor], n_heads: int, head_dim: int, tiles: Tiles
+    ) -> "Partials":
+        slices = (n_heads, tiles.attention_splits)
+        return cls(*(empty(shape, torch.float32) for shape in ((*slices, head_dim), slices, slices)))
+
+    def first(self, n_heads: int) -> "Partials":
+        return Partials(*(each[:n_heads] for each in self))
+
+
+@triton.jit
+def attend_to_slice(
+    acc_ptr: tl.tensor,
+    maximum_ptr: tl.tensor,
+    total_ptr: tl.tensor,
+    q_ptr: tl.tensor,
+    keys_ptr: tl.tensor,  # of the one head that these GROUP query heads share
+    values_ptr: tl.tensor,
+    first_head: tl.tensor,
+    position: tl.tensor,
+    split: tl.tensor,
+    GROUP: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
+    SPLITS: tl.constexpr,
+    BLOCK_GROUP: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+    BLOCK_KEYS: tl.constexpr,
+    block_table_ptr: tl.tensor = None,  # as for `attend`
+    BLOCK_SIZE: tl.constexpr = 0,
+) -> None:
+    heads = first_head + tl.arange(0, BLOCK_GROUP)
+    mask_heads = tl.arange(0, BLOCK_GROUP) < GROUP
+    offs_d = tl.arange(0, BLOCK_D)[None, :]
+    mask = mask_heads[:, None] & (offs_d < HEAD_DIM)
+    q = tl.load(q_ptr + heads[:, None] * HEAD_DIM + offs_d, mask=mask, other=0.0)
+
+    # Slices are whole blocks, so early in a text the last ones are empty. They report a maximum of -inf.
+    slice_length = tl.cdiv(position + 1, SPLITS * BLOCK_KEYS) * BLOCK_KEYS
+    start = split * slice_length
+    end = tl.minimum(start + slice_length, position + 1)
+
+    positions = tl.full((BLOCK_GROUP,), position, dtype=tl.int32)
+    acc, maximum, total = attend(
+        q,
+        positions,
+        keys_ptr,
+        values_ptr,
+        start,
+        end,
+        HEAD_DIM,
+        BLOCK_D,
+        BLOCK_KEYS,
+        block_table_ptr,
+        BLOCK_SIZE,
+    )
+
+    offs_slice = heads * SPLITS + split
+    tl.store(acc_ptr + offs_slice[:, None] * HEAD_DIM + offs_d, acc, mask=mask)
+    tl.store(maximum_ptr + offs_slice, maximum, mask=mask_heads)
+    tl.store(total_ptr + offs_slice, total, mask=mask_heads)
 
 
 @triton.jit(do_not_specialize=["n_cells"])
@@ -44,30 +107,12 @@ def split_attention_kernel(
     BLOCK_D: tl.constexpr,
     BLOCK_KEYS: tl.constexpr,
 ) -> None:
-    kv_head = tl.program_id(0).to(tl.int64)
-    split = tl.program_id(1)
-    heads = kv_head * GROUP + tl.arange(0, BLOCK_GROUP)
-    mask_heads = tl.arange(0, BLOCK_GROUP) < GROUP
-    offs_d = tl.arange(0, BLOCK_D)[None, :]
-    mask = mask_heads[:, None] & (offs_d < HEAD_DIM)
-    q = tl.load(q_ptr + heads[:, None] * HEAD_DIM + offs_d, mask=mask, other=0.0)
-
-    # Slices are whole blocks, so early in a text the last ones are empty. They report a maximum of -inf.
-    position = tl.load(position_ptr)
-    slice_length = tl.cdiv(position + 1, SPLITS * BLOCK_KEYS) * BLOCK_KEYS
-    start = split * slice_length
-    end = tl.minimum(start + slice_length, position + 1)
-
-    positions = tl.full((BLOCK_GROUP,), position, dtype=tl.int32)
+    kv_head, split = tl.program_id(0).to(tl.int64), tl.program_id(1)
     sequence = (kv_head * n_cells + tl.load(first_cell_ptr)) * HEAD_DIM
-    acc, maximum, total = attend(
-        q, positions, keys_ptr + sequence, values_ptr + sequence, start, end, HEAD_DIM, BLOCK_D, BLOCK_KEYS
-    )
-
-    offs_slice = heads * SPLITS + split
-    tl.store(acc_ptr + offs_slice[:, None] * HEAD_DIM + offs_d, acc, mask=mask)
-    tl.store(maximum_ptr + offs_slice, maximum, mask=mask_heads)
-    tl.store(total_ptr + offs_slice, total, mask=mask_heads)
+    attend_to_slice(
+        acc_ptr, maximum_ptr, total_ptr, q_ptr, keys_ptr + sequence, values_ptr + sequence, kv_head * GROUP,
+        tl.load(position_ptr), split, GROUP, HEAD_DIM, SPLITS, BLOCK_GROUP, BLOCK_D, BLOCK_KEYS,
+    )  # fmt: skip
 
 
 @triton.jit

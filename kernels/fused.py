@@ -85,9 +85,10 @@ def fused_rope_kernel(
         x_ptr, norm_ptr, eps, weight_ptr, scales_ptr, bias_ptr, tokens, mask_m, offs_n, mask_n,
         HALF, K, BITS, BAND, BLOCK_K,
     )  # fmt: skip
+    positions = tl.load(position_ptr) + tokens
     rotate_and_store(
-        x, y, tokens, head, pairs[None, :], mask_m & mask_n[None, :], q_ptr, cos_ptr, sin_ptr,
-        keys_ptr, values_ptr, first_cell_ptr, position_ptr, n_cells, N_HEADS, N_KV_HEADS, HEAD_DIM,
+        x, y, tokens, head, pairs[None, :], mask_m & mask_n[None, :], q_ptr, cos_ptr, sin_ptr, keys_ptr,
+        values_ptr, positions, tl.load(first_cell_ptr) + positions, n_cells, N_HEADS, N_KV_HEADS, HEAD_DIM,
     )  # fmt: skip
 
 

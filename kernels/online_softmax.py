@@ -4,7 +4,7 @@ softmax(scores) @ values seems to need all the scores at once, for their maximum
 not. Keep the maximum so far, and sums of exp(score - maximum). When a new block raises the maximum,
 one factor corrects what was summed before. The full matrix of scores never exists.
 
-Both attention kernels are this loop. They differ in which queries and keys a program takes.
+All our attention kernels are this loop. They differ in which queries and keys a program takes.
 """
 
 import torch
@@ -20,13 +20,15 @@ SMALLEST_DOT = 16  # `tl.dot` needs at least this much of the dimension that it 
 def attend(
     q: tl.tensor,  # [queries, BLOCK_D]
     q_positions: tl.tensor,  # [queries]: a query sees the keys up to its own position
-    keys_ptr: tl.tensor,  # [positions, HEAD_DIM]
+    keys_ptr: tl.tensor,  # [cells, HEAD_DIM]
     values_ptr: tl.tensor,
     start: tl.tensor,  # every query must see the key at `start`
     end: tl.tensor,
     HEAD_DIM: tl.constexpr,
     BLOCK_D: tl.constexpr,
     BLOCK_KEYS: tl.constexpr,
+    block_table_ptr: tl.tensor = None,  # only for a paged cache, whose blocks have BLOCK_SIZE cells
+    BLOCK_SIZE: tl.constexpr = 0,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Per query: the weighted sum of values, the largest score, and the sum of the weights."""
     SCALE: tl.constexpr = HEAD_DIM**-0.5
@@ -37,7 +39,11 @@ def attend(
 
     for block_start in range(start, end, BLOCK_KEYS):
         key_positions = block_start + tl.arange(0, BLOCK_KEYS)
-        offs = key_positions[:, None] * HEAD_DIM + offs_d[None, :]
+        cells = key_positions
+        if block_table_ptr is not None:  # this lookup is all that paging costs
+            block = tl.load(block_table_ptr + block_start // BLOCK_SIZE)
+            cells = block * BLOCK_SIZE + block_start % BLOCK_SIZE + tl.arange(0, BLOCK_KEYS)
+        offs = cells[:, None] * HEAD_DIM + offs_d[None, :]
         mask = (key_positions[:, None] < end) & (offs_d[None, :] < HEAD_DIM)
 
         keys = tl.load(keys_ptr + offs, mask=mask, other=0.0)

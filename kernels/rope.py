@@ -18,6 +18,31 @@ from streamscope.runtime.launch import Label, Launch, size_of
 
 
 @triton.jit
+def load_head(
+    qkv_ptr: tl.tensor,
+    token: tl.tensor,
+    head: tl.tensor,
+    pairs: tl.tensor,
+    mask: tl.tensor,
+    head_norm_ptr: tl.tensor,
+    eps: tl.tensor,
+    N_HEADS: tl.constexpr,
+    N_KV_HEADS: tl.constexpr,
+    HEAD_DIM: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """Its two halves, in fp32."""
+    HALF: tl.constexpr = HEAD_DIM // 2
+    source = qkv_ptr + (token * (N_HEADS + 2 * N_KV_HEADS) + head) * HEAD_DIM + pairs
+    x = tl.load(source, mask=mask, other=0.0).to(tl.float32)
+    y = tl.load(source + HALF, mask=mask, other=0.0).to(tl.float32)
+    if head_norm_ptr is not None and head < N_HEADS + N_KV_HEADS:
+        norm_ptr, squares = head_norm_ptr + (head >= N_HEADS) * HEAD_DIM + pairs, tl.sum(x * x + y * y)
+        x = normalize(x, tl.load(norm_ptr, mask=mask), squares, eps, HEAD_DIM)
+        y = normalize(y, tl.load(norm_ptr + HALF, mask=mask), squares, eps, HEAD_DIM)
+    return x, y
+
+
+@triton.jit
 def rotate_and_store(
     x: tl.tensor,  # the first of each pair, in fp32
     y: tl.tensor,  # the second
@@ -30,15 +55,14 @@ def rotate_and_store(
     sin_ptr: tl.tensor,
     keys_ptr: tl.tensor,
     values_ptr: tl.tensor,
-    first_cell_ptr: tl.tensor,
-    position_ptr: tl.tensor,
+    position: tl.tensor,
+    cell: tl.tensor,
     n_cells: tl.tensor,
     N_HEADS: tl.constexpr,
     N_KV_HEADS: tl.constexpr,
     HEAD_DIM: tl.constexpr,
 ) -> None:
     HALF: tl.constexpr = HEAD_DIM // 2
-    position = tl.load(position_ptr) + token
     if head < N_HEADS + N_KV_HEADS:
         cos = tl.load(cos_ptr + position * HALF + pairs, mask=mask)
         sin = tl.load(sin_ptr + position * HALF + pairs, mask=mask)
@@ -49,7 +73,7 @@ def rotate_and_store(
     else:
         cache_ptr = keys_ptr if head < N_HEADS + N_KV_HEADS else values_ptr
         kv_head = (head - N_HEADS) % N_KV_HEADS
-        to = cache_ptr + (kv_head * n_cells + tl.load(first_cell_ptr) + position) * HEAD_DIM
+        to = cache_ptr + (kv_head * n_cells + cell) * HEAD_DIM
     tl.store(to + pairs, x, mask=mask)
     tl.store(to + pairs + HALF, y, mask=mask)
 
@@ -72,21 +96,15 @@ def rope_kernel(
     HEAD_DIM: tl.constexpr,
     BLOCK_HALF: tl.constexpr,
 ) -> None:
-    HALF: tl.constexpr = HEAD_DIM // 2
     token = tl.program_id(0).to(tl.int64)
     head = tl.program_id(1).to(tl.int64)
     pairs = tl.arange(0, BLOCK_HALF)
-    mask = pairs < HALF
-    source = qkv_ptr + (token * (N_HEADS + 2 * N_KV_HEADS) + head) * HEAD_DIM + pairs
-    x = tl.load(source, mask=mask, other=0.0).to(tl.float32)
-    y = tl.load(source + HALF, mask=mask, other=0.0).to(tl.float32)
-    if head_norm_ptr is not None and head < N_HEADS + N_KV_HEADS:
-        norm_ptr, squares = head_norm_ptr + (head >= N_HEADS) * HEAD_DIM + pairs, tl.sum(x * x + y * y)
-        x = normalize(x, tl.load(norm_ptr, mask=mask), squares, eps, HEAD_DIM)
-        y = normalize(y, tl.load(norm_ptr + HALF, mask=mask), squares, eps, HEAD_DIM)
+    mask = pairs < HEAD_DIM // 2
+    position = tl.load(position_ptr) + token
+    x, y = load_head(qkv_ptr, token, head, pairs, mask, head_norm_ptr, eps, N_HEADS, N_KV_HEADS, HEAD_DIM)
     rotate_and_store(
-        x, y, token, head, pairs, mask, q_ptr, cos_ptr, sin_ptr,
-        keys_ptr, values_ptr, first_cell_ptr, position_ptr, n_cells, N_HEADS, N_KV_HEADS, HEAD_DIM,
+        x, y, token, head, pairs, mask, q_ptr, cos_ptr, sin_ptr, keys_ptr, values_ptr,
+        position, tl.load(first_cell_ptr) + position, n_cells, N_HEADS, N_KV_HEADS, HEAD_DIM,
     )  # fmt: skip
 
 

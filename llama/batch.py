@@ -62,7 +62,7 @@ class Batch:
             first = bisect_left(self.output_indices, start)
             last = bisect_left(self.output_indices, start + size)
             rows = [i - start for i in self.output_indices[first:last]]
-            header = [position, first_cell, start, len(self.tokens), self.first_draw + position]
+            header = [position, first_cell, start, len(self.tokens), self.first_draw + position + len(tokens)]
             yield MicroBatch(
                 position=position,
                 n_tokens=len(tokens),
@@ -89,18 +89,23 @@ class Batch:
 def check_batch(
     tokens: Any, outputs: Any, vocab_size: int, all_by_default: bool
 ) -> tuple[list[int], list[int]]:
-    """The ids, and the indices of the outputs. A kernel would not notice an id past the embedding table."""
+    """The ids, and the indices of the outputs."""
     ids = whole_numbers(tokens, "tokens")
     if not ids:
         raise ValueError("the batch is empty: decode needs at least one token")
-    if stray := [token for token in ids if not 0 <= token < vocab_size]:
-        raise ValueError(f"token id {stray[0]} is out of range: the vocabulary has {vocab_size} tokens")
+    check_ids(ids, vocab_size)
     if outputs is None:
         return ids, list(range(len(ids))) if all_by_default else [len(ids) - 1]
     flags = whole_numbers(outputs, "outputs")
     if len(flags) != len(ids) or not set(flags) <= {0, 1}:
         raise ValueError(f"outputs must be one bool for each of the {len(ids)} tokens")
     return ids, [i for i, flag in enumerate(flags) if flag]
+
+
+def check_ids(ids: list[int], vocab_size: int) -> None:
+    """A kernel would not notice an id past the embedding table."""
+    if stray := [token for token in ids if not 0 <= token < vocab_size]:
+        raise ValueError(f"token id {stray[0]} is out of range: the vocabulary has {vocab_size} tokens")
 
 
 def whole_numbers(values: Any, name: str) -> list[int]:

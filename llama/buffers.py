@@ -35,7 +35,6 @@ class Activations:
         model.device.require_memory(
             n_tokens * width * fp32.itemsize, f"a micro-batch of {n_tokens} tokens", "Use a smaller --ubatch."
         )
-        slices = (c.n_heads, model.tiles.attention_splits)
         return cls(
             x=empty((n_tokens, c.hidden_size), fp32),
             normed=empty((n_tokens, c.hidden_size), model.dtype),
@@ -46,7 +45,7 @@ class Activations:
             gate_up=empty((n_tokens, 2 * c.ffn_size), fp32),
             gated=empty((n_tokens, c.ffn_size), model.dtype),
             final=empty((n_tokens, c.hidden_size), fp32),
-            partials=Partials(empty((*slices, c.head_dim), fp32), empty(slices, fp32), empty(slices, fp32)),
+            partials=Partials.allocate(empty, c.n_heads, c.head_dim, model.tiles),
         )
 
     def first(self, n_tokens: int) -> "Activations":

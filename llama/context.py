@@ -74,7 +74,7 @@ class Context:
         self._last: Batch | None = None
         self._n_rewinds = 0
         if self._trace:
-            self._trace.start()
+            self._trace.file.start()
             atexit.register(self._close_at_exit)
 
     # Queueing

@@ -76,9 +76,13 @@ def forward(
     yield rmsnorm(Label("final norm"), a.final, a.x, weights.final_norm, eps)
     if mean := outputs.mean:
         yield mean_pool(Label("mean"), mean.result, a.final, mean.rows_before, mean.batch_size, tiles)
+    yield from head(model, a.final, outputs, tiles)
+
+
+def head(model: Model, final: torch.Tensor, outputs: Outputs, tiles: Tiles) -> Iterator[Launch]:
     if outputs.rows is not None:
         # The head is the largest matrix, so keep only the wanted tokens. rows: [outputs, hidden_size]
-        yield pick_rows(Label("pick outputs"), outputs.rows, a.final, outputs.indices, tiles)
+        yield pick_rows(Label("pick outputs"), outputs.rows, final, outputs.indices, tiles)
         if outputs.logits is not None:
             # Score every token that could come next. logits: [outputs, vocab_size]
-            yield linear(Label("head"), outputs.logits, outputs.rows, weights.head, tiles)
+            yield linear(Label("head"), outputs.logits, outputs.rows, model.weights.head, tiles)

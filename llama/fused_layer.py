@@ -28,9 +28,11 @@ def fused_layer(
     if not fuse_norm:
         yield rmsnorm(label("attention norm"), a.normed, a.x, w.attention_norm, eps)
     qkv = normed_product(w.attention_norm, w.qkv)
-    if w.head_norm is None:
-        yield cache.fused_store(label(f"{and_norm}q, k, v + rope"), a.q, qkv, layer, tiles)
-    else:  # Qwen3 norms whole heads before RoPE, and a program of the product has only a part of one
+    # Qwen3 norms whole heads before RoPE, and a program of the product has only a part of one.
+    name = label(f"{and_norm}q, k, v + rope")
+    if w.head_norm is None and (with_rope := cache.fused_store(name, a.q, qkv, layer, tiles)):
+        yield with_rope
+    else:
         if fuse_norm:
             yield fused_norm(label("norm + q, k, v"), a.qkv, qkv, tiles)
         else:

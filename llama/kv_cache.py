@@ -28,8 +28,11 @@ class Cache(Protocol):
     def store(self, label: Label, q: Tensor, qkv: Tensor, layer: int, head_norm: Tensor | None) -> Launch:
         """Rotate the queries of qkv into q, and store its rotated keys and its values."""
 
-    def fused_store(self, label: Label, q: Tensor, qkv: NormProduct, layer: int, tiles: Tiles) -> Launch:
-        """The same, in the kernel that computes qkv."""
+    def fused_store(
+        self, label: Label, q: Tensor, qkv: NormProduct, layer: int, tiles: Tiles
+    ) -> Launch | None:
+        """The same, in the kernel that computes qkv. None if this cache has no such kernel."""
+        return None
 
     def attend(self, label: Label, out: Tensor, q: Tensor, layer: int, tiles: Tiles) -> Iterator[Launch]:
         """Attend from each token's queries to the keys of its sequence, up to its own."""
@@ -38,14 +41,14 @@ class Cache(Protocol):
 class KVCache:
     """The keys and values of every token so far, in every layer, so that a new token need not redo them."""
 
-    def __init__(self, model: Model, n_ctx: int, n_seq: int) -> None:
+    def __init__(self, model: Model, n_ctx: int, n_seq: int, remedy: str = "Use a smaller context.") -> None:
         self.config = c = model.config
         self.spare_cell = n_seq * n_ctx  # the warm-up writes from here on, where no sequence is
         shape = (c.n_kv_heads, self.spare_cell + WARM_UP_TOKENS, c.head_dim)
         devices = [model.device.of_layer(layer, c.n_layers) for layer in range(c.n_layers)]
         for device, n_layers in Counter(devices).items():
             n_bytes = cache_bytes(c, shape[1], model.dtype) // c.n_layers * n_layers
-            device.require_memory(n_bytes, f"a KV cache for {n_seq * n_ctx} tokens", "Use a smaller context.")
+            device.require_memory(n_bytes, f"a KV cache for {n_seq * n_ctx} tokens", remedy)
         self.keys = [device.empty(shape, model.dtype) for device in devices]
         self.values = [device.empty(shape, model.dtype) for device in devices]
         # RoPE's angles depend on no input, so they are computed once, for every position in the cache.

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import starmap
 from numbers import Integral, Real
 from weakref import WeakKeyDictionary
 
@@ -12,13 +11,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from streamscope.kernels.argmax import NO_TOKEN, argmax
-from streamscope.kernels.cutoff import Search, cutoff
-from streamscope.kernels.draw import draw, weigh
+from streamscope.kernels.argmax import NO_TOKEN
 from streamscope.llama.batch import Inputs
+from streamscope.llama.batch_sampler import BatchSampler, Methods, Settings
 from streamscope.llama.errors import NonFiniteLogitsError
 from streamscope.llama.model import Model
-from streamscope.runtime.launch import Label, Launch
+from streamscope.runtime.launch import Launch
 from streamscope.runtime.operations import HostBuffer
 from streamscope.runtime.stream import Event, Stream
 from streamscope.tracing.records import Read
@@ -53,6 +51,14 @@ class Sampler:
     def restart(self) -> None:
         """Draw the same numbers again, so that two runs of one prompt compare."""
         self._random = np.random.default_rng(self.device_seed)
+
+    def device_settings(self, vocab_size: int) -> tuple[float, float, float, int]:
+        """A row of `Settings`, but for its draw. They stay within the range of fp32."""
+        if self.temperature == 0:
+            return 0, 0, 0, 0
+        top_k = int(self.top_k) if self.top_k < vocab_size else 0
+        top_p = max(float(self.top_p), 1e-30) if self.top_p < 1 else 0
+        return float(min(max(self.temperature, 1e-30), 1e30)), top_k, top_p, self.device_seed
 
     def __call__(self, logits: torch.Tensor) -> int:
         row = torch.as_tensor(logits).detach().to("cpu", torch.float32)
@@ -108,23 +114,15 @@ class DeviceSampler:
     """A `Sampler` as kernels that follow the head, so that only 4 bytes are copied to the host."""
 
     def __init__(self, model: Model, sampler: Sampler, copy: str) -> None:
-        self._device, self._sampler, self._copy = model.device, replace(sampler), copy
-        self._seed, self._tiles = sampler.device_seed, model.tiles
-        self.token = model.device.empty((1,), torch.int32)
-        self._weights = model.device.empty((model.config.vocab_size,), torch.float32)
-        self._search = Search(*starmap(model.device.empty, Search.layout(len(self._weights), model.tiles)))
+        self._device, self._copy, self._kernels = model.device, copy, BatchSampler(model, 1)
+        *numbers, seed = replace(sampler).device_settings(model.config.vocab_size)
+        self._methods, self.token = Methods.of([numbers]), self._kernels.tokens
+        self._settings = [self._device.upload(torch.tensor([each]), torch.float32) for each in numbers]
+        self._settings.append(self._device.upload(torch.tensor([seed]), torch.int32))
         self._cells = self._new_cells()
 
     def launches(self, logits: torch.Tensor, inputs: Inputs) -> Iterator[Launch]:
-        s, token, weights, search, tiles = self._sampler, self.token, self._weights, self._search, self._tiles
-        yield argmax(Label("argmax"), token, logits, tiles)
-        if s.temperature > 0:
-            yield weigh(Label("temperature"), weights, logits, token, float(s.temperature), tiles)
-            if 0 < s.top_k < len(weights):
-                yield from cutoff(Label("top-k"), weights, logits, search, s.top_k, tiles, by_weight=False)
-            if s.top_p < 1:
-                yield from cutoff(Label("top-p"), weights, logits, search, s.top_p, tiles, by_weight=True)
-            yield draw(Label("draw"), token, weights, inputs.draw, len(inputs.tokens), self._seed, tiles)
+        return self._kernels.launches(logits, Settings._make([*self._settings, inputs.draw]), self._methods)
 
     def download(self, stream: Stream, position: int) -> SampledToken:
         """Each token gets host memory of its own, since later ones may arrive before it is read."""

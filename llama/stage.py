@@ -1,6 +1,6 @@
 """Puts the forward pass on a stream. Its launches are bound once for each shape of batch, and then reused."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, groupby
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from streamscope.llama.params import ContextParams
 from streamscope.llama.sampling import DeviceSampler
 from streamscope.runtime.launch import Launch
 from streamscope.runtime.operations import HostBuffer, Operation
+from streamscope.runtime.replayable import Replayable
 from streamscope.runtime.stream import Stream
 
 _ONE_TOKEN = (1, 1)  # (tokens, outputs): the shape of every step after the prompt
@@ -59,9 +60,8 @@ class Stage:
         self._mean = device.empty((config.hidden_size,), torch.float32) if params.pooling == "mean" else None
 
         self._recent: dict[tuple[int, int], _Binding] = {}  # by shape, oldest first
-        self._one_token = self._warm_up(n_ubatch)
-        self._graph = device.capture(self._one_token.kernels) if params.switches.launch == "graph" else None
-        self._timed_together: Sequence[Operation] = ()
+        kernels, self._one_tokens_outputs = self._warm_up(n_ubatch)
+        self._one_token = Replayable(device, kernels, as_graph=params.switches.launch == "graph")
 
     def upload(self, micro_batch: MicroBatch, pinned: HostBuffer) -> None:
         """Queue the copy of the tokens and their position. The kernels always read them from `_inputs`."""
@@ -73,8 +73,8 @@ class Stage:
         """Queue the kernels. They will fill the memory that is returned."""
         shape = (micro_batch.n_tokens, micro_batch.n_outputs if self._has_head else 1)
         if shape == _ONE_TOKEN:
-            self._run_one_token()
-            return self._one_token.outputs
+            self._one_token.launch(self.stream)
+            return self._one_tokens_outputs
         if binding := self._recent.get(shape):
             self.stream.enqueue(*binding.kernels)
             return binding.outputs
@@ -90,16 +90,6 @@ class Stage:
             del self._recent[next(iter(self._recent))]
         self._recent[shape] = binding
         return binding.outputs
-
-    def _run_one_token(self) -> None:
-        device, kernels = self._model.device, self._one_token.kernels
-        if not device.tracer.times_each_kernel:  # the same launches, with fewer events between them
-            self._timed_together = self._timed_together or device.timed_together(kernels, self._graph)
-            self.stream.enqueue(*self._timed_together)
-        elif self._graph:
-            self.stream.replay(self._graph)
-        else:
-            self.stream.enqueue(*kernels)
 
     def _warm_up(self, n_ubatch: int) -> _Binding:
         """Compile every kernel now, so that no `decode` ever does. Gives the binding for one token."""
@@ -123,7 +113,7 @@ class Stage:
         launches = forward(model, self._layers, inputs.tokens, a, cache, outputs, tiles, fuse=fuse)
         launches = map(model.substitute, launches)
         if self._sampler and outputs.logits is not None:
-            launches = chain(launches, self._sampler.launches(outputs.logits[0], inputs))
+            launches = chain(launches, self._sampler.launches(outputs.logits, inputs))
         return launches, outputs
 
     def _outputs(self, inputs: Inputs) -> Outputs:

@@ -5,6 +5,7 @@ import os
 import platform
 import sys
 from collections import deque
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import date
@@ -61,6 +62,45 @@ def describe_token(
     )
 
 
+def vocabulary_of(model: Model) -> Vocabulary:
+    if model.files:
+        with suppress(CheckpointError, DownloadError):  # a model need not have a tokenizer
+            return Tokenizer(model.files)
+    return IdsAsText(model.config.vocab_size)
+
+
+class RunFile:
+    """The recording that `trace=` asks for. What runs on its `model` goes into it, and nothing else does."""
+
+    def __init__(self, model: Model, path: str | os.PathLike[str]) -> None:
+        self._writer = RecordingWriter(Path(path))
+        self.recorder = Recorder(self._writer.add, follows_caller=True, time_every=model.device.time_every)
+        name = model.files.name if model.files else "random weights"
+        self._info = describe_run(name, model.device, model, read_bandwidth(model.device))
+        self.model = replace(model, device=copy.copy(model.device))
+        self.model.device.trace(self.recorder)
+        self._open, self._process = ExitStack(), os.getpid()
+
+    def start(self) -> None:
+        self._open.enter_context(self._writer)
+        self._open.enter_context(self.recorder)
+        self.recorder.emit(self._info)
+        self.recorder.flush()
+
+    def finish(self, last_records: Callable[[], object] = lambda: None) -> None:
+        """The recording ends with the last call, whatever the program did after that."""
+        if os.getpid() != self._process:
+            return  # a forked child must not write to its parent's file
+        last_records()
+        self.recorder.emit(Stopped(self.recorder.last_call + 1, "stopped"))
+        self._open.close()
+        if self._writer.problem:
+            message = shorten_own_paths(f"{self._writer.path}: {self._writer.problem}")
+            if not (error := sys.exception()):
+                raise OSError(message)
+            error.add_note(message)  # the error that ended the caller's loop comes first
+
+
 @dataclass
 class _Step:
     seq_id: int
@@ -80,28 +120,17 @@ class LoopTrace:
     """
 
     def __init__(self, model: Model, path: str | os.PathLike[str], *, has_logits: bool) -> None:
-        self._writer = RecordingWriter(Path(path))
-        self._recorder = Recorder(self._writer.add, follows_caller=True, time_every=model.device.time_every)
-        name = model.files.name if model.files else "random weights"
-        self._info = describe_run(name, model.device, model, read_bandwidth(model.device))
-        self.model = replace(model, device=copy.copy(model.device))  # other contexts stay out of this file
-        self.model.device.trace(self._recorder)
-        self._vocabulary: Vocabulary = IdsAsText(model.config.vocab_size)
-        if model.files:
-            with suppress(CheckpointError, DownloadError):  # a model need not have a tokenizer
-                self._vocabulary = Tokenizer(model.files)
+        self.file = RunFile(model, path)
+        self.model, self._recorder, self._vocabulary = (
+            self.file.model,
+            self.file.recorder,
+            vocabulary_of(model),
+        )
         self._text, self._has_logits = TextStream(self._vocabulary), has_logits
-        self._open, self._process = ExitStack(), os.getpid()
         # The present one, and any whose token the device has yet to choose.
         self._steps: deque[_Step] = deque()
         self._lengths: dict[int, int] = {}  # of each sequence
         self._queued: dict[int, SampledToken] = {}  # by position, until its step has ended
-
-    def start(self) -> None:
-        self._open.enter_context(self._writer)
-        self._open.enter_context(self._recorder)
-        self._recorder.emit(self._info)
-        self._recorder.flush()
 
     # The loop's calls
 
@@ -142,22 +171,15 @@ class LoopTrace:
             self._steps[-1].has_read = True
 
     def finish(self) -> None:
-        """The recording ends with the loop's last call, whatever the program did after that."""
-        if os.getpid() != self._process:
-            return  # a forked child must not write to its parent's file
+        self.file.finish(self._end_last_step)
+
+    # The steps
+
+    def _end_last_step(self) -> None:
         self._end_step()
         if len(self._steps) > 1 and not self._steps[-1].has_read and self._steps[-1].token is None:
             self._steps.pop()  # a last `decode` whose results nobody read gave no token
         self._report_tokens(is_end=True)
-        self._recorder.emit(Stopped(self._recorder.last_call + 1, "stopped"))
-        self._open.close()
-        if self._writer.problem:
-            message = shorten_own_paths(f"{self._writer.path}: {self._writer.problem}")
-            if not (error := sys.exception()):
-                raise OSError(message)
-            error.add_note(message)  # the error that ended the caller's loop comes first
-
-    # The steps
 
     def _begin_step(self, step: _Step) -> None:
         self._end_step()

@@ -13,9 +13,10 @@ from support import ROOT
 RECORDS = ["analysis", "profiles", "tracing", "common"]
 ENGINE = ["llama", "kernels", "runtime", "compiler", *RECORDS]
 MAY_IMPORT = {
-    "cli": ["benchmarks", "tutorials", "visualizer", "emulator", *ENGINE],
-    "benchmarks": ENGINE,
-    "tutorials": ["emulator", *ENGINE],
+    "cli": ["benchmarks", "tutorials", "visualizer", "emulator", "serving", *ENGINE],
+    "benchmarks": ["serving", *ENGINE],
+    "tutorials": ["emulator", "serving", *ENGINE],
+    "serving": ["llama", "kernels", "runtime", "tracing", "common"],
     "visualizer": RECORDS,
     "llama": ["kernels", "runtime", "tracing", "common"],
     "kernels": ["runtime.launch", "runtime.device"],

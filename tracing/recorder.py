@@ -125,11 +125,18 @@ class Recorder(Tracer):
         code = host_loop.__code__
         self._show(source_around(code.co_filename, max(line or 0 for *_, line in code.co_lines())))
 
-    def begin_pass(self, position: int, n_tokens: int, *, needs_each_kernel: bool = False) -> None:
-        self._n_since_prompt = n = self._n_since_prompt + 1 if n_tokens == 1 else 0
+    def begin_pass(
+        self,
+        position: int,
+        n_tokens: int,
+        sequences: Sequence[records.SequencePart] = (),
+        *,
+        needs_each_kernel: bool = False,
+    ) -> None:
+        self._n_since_prompt = n = self._n_since_prompt + 1 if n_tokens == max(1, len(sequences)) else 0
         is_chosen = n <= _TOKENS_TIMED_AT_FIRST or n % self._time_every == 0
         self.times_each_kernel = is_chosen or needs_each_kernel or self.is_in_burst
-        self.emit(records.Pass(self.now(), position, n_tokens, self.times_each_kernel))
+        self.emit(records.Pass(self.now(), position, n_tokens, self.times_each_kernel, [*sequences]))
 
     def index_of(self, info: OpInfo) -> int:
         if info not in self._op_indices:

@@ -261,7 +261,8 @@ class Recording:
         launch = track.first + i, track.enqueued[i], track.costs[i]
         batch = its_pass.position, its_pass.n_tokens
         more = sum(track.more_bytes[i : i + 1]), sum(track.more_flops[i : i + 1])
-        return Op(self.table[track.ops[i]], stream, *launch, *times, *batch, *more)
+        op = Op(self.table[track.ops[i]], stream, *launch, *times, *batch, *more)
+        return next(_with_attention([op], its_pass)) if its_pass.sequences else op
 
     def ops(self, stream: int, begin: int, end: int) -> Iterator[Op]:
         """The same for a range, a pass at a time, which is several times faster."""
@@ -276,7 +277,8 @@ class Recording:
             times = (chain(each[part], repeat(NEVER)) for each in (track.starts, track.own_ends))
             batch = repeat(its_pass.position), repeat(its_pass.n_tokens)
             more = (chain(each[part], repeat(0)) for each in (track.more_bytes, track.more_flops))
-            yield from map(_new_op, zip(infos, repeat(stream), *launches, *times, *batch, *more))
+            ops = map(_new_op, zip(infos, repeat(stream), *launches, *times, *batch, *more))
+            yield from _with_attention(ops, its_pass) if its_pass.sequences else ops
             begin = stop
 
     def launch_time(self, op: Op) -> int | None:
@@ -327,6 +329,17 @@ class Recording:
 
     def depth_at(self, time: int) -> int:
         return sum(track.depth_at(time) for track in self.tracks)
+
+
+def _with_attention(ops: Iterable[Op], batch: records.Pass) -> Iterator[Op]:
+    """Attention reads the keys of each sequence, and compares them with that one's queries."""
+    n_keys = sum(position + n for _, position, n in batch.sequences)
+    n_pairs = sum(n * position + n * (n + 1) // 2 for _, position, n in batch.sequences)
+    for op in ops:
+        if per_key := op.info.bytes_per_position:
+            yield op._replace(more_bytes=n_keys * per_key, more_flops=n_pairs * op.info.flops_per_position)
+        else:
+            yield op
 
 
 def _parts_within(

@@ -18,7 +18,7 @@ from urllib.request import url2pathname
 from streamscope.common.paths import short_path
 
 _OURS = Path(__file__).resolve().parent.parent
-_FOLDER_NAMES = "cli common compiler emulator kernels llama runtime tracing tutorials/checker"
+_FOLDER_NAMES = "cli common compiler emulator kernels llama runtime serving tracing tutorials/checker"
 _OUR_FOLDERS = [_OURS / name for name in _FOLDER_NAMES.split()]
 _INSTALLED = {"site-packages", "dist-packages"}
 _STANDARD_LIBRARY = Path(ast.__file__).resolve().parent

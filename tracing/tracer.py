@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from streamscope.tracing.records import CallKind, OpInfo, Place, Record, StreamOpened
+from streamscope.tracing.records import CallKind, OpInfo, Place, Record, SequencePart, StreamOpened
 
 Deferred = Callable[[], Record]  # a record that takes work, which is done while the host waits
 
@@ -55,7 +55,14 @@ class Tracer:
     def follow(self, host_loop: Callable[..., object]) -> None:
         """Record this function's source, and from now on the line of it that makes each call."""
 
-    def begin_pass(self, position: int, n_tokens: int, *, needs_each_kernel: bool = False) -> None:
+    def begin_pass(
+        self,
+        position: int,
+        n_tokens: int,
+        sequences: Sequence[SequencePart] = (),
+        *,
+        needs_each_kernel: bool = False,
+    ) -> None:
         """What is enqueued from now on is the forward pass of these tokens."""
 
     def index_of(self, info: OpInfo) -> int:

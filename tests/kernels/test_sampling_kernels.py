@@ -25,7 +25,7 @@ def random_logits(size):
 
 def best_of(device, logits):
     token = device.upload(torch.tensor([-7], dtype=torch.int32))
-    run(device, argmax(LABEL, token, device.upload(logits), TILES[device.kind]))
+    run(device, argmax(LABEL, token, device.upload(logits[None]), TILES[device.kind]))
     return token
 
 
@@ -40,22 +40,28 @@ def test_argmax_reports_logits_that_are_not_finite(device):
         assert download(device, best_of(device, torch.tensor(logits))).item() == -1
 
 
-@pytest.mark.parametrize("temperature", [0.7, 1e-320])
+@pytest.mark.parametrize("temperature", [0.7, 1e-30])
 def test_weights_are_the_softmax_but_for_a_factor(device, temperature):
-    logits, weights = random_logits(1301) + 500, poisoned(device, (1301,), torch.float32)
+    logits, weights = random_logits(1301) + 500, poisoned(device, (1, 1301), torch.float32)
+    temperatures = device.upload(torch.tensor([temperature]))
     run(
         device,
         weigh(
-            LABEL, weights, device.upload(logits), best_of(device, logits), temperature, TILES[device.kind]
+            LABEL,
+            weights,
+            device.upload(logits[None]),
+            best_of(device, logits),
+            temperatures,
+            TILES[device.kind],
         ),
     )
-    expected = ((logits - logits.max()).double() / max(temperature, 1e-300)).exp()
-    torch.testing.assert_close(download(device, weights).double(), expected, rtol=4e-6, atol=1e-30)
+    expected = ((logits - logits.max()).double() / temperature).exp()
+    torch.testing.assert_close(download(device, weights)[0].double(), expected, rtol=4e-6, atol=1e-30)
 
 
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize(
-    ("limit", "by_weight"), [(1, False), (40, False), (1e-60, True), (0.3, True), (0.93, True)]
+    ("limit", "by_weight"), [(1, False), (40, False), (1e-30, True), (0.3, True), (0.93, True)]
 )
 def test_cutoff_keeps_what_sorting_would(device, size, limit, by_weight):
     logits = random_logits(size)
@@ -76,20 +82,20 @@ def test_cutoff_takes_equal_logits_by_their_ids_across_programs(device, value):
     launches = cutting_off(device, weights, device.upload(logits), 4200, by_weight=False)
     run(device, *launches)
     assert download(device, weights).nonzero()[:, 0].tolist() == [*range(4199), 9000]
-    assert min(launch.grid for launch in launches) > (1,)
+    assert min(launch.grid[0] for launch in launches) > 1
 
 
 def test_draws_follow_the_weights_and_never_take_a_zero(device):
     chosen, n_draws = {3: 1.0, 255: 0.5, 256: 2.0, 4500: 1.5}, 300 if device.kind == "interpreter" else 4000
     weights = torch.zeros(4600)
     weights[list(chosen)] = torch.tensor(list(chosen.values()))
-    tokens, weights = device.upload(torch.zeros(n_draws, 4, dtype=torch.int32)), device.upload(weights)
-    position = device.upload(torch.tensor([5], dtype=torch.int32))
-    run(
-        device,
-        *(draw(LABEL, tokens[i, :1], weights, position, i, 9, TILES[device.kind]) for i in range(n_draws)),
+    tokens, seeds, draws = (
+        device.upload(each, torch.int32)
+        for each in (torch.zeros(n_draws), torch.full((n_draws,), 9), torch.arange(n_draws))
     )
-    counts = Counter(download(device, tokens)[:, 0].tolist())
+    weights, temperatures = device.upload(weights.expand(n_draws, -1)), device.upload(torch.ones(n_draws))
+    run(device, draw(LABEL, tokens, weights, temperatures, seeds, draws, TILES[device.kind]))
+    counts = Counter(download(device, tokens).tolist())
     assert counts.keys() == chosen.keys()
     for token, weight in chosen.items():
         assert counts[token] / n_draws == pytest.approx(weight / 5, abs=2 / n_draws**0.5)  # four sigma

@@ -83,19 +83,20 @@ def test_a_layer_and_the_head_are_no_worse_than_transformers_own(device, name):
 @pytest.mark.parametrize("size", sorted({config.vocab_size for config in PRESETS.values()}))
 def test_sampling_over_a_real_vocabulary(device, size):
     values, tiles = torch.randn(size, generator=torch.Generator().manual_seed(0)), TILES[device.kind]
-    logits, weights = device.upload(values), poisoned(device, (size,), torch.float32)
+    logits, weights = device.upload(values[None]), poisoned(device, (1, size), torch.float32)
+    one = device.upload(torch.ones(1))
     token, position = (device.upload(torch.zeros(1, dtype=torch.int32)) for _ in range(2))
     run(
         device,
         argmax(LABEL, token, logits, tiles),
-        weigh(LABEL, weights, logits, token, 1.0, tiles),
+        weigh(LABEL, weights, logits, token, one, tiles),
         *cutting_off(device, weights, logits, 40, by_weight=False),
         *cutting_off(device, weights, logits, 0.5, by_weight=True),
-        draw(LABEL, token, weights, position, 1, 7, tiles),
+        draw(LABEL, token, weights, one, position, position, tiles),
     )
     best = values.topk(40)
     kept = best.indices[: int((best.values.softmax(0).cumsum(0) < 0.5).sum()) + 1].tolist()
-    assert download(device, weights).nonzero()[:, 0].tolist() == sorted(kept)
+    assert download(device, weights).nonzero()[:, 1].tolist() == sorted(kept)
     assert download(device, token).item() in kept
 
 

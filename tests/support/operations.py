@@ -35,6 +35,7 @@ def value_of(host):
 def cutting_off(device, weights, logits, limit, *, by_weight):
     """The launches of top-k or top-p, with memory for the search that holds anything at first."""
     tiles = TILES[device.kind]
-    layout = Search.layout(len(logits), tiles)
+    layout = Search.layout(1, logits.numel(), tiles)
     search = Search(*(device.upload(torch.full(shape, 77), dtype) for shape, dtype in layout))
-    return cutoff(Label("cutoff"), weights, logits, search, limit, tiles, by_weight=by_weight)
+    limits = device.upload(torch.tensor([float(limit)]))
+    return cutoff(Label("cutoff"), weights, logits.view(1, -1), search, limits, tiles, by_weight=by_weight)
