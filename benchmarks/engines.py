@@ -7,6 +7,7 @@ from typing import Protocol
 
 import torch
 
+from streamscope.benchmarks.serving import Server
 from streamscope.common.switches import Switches, flags
 from streamscope.kernels.quantized_weights import Matrix, Quantized
 from streamscope.llama.context import Context
@@ -55,6 +56,11 @@ class Engine(Protocol):
 
         One more token comes first and is not timed: it starts the threads, as a prompt would have.
         """
+
+
+class Peer(Engine, Protocol):
+    def servers(self, at_once: int) -> list[Server]:
+        """The same weights, for so many clients."""
 
 
 def checkpoint_tensors(model: Model) -> Iterator[tuple[str, torch.Tensor]]:

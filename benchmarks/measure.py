@@ -13,7 +13,8 @@ import torch
 from msgspec.structs import asdict
 
 from streamscope.benchmarks.counterparts import matmul_meter, pairs
-from streamscope.benchmarks.engines import Engine, Workload, our_engines, seconds
+from streamscope.benchmarks.engines import Engine, Peer, Workload, our_engines, seconds
+from streamscope.benchmarks.serving import Server, our_servers, serving_cases
 from streamscope.kernels.bandwidth import bandwidth_meter
 from streamscope.llama.context import Context
 from streamscope.llama.kv_cache import cache_bytes
@@ -38,7 +39,7 @@ Race = Callable[[str, Runs, int], Speeds]
 
 class _Contest(NamedTuple):
     ours: list[Engine]
-    peers: list[Engine]
+    peers: list[Peer]
     work: Workload
     race: Race
 
@@ -66,6 +67,7 @@ def measure(
     name: str,
     model: Model,
     formats: Sequence[str],
+    parts: Sequence[str],
     threads: int,
     n_rounds: int,
     progress: Progress,
@@ -75,24 +77,35 @@ def measure(
     torch.set_num_threads(threads)
     work, race = _workload(model), partial(_race, n_rounds, progress)
     memory, arithmetic = _Ceiling(bandwidth_meter(model.device)), _Ceiling(matmul_meter(model))
-    cases, absent = [], dict[str, str]()
+    cases, serving, absent = [], [], dict[str, str]()
     for weights in formats:
-        progress("Filling the caches", None)
-        ours = our_engines(quantized := model.quantized_as(weights), work)
-        contest = _Contest(ours, _peers(quantized, work, threads, ours[0], progress, absent), work, race)
-        for case in _cases(contest, quantized, memory, arithmetic):
-            cases.append(case)
-            on_case(case)
-        del ours, contest, quantized
+        peers = _peers(quantized := model.quantized_as(weights), work, threads, progress, absent)
+        if "single" in parts:
+            progress("Filling the caches", None)
+            for case in _cases(
+                _Contest(our_engines(quantized, work), peers, work, race), quantized, memory, arithmetic
+            ):
+                cases.append(case)
+                on_case(case)
+        if "serving" in parts:
+            for case in serving_cases(quantized, partial(_servers, quantized, peers), n_rounds, progress):
+                serving.append(case)
+                on_case(case)
+        del peers, quantized
     info = describe_run(name, model.device, model, memory.usual())
     return {
         "run": asdict(info) | {"threads": threads, "rounds": n_rounds},
         "ceilings": {"read_gb_s": memory.usual(), "matmul_gflop_s": arithmetic.usual()},
         "absent_peers": absent,
         "cases": cases,
+        "serving": serving,
         "new_shape_ms": _new_shape_ms(model, work),
-        "kernels": list(_kernels(race, work, model)) if model.quantization == "auto" else [],
+        "kernels": list(_kernels(race, work, model)) if model.quantization == "auto" and cases else [],
     }
+
+
+def _servers(model: Model, peers: list[Peer], at_once: int) -> list[Server]:
+    return our_servers(model, at_once) + [server for each in peers for server in each.servers(at_once)]
 
 
 def _cases(
@@ -122,7 +135,7 @@ def _title(case: str, model: Model) -> str:
 
 def _decoding(contest: _Contest, model: Model, depth: int, memory: _Ceiling) -> dict[str, Any]:
     title = _title("decode" if depth == _SHALLOW else f"decode at depth {depth:,}", model)
-    runs = {engine.name: partial(engine.decode, depth) for engine in contest.ours + contest.peers}
+    runs = {engine.name: partial(engine.decode, depth) for engine in [*contest.ours, *contest.peers]}
     n_bytes = _bytes_of_weights(model) + cache_bytes(model.config, depth, model.dtype)
     speeds = contest.race(title, memory.runs(n_bytes * _GENERATED) | runs, _GENERATED)
     return _case(title, model, speeds, contest.ours)
@@ -133,7 +146,9 @@ def _prompt(
 ) -> dict[str, Any]:
     c, title, tokens = model.config, _title(f"{n_tokens}-token prompt", model), contest.work.tokens[:n_tokens]
     ours = contest.ours[:2]  # plain and fused: no other switch matters to a prompt
-    runs = {engine.name: partial(seconds, partial(engine.logits, tokens)) for engine in ours + contest.peers}
+    runs = {
+        engine.name: partial(seconds, partial(engine.logits, tokens)) for engine in [*ours, *contest.peers]
+    }
     in_layers = sum(math.prod(shape) for name, shape in expected_tensors(c).items() if ".layers." in name)
     flops = 2 * (in_layers + c.n_layers * c.n_heads * c.head_dim * n_tokens) * n_tokens
     # A short prompt is limited by reading the weights, as a single token is.
@@ -167,11 +182,12 @@ def _kernels(race: Race, work: Workload, model: Model) -> Iterator[dict[str, Any
 
 
 def _peers(
-    model: Model, work: Workload, threads: int, ours: Engine, progress: Progress, absent: dict[str, str]
-) -> list[Engine]:
+    model: Model, work: Workload, threads: int, progress: Progress, absent: dict[str, str]
+) -> list[Peer]:
     """Those that are installed and compute the same thing. `absent` gets why each other is left out."""
-    found: list[Engine] = []
-    expected = ours.logits(work.tokens[:_SHALLOW])
+    with Context(model, n_ctx=_SHALLOW) as ctx:
+        ctx.decode(work.tokens[:_SHALLOW])
+        found, expected = list[Peer](), ctx.get_logits_ith(-1)
     for name, module in _PEERS.items():
         progress(f"Preparing {name}", None)
         try:

@@ -3,6 +3,8 @@
 import ctypes
 import tempfile
 import weakref
+from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -12,24 +14,25 @@ import llama_cpp
 import numpy as np
 import torch
 
-from streamscope.benchmarks.engines import Engine, Workload, checkpoint_tensors
+from streamscope.benchmarks.engines import Peer, Workload, checkpoint_tensors
+from streamscope.benchmarks.serving import LONGEST, Server
 from streamscope.llama.kv_cache import frequencies
 from streamscope.llama.model import Model
 from streamscope.llama.weights import HEAD, bits_of
 
 _TYPES = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"}
 _SILENCE = llama_cpp.llama_log_callback(lambda level, text, data: None)
+llama_cpp.llama_log_set(_SILENCE, None)
+llama_cpp.llama_backend_init()
 
 
-def engines(model: Model, work: Workload, threads: int) -> list[Engine]:
+def engines(model: Model, work: Workload, threads: int) -> list[Peer]:
     """For a 16-bit model both of its 16-bit types, since which is faster depends on the processor."""
-    llama_cpp.llama_log_set(_SILENCE, None)
     if model.device.kind == "cuda" and not llama_cpp.llama_supports_gpu_offload():
         raise ImportError("llama-cpp-python was built without CUDA")
-    llama_cpp.llama_backend_init()
     unquantized = ["float32"] if model.dtype == torch.float32 else ["float16", "bfloat16"]
     forms = {"auto": unquantized, "int8": ["Q8_0"], "int4": ["Q4_0"]}[model.quantization]
-    return [_Peer(model, form, work, threads) for form in forms]
+    return [LlamaCpp(model, form, work, threads) for form in forms]
 
 
 def _write_gguf(model: Model, form: str, n_ctx: int, path: Path) -> None:
@@ -72,7 +75,7 @@ def _write_gguf(model: Model, form: str, n_ctx: int, path: Path) -> None:
     writer.close()
 
 
-class _Peer:
+class LlamaCpp:
     def __init__(self, model: Model, form: str, work: Workload, threads: int) -> None:
         self.name = f"llama.cpp {form}"
         self._work, self._vocab_size = work, model.config.vocab_size
@@ -85,29 +88,45 @@ class _Peer:
             raise RuntimeError("llama.cpp could not load this model")
         weakref.finalize(self, llama_cpp.llama_model_free, loaded).atexit = False
 
+        self._loaded, self._threads, self._contexts = loaded, threads, dict[int, Any]()
+
+    def context(self, n_ctx: int, **options: int) -> Any:
         setting = llama_cpp.llama_context_default_params()
-        setting.n_ctx = setting.n_batch = work.n_ctx
-        setting.n_threads = setting.n_threads_batch = threads
-        self._contexts = {
-            depth: llama_cpp.llama_init_from_model(loaded, setting) for depth in (0, *work.depths)
-        }
-        for depth, ctx in self._contexts.items():
-            weakref.finalize(self, llama_cpp.llama_free, ctx).atexit = False
-            if depth:
-                self._feed(ctx, work.tokens[:depth])
+        setting.n_ctx = setting.n_batch = n_ctx
+        setting.n_threads = setting.n_threads_batch = self._threads
+        for name, value in options.items():
+            setattr(setting, name, value)
+        return llama_cpp.llama_init_from_model(self._loaded, setting)
+
+    def row(self, ctx: Any, i: int) -> Any:
+        return np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(ctx, i), (self._vocab_size,))
 
     def _feed(self, ctx: Any, tokens: list[int]) -> Any:
         ids = (ctypes.c_int32 * len(tokens))(*tokens)
-        if code := llama_cpp.llama_decode(ctx, llama_cpp.llama_batch_get_one(ids, len(tokens))):
-            raise RuntimeError(f"llama_decode failed with {code}")
-        return np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(ctx, -1), (self._vocab_size,))
+        _decode(ctx, llama_cpp.llama_batch_get_one(ids, len(tokens)))
+        return self.row(ctx, -1)
 
     def _rewound(self, depth: int) -> Any:
+        if depth not in self._contexts:
+            self._contexts[depth] = ctx = self.context(self._work.n_ctx)
+            weakref.finalize(self, llama_cpp.llama_free, ctx).atexit = False
+            if depth:
+                self._feed(ctx, self._work.tokens[:depth])
         llama_cpp.llama_memory_seq_rm(llama_cpp.llama_get_memory(self._contexts[depth]), 0, depth, -1)
         return self._contexts[depth]
 
     def logits(self, tokens: list[int]) -> torch.Tensor:
         return torch.from_numpy(self._feed(self._rewound(0), tokens).copy())
+
+    def all_logits(self, tokens: list[int]) -> torch.Tensor:
+        ids, wanted = (
+            (ctypes.c_int32 * len(tokens))(*tokens),
+            (ctypes.c_int8 * len(tokens))(*[1] * len(tokens)),
+        )
+        batch = llama_cpp.llama_batch_get_one(ids, len(tokens))
+        batch.logits = wanted
+        _decode(ctx := self._rewound(0), batch)
+        return torch.from_numpy(np.stack([self.row(ctx, i) for i in range(len(tokens))]))
 
     def decode(self, depth: int) -> float:
         ctx = self._rewound(depth)
@@ -116,3 +135,56 @@ class _Peer:
         for _ in range(self._work.n_generated):
             token = int(self._feed(ctx, [token]).argmax())
         return perf_counter() - begin
+
+    def servers(self, at_once: int) -> list[Server]:
+        """With a cache for each slot, and with one for all. Either can be the faster."""
+        return [_Server(self, at_once, is_unified) for is_unified in (False, True)[:at_once]]
+
+
+@dataclass(eq=False)
+class _Request:
+    todo: list[int]  # the tokens to decode next
+    n_left: int
+    seq_id: int
+    position: int = 0
+
+
+class _Server:
+    """Continuous batching, as llama-server does it: one batch has every slot's token, and the new prompts."""
+
+    def __init__(self, peer: LlamaCpp, at_once: int, is_unified: bool) -> None:
+        self.name = f"{peer.name} --kv-unified" if is_unified else peer.name
+        self._peer, size = peer, at_once * LONGEST
+        self._ctx = peer.context(size, n_seq_max=at_once, kv_unified=is_unified)
+        self._batch = llama_cpp.llama_batch_init(size, 0, 1)
+        weakref.finalize(self, llama_cpp.llama_batch_free, self._batch).atexit = False
+        weakref.finalize(self, llama_cpp.llama_free, self._ctx).atexit = False
+        self._requests, self._n_slots = list[_Request](), at_once
+
+    def add(self, prompt: list[int], max_tokens: int) -> _Request:
+        seq_id = min(set(range(self._n_slots)) - {each.seq_id for each in self._requests})
+        llama_cpp.llama_memory_seq_rm(llama_cpp.llama_get_memory(self._ctx), seq_id, -1, -1)
+        self._requests.append(request := _Request(prompt, max_tokens, seq_id))
+        return request
+
+    def step(self) -> list[_Request]:
+        # In the order of their slots, since llama.cpp puts only neighbours into one micro-batch.
+        requests, batch, i, last_rows = sorted(self._requests, key=attrgetter("seq_id")), self._batch, 0, []
+        for request in requests:
+            for token in request.todo:
+                batch.token[i], batch.pos[i], batch.logits[i] = token, request.position, False
+                batch.n_seq_id[i], batch.seq_id[i][0] = 1, request.seq_id
+                i, request.position = i + 1, request.position + 1
+            batch.logits[i - 1] = True
+            last_rows.append(i - 1)
+        batch.n_tokens = i
+        _decode(self._ctx, batch)
+        for request, row in zip(requests, last_rows, strict=True):
+            request.todo, request.n_left = [int(self._peer.row(self._ctx, row).argmax())], request.n_left - 1
+        self._requests = [each for each in requests if each.n_left]
+        return requests
+
+
+def _decode(ctx: Any, batch: Any) -> None:
+    if code := llama_cpp.llama_decode(ctx, batch):
+        raise RuntimeError(f"llama_decode failed with {code}")

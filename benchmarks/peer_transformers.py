@@ -1,20 +1,24 @@
 """transformers as a peer: as it comes, and on a GPU also compiled, with a static cache."""
 
 import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
 import torch
 import transformers
+from torch.nn.utils.rnn import pad_sequence
 
-from streamscope.benchmarks.engines import Engine, Workload, checkpoint_tensors
+from streamscope.benchmarks.engines import Peer, Workload, checkpoint_tensors
+from streamscope.benchmarks.serving import Server
 from streamscope.llama.model import Model
 
 _PARAMETERS = inspect.signature(transformers.LlamaForCausalLM.forward).parameters
 _CACHE = "cache" if "cache" in _PARAMETERS else "past_key_values"  # renamed within transformers 5
 
 
-def engines(model: Model, work: Workload, threads: int) -> list[Engine]:
+def engines(model: Model, work: Workload, threads: int) -> list[Peer]:
     if model.quantization != "auto":
         return []
     peer = _their_model(model, work.n_ctx)
@@ -82,3 +86,41 @@ class _Peer:
             token = self._step(token, **{_CACHE: cache}).logits.argmax(-1)
         token.cpu()  # on a GPU, this is the wait
         return perf_counter() - begin
+
+    def servers(self, at_once: int) -> list[Server]:
+        return [] if self._is_compiled else [_Server(self._model)]
+
+
+@dataclass(eq=False)
+class _Request:
+    prompt: list[int]
+    max_tokens: int
+
+
+class _Server:
+    """Static batches that are padded on the left, as `generate` makes them."""
+
+    name = "transformers, static batches"
+
+    def __init__(self, model: Any) -> None:
+        self._model, self._waiting = model, list[_Request]()
+        self.step = self._steps().__next__
+
+    def add(self, prompt: list[int], max_tokens: int) -> _Request:
+        self._waiting.append(request := _Request(prompt, max_tokens))
+        return request
+
+    def _steps(self) -> Iterator[list[_Request]]:
+        while True:
+            batch, self._waiting, cache = self._waiting, [], {_CACHE: transformers.DynamicCache()}
+            prompts = [torch.tensor(each.prompt, device=self._model.device) for each in batch]
+            ids = pad_sequence(prompts, batch_first=True, padding_value=-1, padding_side="left")
+            ids, mask = ids.clamp(min=0), (ids >= 0).long()
+            for n in range(max(each.max_tokens for each in batch)):
+                positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+                outputs = self._model(
+                    ids, attention_mask=mask, position_ids=positions, logits_to_keep=1, **cache
+                )
+                ids, mask = outputs.logits.argmax(-1), torch.cat([mask, mask[:, -1:]], dim=1)
+                ids.cpu()  # on a GPU, this is the wait
+                yield [each for each in batch if n < each.max_tokens]

@@ -52,6 +52,11 @@ def hollow_model(
     return Model(config, weights, device, dtype, quantization=quantization)
 
 
+def bind_every_kernel(model: Model, n_ctx: int = 2048) -> None:
+    list(every_context(model, n_ctx))
+    Engine(model, cache_tokens=n_ctx, fuse=True)
+
+
 def every_context(model: Model, n_ctx: int = 2048) -> Iterator[Context]:
     """Between them these launch all that any context can. Making one binds its kernels."""
     sampler = Sampler(temperature=1.0, top_k=2, top_p=0.9, seed=0)
@@ -76,8 +81,7 @@ def survey(
     config: Config, capability: int, dtype: torch.dtype | None = None, quantization: str = "auto"
 ) -> list[Variant]:
     device = DryRunDevice(capability)
-    list(every_context(model := hollow_model(config, device, dtype, quantization)))
-    Engine(model, cache_tokens=2048, fuse=True)
+    bind_every_kernel(hollow_model(config, device, dtype, quantization))
     return variants_among(device.launches)
 
 

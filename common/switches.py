@@ -157,8 +157,6 @@ class EngineSwitches:
         _check_each(self)
         if self.block_size < 16 or self.block_size.bit_count() > 1:  # attention's tile must fit into one
             raise ValueError(f"block_size must be a power of two, and at least 16, not {self.block_size}")
-        if self.cache_tokens < self.block_size:
-            raise ValueError(f"cache_tokens must be at least one block of {self.block_size} tokens")
 
 
 SWITCHES = described(Switches)

@@ -43,11 +43,13 @@ def _carry(scope: Scope, names: Sequence[str], starts: Sequence[Value]) -> list[
 
 @contextmanager
 def _loop(scope: Scope, op: Op, opening: str, step: str) -> Iterator[None]:
-    outer = scope.loop
-    scope.loop = Loop(step, only_reads=not any(each.name in _MAY_WRITE for each in op.walk()), op=op)
+    outer, only_reads = scope.loop, not any(each.name in _MAY_WRITE for each in op.walk())
+    scope.loop = loop = Loop(step, only_reads, op, before=scope.c.free_line(), after=[])
     with scope.c.block(opening):
         check_time(scope, op)
         yield
+    for line in loop.after:
+        scope.c.line(line)
     scope.loop = outer
 
 
@@ -166,14 +168,14 @@ def _call(scope: Scope, op: Op) -> list[Value]:
     function, arguments = scope.functions[op.symbol], scope.operands(op)
     results = [scope.c.declare(*each) for each in zip(op.results, op.types[len(arguments) :], strict=True)]
     entry, *others = function.regions[0]
-    callers = scope.values, scope.block_arguments, scope.results
-    scope.values, scope.results = {}, results
+    callers = scope.values, scope.definitions, scope.block_arguments, scope.results
+    scope.values, scope.definitions, scope.results = {}, {}, results
     scope.bind([name for name, _ in entry.arguments], arguments)
     with scope.c.block():
         scope.c.line(f"__label__ {', '.join(['returned', *(block.label for block in others)])};")
         lower_function(scope, function)
         scope.c.line("returned:;")
-    scope.values, scope.block_arguments, scope.results = callers
+    scope.values, scope.definitions, scope.block_arguments, scope.results = callers
     return results
 
 

@@ -6,6 +6,19 @@
 #define DOT_ROWS 6  // by DOT_COLUMNS accumulators: 24 of 32 registers, or 12 of 16
 #define DOT_COLUMNS (LANES == 16 ? 4 : 2)
 
+// Covers [m, n] with patches that are `columns` vectors wide. Each begins at row i and column j.
+#define EACH_PATCH(patch)                                                     \
+    for (int j = 0, rest = m % DOT_ROWS; j < n; j += columns * LANES) {       \
+        int i = 0;                                                            \
+        for (; i < m - rest; i += DOT_ROWS) patch(DOT_ROWS);                  \
+        if (__builtin_constant_p(m)) patch(m % DOT_ROWS);                     \
+        else {                                                                \
+            if (rest & 4) patch(4), i += 4;                                   \
+            if (rest & 2) patch(2), i += 2;                                   \
+            if (rest & 1) patch(1);                                           \
+        }                                                                     \
+    }
+
 // A patch of the result, which stays in registers for all of k. It begins at element `at` of out and acc.
 INLINE void dot_patch(int rows, int columns, int n, int k, float *out, const float *a, Matrix b, const float *acc, int at) {
     Vector patch[DOT_ROWS][DOT_COLUMNS];
@@ -33,18 +46,9 @@ INLINE void dot(int m, int n, int k, float *out, const float *a, Matrix b, const
             }
         return;
     }
-    const int columns = shorter(n / LANES, DOT_COLUMNS), rest = m % DOT_ROWS;
-    for (int j = 0; j < n; j += columns * LANES) {
-        int i = 0;
-#define PATCH(rows) dot_patch(rows, columns, n, k, out, &a[i * k], corner(b, 0, j), acc, i * n + j), i += rows
-        while (i < m - rest) PATCH(DOT_ROWS);
-        if (__builtin_constant_p(m)) PATCH(rest);
-        else {
-            if (rest & 4) PATCH(4);
-            if (rest & 2) PATCH(2);
-            if (rest & 1) PATCH(1);
-        }
-    }
+    const int columns = shorter(n / LANES, DOT_COLUMNS);
+#define PATCH(rows) dot_patch(rows, columns, n, k, out, &a[i * k], corner(b, 0, j), acc, i * n + j)
+    EACH_PATCH(PATCH);
 }
 
 // The same for b[n, k].T, row by row. For a small m that beats transposing b. It needs only the rows in use.
@@ -74,6 +78,26 @@ INLINE void dot_of_rows(int m, int used, int n, int k, float *out, const float *
             for (int r = 0, at = i * n + j; r < shorter(rows, used - i); r++, at += n)
                 *(Vector *)&out[at] = (acc ? *(const Vector *)&acc[at] : (Vector){0}) + sum_of_each(products[r]);
         }
+}
+
+// sums[m, n] += a[m, k] * b[n, k], lane by lane. It is one step of a loop, through which the sums stay in registers.
+INLINE void multiply_rows(int m, int used, int n, int k, Vector *sums, Matrix a, Matrix b) {
+    const int are_pairs = a.format == BF16 && b.format == BF16 && k >= 2 * LANES;
+    if (used <= 0) return;
+    ROLLED for (int p = 0; p < k; p += (1 + are_pairs) * LANES)
+        UNROLLED for (int i = 0; i < m; i++)
+            UNROLLED for (int j = 0; j < n; j++) {
+                const int row = i < used ? i : 0;
+                if (are_pairs) sums[i * n + j] = add_pairs(sums[i * n + j], corner(a, row, p).data, corner(b, j, p).data);
+                else sums[i * n + j] += vector_at(a, row, p) * vector_at(b, j, p);
+            }
+}
+
+INLINE void add_up_lanes(int n, float *out, Vector *sums) {
+    UNROLLED for (int i = 0; i < n; i += LANES) {
+        Vector totals = sum_of_each(&sums[i]);
+        for (int lane = 0; lane < shorter(n, LANES); lane++) out[i + lane] += totals[lane];
+    }
 }
 
 // out[columns, rows] = in[rows, columns].T, a square of vectors at a time. As many bytes at `later` are prefetched.

@@ -71,7 +71,7 @@ class _Lowering(Scope):
             control.lower_function(self, self._kernel)
         if self.c.stack_bytes > _MAX_STACK_BYTES:
             raise UnsupportedKernelError(f"{self.c.stack_bytes >> 20} MiB of tiles", self._kernel.location)
-        return "\n".join(filter(None, self.c.lines)) + "\n"
+        return "\n".join(filter(str.strip, self.c.lines)) + "\n"
 
     def _read_arguments(self, entry: Block, names: Sequence[str]) -> None:
         self._check_types(self._kernel)
@@ -91,7 +91,7 @@ class _Lowering(Scope):
                 raise UnsupportedKernelError(f"the operation {op.name}", op.location)
             first_line = len(self.c.lines)
             results = zip(op.results, _RULES[op.name](self, op), strict=True)
-            self.bind(op.results, [self._settle(op, name, value) for name, value in results])
+            self.bind(op.results, [self._settle(op, name, value) for name, value in results], op)
             self._credit(op, first_line)
         return []
 
@@ -117,6 +117,7 @@ class _Lowering(Scope):
 
     def _credit(self, op: Op, first_line: int) -> None:
         """Mark the C that an operation produced with the kernel's line that it came from."""
+        first_line += first_line < len(self.c.lines) and self.c.lines[first_line].isspace()
         if first_line < len(self.c.lines) and op.location not in (self._last_location, "?"):
             self._last_location = op.location
             self.c.lines[first_line] += f"  // {c_string(op.location)[1:-1]}"

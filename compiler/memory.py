@@ -10,7 +10,8 @@ from dataclasses import replace
 
 from streamscope.compiler.checks import check_access
 from streamscope.compiler.ir import Op, Type
-from streamscope.compiler.scope import Rule, Scope
+from streamscope.compiler.look_ahead import distance_to_next
+from streamscope.compiler.scope import Loop, Rule, Scope
 from streamscope.compiler.values import (
     NARROW_FLOATS,
     WIDEST_VECTOR,
@@ -37,7 +38,7 @@ def _load(scope: Scope, op: Op) -> list[Value]:
     used_rows = scope.used_rows(op.results[0], Type(element, shape)) if is_cut else None
     if scope.loop and len(shape) in (1, 2) and pointer.step(len(shape) - 1) == 1:
         is_small = len(shape) == 2 and pointer.type.size <= _LARGEST_PREFETCH
-        prefetches = frozenset([scope.c.prefetch(*_ahead_of(pointer, scope.loop.step))] if is_small else [])
+        prefetches = frozenset([scope.c.prefetch(*_ahead_of(pointer, scope.loop))] if is_small else [])
         is_regular = len(shape) == 1 or shape[0] == 1 or pointer.step(0) is not None
         if scope.loop.only_reads and is_regular and not is_volatile and (not mask or mask.all_true()):
             return [replace(_load_in_place(scope, op, pointer, mask, other, used_rows), reads=prefetches)]
@@ -98,11 +99,11 @@ def _load_in_place(
     row_step = pointer.step(0) or 0
     ahead, below = shape[0] * row_step, "NULL"
     if len(shape) == 2 and row_step > shape[-1] and scope.loop:
-        ahead, below = shape[-1], _ahead_of(pointer, scope.loop.step)[0]
+        ahead, below = shape[-1], _ahead_of(pointer, scope.loop)[0]
     return Value(
         Type(element, shape),
         lambda index: _converted(element, "from", memory(index)),
-        rows=Rows(start, stride, element, ahead, below),
+        rows=Rows(start, stride, element, distance_to_next(scope, op, pointer) or str(ahead), below),
     )
 
 
@@ -118,14 +119,20 @@ def widened(scope: Scope, name: str, value: Value) -> Value:
     return tile
 
 
-def _ahead_of(pointer: Value, step: str) -> tuple[str, int]:
+def _ahead_of(pointer: Value, loop: Loop) -> tuple[str, int]:
     """What to prefetch as this block is loaded: C for the address, and how many bytes."""
     (n_rows, n_columns), first = pointer.type.shape, pointer.at(("0", "0"))
     size = element_bytes(pointer.type.element[1:])
     if pointer.step(0) == 2 * n_columns:  # half of each row, and the other half is likely to be wanted too
         n_columns *= 2
     stride = f"({pointer.at(('1', '0'))} - {first}) * {size}" if n_rows > 1 else "0"
-    return f"ahead_of({first}, {n_rows}, {n_columns * size}, {stride}, {step})", n_rows * n_columns * size
+    # What is read far more slowly than the rest, as scales are beside weights, is wanted only a short way on.
+    blocks = [
+        op.types[0].size for op in loop.op.walk() if op.name == "tt.load" and len(op.types[0].shape) == 2
+    ]
+    is_slow = n_rows == 1 and any(4 * n_columns <= block <= _LARGEST_PREFETCH for block in blocks)
+    sizes = f"{n_rows}, {n_columns * size}, {stride}, {loop.step}, {512 if is_slow else 4096}"
+    return f"ahead_of({first}, {sizes})", n_rows * n_columns * size
 
 
 def _converted(element: str, direction: str, text: str) -> str:

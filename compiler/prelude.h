@@ -39,8 +39,8 @@ INLINE int shorter(int a, int b) { return a < b ? a : b; }
 // A loop that walks along a block of rows reads all of it, and the next program reads the next block. So
 // each step asks for as much of that one as it reads of this one, in the order of the addresses, which
 // is what memory is fastest at. This is where that begins.
-INLINE const char *ahead_of(const void *tile, int rows, long row_bytes, long stride_bytes, long step) {
-    long block = rows * stride_bytes > 4096 ? rows * stride_bytes : 4096;
+INLINE const char *ahead_of(const void *tile, int rows, long row_bytes, long stride_bytes, long step, long least) {
+    long block = rows * stride_bytes > least ? rows * stride_bytes : least;
     return (const char *)tile + block + (stride_bytes > row_bytes ? step * row_bytes * (rows - 1) : 0);
 }
 
@@ -48,7 +48,13 @@ INLINE const char *ahead_of(const void *tile, int rows, long row_bytes, long str
 INLINE void prefetch(const char *start, int bytes, int part, int n_parts) {
     int size = bytes / n_parts;
     if (size < 64 && part * size % 64) return;
-    _Pragma("GCC unroll 8") for (int line = 0; line < size; line += 64) __builtin_prefetch(start + part * size + line, 0, 2);
+    _Pragma("GCC unroll 8") for (int line = 0; line < size; line += 64) {
+#ifdef __SSE4A__  // on AMD it pays to bring a small block all the way into the first-level cache
+        if (bytes <= 2048) __builtin_prefetch(start + part * size + line, 0, 3);
+        else
+#endif
+        __builtin_prefetch(start + part * size + line, 0, 2);
+    }
 }
 
 // Floats as bits
@@ -137,3 +143,4 @@ INLINE float vector_expf(float x) {
 #define vector_exp exp
 
 #include "dot.h"
+#include "integer_dot.h"

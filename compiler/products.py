@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from streamscope.compiler.integer_products import dot_of_bytes
 from streamscope.compiler.ir import Op, Type
 from streamscope.compiler.memory import widened
 from streamscope.compiler.scope import Rule, Scope
@@ -9,6 +10,7 @@ from streamscope.compiler.values import WIDEST_VECTOR, Value
 
 # With no more rows than this, b is used too few times to be worth widening or transposing first.
 _FEW_ROWS = 8
+_FEW_RESULTS = 16  # each of so many can have a vector register of its own
 
 
 class _Product(NamedTuple):
@@ -30,6 +32,8 @@ def _dot(scope: Scope, op: Op) -> list[Value]:
     if scope.checked:
         flops = 2 * acc.type.size * a.type.shape[-1]
         scope.c.line(f"count_flops((Footprint *)args[{len(scope.parameters) + 3}].pointer, {flops});")
+    if a.type.element == "i8" and len(acc.type.shape) == 2 and acc.type.shape[1] >= WIDEST_VECTOR:
+        return [dot_of_bytes(scope, op)]
     if acc.type.element not in ("f32", "f16"):
         return [_dot_by_loops(scope, op)]
     result = _dot_of_matrices(scope, op) if len(acc.type.shape) == 2 else _dot_of_batches(scope, op)
@@ -41,6 +45,8 @@ def _dot(scope: Scope, op: Op) -> list[Value]:
 def _dot_of_matrices(scope: Scope, op: Op) -> Value:
     (a, b, acc), (a_name, b_name, _) = scope.operands(op), op.operands
     (m, k), (_, n) = a.type.shape, b.type.shape
+    if b.transpose_of and m * n <= _FEW_RESULTS and k >= WIDEST_VECTOR and _is_only_added_up(scope, op):
+        return _dot_in_lanes(scope, op, b.transpose_of)
     # What is computed is computed here. What still lies in its tensor is read by the micro-kernel's helpers.
     a = a if a.rows else _float_tile(scope, a_name, a)
     if m > _FEW_ROWS and not (b.transpose_of and b.transpose_of.rows):
@@ -59,6 +65,18 @@ def _dot_of_matrices(scope: Scope, op: Op) -> Value:
     else:
         _dot_of_floats(scope, product)
     return result
+
+
+def _dot_in_lanes(scope: Scope, op: Op, b: Value) -> Value:
+    """b is not transposed. Each result is a vector of partial sums, which are added up after the loop."""
+    (a, _, acc), (a_name, b_name, _), c = scope.operands(op), op.operands, scope.c
+    (m, k), n, sums = a.type.shape, b.type.shape[0], c.name("sums")
+    assert scope.loop
+    c.lines[scope.loop.before] += f"Vector {sums}[{_FEW_RESULTS}] = {{0}}; "
+    scope.loop.after.append(f"add_up_lanes({m * n}, *{acc.tile}, {sums});")
+    left, right = _matrix(scope, a_name, a, k), _matrix(scope, b_name, b, k)
+    c.line(f"multiply_rows({m}, {acc.used_rows or m}, {n}, {k}, {sums}, {left}, {right});")
+    return acc
 
 
 def _dot_of_floats(scope: Scope, product: _Product) -> None:
@@ -98,7 +116,7 @@ def _dot_of_batches(scope: Scope, op: Op) -> Value:
 
 
 def _dot_by_loops(scope: Scope, op: Op) -> Value:
-    """For int8 and fp64, which have no micro-kernel. The innermost loop is along rows, so it vectorises."""
+    """For what has no micro-kernel, such as fp64. The innermost loop is along rows, so it vectorises."""
     a, b, result = _as_tiles(scope, op)
     with scope.c.loops((*a.type.shape, b.type.shape[-1]), rows=result.used_rows) as (*batch, i, p, j):
         scope.c.line(f"{result.at((*batch, i, j))} += {a.at((*batch, i, p))} * {b.at((*batch, p, j))};")
@@ -119,8 +137,19 @@ def _is_running_total(scope: Scope, dot: Op) -> bool:
         return False
     loop, acc = scope.loop.op, dot.operands[2]
     carried, (body,) = loop.operands[4::2], loop.regions[0]
-    uses = [name for op in loop.walk() if op is not loop for name in op.operands if name == acc]
-    return len(uses) == 1 and (acc, dot.results[0]) in zip(carried, body.ops[-1].operands, strict=True)
+    return _n_uses(loop, acc) == 1 and (acc, dot.results[0]) in zip(
+        carried, body.ops[-1].operands, strict=True
+    )
+
+
+def _is_only_added_up(scope: Scope, dot: Op) -> bool:
+    """Whether nothing looks at this running total until the loop is over."""
+    is_total = dot.types[-1].element == "f32" and _is_running_total(scope, dot)
+    return is_total and scope.loop is not None and _n_uses(scope.loop.op, dot.results[0]) == 1
+
+
+def _n_uses(loop: Op, name: str) -> int:
+    return sum(op.operands.count(name) for op in loop.walk() if op is not loop)
 
 
 def _matrix(scope: Scope, name: str, value: Value, n_columns: int) -> str:

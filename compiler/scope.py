@@ -13,6 +13,8 @@ class Loop(NamedTuple):
     step: str  # C for how many times the body has run
     only_reads: bool  # nothing in it writes to a tensor
     op: Op
+    before: int  # a free line just before it, for what must live through all of its steps
+    after: list[str]  # lines to write behind it
 
 
 def _makes_pointer(op: Op) -> bool:
@@ -26,6 +28,7 @@ class Scope(ABC):
         self.c = Writer()
         self.checked = checked
         self.values: dict[str, Value] = {}  # by IR name
+        self.definitions: dict[str, Op | None] = {}  # the operation that gave each of those
         self.parameters: list[str] = []
         self.block_arguments: dict[str, list[Value]] = {}  # by block label
         self.results: list[Value] | None = None  # inside a helper: where `return` puts its values
@@ -39,15 +42,16 @@ class Scope(ABC):
 
     def used_rows(self, name: str, type_: Type) -> str | None:
         """C for how many of a value's rows are needed, if that may be less than all."""
-        is_cut = type_.is_float and type_.shape and self.results is None
+        is_cut = type_.shape and self.results is None
         return self.row_counts.get(self.row_masks.get(name, "")) if is_cut else None
 
     def declare(self, name: str, type_: Type) -> Value:
         """A variable for the IR's value of this name."""
         return self.c.declare(name, type_, self.used_rows(name, type_))
 
-    def bind(self, names: Sequence[str], values: Sequence[Value]) -> None:
+    def bind(self, names: Sequence[str], values: Sequence[Value], op: Op | None = None) -> None:
         self.values.update(zip(names, values, strict=True))
+        self.definitions.update(dict.fromkeys(names, op))
 
     @abstractmethod
     def lower_block(self, block: Block) -> list[Value]:

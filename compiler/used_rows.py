@@ -2,7 +2,7 @@
 
 A program for 64 tokens that is given 20 has a mask such as `offs_m < n_rows` on its store. Going backwards
 from there, each operation that works row by row needs only the same first rows of its operands. Only floats
-are cut short, so a row that was left out can never become an address or a condition.
+and products count as such, so a row that was left out can never become an address or a condition.
 """
 
 from collections.abc import Iterator
@@ -62,13 +62,13 @@ def _row_by_row(op: Op) -> Iterator[tuple[str, str]]:
 def _keeps_rows(op: Op) -> bool:
     if op.name == "tt.reduce":
         return op.integer("axis") > 0
+    if op.name == "tt.dot":
+        return len(op.types[-1].shape) == 2
     if not op.types or not op.types[-1].is_float or not (shape := op.types[-1].shape):
         return False
     match op.name:
         case "tt.broadcast":
             return op.types[0].shape[0] == shape[0]
-        case "tt.dot":
-            return len(shape) == 2
         case "tt.expand_dims":
             return op.integer("axis") > 0
     return op.name in elementwise.RULES and op.name != "arith.cmpf"

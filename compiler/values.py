@@ -38,7 +38,7 @@ class Rows:
     start: str
     stride: str
     element: str
-    ahead: int  # how many elements further on the loop's next step is likely to load
+    ahead: str  # C for how many elements further on the loop's next step is likely to load
     below: str  # if it is only some columns of its rows: C for this step's share of the next program's rows
 
 

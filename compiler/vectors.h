@@ -102,6 +102,17 @@ INLINE Vector multiply_add(Vector sum, const float *a, Vector b, int are_pairs) 
     return sum;
 }
 
+// sum + a * b, for two vectors of PAIRS. A bf16 is the upper half of a float.
+INLINE Vector add_pairs(Vector sum, const Vector *a, const Vector *b) {
+#if MULTIPLIES_PAIRS
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(*a), "v"(*b));
+    return sum;
+#else
+    sum += (Vector)((Words)*a << 16) * (Vector)((Words)*b << 16);
+    return sum + (Vector)((Words)*a & 0xFFFF0000) * (Vector)((Words)*b & 0xFFFF0000);
+#endif
+}
+
 // Both have already been rounded to bf16.
 INLINE Vector paired(Vector first, Vector second) { return (Vector)((Words)first >> 16 | ((Words)second & 0xFFFF0000)); }
 

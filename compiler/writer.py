@@ -26,6 +26,11 @@ class Writer:
     def line(self, text: str) -> None:
         self.lines.append("    " * self._depth + text)
 
+    def free_line(self) -> int:
+        """The number of a line that may be added to later."""
+        self.line("")
+        return len(self.lines) - 1
+
     @contextmanager
     def block(self, opening: str = "") -> Iterator[None]:
         self.line(f"{opening} {{".lstrip())

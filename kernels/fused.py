@@ -143,7 +143,7 @@ class NormProduct(NamedTuple):
         if n_rows == 1:
             m, n, block_k = 1, *(tiles.quantized_matvec_for(k) if is_quantized else tiles.matvec_for(k))
         else:
-            m, n, block_k, *_ = tiles.matmul_for(n_rows)
+            m, n, block_k, *_ = tiles.matmul_for(n_rows, is_quantized=is_quantized)
             if is_quantized:
                 m, block_k = min(m, tiles.fused_quantized_tokens), GROUP.value
         layout = weight.constants if isinstance(weight, Quantized) else {"BITS": 0, "BAND": 0}

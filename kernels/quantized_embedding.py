@@ -24,7 +24,7 @@ def quantized_embedding_kernel(
     table_row = tl.load(ids_ptr + row + tl.arange(0, 1))
     is_token = table_row >= 0  # a step queued ahead can get argmax's NO_TOKEN
     words, scales = load_groups(words_ptr, scales_ptr, table_row, is_token, first, WIDTH, BITS, BAND, BLOCK)
-    integers = unpack(words, BITS, tl.float32)
+    integers = unpack(words, BITS, 1 << BITS - 1, tl.float32)
     values = tl.reshape(tl.reshape(integers, (BLOCK // GROUP, GROUP)) * scales, (BLOCK,))
     offs = first + tl.arange(0, BLOCK)
     tl.store(out_ptr + row * WIDTH + offs, values, mask=offs < WIDTH)

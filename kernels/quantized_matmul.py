@@ -28,7 +28,7 @@ def quantized_matmul_step(
 ) -> tl.tensor:
     """What one group adds to the outputs: [BLOCK_M, BLOCK_N]."""
     words, scales = load_groups(words_ptr, scales_ptr, offs_n, mask_n, k, K, BITS, BAND, GROUP)
-    return tl.dot(x, unpack(words, BITS, x.dtype), input_precision="ieee") * scales
+    return tl.dot(x, unpack(words, BITS, 1 << BITS - 1, x.dtype), input_precision="ieee") * scales
 
 
 @triton.jit(do_not_specialize=["n_rows"])
@@ -71,7 +71,7 @@ def quantized_matmul(
 ) -> Launch:
     """out = x @ weight.T + bias + residual."""
     m, (n, k) = x.shape[0], weight.shape
-    tile = tiles.matmul_for(m)
+    tile = tiles.matmul_for(m, is_quantized=True)
     return Launch(
         label,
         quantized_matmul_kernel,

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from streamscope.kernels.epilogue import add_bias, add_residual
-from streamscope.kernels.quantized_weights import GROUP, Quantized, load_groups
+from streamscope.kernels.quantized_weights import GROUP, Quantized, load_groups, places
 from streamscope.kernels.tiles import Tiles, cdiv
 from streamscope.runtime.launch import Label, Launch, size_of
 
@@ -30,7 +30,7 @@ def quantized_matvec_step(
     BLOCK_K: tl.constexpr = x.shape[0]
     words, scales = load_groups(words_ptr, scales_ptr, offs_n, mask_n, k, K, BITS, BAND, BLOCK_K)
     # A mask alone leaves an integer at its place in the word, 2^place times too large. So x is made smaller.
-    place = tl.arange(0, 32 // BITS) * BITS
+    place = places(BITS)
     down = tl.where(place + BITS == 32, place, 0)  # only the last is moved, away from the sign bit
     place -= down
     integers = (words[:, None, :] >> down[None, :, None]) & ((1 << BITS) - 1 << place)[None, :, None]

@@ -2,7 +2,8 @@
 
 Each row of a matrix is cut into groups of 32. A group has one fp16 scale, and each of its weights is a small
 integer: weight = scale * integer. A 32-bit word holds four integers of 8 bits, or eight of 4, so a group
-takes BITS words. Each is stored with 128 or 8 added, so that none is negative.
+takes BITS words. Each is stored with 128 or 8 added, so that none is negative. In 4 bits, the word's four
+bytes have the first four integers in their low halves, and the next four in their high halves.
 
 Rows are stored in bands, of as many rows as a program of `quantized_matvec.py` takes. With bands of 3:
 
@@ -82,8 +83,14 @@ def load_groups(
 
 
 @triton.jit
-def unpack(words: tl.tensor, BITS: tl.constexpr, DTYPE: tl.constexpr) -> tl.tensor:
-    """The integers as [BLOCK_K, BLOCK_N]. Even bf16 holds each of them exactly."""
-    place = tl.arange(0, 32 // BITS)[None, :, None] * BITS
-    integers = ((words[:, None, :] >> place) & (1 << BITS) - 1) - (1 << BITS - 1)
+def places(BITS: tl.constexpr) -> tl.tensor:
+    """The bit at which each integer of a word begins."""
+    i = tl.arange(0, 32 // BITS)
+    return (i & 3) * 8 + (i >> 2) * 4
+
+
+@triton.jit
+def unpack(words: tl.tensor, BITS: tl.constexpr, LESS: tl.constexpr, DTYPE: tl.constexpr) -> tl.tensor:
+    """The stored integers less a constant, as [BLOCK_K, BLOCK_N]. Even bf16 holds each of them exactly."""
+    integers = ((words[:, None, :] >> places(BITS)[None, :, None]) & (1 << BITS) - 1) - LESS
     return tl.reshape(integers.to(DTYPE), (words.shape[0] * 32 // BITS, words.shape[1]))

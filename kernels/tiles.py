@@ -12,7 +12,8 @@ from typing import NamedTuple
 import torch
 
 SHORT_BATCH = 64
-_HAS_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
+_VECTORS = torch.backends.cpu.get_cpu_capability()
+_HAS_WIDE_VECTORS = _VECTORS == "AVX512"
 _IS_AMD = b"AuthenticAMD" in Path("/proc/cpuinfo").read_bytes()
 # The partial sums fill half of the vector registers. But Zen 5 reads memory faster one row at a time.
 _CPU_MATVEC = (4, 16) if not _HAS_WIDE_VECTORS else (1, 64) if _IS_AMD else (4, 64)
@@ -44,6 +45,9 @@ class Tiles:
     attention_splits: int  # programs that share one head's keys while decoding
     attention_bytes: int  # the most that one block of queries or keys may hold
     vocabulary: int  # logits per step, in the sampling kernels that are a single program
+    integer_matmul: MatmulTile | None = None  # without one, quantized weights are multiplied as floats
+    few_tokens: int = 0  # up to so many are limited by reading 16-bit weights, as a single one is
+    few_matmul: MatmulTile = MatmulTile(4, 4, 64)  # for those: a few rows of weights, from end to end
 
     # Only a GPU has these. A warp is 32 threads, and a loop of 3 stages loads 2 steps ahead.
     matvec_warps: int = 4
@@ -60,8 +64,15 @@ class Tiles:
         rows, columns = self.quantized_matvec
         return rows, min(columns, max(32, next_power_of_2(n_columns)))
 
-    def matmul_for(self, n_tokens: int) -> MatmulTile:
+    def matmul_for(self, n_tokens: int, *, is_quantized: bool = False) -> MatmulTile:
+        if n_tokens <= self.few_tokens and not is_quantized:
+            return self.few_matmul
         return self.short_matmul if n_tokens <= SHORT_BATCH else self.matmul
+
+    def for_warming_up(self, most_tokens: int) -> list["Tiles"]:
+        """Batches differ only in their tile. With each of these in turn, two tokens use all the tiles."""
+        longer = [self.short_matmul, self.matmul if most_tokens > SHORT_BATCH else self.short_matmul]
+        return [*dict.fromkeys([self, *(replace(self, few_tokens=0, short_matmul=each) for each in longer)])]
 
 
 def cdiv(size: int, block: int) -> int:
@@ -110,7 +121,10 @@ TILES = {
         matvec=_CPU_MATVEC,
         quantized_matvec=(64, 32),
         matmul=MatmulTile(64, 64, 64),
-        short_matmul=MatmulTile(64, 64, 64),
+        short_matmul=MatmulTile(64, 64 if _HAS_WIDE_VECTORS else 32, 64),
+        integer_matmul=MatmulTile(64, 64, 32) if _VECTORS.startswith("AVX") else None,
+        few_tokens=24 if _HAS_WIDE_VECTORS and _IS_AMD else 16,
+        few_matmul=MatmulTile(4, 4 if _HAS_WIDE_VECTORS else 2, 64),  # its sums fill half of the registers
         attention_queries=32,
         attention_keys=64,
         attention_splits=2,

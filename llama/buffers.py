@@ -1,11 +1,12 @@
 """The device memory that a forward pass works in, allocated before the first token."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from streamscope.kernels.decode_attention import Partials
+from streamscope.kernels.integer_matmul import Rounded
 from streamscope.llama.model import Model
 
 
@@ -13,7 +14,8 @@ from streamscope.llama.model import Model
 class Activations:
     """What one kernel passes to the next: a row for each token. Every layer uses the same memory.
 
-    What goes into a matrix product is in the model's dtype, and the rest in fp32.
+    What goes into a matrix product is in the model's dtype, and the rest in fp32. But a product that rounds
+    its input to 8 bits gets fp32, so that nothing is rounded twice.
     """
 
     x: torch.Tensor  # the residual stream, to which each block adds: [tokens, hidden_size]
@@ -26,6 +28,7 @@ class Activations:
     gated: torch.Tensor  # SwiGLU's result: [tokens, ffn_size]
     final: torch.Tensor  # x after the last norm: [tokens, hidden_size]
     partials: Partials  # one token's attention, for each slice of the keys
+    rounded: Rounded | None  # a product's input in 8 bits, where integers are multiplied
 
     @classmethod
     def allocate(cls, model: Model, n_tokens: int) -> "Activations":
@@ -35,22 +38,29 @@ class Activations:
         model.device.require_memory(
             n_tokens * width * fp32.itemsize, f"a micro-batch of {n_tokens} tokens", "Use a smaller --ubatch."
         )
+        # Whoever asks for fp32 wants exact results, so there nothing is rounded.
+        rounds = model.quantization != "auto" and model.dtype != fp32 and model.tiles.integer_matmul
+        widest = max(c.hidden_size, c.ffn_size, c.n_heads * c.head_dim)
+        factor = fp32 if rounds else model.dtype
         return cls(
             x=empty((n_tokens, c.hidden_size), fp32),
-            normed=empty((n_tokens, c.hidden_size), model.dtype),
+            normed=empty((n_tokens, c.hidden_size), factor),
             qkv=empty((n_tokens, (c.n_heads + 2 * c.n_kv_heads) * c.head_dim), fp32),
             q=empty((n_tokens, c.n_heads, c.head_dim), model.dtype),
-            attended=empty((n_tokens, c.n_heads * c.head_dim), model.dtype),
+            attended=empty((n_tokens, c.n_heads * c.head_dim), factor),
             delta=empty((n_tokens, c.hidden_size), fp32),
             gate_up=empty((n_tokens, 2 * c.ffn_size), fp32),
-            gated=empty((n_tokens, c.ffn_size), model.dtype),
+            gated=empty((n_tokens, c.ffn_size), factor),
             final=empty((n_tokens, c.hidden_size), fp32),
             partials=Partials.allocate(empty, c.n_heads, c.head_dim, model.tiles),
+            rounded=Rounded.allocate(empty, n_tokens, widest) if rounds else None,
         )
 
     def first(self, n_tokens: int) -> "Activations":
         """The same memory, cut to a smaller batch."""
-        cut = {name: rows[:n_tokens] for name, rows in vars(self).items() if name != "partials"}
+        cut: dict[str, Any] = {
+            name: rows[:n_tokens] for name, rows in vars(self).items() if torch.is_tensor(rows)
+        }
         return replace(self, **cut)
 
 

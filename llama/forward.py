@@ -50,23 +50,23 @@ def forward(
         # Scale each row of x to a mean square of one. normed: [T, hidden_size]
         yield rmsnorm(label("attention norm"), a.normed, a.x, w.attention_norm, eps)
         # Make the queries, keys and values in one product. qkv: [T, (n_heads + 2 * n_kv_heads) * head_dim]
-        yield linear(label("q, k, v"), a.qkv, a.normed, w.qkv, tiles)
+        yield from linear(label("q, k, v"), a.qkv, a.normed, w.qkv, a.rounded, tiles)
         # Rotate queries and keys by their position, and store keys and values. q: [T, n_heads, head_dim]
         yield cache.store(label("rope, cache"), a.q, a.qkv, layer, w.head_norm)
         # Each token gathers values from itself and the tokens before it. attended: [T, n_heads * head_dim]
         yield from cache.attend(label("attention"), a.attended, a.q, layer, tiles)
         # Mix the heads' results, and add that to x. delta: [T, hidden_size]
-        yield linear(label("attention out"), a.delta, a.attended, w.attention_out, tiles)
+        yield from linear(label("attention out"), a.delta, a.attended, w.attention_out, a.rounded, tiles)
         yield add(label("residual"), a.x, a.delta, tiles)
 
         # The feed-forward block works on each token alone. It too begins with a norm.
         yield rmsnorm(label("ffn norm"), a.normed, a.x, w.ffn_norm, eps)
         # Widen each row twice, in one product. gate_up: [T, 2 * ffn_size]
-        yield linear(label("gate, up"), a.gate_up, a.normed, w.gate_up, tiles)
+        yield from linear(label("gate, up"), a.gate_up, a.normed, w.gate_up, a.rounded, tiles)
         # SwiGLU: silu(gate) * up. gated: [T, ffn_size]
         yield swiglu(label("swiglu"), a.gated, a.gate_up, tiles)
         # Narrow it again, and add that to x. delta: [T, hidden_size]
-        yield linear(label("down"), a.delta, a.gated, w.down, tiles)
+        yield from linear(label("down"), a.delta, a.gated, w.down, a.rounded, tiles)
         yield add(label("residual"), a.x, a.delta, tiles)
 
     if layers.stop < model.config.n_layers:
@@ -76,13 +76,15 @@ def forward(
     yield rmsnorm(Label("final norm"), a.final, a.x, weights.final_norm, eps)
     if mean := outputs.mean:
         yield mean_pool(Label("mean"), mean.result, a.final, mean.rows_before, mean.batch_size, tiles)
-    yield from head(model, a.final, outputs, tiles)
+    yield from head(model, a, outputs, tiles)
 
 
-def head(model: Model, final: torch.Tensor, outputs: Outputs, tiles: Tiles) -> Iterator[Launch]:
+def head(model: Model, a: Activations, outputs: Outputs, tiles: Tiles) -> Iterator[Launch]:
     if outputs.rows is not None:
         # The head is the largest matrix, so keep only the wanted tokens. rows: [outputs, hidden_size]
-        yield pick_rows(Label("pick outputs"), outputs.rows, final, outputs.indices, tiles)
+        yield pick_rows(Label("pick outputs"), outputs.rows, a.final, outputs.indices, tiles)
         if outputs.logits is not None:
             # Score every token that could come next. logits: [outputs, vocab_size]
-            yield linear(Label("head"), outputs.logits, outputs.rows, model.weights.head, tiles)
+            yield from linear(
+                Label("head"), outputs.logits, outputs.rows, model.weights.head, a.rounded, tiles
+            )

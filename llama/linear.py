@@ -1,10 +1,12 @@
 """A weight matrix, and the choice of the kernel that reads it: by its format, and by the batch's size."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 
 from streamscope.kernels.embedding import embedding
+from streamscope.kernels.integer_matmul import Rounded, integer_matmul, round_to_bytes
 from streamscope.kernels.matmul import matmul
 from streamscope.kernels.matvec import matvec
 from streamscope.kernels.quantized_embedding import quantized_embedding
@@ -23,13 +25,29 @@ class Linear(NamedTuple):
 
 
 def linear(
-    label: Label, out: torch.Tensor, x: torch.Tensor, w: Linear, tiles: Tiles, add: torch.Tensor | None = None
-) -> Launch:
+    label: Label,
+    out: torch.Tensor,
+    x: torch.Tensor,
+    w: Linear,
+    rounded: Rounded | None,  # room for x in 8 bits
+    tiles: Tiles,
+    add: torch.Tensor | None = None,
+) -> Iterator[Launch]:
     """out = x @ weight.T + bias + add. One token is limited by memory, so it has kernels of its own."""
-    if isinstance(w.weight, Quantized):
-        product = quantized_matvec if x.shape[0] == 1 else quantized_matmul
-        return product(label, out, x, w.weight, tiles, w.bias, add)
-    return (matvec if x.shape[0] == 1 else matmul)(label, out, x, w.weight, tiles, w.bias, add)
+    if not isinstance(w.weight, Quantized):
+        yield (matvec if len(x) == 1 else matmul)(label, out, x, w.weight, tiles, w.bias, add)
+    elif rounded and tiles.integer_matmul and is_limited_by_arithmetic(len(x), w):
+        yield round_to_bytes(label._replace(name="round to 8 bits"), rounded, x)
+        yield integer_matmul(label, out, rounded, w.weight, tiles.integer_matmul, w.bias, add)
+    else:
+        yield (quantized_matvec if len(x) == 1 else quantized_matmul)(
+            label, out, x, w.weight, tiles, w.bias, add
+        )
+
+
+def is_limited_by_arithmetic(n_tokens: int, w: Linear) -> bool:
+    """If its quantized weights were turned into floats. In 4 bits, even one token is."""
+    return isinstance(w.weight, Quantized) and (n_tokens > 1 or w.weight.bits == 4)
 
 
 def pick_rows(label: Label, out: torch.Tensor, table: Matrix, rows: torch.Tensor, tiles: Tiles) -> Launch:

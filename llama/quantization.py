@@ -42,12 +42,8 @@ def _inverse(scales: torch.Tensor) -> torch.Tensor:
 
 
 def _pack(integers: torch.Tensor, bits: int) -> torch.Tensor:
-    """The first integer of a word is in its lowest bits."""
-    stored = integers.view(torch.uint8).add_(1 << bits - 1)
-    if bits == 4:
-        pairs = stored.view(torch.int16)
-        stored = (pairs | pairs >> 4).to(torch.uint8)
-    return stored.view(torch.int32)
+    words = integers.view(torch.uint8).add_(1 << bits - 1).view(torch.int32)
+    return words if bits == 8 else words[..., ::2] | words[..., 1::2] << 4
 
 
 def quantize(parts: Iterable[torch.Tensor], shape: tuple[int, int], bits: int, device: Device) -> Quantized:
@@ -97,6 +93,7 @@ def restore(matrix: Quantized) -> torch.Tensor:
     """The weights that the kernels compute with, in fp32. For comparing with other engines."""
     words, scales = (each.cpu().transpose(1, 2).flatten(0, 1) for each in (matrix.words, matrix.scales))
     bits = matrix.bits
-    stored = words[..., None] >> torch.arange(0, 32, bits, dtype=torch.int32) & (1 << bits) - 1
+    places = torch.tensor([0, 8, 16, 24, 4, 12, 20, 28][: 32 // bits], dtype=torch.int32)
+    stored = words[..., None] >> places & (1 << bits) - 1
     weights = (stored - (1 << bits - 1)).reshape(*scales.shape, GROUP) * scales.float()[..., None]
     return weights.flatten(1)[: matrix.shape[0], : matrix.shape[1]]

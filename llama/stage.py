@@ -54,7 +54,7 @@ class Stage:
         warm_up_inputs = torch.zeros(HEADER_SIZE + 2 * n_ubatch, dtype=torch.int32)
         Inputs.unpack(warm_up_inputs, 1, 1).first_cell.fill_(kv_cache.spare_cell)
         self._inputs = device.upload(warm_up_inputs)
-        row_dtype = torch.float32 if params.embeddings else model.dtype
+        row_dtype = torch.float32 if params.embeddings else self.activations.normed.dtype
         self._rows = device.empty((n_ubatch, config.hidden_size), row_dtype)
         self._logits = device.empty((1, config.vocab_size), torch.float32)
         self._mean = device.empty((config.hidden_size,), torch.float32) if params.pooling == "mean" else None
@@ -98,9 +98,8 @@ class Stage:
         launches = list(one_token)
         n_for_one_token = len(launches)
         if n_ubatch >= WARM_UP_TOKENS:
-            # A long batch differs from a short one only in its tile.
-            for tile in dict.fromkeys([tiles.short_matmul, tiles.matmul_for(n_ubatch)]):
-                launches += self._pass(WARM_UP_TOKENS, WARM_UP_TOKENS, replace(tiles, short_matmul=tile))[0]
+            for each in tiles.for_warming_up(n_ubatch):
+                launches += self._pass(WARM_UP_TOKENS, WARM_UP_TOKENS, each)[0]
         kernels = device.bind_all(launches)
         device.warm_up(kernels)
         return _Binding(kernels[:n_for_one_token], outputs)

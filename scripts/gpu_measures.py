@@ -21,7 +21,7 @@ from streamscope.analysis.files import read_recording
 from streamscope.benchmarks.engines import seconds
 from streamscope.cli.checkup import examine, software
 from streamscope.cli.main import main
-from streamscope.cli.survey import config_of, every_context, survey
+from streamscope.cli.survey import bind_every_kernel, config_of, survey
 from streamscope.common.defaults import DEFAULT_PROMPT
 from streamscope.common.switches import SWITCHES, Switches, flag, flags
 from streamscope.common.units import counted, duration, size
@@ -94,7 +94,7 @@ def kernels(setting: Setting) -> Iterator[Finding]:
     device, config, recording = setting.open(), replace(setting.config(), n_layers=1), Recording()
     with Recorder(recording.extend) as recorder:
         device.trace(recorder)
-        list(every_context(quick_model(config, device)))
+        bind_every_kernel(quick_model(config, device))
     yield Finding(f"{len(recording.code)} variants were compiled and loaded")
     if not isinstance(device, CudaDevice):
         return

@@ -42,7 +42,8 @@ class BlockManager:
         for block in shared:
             self.cached.pop(block, None)
             self.ref_counts[block] += 1
-        request.block_table = shared + [self._take() for _ in range(n_new)]
+        new = sorted(self._take() for _ in range(n_new))  # memory is fastest in order
+        request.block_table = shared + new
         request.n_computed = len(shared) * self.block_size
         return True
 

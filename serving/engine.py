@@ -36,8 +36,8 @@ class Engine:
                 "the engine has one stream, so it cannot spread a model over several GPUs. Name one"
             )
         self._trace = EngineTrace(model, trace)
-        self.model, self._n_blocks = self._trace.model, s.cache_tokens // s.block_size
-        self.n_ctx = model.config.usable_context(self._n_blocks * s.block_size)
+        self.model, self._n_blocks = self._trace.model, -(-s.cache_tokens // s.block_size)
+        self.n_ctx = model.config.usable_context(s.cache_tokens)
         cache = KVCache(self.model, self._n_blocks * s.block_size, 1, "Use a smaller cache_tokens.")
         self._runner: Runner | None = Runner(self.model, cache, s, self.n_ctx)
         self._numbers, self._unfinished = count(), dict[Request, None]()

@@ -35,13 +35,12 @@ class Inputs(NamedTuple):
     @classmethod
     def of(cls, packed: torch.Tensor, n_requests: int, n_tokens: int) -> "Inputs":
         sizes = cls.sizes(n_requests, n_tokens)
-        parts = packed.split([*sizes, len(packed) - sum(sizes)])
-        output_rows, temperatures, top_ks, top_ps, seeds, draws, query_starts, lengths, table_starts = parts[
-            :9
-        ]
-        tokens, positions, slot_mapping = (each[:n_tokens] for each in parts[9:12])
+        *parts, block_tables = packed.split([*sizes, len(packed) - sum(sizes)])
+        output_rows, temperatures, top_ks, top_ps, seeds, draws = parts[:6]
+        query_starts, lengths, table_starts = parts[6:9]
+        tokens, positions, slot_mapping = (each[:n_tokens] for each in parts[9:])
         floats = (each.view(torch.float32) for each in (temperatures, top_ks, top_ps))
-        paging = Paging(positions, slot_mapping, query_starts, lengths, table_starts, parts[12])
+        paging = Paging(positions, slot_mapping, query_starts, lengths, table_starts, block_tables)
         return cls(output_rows, Settings._make([*floats, seeds, draws]), tokens, paging)
 
     def fill(self, batch: Batch, last_rows: dict[Request, int], block_size: int) -> int:

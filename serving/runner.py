@@ -1,7 +1,7 @@
 """Puts a batch on the stream: one upload, the forward pass, the sampler, and the copy of the new tokens."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import cycle
 from typing import NamedTuple
 
@@ -77,12 +77,12 @@ class Runner:
         )
         self._sampler = BatchSampler(model, max(2, n_requests))
         self._last_rows: dict[Request, int] = {}
-        self._rows = device.empty((max(2, n_requests), c.hidden_size), model.dtype)
         self._logits = device.empty((max(2, n_requests), c.vocab_size), torch.float32)
         self._partials = Partials.allocate(
             device.empty, max(2, n_requests) * c.n_heads, c.head_dim, model.tiles
         )
-        self._activations = Activations.allocate(model, padded(max(2, switches.step_tokens)))
+        self._activations = Activations.allocate(model, max(2, n_requests, padded(switches.step_tokens)))
+        self._rows = device.empty((max(2, n_requests), c.hidden_size), self._activations.normed.dtype)
         self._bound: dict[_Body | _Head, Replayable] = {}
         self._warm_up()
 
@@ -137,7 +137,7 @@ class Runner:
     def _head(self, shape: _Head, tiles: Tiles) -> Iterator[Launch]:
         n, inputs = shape.n_outputs, Inputs.of(self._packed, self._n_requests, 1)
         outputs = Outputs(inputs.output_rows[:n], self._rows[:n], self._logits[:n])
-        yield from head(self._model, self._activations.final, outputs, tiles)
+        yield from head(self._model, self._activations, outputs, tiles)
         yield from self._sampler.launches(self._logits[:n], inputs.settings, shape.methods)
 
     def _warm_up(self) -> None:
@@ -145,9 +145,8 @@ class Runner:
         device, tiles, launches = self._model.device, self._model.tiles, list[Launch]()
         shapes: list[_Body | _Head] = [_Body(1, is_decoding=True), _Body(2, is_decoding=False)]
         shapes += [_Head(n, Methods(True, True, True), is_decoding=True) for n in (1, 2)]
-        # A long batch differs from a short one only in its tile.
-        for tile in dict.fromkeys([tiles.short_matmul, tiles.matmul_for(SHORT_BATCH + 1)]):
+        for each in tiles.for_warming_up(SHORT_BATCH + 1):
             for shape in shapes:
-                launches += self._launches(shape, replace(tiles, short_matmul=tile))
+                launches += self._launches(shape, each)
         # Every layer launches the same kernels.
         device.warm_up(device.bind_all([each for each in launches if not each.label.layer]))

@@ -21,6 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     formats = SWITCHES["weights"].offered
     parser.add_argument("--weights", nargs="+", choices=formats, default=formats, help="(default: all)")
+    parts = ["single", "serving"]
+    parser.add_argument(
+        "--parts",
+        nargs="+",
+        choices=parts,
+        default=parts,
+        help="one request, or many at once (default: both)",
+    )
     parser.add_argument("--json", action="store_true", help="print every figure as one object")
 
 
@@ -43,10 +51,21 @@ def run(arguments: argparse.Namespace) -> None:
         def show(case: dict[str, Any]) -> None:
             if not arguments.json:  # at once, so that a run that is cut off has still said something
                 progress.clear()
-                print(printable("\n".join(_table(case))), end="\n\n", flush=True)
+                print(
+                    printable("\n".join((_serving_table if "at_once" in case else _table)(case))),
+                    end="\n\n",
+                    flush=True,
+                )
 
         results = measure(
-            options.model_name, model, arguments.weights, threads, arguments.rounds, progress, show
+            options.model_name,
+            model,
+            arguments.weights,
+            arguments.parts,
+            threads,
+            arguments.rounds,
+            progress,
+            show,
         )
     print(json.dumps(results) if arguments.json else printable("\n".join(_lines(results))))
 
@@ -62,15 +81,26 @@ def _table(case: dict[str, Any]) -> Iterator[str]:
         )
 
 
+def _serving_table(case: dict[str, Any]) -> Iterator[str]:
+    title = f"serving {case['at_once']} at once, {case['weights']}".removesuffix(", auto")
+    yield f"{title:<40}{'answer tokens/s':>16}{'first token, ms':>17}{'between, ms':>13}  default/this"
+    for each in case["engines"]:
+        yield (
+            f"  {each['name']:<38}{each['tok_s']:>16,.1f}{each['first_token_ms']:>17,.1f}"
+            f"{each['between_tokens_ms']:>13,.1f}{each['our_default_over_this']:>14.2f}"
+        )
+
+
 def _lines(results: dict[str, Any]) -> Iterator[str]:
     """What follows the cases."""
     run, ceilings = results["run"], results["ceilings"]
     yield f"{run['model']} in {run['dtype']} on {run['device']}: {run['machine']}; {run['software']}"
     yield f"{run['threads']} threads; medians of up to {run['rounds']} turns, with the lowest and the highest"
     memory = f"{ceilings['read_gb_s']:,.1f} GB/s" if ceilings["read_gb_s"] else "not measured"
-    matmul = f"{ceilings['matmul_gflop_s']:,.0f} GFLOP/s"
-    yield f"Yardsticks: a plain read of memory, {memory}; torch's large matmul (on cpu in fp32), {matmul}"
-    yield "Each case has the one that would take longer. Caches and 16-bit arithmetic can beat them"
+    if results["cases"]:
+        matmul = f"{ceilings['matmul_gflop_s']:,.0f} GFLOP/s"
+        yield f"Yardsticks: a plain read of memory, {memory}; torch's large matmul (on cpu in fp32), {matmul}"
+        yield "Each case has the one that would take longer. Caches and 16-bit arithmetic can beat them"
     yield from (f"Without {name}: {why}" for name, why in results["absent_peers"].items())
     yield f"\nBinding the kernels for a new length of batch takes the host {results['new_shape_ms']:.1f} ms"
     if results["kernels"]:

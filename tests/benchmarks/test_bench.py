@@ -7,13 +7,14 @@ from unittest import mock
 import pytest
 import torch
 
-from streamscope.benchmarks import measure, peer_transformers
+from streamscope.benchmarks import measure, peer_transformers, serving
 from streamscope.benchmarks.counterparts import launched_alike, matmul_meter
 from streamscope.benchmarks.engines import Workload
 from streamscope.cli.commands import bench
 from streamscope.cli.main import main
 from streamscope.kernels import bandwidth
 from streamscope.runtime.devices import open_device
+from streamscope.serving import Engine
 from support.checkpoints import load_on, some_tokens
 from support.cuda_double import cuda_double
 
@@ -25,6 +26,8 @@ def results(small, capsys, monkeypatch):
     monkeypatch.setattr(
         measure, "matmul_meter", lambda model: lambda: 1.0
     )  # the ceilings take most of the time
+    monkeypatch.setattr(serving, "AT_ONCE", (3,))
+    monkeypatch.setattr(serving, "_ANSWER", (2, 5))
     monkeypatch.setitem(bandwidth._ROWS_AND_PASSES, "cpu", (8, 1))
     monkeypatch.setitem(sys.modules, "streamscope.benchmarks.peer_llama_cpp", None)
 
@@ -52,6 +55,23 @@ def test_every_case_has_us_and_each_installed_peer(results):
     }
     assert "Without llama.cpp" in "\n".join(bench._lines(figures))
     assert "transformers" in "\n".join(bench._table(figures["cases"][0]))
+    plain, quantized = ([each["name"] for each in case["engines"]] for case in figures["serving"])
+    assert (
+        plain == [*quantized, "transformers, static batches"] and quantized[1] == "streamscope --no-overlap"
+    )
+    assert all(
+        min(each["between_tokens_ms"], each["first_token_ms"], each["tok_s"]) > 0
+        for each in figures["serving"][0]["engines"]
+    )
+    assert "serving 3 at once, int4" in next(bench._serving_table(figures["serving"][1]))
+
+
+def test_transformers_padded_batch_is_the_same_work_as_ours(device, small):
+    model, prompts, seen = load_on(device, small), [some_tokens(n, n) for n in (3, 9)], []
+    theirs = peer_transformers._their_model(model, 64)
+    theirs.register_forward_hook(lambda _, __, outputs: seen.append(outputs.logits.argmax(-1)))
+    serving._serve(peer_transformers._Server(theirs), [(each, 5) for each in prompts], 2)
+    assert torch.cat(seen, dim=1).tolist() == Engine(model).generate(prompts, 5)
 
 
 def test_on_a_gpu_torchs_side_is_one_graph_too():

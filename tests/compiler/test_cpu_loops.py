@@ -120,3 +120,23 @@ def test_only_an_integer_that_bf16_holds_is_not_rounded(device, bits):
     launch(device, fields_as_bf16, out := torch.zeros(2, 1024), words, BITS=bits)
     expected = torch.stack([(words & (1 << bits) - 1) - 1, words << 22 >> 31 - bits])
     assert out.equal(expected.bfloat16().float())
+
+
+@triton.jit
+def few_results(out_ptr, a_ptr, b_ptr, PEEKS: tl.constexpr):
+    rows, total, largest = tl.arange(0, 4)[:, None], tl.full((4, 4), 1.0, tl.float32), -1e9
+    for _ in range(2):
+        for start in range(0, 96, 32):
+            offs = rows * 96 + start + tl.arange(0, 32)[None, :]
+            total = tl.dot(tl.load(a_ptr + offs), tl.trans(tl.load(b_ptr + offs)), total)
+            if PEEKS:
+                largest = tl.maximum(largest, tl.max(total))
+    tl.store(out_ptr + rows * 4 + tl.arange(0, 4)[None, :], total + largest * PEEKS)
+
+
+@pytest.mark.parametrize("peeks", [False, True])
+def test_sums_stay_in_lanes_only_while_nothing_looks_at_them(device, peeks):
+    a, b, out = whole_numbers(4, 96), whole_numbers(1, 4, 96)[0], torch.zeros(4, 4)
+    launch(device, few_results, out, a.bfloat16(), b.bfloat16(), PEEKS=peeks)
+    steps = torch.einsum("msk,nsk->smn", a.view(4, 3, 32), b.view(4, 3, 32)).repeat(2, 1, 1).cumsum(0) + 1
+    assert out.equal(steps[-1] + steps.max() * peeks)

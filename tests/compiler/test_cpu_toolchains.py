@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from streamscope import compiler
-from streamscope.cli.survey import every_context
+from streamscope.cli.survey import bind_every_kernel
 from streamscope.llama import Context
 from streamscope.runtime.cpu.device import CpuDevice
 from support import ROOT
@@ -60,7 +60,7 @@ def built_by_clang(request, tmp_path_factory):
         monkeypatch.setenv("CC", "clang")
         monkeypatch.setenv("STREAMSCOPE_CACHE", str(cache))
         model = load_on(CpuDevice(), folder, request.param)
-        list(every_context(model, n_ctx=80))
+        bind_every_kernel(model, n_ctx=80)
     return folder, model, sorted(cache.glob("*.c"))
 
 

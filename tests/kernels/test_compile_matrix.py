@@ -15,12 +15,13 @@ from streamscope.cli.survey import compile_all, every_context, hollow_model, nam
 from streamscope.kernels.matvec import matvec, matvec_step
 from streamscope.kernels.quantized_weights import load_banded
 from streamscope.kernels.tiles import TILES
-from streamscope.llama import Context
+from streamscope.llama import Context, Sampler
 from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.weights import expected_tensors
 from streamscope.runtime.cuda.compiled import DryRunDevice, compile_for
 from streamscope.runtime.cuda.targets import FIRST_SUPPORTED, TARGETS
 from streamscope.runtime.launch import Label
+from streamscope.serving import Engine
 from support.devices import full
 
 SMOL, LLAMA_1B, LLAMA_8B = PRESETS
@@ -29,6 +30,7 @@ OTHER_DTYPES = [(SMOL, 80, torch.float32), (LLAMA_8B, 86, torch.float32), (LLAMA
 CASES = [*product(PRESETS, TARGETS, [None]), *OTHER_DTYPES]
 
 WITH_DOT = {"matmul_kernel", "flash_attention_kernel", "split_attention_kernel"}
+WITH_DOT |= {"paged_chunk_attention_kernel", "paged_split_attention_kernel"}
 FUSED = {"fused_rope_kernel", "fused_swiglu_kernel"}
 
 
@@ -95,7 +97,7 @@ def weight_load_sizes(compiled_kernel, loader=matvec_step):
 @matrix()
 def test_one_tokens_weights_are_loaded_16_bytes_at_a_time(model, capability, dtype):
     variants = [variant for variant, _ in compiled(model, capability, dtype) if is_for_one_token(variant)]
-    assert {variant.name for variant in variants} == {"matvec_kernel", *FUSED}
+    assert {variant.name for variant in variants} == {"matvec_kernel", "fused_norm_kernel", *FUSED}
     for variant in variants:
         assert min(weight_load_sizes(variant.compiled)) >= 16, variant.steps
 
@@ -158,7 +160,17 @@ def test_no_batch_needs_a_kernel_that_the_warm_up_has_not_compiled(model, capabi
         ctx.decode([1] * 4, outputs=[False] * 4)
         assert device.launches
         assert variants_bound() <= warmed_up
-    assert in_all == {variant.compiled.variant for variant, _ in compiled(model, capability, dtype)}
+    engine, warmed_up = Engine(hollow, cache_tokens=2048, fuse=True), variants_bound()
+    for n_requests, length, sampler in [(1, 1, None), (3, 2, Sampler(1, 5)), (16, 70, Sampler(1, 0, 0.5))]:
+        for _ in range(n_requests):
+            engine.add([1] * length, 3, sampler)
+        while batch := engine.scheduler.schedule():
+            engine._runner.launch(batch)
+            engine.scheduler.update(batch, [1] * sum(chunk.samples for chunk in batch.chunks))
+    assert device.launches and variants_bound() <= warmed_up
+    assert in_all | warmed_up == {
+        variant.compiled.variant for variant, _ in compiled(model, capability, dtype)
+    }
 
 
 def test_the_other_switches_and_settings_launch_nothing_that_the_survey_misses():

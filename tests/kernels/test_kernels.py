@@ -9,6 +9,7 @@ from streamscope.kernels.decode_attention import Partials, merge_attention, spli
 from streamscope.kernels.embedding import embedding
 from streamscope.kernels.flash_attention import flash_attention
 from streamscope.kernels.fused import NormProduct, fused_norm, fused_rope, fused_swiglu
+from streamscope.kernels.integer_matmul import Rounded, integer_matmul, round_to_bytes
 from streamscope.kernels.kv_cache import LayerCache
 from streamscope.kernels.matmul import matmul
 from streamscope.kernels.matvec import matvec
@@ -19,7 +20,7 @@ from streamscope.kernels.quantized_matvec import quantized_matvec
 from streamscope.kernels.rmsnorm import rmsnorm
 from streamscope.kernels.rope import rope
 from streamscope.kernels.swiglu import swiglu
-from streamscope.kernels.tiles import tiles_for
+from streamscope.kernels.tiles import MatmulTile, tiles_for
 from streamscope.llama.quantization import quantize, restore
 from streamscope.runtime.launch import Label
 from support.devices import GPU_TILES, download, full, poisoned, run
@@ -126,7 +127,8 @@ def test_rmsnorm(device, dtype, width, scale):
         (matvec, 0, 1, 131, 1201, True),
         (matvec, 0, 1, 64, 576, False),
         (matmul, 0, 2, 3, 5, False),
-        (matmul, 0, 21, 131, 601, True),
+        (matmul, 0, 7, 131, 601, True),
+        (matmul, 0, 27, 131, 601, True),
         (matmul, 0, 67, 131, 601, True),
         (matmul, 0, 128, 64, 128, False),
         (quantized_matvec, 8, 1, 3, 5, False),
@@ -142,6 +144,22 @@ def test_matrix_product(device, dtype, tiles, product, bits, m, n, k, has_epilog
     out = poisoned(device, (m, n), FP32)
     run(device, product(LABEL, out, x, weight, tiles, bias, residual))
     assert_matches(device, out, x64 @ weight64.T + bias64 + residual64)
+
+
+@pytest.mark.parametrize(("bits", "m", "n", "k"), [(8, 7, 131, 72), (4, 67, 131, 601)])
+def test_integer_product(device, dtype, tiles, bits, m, n, k):
+    (weight, weight64), (bias, bias64) = random_matrix(device, dtype, bits, n, k), random(device, dtype, n)
+    x, rounded, out = torch.randn(m, k), Rounded.allocate(device.empty, m, k), poisoned(device, (m, n), FP32)
+    x[1], x[2, 40], x[3, 5] = 0, torch.nan, torch.inf
+    product = integer_matmul(LABEL, out, rounded, weight, MatmulTile(64, 64, 32), bias)
+    run(device, round_to_bytes(LABEL, rounded, device.upload(x)), product)
+
+    integers, scales, _ = (download(device, each).double() for each in rounded)
+    restored = (integers.view(-1, 32) * scales[:, None]).view(m, -1)[:, :k]
+    assert ((restored - x).abs()[4:] <= 0.501 * scales.view(m, -1).repeat_interleave(32, 1)[4:, :k]).all()
+    assert (integers.view(m, -1, 32)[4:].abs().amax(-1) == 127).all()
+    assert download(device, out)[2:4].isnan().all()
+    assert_matches(device, out, restored @ weight64.T + bias64)
 
 
 @pytest.mark.parametrize(("width", "scale"), [(7, 1.0), (1100, 40.0)])
@@ -174,7 +192,7 @@ def normed_product(device, dtype, m, n, k, bits=0):
 
 @pytest.mark.parametrize(
     ("m", "width", "k", "bits"),
-    [(1, 131, 601, 0), (1, 1, 3, 0), (67, 100, 72, 0), (1, 131, 601, 8), (67, 128, 72, 4)],
+    [(1, 131, 601, 0), (1, 1, 3, 0), (3, 9, 72, 0), (67, 100, 72, 0), (1, 131, 601, 8), (67, 128, 72, 4)],
 )
 def test_fused_swiglu(device, dtype, tiles, m, width, k, bits):
     arguments, product = normed_product(device, dtype, m, 2 * width, k, bits)

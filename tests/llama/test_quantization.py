@@ -82,6 +82,17 @@ def test_logits_are_those_of_transformers_on_the_restored_weights(device, small,
     assert worst_error(model, small, tokens, fuse=fuse) > 10 * FP32_TOLERANCE
 
 
+@pytest.mark.parametrize(("weights", "fuse"), [("int8", True), ("int4", False)])
+def test_rounding_the_activations_costs_about_what_8_bit_weights_do(device, small, tmp_path, weights, fuse):
+    """The model is in 16 bits, since fp32 never rounds them."""
+    tokens, restored = some_tokens(78), restored_copy(small, weights, tmp_path)
+    of_weights = worst_error(load_on(device, small, weights="int8"), small, tokens)
+    assert (
+        worst_error(load_on(device, small, torch.float16, weights), restored, tokens, fuse=fuse)
+        < 1.5 * of_weights
+    )
+
+
 @pytest.mark.parametrize("weights", [full("int8"), "int4"])  # int4 keeps the head in 8 bits, so it has both
 def test_the_real_model(real_model, tmp_path, weights):
     model = load(real_model, "cpu", "float32", weights=weights)

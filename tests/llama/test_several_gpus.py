@@ -12,6 +12,7 @@ from streamscope.kernels import bandwidth
 from streamscope.llama import Context, load
 from streamscope.llama.loading.memory import require_room, weight_bytes
 from streamscope.runtime.devices import open_device
+from streamscope.serving import Engine
 from support.checkpoints import (
     reference_greedy,
     reference_logits,
@@ -137,3 +138,8 @@ def test_what_cannot_be_spread_is_refused_with_the_reason(small, tied, capsys):
             ctx.switch(Switches(stages=3))
     assert main(["bench", "--device", BOTH]) == 2
     assert "Name one" in capsys.readouterr().err
+
+
+def test_the_engine_refuses_them(small):
+    with cuda_double(n_gpus=2), pytest.raises(ValueError, match="cannot spread a model over several GPUs"):
+        Engine(load(small, BOTH))

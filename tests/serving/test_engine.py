@@ -247,7 +247,6 @@ def test_logits_that_are_not_finite_end_only_their_own_request(device, small):
         ({"overlapp": True}, "not a switch"),
         ({"max_requests": 0}, "at least 1"),
         ({"block_size": 24}, "power of two"),
-        ({"cache_tokens": 5}, "one block"),
         ({"cache_tokens": 10**13}, "smaller cache_tokens"),
         ({"max_requests": 10**10}, "smaller max_requests"),
     ],

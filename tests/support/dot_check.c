@@ -19,6 +19,22 @@ static Matrix stored(const float *values, int rows, int columns, int format) {
     return (Matrix){bits, columns, format, columns};
 }
 
+static int multiplies_integers(int m, int n, int k, int are_nibbles) {
+    int8_t *a = malloc(m * k), *b = malloc(k * n), *quads = (int8_t *)tile(k * n / 4);
+    int32_t *acc = (int32_t *)tile(m * n), *out = (int32_t *)tile(m * n), used = 1 + rand() % m;
+    for (int i = 0; i < m * k; i++) a[i] = i < k ? -128 : rand();  // the first row has the largest sums
+    for (int p = 0; p < k; p++)
+        for (int j = 0; j < n; j++)
+            quads[(p / 4 * n + j) * 4 + p % 4] = b[p * n + j] = are_nibbles ? (j ? rand() % 16 : 15) : j ? rand() : -128;
+    for (int i = 0; i < k * n / 4; i++) ((int32_t *)quads)[i] = as_multiplied(((int32_t *)quads)[i], are_nibbles);
+    integer_dot(used, n, k, out, a, k, (int32_t *)quads, acc, are_nibbles, (int32_t *)tile((m + n) * k / 2));
+    for (int i = 0; i < used * n; i++) {
+        for (int p = 0; p < k; p++) out[i] -= a[i / n * k + p] * b[p * n + i % n];
+        if (out[i] != acc[i]) return 0;
+    }
+    return 1;
+}
+
 int main(void) {
     int shapes = 0;
     for (int m = 1; m <= 128; m *= 2)
@@ -47,7 +63,17 @@ int main(void) {
                     for (int i = 0; i < used * n; i++)
                         if (few[i] != expected[i] - acc[i] || few_by_rows[i] != few[i])
                             return printf("wrong at %d of %d x %d x %d in format %d\n", used, m, n, k, format);
+                    if (m * n <= 16 && k >= 16) {
+                        Vector sums[16] = {0};
+                        float *all = memset(tile(m * n), 0, m * n * sizeof(float));
+                        multiply_rows(m, used, n, k, sums, stored(a, used, k, format), stored(rows, n, k, format));
+                        add_up_lanes(m * n, all, sums);
+                        for (int i = 0; i < used * n; i++)
+                            if (all[i] != few[i]) return printf("wrong at %d x %d x %d in lanes\n", m, n, k);
+                    }
                 }
+                if (n >= 16 && k >= 4 && !(multiplies_integers(m, n, k, 0) && multiplies_integers(m, n, k, 1)))
+                    return printf("wrong at %d x %d x %d in integers\n", m, n, k);
                 for (int format = F32; format <= BF16 && MULTIPLIES_PAIRS && n >= LANES && k >= 2 * LANES; format++) {
                     float *left = tile(m * k / 2), *right = tile(k * n / 2), *out = tile(m * n);
                     pair_up_columns(m, k, left, stored(a, m, k, format));
