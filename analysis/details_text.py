@@ -6,9 +6,9 @@ from itertools import islice
 from streamscope.analysis.intervals import at_most
 from streamscope.analysis.overall import Figures
 from streamscope.common.text import one_line
-from streamscope.common.units import duration
+from streamscope.common.units import counted, duration
 
-_NAME_WIDTH, _MOST_ROWS, _MOST_WAITS = 44, 14, 3
+_NAME_WIDTH, _MOST_ROWS, _MOST_WAITS, _MOST_REQUESTS = 44, 14, 3, 40
 
 
 def step_table(steps: list[Figures], word: str, *, marks_timed: bool) -> Iterator[str]:
@@ -37,6 +37,36 @@ def _row(step: Figures, mark: str) -> str:
     )
     busy = f"{at_most(device['busy_is_upper_bound'])}{device['busy_ns'] / max(1, total):.0%}"
     return f"{mark + str(step['number']):>6}{times}{busy:>6}{queue['launches']:>10}{queue['max_depth']:>7}  "
+
+
+def serving_lines(served: Figures) -> Iterator[str]:
+    yield (
+        f"{counted(served['requests'], 'request')} got {counted(served['answer_tokens'], 'token')}, at "
+        f"{served['tok_s']:,.1f} tokens/s, with {served['mean_batch']:.1f} requests in a mean step."
+    )
+    for name, key in [
+        ("Time to the first token", "first_token_ns"),
+        ("Time between tokens", "between_tokens_ns"),
+    ]:
+        if served[key] is not None:
+            usual, longest = duration(served[key]), duration(served[f"longest_{key}"])
+            yield f"{name}: {usual} as a median, and at most {longest}."
+    cached, preempted = (
+        counted(served["cached_tokens"], "prompt token"),
+        counted(served["preemptions"], "preemption"),
+    )
+    yield f"The prefix cache saved {cached}. The run had {preempted}."
+
+
+def request_table(requests: list[Figures]) -> Iterator[str]:
+    yield f"{'request':>7}{'prompt':>8}{'cached':>8}{'answer':>8}{'first token':>13}  {'state':<11}text"
+    for each in requests[:_MOST_REQUESTS]:
+        counts = "".join(f"{each[f'{name}_tokens']:>8,}" for name in ("prompt", "cached", "answer"))
+        first = "" if each["first_token_ns"] is None else duration(each["first_token_ns"])
+        ending = f"{each['state']:<11}{one_line(each['answer']):.50}".rstrip()
+        yield f"{each['sequence']:>7}{counts}{first:>13}  {ending}"
+    if len(requests) > _MOST_REQUESTS:
+        yield f"  And {len(requests) - _MOST_REQUESTS:,} more. See --json."
 
 
 def details(title: str, figures: Figures) -> Iterator[str]:

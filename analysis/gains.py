@@ -82,13 +82,15 @@ class Gains:
         machine = self._machine._replace(
             host_clocks=[self._scaled(clock, n) for n in self._recording.threads]
         )
-        begin, done = self._steps[0].begin, []
-        simulation = Simulation(self._recording, machine, self._actions, begin, waits)
-        for time in [begin, *(step.end for step in self._steps)]:
+        simulation = Simulation(self._recording, machine, self._actions, self._steps[0].begin, waits)
+
+        def done(time: int) -> int:
             tracks = enumerate(self._recording.tracks)
             places = (Place(n, track.first + bisect_left(track.enqueued, time)) for n, track in tracks)
-            done.append(max([simulation.threads[0].time_of(time), *map(simulation.end_of, places)]))
-        return fmean(done[i + 1] - done[i] for i in self._counted)
+            return max([simulation.threads[0].time_of(time), *map(simulation.end_of, places)])
+
+        # Steps with a prompt may lie between the steady ones.
+        return fmean(done(self._steps[i].end) - done(self._steps[i].begin) for i in self._counted)
 
     def _scaled(self, clock: HostClock, thread: HostThread) -> HostClock:
         """A slower host sleeps for just as long."""

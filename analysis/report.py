@@ -11,11 +11,14 @@ from streamscope.analysis.gains import gains_of
 from streamscope.analysis.loop_waits import loop_waits
 from streamscope.analysis.overall import Figures, overall
 from streamscope.analysis.phases import PHASES
+from streamscope.analysis.requests import serving_figures
 from streamscope.analysis.steady import Steady, steady, steady_of
 from streamscope.analysis.steps import Step, all_steps, step, token_number
 from streamscope.analysis.verdict import verdict
 from streamscope.analysis.waits import WaitPlace
 from streamscope.tracing.recording import Recording
+from streamscope.tracing.records import Switched
+from streamscope.tracing.requests import RequestLog
 from streamscope.tracing.track import NEVER
 
 OUTSIDE_ANY_CALL = "(the loop itself)"
@@ -71,7 +74,8 @@ def report(recording: Recording, *, with_steps: bool = True) -> Figures:
         if not each.is_partial:
             total += part
         if each.n_prompt_tokens:
-            prompt_ends = each.copy.end if each.copy and each.copy.end != NEVER else 0
+            has_copy = each.copy and each.copy.end != NEVER and not recording.is_server
+            prompt_ends = each.copy.end if each.copy and has_copy else 0
         for totals in (whole, by_switches[recording.switches.count_at(each.begin)]) if each.tokens else ():
             totals.add(each, part, prompt_ends)
     last = steady(recording)
@@ -89,6 +93,7 @@ def report(recording: Recording, *, with_steps: bool = True) -> Figures:
             "from_token": recording.first_step + recording.steps.count_at(switched.time - 1) + 1,
             "device": switched.device,
             "values": switched.switches,
+            "serving": _serving(recording, switched.time, recording.switches[n : n + 1]),
             **by_switches[n].figures(recording, sentence_at(switched.time)),
         }
         for n, switched in enumerate(recording.switches, 1)
@@ -110,6 +115,8 @@ def report(recording: Recording, *, with_steps: bool = True) -> Figures:
             "no_gains_because": worth.why_none or None,
         },
         "loop": loop_waits(recording) if recording.kind == "script" else None,
+        "serving": _serving(recording, 0, []),
+        "requests": list(map(_request, recording.requests.values())),
         **whole.figures(recording, sentence),
         "total": figures(total) if total.n_steps else None,
         "switches": sets,
@@ -181,6 +188,28 @@ def figures(b: Breakdown) -> Figures:
         del rates["gb_s"]
         rates.pop("gflop_s", None)
     return result
+
+
+def _serving(recording: Recording, begin: int, until: list[Switched]) -> Figures | None:
+    if not (recording.is_server and recording.steps):
+        return None
+    end = until[0].time - 1 if until else recording.horizon
+    return serving_figures(recording, max(begin, recording.steps[0].time), end)._asdict()
+
+
+def _request(log: RequestLog) -> Figures:
+    return {
+        "sequence": log.arrived.sequence,
+        "at_ns": log.arrived.since,
+        "prompt_tokens": log.arrived.n_tokens,
+        "cached_tokens": log.n_cached,
+        "answer_tokens": len(log.tokens),
+        "first_token_ns": log.tokens[0].time - log.arrived.since if log.tokens else None,
+        "preemptions": sum(each.state == "preempted" for each in log.moves),
+        "state": log.state_at(NEVER),
+        "prompt": log.arrived.text,
+        "answer": log.text_at(NEVER),
+    }
 
 
 def _step(of: Step) -> Figures:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from streamscope.analysis.details_text import details, step_table
+from streamscope.analysis.details_text import details, request_table, serving_lines, step_table
 from streamscope.analysis.gains import shorter_by
 from streamscope.analysis.overall import Figures
 from streamscope.analysis.phases import PHASES
@@ -13,10 +13,10 @@ from streamscope.common.text import printable
 from streamscope.common.units import counted, duration
 
 _PLACES_IN_SUMMARY, _PLACES_IN_FULL, _MOST_ROWS, _MOST_STEPS = 3, 20, 12, 40
-_PARTS = {
-    "prompt": "The prompt",
-    "decode": "A token after the prompt",
-    "decode_by_kernel": "A token that was timed kernel by kernel",
+_PARTS = {  # each also as a server has it
+    "prompt": ("The prompt", "A step with prompt tokens"),
+    "decode": ("A token after the prompt", "A step of single tokens"),
+    "decode_by_kernel": ("A token that was timed kernel by kernel", "A step that was timed kernel by kernel"),
 }
 
 
@@ -27,7 +27,10 @@ def summary(report: Figures, *, hides_verdicts: bool = False) -> str:
         return printable("\n".join(script_summary(report, top, hides_verdicts=hides_verdicts)))
     last = (report["switches"] or [report])[-1]
     lines = [*_title(report), *(_switches(each, report["run"]) for each in report["switches"][-1:])]
-    if figures := last["decode"] or last["prompt"]:
+    if last["serving"]:
+        lines += serving_lines(last["serving"])
+        lines += [] if hides_verdicts else [*wrapped(report["verdict"]), *_gains(report)]
+    elif figures := last["decode"] or last["prompt"]:
         lines += _where_the_time_went(figures, "a token" if last["decode"] else "the prompt")
         lines += [] if hides_verdicts else [*_what_was_queued(figures, last), *wrapped(report["verdict"])]
         lines += [] if hides_verdicts else _gains(report)
@@ -60,15 +63,23 @@ def full_report(report: Figures, number: int | None = None) -> str:
         *_all_waits(report, _PLACES_IN_FULL),
         *_other_lists(report),
     ]
-    shown = [each for i, each in enumerate(steps) if each["tokens"] or i < _MOST_STEPS]  # the text is whole
+    if report["serving"]:
+        lines += ["", *request_table(report["requests"])]
+    has_text = not report["serving"]  # which must be whole
+    shown = [each for i, each in enumerate(steps) if (has_text and each["tokens"]) or i < _MOST_STEPS]
     lines += ["", *step_table(shown, word, marks_timed=marks_timed)]
     if len(steps) > len(shown):
         lines.append(f"  And {len(steps) - len(shown):,} more. See report --step N, or --json.")
     for each in report["switches"] or [report]:
         if len(report["switches"]) > 1:
             lines += ["", "", _switches(each, report["run"])]
+        lines += ["", *serving_lines(each["serving"])] if each["serving"] else []
         for key in filter(each.get, _PARTS):
-            lines += [*details(_PARTS[key], each[key]), "", *wrapped(each[key]["verdict"])]
+            lines += [
+                *details(_PARTS[key][bool(each["serving"])], each[key]),
+                "",
+                *wrapped(each[key]["verdict"]),
+            ]
     if report["total"] and not report["tokens"]:
         lines += details(f"A {word}", report["total"])
     races = [*race_check(report)]
@@ -87,7 +98,7 @@ def _timed(time: int, text: str) -> list[str]:
 
 
 def _step_word(report: Figures) -> str:
-    return "token" if report["prompt"] or report["decode"] else "step"
+    return "token" if (report["prompt"] or report["decode"]) and not report["serving"] else "step"
 
 
 # What ran
@@ -101,7 +112,11 @@ def _title(report: Figures) -> Iterator[str]:
 
 
 def _switches(each: Figures, run: Figures | None) -> str:
-    since = "On" if each["from_token"] == 1 else f"From token {each['from_token']}, on"
+    since = (
+        "On"
+        if each["from_token"] == 1
+        else f"From {'step' if each['serving'] else 'token'} {each['from_token']}, on"
+    )
     chosen = flags(each["values"], run["device"] if run else "")
     return f"{since} {each['device']}{f', with {chosen}' if chosen else ''}"
 

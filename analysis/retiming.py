@@ -16,7 +16,7 @@ from streamscope.tracing.records import Call, Place, Record
 
 _UNTIMED = """status failure cut_because is_held first_step table code dependencies sources excerpts ok_places
     _unchecked"""
-_OF_THE_HOST = "steps switches loops questions passes reads tokens discards stops holds printed"
+_OF_THE_HOST = "steps switches loops questions passes reads tokens discards stops holds printed moves blocks"
 
 
 def retimed(recording: Recording, machine: Machine) -> Recording:
@@ -28,9 +28,12 @@ def retimed(recording: Recording, machine: Machine) -> Recording:
     result.fault = recording.fault and replace(recording.fault, time=time_of(recording.fault.time))
     for race in recording.races:
         result.add(replace(race, first_time=time_of(race.first_time), time=time_of(race.time)))
+    for each in recording.arrivals:
+        result.add(replace(each, time=time_of(each.time), since=time_of(each.since)))
     for name in _OF_THE_HOST.split():
         result.extend(replace(each, time=time_of(each.time)) for each in getattr(recording, name))
-    for number, thread in enumerate(recording.threads):
+    # A server's helpers launch nothing, so nothing says when they would work.
+    for number, thread in enumerate([recording.host] if recording.is_server else recording.threads):
         result.add(records.ThreadOpened(thread.name))
         result.add(_calls(recording, simulation, number))
     for number, track in enumerate(recording.tracks):

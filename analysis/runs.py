@@ -1,6 +1,7 @@
 """A run is the part of one answer that was made with one set of switches. It is what gets compared.
 
 In someone's own program, it is the loop, and the set-up on either side of it is a run too.
+In a server, it is a stretch of steps that have requests.
 """
 
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ class Run:
     def after_prompt(self) -> "Run":
         """Without the steps during which the device was on the prompt, unless that is all there is."""
         prompt = self[0]
-        if not prompt.n_prompt_tokens:
+        if not prompt.n_prompt_tokens or self.recording.is_server:
             return self
         done = prompt.copy.end if prompt.copy and prompt.copy.end != NEVER else prompt.begin
         first = max(step_number_at(self.recording, done), prompt.number) + 1
@@ -66,10 +67,7 @@ class Run:
 def runs(recording: Recording) -> list[Run]:
     times = [each.time for each in recording.questions] + [each.time for each in recording.switches]
     numbers, edges = step_numbers(recording), {recording.steps.count_at(time - 1) for time in times}
-    if numbers and recording.steps[0].is_partial:
-        edges.add(1)
-    if numbers and recording.steps[-1].is_partial:
-        edges.add(len(numbers) - 1)
+    edges.update(i + n for i, each in enumerate(recording.steps) if each.is_partial for n in (0, 1))
     return [
         Run(recording, numbers[first:last]) for first, last in pairwise(sorted({0, len(numbers), *edges}))
     ]

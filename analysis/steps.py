@@ -3,6 +3,7 @@
 It may give no token, as in a training script; one, as in our own loops; or one for each sequence of a batch.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ from streamscope.common.switches import SwitchValue
 from streamscope.tracing.host_thread import Span, during
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Read, SequencePart, Token
-from streamscope.tracing.track import Op
+from streamscope.tracing.track import NEVER, Op
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,15 @@ class Step:
     @cached_property
     def runs_ahead(self) -> bool:
         """Whether it enqueues the next token's work before it has its own token."""
-        return any(op.leads_to > self.position for op in self.ops)
+        return not self.recording.is_server and any(op.leads_to > self.position for op in self.ops)
 
     @cached_property
     def copy(self) -> Op | None:
         """The copy that brings this step's token, or its logits, to the host."""
+        if self.recording.is_server:  # it may be the step before's
+            places = (place for span in self.spans for place in span.awaited if not span.parent)
+            awaited = filter(None, map(self.recording.op_before, places))
+            return next((op for op in awaited if op.info.kind == "download"), None)
         if not self.position:
             return None
         ops = self.ops
@@ -69,6 +74,8 @@ class Step:
         """Of the pass that gives its token, which may have been enqueued a step earlier."""
         passes = self.recording.passes
         n = passes.count_at(self.end - 1)
+        if self.recording.is_server:
+            return not n or passes[n - 1].is_timed_by_kernel
         own = (
             each for each in passes[max(0, n - 2) : n][::-1] if each.position + each.n_tokens == self.position
         )
@@ -90,6 +97,16 @@ class Step:
         threads = self.recording.threads
         around = (span for thread in threads for span in during(thread.waits, self.begin - 1, self.end))
         return [span for span in around if span.begin >= self.begin]
+
+    @property
+    def work_on_device(self) -> tuple[int, int] | None:
+        """When the device began and ended what this step enqueued on our one stream."""
+        for track in self.recording.tracks:
+            first, stop = bisect_left(track.enqueued, self.begin), bisect_left(track.enqueued, self.end)
+            if first < stop:
+                begin = track.starts[first] if first < len(track.starts) else NEVER
+                return begin, track.ends[stop - 1] if stop <= len(track.ends) else NEVER
+        return None
 
     @cached_property
     def on_device(self) -> "Step":

@@ -15,19 +15,20 @@ from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
 from pathlib import Path
 from shutil import copyfileobj
+from time import monotonic
 from typing import Any
 
 from streamscope.cli import pipe
 from streamscope.cli.live import protocol
-from streamscope.cli.options import RunOptions
+from streamscope.cli.options import RunOptions, ServeOptions
+from streamscope.cli.spool import Spool
 from streamscope.cli.terminal import Terminal
-from streamscope.common.saving import reason, saved_whole, write_all
-from streamscope.common.switches import Switches
+from streamscope.common.switches import EngineSwitches, Switches
 from streamscope.tracing import wire
 from streamscope.tracing.failures import FAILURE
-from streamscope.tracing.file import HEADER, RecordingLines, RecordingWriter, last_line
+from streamscope.tracing.file import RecordingWriter
 from streamscope.tracing.privacy import with_short_paths
-from streamscope.tracing.records import CutShort, Ended, Enqueued, Failed, Held, Record
+from streamscope.tracing.records import CutShort, Ended, Enqueued, Failed, Held, Record, Status
 
 _CHUNK = 1 << 20
 _TIME_TO_EXIT_S = 1.0
@@ -109,18 +110,20 @@ def _killed(who: str, code: int) -> str:
 
 
 class EngineProcess(ChildProcess):
-    """It runs `live/server.py`, and takes the commands of `live/protocol.py`."""
-
-    _spool: "Spool"
+    """It runs `live/__main__.py`, and takes the commands of `live/protocol.py`."""
 
     def __init__(
-        self, options: RunOptions, trace: RecordingWriter | None = None, terminal: Terminal | None = None
+        self,
+        options: RunOptions,
+        trace: RecordingWriter | None = None,
+        terminal: Terminal | None = None,
+        serving: ServeOptions | None = None,
     ) -> None:
-        super().__init__(trace, has_screen=True)
+        super().__init__(trace, has_screen=bool(terminal or not serving))
         if terminal:
             os.set_inheritable(terminal.fd, True)
         self._start(
-            "streamscope.cli.live.server",
+            "streamscope.cli.live",
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -128,26 +131,50 @@ class EngineProcess(ChildProcess):
         )
         assert self._process.stdin and self._process.stdout
         self._printed = self.enter_context(self._process.stdout)
+        self._is_closing, self._first_traffic = False, serving and serving.traffic
         self._last_words = b""  # the end of what it has printed
         os.set_blocking(self._printed.fileno(), False)
         self.callback(self._say_goodbye)
         with suppress(OSError), self._process.stdin as stdin:  # if the engine has gone, `poll` says why
-            stdin.write(protocol.encode(protocol.Startup(options, terminal)))
+            stdin.write(protocol.encode(protocol.Startup(options, terminal, serving)))
+
+    def poll(self, patience_s: float = 0, *, only_if_held: bool = False) -> list[Record]:
+        records = super().poll(patience_s, only_if_held=only_if_held)
+        if self._first_traffic and Status(protocol.LISTENING) in records:  # only now are both cores free
+            self.send_traffic(self._first_traffic)
+        return records
+
+    def command(self, command: protocol.EngineCommand) -> None:
+        self._send(protocol.encode(command))
 
     def allow(self, n_tokens: int | None) -> None:
-        self._send(protocol.encode(protocol.Allow(n_tokens)))
+        self.command(protocol.Allow(n_tokens))
 
-    def switch(self, switches: Switches) -> None:
-        self._send(protocol.encode(protocol.SetSwitches(switches)))
+    def switch(self, switches: Switches | EngineSwitches) -> None:
+        if isinstance(switches, Switches):
+            self.command(protocol.SetSwitches(switches))
+        else:
+            self.command(protocol.SetEngineSwitches(switches))
 
     def ask(self, question: str, *, afresh: bool) -> None:
-        self._send(protocol.encode(protocol.Ask(question, afresh)))
+        self.command(protocol.Ask(question, afresh))
 
     def stop(self) -> None:
-        self._send(protocol.encode(protocol.Stop()))
+        self.command(protocol.Stop())
+
+    def send_traffic(self, name: str | None) -> None:
+        self.command(protocol.SendTraffic(name))
+
+    def close_server(self) -> list[Record]:
+        """Gives its last records. A step can take long, and the recording is whole without its end."""
+        self._is_closing, deadline, last = True, monotonic() + _TIME_TO_EXIT_S, []
+        self.command(protocol.Close())
+        while not self.has_ended and monotonic() < deadline:
+            last += self.poll(0.02)
+        return last
 
     def _say_goodbye(self) -> None:
-        self._send(protocol.encode(protocol.Goodbye()))
+        self.command(protocol.Goodbye())
         self._pipe.close()
         try:
             self._process.wait(_TIME_TO_EXIT_S)
@@ -163,7 +190,7 @@ class EngineProcess(ChildProcess):
         self._last_words = (self._last_words + (self._printed.read(_CHUNK) or b""))[-2000:]
 
     def _ending(self, code: int) -> list[Record]:
-        if Failed in self._kinds_seen:
+        if Failed in self._kinds_seen or self._is_closing:
             return []
         self._read_what_was_printed()
         cause = _killed("the engine", code) if code < 0 else f"the engine exited with code {code}."
@@ -172,11 +199,11 @@ class EngineProcess(ChildProcess):
 
     @property
     def problem(self) -> str | None:
-        return super().problem or (
-            self._spool.problem and f"the recording is cut short: {self._spool.problem}"
-        )
+        of_spool = self._spool and self._spool.problem
+        return super().problem or (f"the recording is cut short: {of_spool}" if of_spool else None)
 
     def save(self, path: Path) -> str | None:
+        assert self._spool
         return self._spool.save(path)
 
 
@@ -252,44 +279,3 @@ class ScriptProcess(ChildProcess):
     def save(self, path: Path) -> str | None:
         assert self._spool
         return self._spool.save(path, None if Ended in self._kinds_seen else "the script had not ended")
-
-
-class Spool(ExitStack):
-    """Keeps a live run in a nameless file, so that it can be saved after the screen has forgotten its start.
-
-    Trouble with that file ends only the copy, never the run.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.problem: str | None = None  # why it stops short of the run
-        self._lines, self._n_bytes = RecordingLines(), 0  # of whole lines
-        try:
-            self._file = self.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
-        except OSError as error:
-            self.problem = f"no temporary file can be made, so the disk may be full: {reason(error)}"
-
-    def add(self, batch: list[Record]) -> None:
-        if self.problem:
-            return
-        try:
-            self._file.seek(self._n_bytes)
-            write_all(self._file, lines := self._lines.encode(batch))
-            self._n_bytes += len(lines)
-        except ValueError as error:
-            self.problem = str(error)
-        except OSError as error:
-            self.problem = f"in {tempfile.gettempdir()}, {reason(error)}"
-
-    def save(self, path: Path, cut_because: str | None = None) -> str | None:
-        """Returns what is wrong with the file, if anything."""
-        if not self._n_bytes:
-            raise OSError(f"cannot write {path}: {self.problem}")
-        cut_because = self.problem or cut_because
-        with saved_whole(path) as file:
-            file.write(HEADER)
-            self._file.seek(0)
-            for start in range(0, self._n_bytes, _CHUNK):
-                file.write(self._file.read(min(_CHUNK, self._n_bytes - start)))
-            file.write(last_line(cut_because))
-        return cut_because and f"it is cut short: {cut_because}"

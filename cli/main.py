@@ -18,6 +18,7 @@ from streamscope.tracing.records import Failed
 _COMMANDS = (
     "watch",
     "generate",
+    "serve",
     "run",
     "replay",
     "report",

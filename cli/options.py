@@ -15,7 +15,8 @@ from streamscope.common.defaults import DEFAULT_CONTEXT, DEFAULT_MODEL, DEFAULT_
 from streamscope.common.device_names import DEVICE_NAMES, DEVICE_NAMES_IN_WORDS
 from streamscope.common.limits import check_prompt_size, largest_prompt
 from streamscope.common.paths import short_path
-from streamscope.common.switches import SWITCHES, Switches, flag
+from streamscope.common.switches import SWITCHES, EngineSwitches, Switch, Switches, flag
+from streamscope.serving.access import Access
 
 RECORDING_HELP = "a recording or a bundled one's name, a torch.profiler trace, or an Nsight Systems export"
 _LARGEST_CONTEXT = 1 << 24  # past this, fp32 cannot tell one position from the next
@@ -64,6 +65,19 @@ class RunOptions:
         return cls(**values)
 
 
+@dataclass(frozen=True)
+class ServeOptions:
+    """What `serve` needs beyond `RunOptions`."""
+
+    switches: EngineSwitches
+    access: Access
+    listener: int  # the socket's file descriptor
+    max_waiting: int
+    saves_text: bool
+    traffic: str | None
+    is_recorded: bool  # for the screen or for a file
+
+
 def _read_standard_input(n_ctx: int) -> str:
     if sys.stdin is None:
         raise ValueError("the prompt is -, but standard input is closed: pipe the text in")
@@ -91,7 +105,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> Callable[..., object]:
     add("--dtype", choices=["auto", "float32", "bfloat16", "float16"], help="auto is the checkpoint's")
     add(
         "--threads",
-        type=_count_up_to(1024),
+        type=count_up_to(1024),
         metavar="N",
         help="workers for each stream on cpu (default: the cores, shared among the stages)",
     )
@@ -100,6 +114,12 @@ def add_model_options(parser: argparse.ArgumentParser) -> Callable[..., object]:
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
+    add_engine_options(parser, "tokens that the KV cache holds")
+    _add_text_options(parser)
+    add_switches(parser, SWITCHES)
+
+
+def add_engine_options(parser: argparse.ArgumentParser, meaning_of_context: str) -> None:
     add = add_model_options(parser)
     add(
         "--kernel",
@@ -109,14 +129,11 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--context",
-        type=_count_up_to(_LARGEST_CONTEXT),
+        type=count_up_to(_LARGEST_CONTEXT),
         metavar="N",
-        help="tokens that the KV cache holds (default: %(default)s)",
+        help=f"{meaning_of_context} (default: %(default)s)",
     )
-    _add_text_options(parser)
     parser.add_argument("--trace", metavar="FILE", help="save a recording, as the run goes")
-    _add_switches(parser)
-    parser.set_defaults(**vars(RunOptions()), **vars(Switches()))
 
 
 def _add_text_options(parser: argparse.ArgumentParser) -> None:
@@ -136,11 +153,14 @@ def _add_text_options(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=_count, metavar="N", help="repeat a sampled text (default: a new one each time)")
 
 
-def _add_switches(parser: argparse.ArgumentParser) -> None:
+def add_switches(parser: argparse.ArgumentParser, switches: dict[str, Switch]) -> None:
     about = "Each changes what really executes. The default is first."
     add = parser.add_argument_group("switches", about).add_argument
-    for name, switch in SWITCHES.items():
-        if switch.type is bool:
+    parser.set_defaults(**{name: switch.offered[0] for name, switch in switches.items()})
+    for name, switch in switches.items():
+        if switch.offered[0] is True:
+            add(flag(name), action=argparse.BooleanOptionalAction, default=True, help=switch.meaning)
+        elif switch.type is bool:
             add(flag(name), action="store_true", help=switch.meaning)
         elif switch.type is str:
             add(flag(name), choices=switch.offered, help=switch.meaning)
@@ -167,8 +187,8 @@ _count = _number(int, "a whole number of at least 0", lambda n: n >= 0)
 _amount = _number(float, "a number of at least 0", lambda x: 0 <= x < math.inf)
 
 
-def _count_up_to(most: int) -> Callable[[str], int]:
-    return _number(int, f"a whole number from 1 to {most}", lambda n: 1 <= n <= most)
+def count_up_to(most: int, least: int = 1) -> Callable[[str], int]:
+    return _number(int, f"a whole number from {least} to {most}", lambda n: least <= n <= most)
 
 
 def add_gpu_option(parser: argparse.ArgumentParser) -> None:

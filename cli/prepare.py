@@ -1,8 +1,9 @@
 """From options to a chat that is ready to run. This is where torch and Triton get imported."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from typing import TypeVar
 
 import torch
 
@@ -25,10 +26,17 @@ from streamscope.runtime.devices import open_device
 from streamscope.tracing.recorder import Recorder, Sink
 from streamscope.tutorials.checker.substitution import with_learners_kernels
 
+T = TypeVar("T")
+
 
 @contextmanager
-def prepared(options: RunOptions, progress: Progress, sink: Sink | None = None) -> Iterator[Chat]:
-    """With a sink, the run is traced into it."""
+def prepared(
+    make: Callable[[RunOptions, Model, Vocabulary], T],
+    options: RunOptions,
+    progress: Progress,
+    sink: Sink | None,
+) -> Iterator[T]:
+    """A chat or a server. With a sink, the run is traced into it."""
     device = open_device(options.device, threads=options.threads)
     bandwidth = None
     if sink:  # before the weights are loaded, so that its large buffer never comes on top of them
@@ -38,12 +46,13 @@ def prepared(options: RunOptions, progress: Progress, sink: Sink | None = None) 
     with ExitStack() as stack:
         if sink:
             device.trace(recorder := stack.enter_context(Recorder(sink, time_every=device.time_every)))
-        chat = _chat(options, model, vocabulary, progress)
+        device.progress = progress
+        made = make(options, model, vocabulary)
         if sink:
             recorder.emit(describe_run(options.model_name, device, model, bandwidth))
             recorder.flush()  # now, and not during the first token
         del model  # the `weights` switch can replace it
-        yield chat
+        yield made
 
 
 def load_model(options: RunOptions, device: Device, progress: Progress) -> tuple[Model, Vocabulary]:
@@ -71,7 +80,7 @@ def load_model(options: RunOptions, device: Device, progress: Progress) -> tuple
         _check_prompt(options, vocabulary, config, n_ctx)
         progress("Loading the weights", None)
         model = random_model(config, device, dtype, quantization)
-    return with_learners_kernels(model, options.kernel, options.switches), vocabulary
+    return model, vocabulary
 
 
 def _check_prompt(options: RunOptions, vocabulary: Vocabulary, config: Config, n_ctx: int) -> None:
@@ -85,8 +94,8 @@ def _check_prompt(options: RunOptions, vocabulary: Vocabulary, config: Config, n
         )
 
 
-def _chat(options: RunOptions, model: Model, vocabulary: Vocabulary, progress: Progress) -> Chat:
-    model.device.progress = progress
+def new_chat(options: RunOptions, model: Model, vocabulary: Vocabulary) -> Chat:
+    model = with_learners_kernels(model, options.kernel, options.switches)
     sampler = Sampler(options.temperature, options.top_k, options.top_p, options.seed)
     ctx = Context(model, n_ctx=options.context, sampler=sampler, _switches=options.switches)
     stop_ids = frozenset() if options.ignore_eos else model.stop_ids

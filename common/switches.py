@@ -158,6 +158,10 @@ class EngineSwitches:
         if self.block_size < 16 or self.block_size.bit_count() > 1:  # attention's tile must fit into one
             raise ValueError(f"block_size must be a power of two, and at least 16, not {self.block_size}")
 
+    @property
+    def n_blocks(self) -> int:
+        return -(-self.cache_tokens // self.block_size)
+
 
 SWITCHES = described(Switches)
 

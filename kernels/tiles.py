@@ -47,7 +47,7 @@ class Tiles:
     vocabulary: int  # logits per step, in the sampling kernels that are a single program
     integer_matmul: MatmulTile | None = None  # without one, quantized weights are multiplied as floats
     few_tokens: int = 0  # up to so many are limited by reading 16-bit weights, as a single one is
-    few_matmul: MatmulTile = MatmulTile(4, 4, 64)  # for those: a few rows of weights, from end to end
+    few_matmul: MatmulTile | None = None  # for those: a few rows of weights, from end to end
 
     # Only a GPU has these. A warp is 32 threads, and a loop of 3 stages loads 2 steps ahead.
     matvec_warps: int = 4
@@ -65,7 +65,7 @@ class Tiles:
         return rows, min(columns, max(32, next_power_of_2(n_columns)))
 
     def matmul_for(self, n_tokens: int, *, is_quantized: bool = False) -> MatmulTile:
-        if n_tokens <= self.few_tokens and not is_quantized:
+        if self.few_matmul and n_tokens <= self.few_tokens and not is_quantized:
             return self.few_matmul
         return self.short_matmul if n_tokens <= SHORT_BATCH else self.matmul
 

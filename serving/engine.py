@@ -17,7 +17,7 @@ from streamscope.llama.model import Model
 from streamscope.llama.sampling import Sampler
 from streamscope.serving import loops
 from streamscope.serving.blocks import BlockManager
-from streamscope.serving.request import Request, Sampling
+from streamscope.serving.request import FinishReason, Request, Sampling
 from streamscope.serving.runner import Runner
 from streamscope.serving.scheduler import Scheduler
 from streamscope.serving.trace import EngineTrace
@@ -30,19 +30,15 @@ class Engine:
     """
 
     def __init__(self, model: Model, *, trace: str | os.PathLike[str] | None = None, **switches: Any) -> None:
-        self.switches = s = EngineSwitches.of(switches)
+        chosen = EngineSwitches.of(switches)
         if len(model.device.members) > 1:
-            raise ValueError(
-                "the engine has one stream, so it cannot spread a model over several GPUs. Name one"
-            )
-        self._trace = EngineTrace(model, trace)
-        self.model, self._n_blocks = self._trace.model, -(-s.cache_tokens // s.block_size)
-        self.n_ctx = model.config.usable_context(s.cache_tokens)
-        cache = KVCache(self.model, self._n_blocks * s.block_size, 1, "Use a smaller cache_tokens.")
-        self._runner: Runner | None = Runner(self.model, cache, s, self.n_ctx)
-        self._numbers, self._unfinished = count(), dict[Request, None]()
-        self._start_afresh(self._runner, must_wait=False)
-        self._trace.start(s)
+            raise ValueError("the engine has one stream, so it cannot spread a model over several GPUs")
+        self.trace = EngineTrace(model, trace)
+        self.model, self._numbers, self._unfinished = self.trace.model, count(), dict[Request, None]()
+        self._runner: Runner | None = None
+        self._was_interrupted = False
+        self.switch(chosen)
+        self.trace.start()
         if trace is not None:
             atexit.register(self.close)
 
@@ -56,10 +52,10 @@ class Engine:
         """The answers, in the order of the prompts. If one prompt is refused, none is begun."""
         prompts, stop_ids = list(prompts), _ids_of_stops(stop_ids)
         settings = _one_each(max_tokens, prompts, "max_tokens"), _one_each(samplers, prompts, "samplers")
-        requests = [self._checked(*each, stop_ids) for each in zip(prompts, *settings, strict=True)]
+        requests = [self.checked(*each, stop_ids) for each in zip(prompts, *settings, strict=True)]
         try:
             for request in requests:
-                self._add(request)
+                self.submit(request)
             for request in requests:
                 while not request.finish_reason:
                     self.step()
@@ -78,7 +74,7 @@ class Engine:
         stop_ids: Iterable[int] = (),
     ) -> Request:
         """It joins the batch in a later step. A bad one raises ValueError, and changes nothing."""
-        return self._add(self._checked(prompt, max_tokens, sampler, stop_ids))
+        return self.submit(self.checked(prompt, max_tokens, sampler, stop_ids))
 
     @property
     def has_work(self) -> bool:
@@ -89,23 +85,29 @@ class Engine:
         runner = self._open_runner()
         if not self.has_work:
             return []
+        if self._was_interrupted:  # that step may still be using the pinned memory
+            runner.stream.synchronize()
+            self._was_interrupted = False
         try:
             advanced = next(self._steps)
         except BaseException:  # the scheduler may have counted on work that was never launched
-            self._start_afresh(runner, must_wait=True)
+            self._start_afresh(runner)
+            self._was_interrupted = True
             raise
         for request in advanced:
             if request.finish_reason:
                 del self._unfinished[request]
-        self._trace.note_if_idle(self.scheduler)
+                self.trace.ended(request)
+        self.trace.note_if_idle(self.scheduler)
         return advanced
 
-    def cancel(self, request: Request) -> None:
+    def cancel(self, request: Request, reason: FinishReason = "cancelled") -> None:
         """Its answer stays as it is, and its blocks are freed. A request that has ended is left alone."""
         if request in self._unfinished:
             del self._unfinished[request]
-            self.scheduler.finish(request, "cancelled")
-            self._trace.cancelled(request)
+            self.scheduler.finish(request, reason)
+            self.trace.ended(request)
+            self.trace.note_if_idle(self.scheduler)
 
     def close(self) -> None:
         """Cancel all requests, wait for what is queued, and finish the recording. It may be called twice."""
@@ -121,7 +123,7 @@ class Engine:
                 runner.stream.close()
             finally:
                 atexit.unregister(self.close)
-                self._trace.finish()
+                self.trace.finish()
 
     def __enter__(self) -> Self:
         return self
@@ -130,34 +132,35 @@ class Engine:
         with suppress(*[RuntimeError] if error_type else []):  # a fault would only be repeated
             self.close()
 
-    def _start_afresh(self, runner: Runner, *, must_wait: bool) -> None:
-        """With an empty cache. Requests that were under way are computed again, as after a preemption."""
-        s = self.switches
-        self.scheduler = Scheduler(s, BlockManager(self._n_blocks, s.block_size, prefix_cache=s.prefix_cache))
-        self._unfinished = {each: None for each in self._unfinished if not each.finish_reason}
+    # For the server. These are not part of the public API.
+
+    def switch(self, switches: EngineSwitches) -> None:
+        """Go on with these, and a new cache. If they are refused, nothing changes."""
+        n_ctx = self.model.config.usable_context(switches.cache_tokens)
         for request in self._unfinished:
-            request.n_computed, request.n_on_device, request.block_table = 0, 0, []
-            self.scheduler.add(request)
-        self._steps = self._loop(runner, must_wait=must_wait)
+            self._check_fit(request, n_ctx)
+        if old := self._runner:
+            old.stream.synchronize()
+        cache = KVCache(self.model, switches.n_blocks * switches.block_size, 1, "Use a smaller cache_tokens.")
+        self._runner = Runner(self.model, cache, switches, n_ctx)
+        self.switches, self.n_ctx = switches, n_ctx
+        self._start_afresh(self._runner)
+        self.trace.switched(switches, self.scheduler)
+        if old:
+            old.stream.close()
 
-    def _loop(self, runner: Runner, *, must_wait: bool) -> loops.Steps:
-        if must_wait:  # an interrupted step may still be using the pinned memory
-            runner.stream.synchronize()
-        loop = loops.overlapping if self.switches.overlap else loops.plain
-        yield from loop(*self._trace.following(loop, self.scheduler, runner.launch))
+    def bind_every_shape(self) -> None:
+        self._open_runner().bind_every_shape()
 
-    def _open_runner(self) -> Runner:
-        if not self._runner:
-            raise RuntimeError("this Engine is closed: make a new one")
-        return self._runner
-
-    def _add(self, request: Request) -> Request:
+    def submit(self, request: Request) -> Request:
+        self._check_fit(request, self.n_ctx)  # the cache may have become smaller
         request.number, self._unfinished[request] = next(self._numbers), None
         self.scheduler.add(request)
-        self._trace.added(request)
+        self.trace.added(request)
         return request
 
-    def _checked(self, prompt: Any, max_tokens: Any, sampler: Any, stop_ids: Any) -> Request:
+    def checked(self, prompt: Any, max_tokens: Any, sampler: Any, stop_ids: Any) -> Request:
+        """A request that is ready to be submitted. Any thread may ask."""
         self._open_runner()
         config, stops = self.model.config, _ids_of_stops(stop_ids)
         if not (ids := whole_numbers(prompt, "a prompt")):
@@ -165,17 +168,37 @@ class Engine:
         check_ids(ids + stops, config.vocab_size)
         if not isinstance(max_tokens, Integral) or int(max_tokens) < 1:
             raise ValueError(f"max_tokens must be a whole number of at least 1, not {max_tokens!r}")
-        if len(ids) + int(max_tokens) - 1 > self.n_ctx:  # the last token is never computed
-            limit = "the model's sliding window" if self.n_ctx == config.window else "the cache"
-            raise ValueError(
-                f"a prompt of {len(ids)} tokens and an answer of {max_tokens} can never fit: "
-                f"{limit} holds {self.n_ctx}"
-            )
         if not isinstance(sampler, Sampler | None):
             raise ValueError(f"a sampler must be a Sampler, which can run on the device, not {sampler!r}")
         # A copy checks the settings again. Without a seed, it also gives each request numbers of its own.
         sampling = Sampling(*replace(sampler).device_settings(config.vocab_size)) if sampler else Sampling()
-        return Request(ids, int(max_tokens), sampling, frozenset(stops))
+        self._check_fit(request := Request(ids, int(max_tokens), sampling, frozenset(stops)), self.n_ctx)
+        return request
+
+    def _check_fit(self, request: Request, n_ctx: int) -> None:
+        if len(request.prompt) + request.max_tokens - 1 > n_ctx:  # the last token is never computed
+            limit = "the model's sliding window" if n_ctx == self.model.config.window else "the cache"
+            raise ValueError(
+                f"a prompt of {len(request.prompt)} tokens and an answer of {request.max_tokens} can never "
+                f"fit: {limit} holds {n_ctx}"
+            )
+
+    def _start_afresh(self, runner: Runner) -> None:
+        """With an empty cache. Requests that were under way are computed again, as after a preemption."""
+        s = self.switches
+        self.scheduler = Scheduler(s, BlockManager(s.n_blocks, s.block_size, prefix_cache=s.prefix_cache))
+        self._unfinished = {each: None for each in self._unfinished if not each.finish_reason}
+        for request in self._unfinished:
+            request.n_preemptions += bool(request.n_computed)
+            request.n_computed, request.n_on_device, request.block_table = 0, 0, []
+            self.scheduler.add(request)
+        loop = loops.overlapping if s.overlap else loops.plain
+        self._steps = loop(*self.trace.following(loop, self.scheduler, runner.launch))
+
+    def _open_runner(self) -> Runner:
+        if not self._runner:
+            raise RuntimeError("this Engine is closed: make a new one")
+        return self._runner
 
 
 def _ids_of_stops(stop_ids: Any) -> list[int]:

@@ -15,6 +15,14 @@ class Sampling(NamedTuple):
     seed: int = 0
 
 
+class Origin(NamedTuple):
+    """What a server knows about a request, for the recording."""
+
+    question: str  # the prompt, without its template
+    is_private: bool
+    came_at: int  # on `time.perf_counter_ns`
+
+
 @dataclass(eq=False)
 class Request:
     prompt: list[int]
@@ -22,6 +30,7 @@ class Request:
     sampling: Sampling = field(default_factory=Sampling)
     stop_ids: frozenset[int] = frozenset()
     number: int = 0  # in the order of arrival
+    origin: Origin | None = None
 
     answer: list[int] = field(default_factory=list)  # the tokens that have reached the host
     finish_reason: FinishReason | None = None

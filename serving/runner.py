@@ -99,17 +99,23 @@ class Runner:
         size += inputs.fill(batch, self._last_rows, self._switches.block_size)
         self.stream.copy("batch", self._packed[:size], HostBuffer(packed[:size], pinned=True))
         # 2. Run the layers.
-        self._run(body)
+        self._kernels(body).launch(self.stream)
         # 3. Sample, and download the tokens. They also stay on the device, for the next step.
         tokens = HostBuffer(results[: len(sampling)], pinned=True)
         if sampling:
             methods = Methods.of([request.sampling for request in sampling])
-            self._run(_Head(padded(len(sampling)), methods, body.is_decoding))
+            self._kernels(_Head(padded(len(sampling)), methods, body.is_decoding)).launch(self.stream)
             self.stream.copy("tokens", tokens, self._sampler.tokens[: len(sampling)])
         self._last_rows = {request: row for row, request in enumerate(sampling)}
         return LaunchedBatch(batch, tokens, self.stream.record())
 
-    def _run(self, shape: _Body | _Head) -> None:
+    def bind_every_shape(self) -> None:
+        """A server does this at its start, as vLLM captures its graphs. Else each waits until it is used."""
+        for is_decoding, most in [(True, self._n_requests), (False, min(512, self._switches.step_tokens))]:
+            for n_tokens in range(1 if is_decoding else 2, most + 1):
+                self._kernels(_Body(padded(n_tokens), is_decoding))
+
+    def _kernels(self, shape: _Body | _Head) -> Replayable:
         device = self._model.device
         if isinstance(shape, _Body) and shape.n_tokens > len(self._activations.x):
             self._activations = Activations.allocate(self._model, shape.n_tokens)
@@ -118,7 +124,7 @@ class Runner:
             kernels = [device.bind(each) for each in self._launches(shape, self._model.tiles)]
             as_graph = shape.is_decoding and self._switches.launch == "graph"
             self._bound[shape] = Replayable(device, kernels, as_graph=as_graph)
-        self._bound[shape].launch(self.stream)
+        return self._bound[shape]
 
     def _launches(self, shape: _Body | _Head, tiles: Tiles) -> Iterator[Launch]:
         launches = self._body(shape, tiles) if isinstance(shape, _Body) else self._head(shape, tiles)

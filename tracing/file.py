@@ -15,7 +15,7 @@ from msgspec import DecodeError
 from streamscope.common.saving import full_disk, reason, write_all
 from streamscope.common.units import size
 from streamscope.tracing import records, version_1, wire
-from streamscope.tracing.privacy import SourceFilter, with_short_paths
+from streamscope.tracing.privacy import ClientFilter, SourceFilter, with_short_paths
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import CutShort, Ended, Record
 
@@ -74,12 +74,13 @@ class RecordingLines:
     """Records as the lines that a file may hold."""
 
     def __init__(self) -> None:
-        self._only_used = SourceFilter({})
+        self._only_used, self._without_clients = SourceFilter({}), ClientFilter()
         self._n_bytes = 0
 
     def encode(self, batch: Iterable[Record]) -> bytes:
         """Raises ValueError at the limit of a file's size. There is then still room to say so."""
-        lines = wire.encode(with_short_paths(each) for each in self._only_used(batch) if each != Ended())
+        kept = self._only_used(map(self._without_clients, batch))
+        lines = wire.encode(with_short_paths(each) for each in kept if each != Ended())
         self._n_bytes += len(lines)
         if self._n_bytes > LARGEST_FILE - 1024:
             raise ValueError(f"a recording ends at its limit of {size(LARGEST_FILE)}")

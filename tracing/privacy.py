@@ -1,4 +1,4 @@
-"""What a recording leaves out, since people post them: whole paths, and source that never used the device."""
+"""What a recording leaves out, since people post them: whole paths, unused source, and clients' text."""
 
 import ast
 import re
@@ -7,16 +7,24 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from streamscope.common.paths import shorten_paths
 from streamscope.tracing import records
 from streamscope.tracing.ok_lines import ok_lines
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Record
+from streamscope.tracing.requests import ENDINGS
 
 # Numbers, and what was said to the model and by it.
-_AS_THEY_ARE = (records.Enqueued, records.Finished, records.LaunchTimes, records.Asked, records.Token)
+_AS_THEY_ARE: tuple[type, ...] = (
+    records.Enqueued,
+    records.Finished,
+    records.LaunchTimes,
+    records.Asked,
+    records.Token,
+)
+_AS_THEY_ARE += (records.Arrived, records.Moved, records.Blocks)
 _BLOCKS = (ast.stmt, ast.ExceptHandler, ast.match_case)
 _LONGEST_FRAME = 1000
 _FARTHEST_LINE = 10  # of a long statement, from its launch
@@ -42,6 +50,24 @@ def with_short_paths(record: Record, folder: Path | None = None) -> Record:
         return value
 
     return record if isinstance(record, _AS_THEY_ARE) else type(record)(*map(shortened, astuple(record)))
+
+
+class ClientFilter:
+    """Of a private request it lets through the lengths and the times, and nothing that was said."""
+
+    def __init__(self) -> None:
+        self._private: set[int] = set()
+
+    def __call__(self, record: Record) -> Record:
+        match record:
+            case records.Token() if record.sequence in self._private:
+                return records.Token(record.time, None, "", [], record.sequence)
+            case records.Arrived(is_private=True):
+                self._private.add(record.sequence)
+                return replace(record, text="")
+            case records.Moved() if record.state in ENDINGS:
+                self._private.discard(record.sequence)
+        return record
 
 
 class SourceFilter:

@@ -107,6 +107,21 @@ class Recorder(Tracer):
             self._calls.append((self.last_call, None, 0))
             self._depth -= 1
 
+    def open_thread(self, name: str) -> Callable[[str | None], None]:
+        lane, latest, is_inside = Lane(), 0, False
+        for each in [name] if self._threads[1:] else ["host", name]:
+            self.emit(records.ThreadOpened(each))
+        self._threads.append(lane)
+
+        def mark(doing: str | None) -> None:
+            nonlocal latest, is_inside
+            if is_inside or (doing and not self._held_at):
+                latest = max(latest, self.now())  # the host may be stopping or starting the clock just now
+                lane.append((latest, Call(doing, kind="work") if doing else None, 0))
+                is_inside = bool(doing)
+
+        return mark
+
     @contextmanager
     def holding(self) -> Iterator[None]:
         self._held_at = perf_counter_ns()

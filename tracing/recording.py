@@ -1,11 +1,10 @@
 """A run as far as it is known: its records, checked against each other and indexed by time."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, count, repeat
-from operator import attrgetter
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,41 +12,12 @@ from streamscope.tracing import records
 from streamscope.tracing.host_thread import HostThread, Span
 from streamscope.tracing.ok_lines import ok_lines
 from streamscope.tracing.records import OpInfo, Place, Record
+from streamscope.tracing.requests import RequestLogs
+from streamscope.tracing.series import Series
 from streamscope.tracing.track import NEVER, Op, Track
 
-_TIME = attrgetter("time")
 _NO_PASS = records.Pass(0, 0, 0)
 _new_op = partial(tuple.__new__, Op)  # as Op._make, with no call of a Python function
-
-
-class _Timed(Protocol):
-    @property
-    def time(self) -> int: ...
-
-
-T = TypeVar("T", bound=_Timed)
-
-
-class Series(list[T]):
-    """Records of one class, in the order of their times."""
-
-    def add(self, record: T) -> None:
-        if self and record.time < self[-1].time:
-            raise ValueError("it is out of order")
-        self.append(record)
-
-    def count_at(self, time: int) -> int:
-        return bisect_right(self, time, key=_TIME)
-
-    def latest(self, time: int = NEVER) -> T | None:
-        return self[n - 1] if (n := self.count_at(time)) else None
-
-    def between(self, begin: int, end: int) -> list[T]:
-        return self[bisect_left(self, begin, key=_TIME) : bisect_left(self, end, key=_TIME)]
-
-    def first_between(self, begin: int, end: int = NEVER) -> T | None:
-        i = bisect_left(self, begin, key=_TIME)
-        return self[i] if i < len(self) and self[i].time < end else None
 
 
 class Recording:
@@ -90,6 +60,10 @@ class Recording:
         self.unexplained = Series[records.Unexplained]()
         self.printed = Series[records.Printed]()
         self.collections = Series[records.Collected]()
+        self.arrivals = Series[records.Arrived]()
+        self.moves = Series[records.Moved]()
+        self.blocks = Series[records.Blocks]()
+        self.requests = RequestLogs()
         self._series: dict[type, Series[Any]] = {
             records.StepBegan: self.steps,
             records.Switched: self.switches,
@@ -104,6 +78,9 @@ class Recording:
             records.Printed: self.printed,
             records.Unexplained: self.unexplained,
             records.Collected: self.collections,
+            records.Arrived: self.arrivals,
+            records.Moved: self.moves,
+            records.Blocks: self.blocks,
         }
         self.extend(initial)
 
@@ -116,6 +93,7 @@ class Recording:
         self.version += 1
         if (series := self._series.get(type(record))) is not None:
             series.add(record)
+            self.requests.add(record)
             self.is_held |= type(record) is records.Held
             return
         match record:
@@ -200,6 +178,8 @@ class Recording:
         self.version += 1
         # What was in force then is kept, and so are the passes that may still have been queued.
         kept: dict[type, int] = {records.Switched: 1, records.HostLoop: 1, records.Asked: 1, records.Pass: 8}
+        kept[records.Blocks] = 1
+        self.requests.forget_before(time)
         for kind, series in self._series.items():
             del series[: max(0, series.count_at(time - 1) - kept.get(kind, 0))]
         for track in self.tracks:
@@ -213,6 +193,10 @@ class Recording:
     @property
     def kind(self) -> records.RunKind:
         return self.info.kind if self.info else "model"
+
+    @property
+    def is_server(self) -> bool:
+        return bool(self.blocks)
 
     @property
     def predicted_for(self) -> str | None:
@@ -231,7 +215,7 @@ class Recording:
 
     @property
     def step_word(self) -> str:
-        return "token" if self.kind == "model" else "step"
+        return "token" if self.kind == "model" and not self.is_server else "step"
 
     @property
     def host(self) -> HostThread:

@@ -36,6 +36,8 @@ CallKind = Literal[
     "wait", "queue full", "pageable copy", "blocking copy", "implicit wait", "blocking launch",
 ]  # fmt: skip
 StopReason = Literal["eos", "length", "context", "stopped"]
+RequestState = Literal["waiting", "prompt", "decoding", "preempted", "length", "stop", "cancelled", "error"]
+BlockRuns = list[tuple[Count, Count]]  # each is a first block, and how many
 Freshness = Literal["fresh", "stale", "torn", "empty"]
 
 TIMED_AS_ONE = "timed as one"  # in place of a kernel's name, where an operation stands for several
@@ -386,6 +388,39 @@ class Stopped(_Record):
     reason: StopReason
 
 
+# The serving engine
+
+
+class Arrived(_Record):
+    """The engine took in a request. It came at `since`, and has waited for the end of a step."""
+
+    time: Nanoseconds
+    sequence: Count
+    since: Nanoseconds
+    n_tokens: Count  # of its prompt
+    text: str
+    is_private: bool = False  # somebody else's. A file holds neither its text nor its tokens' ids
+
+
+class Moved(_Record):
+    """A request is in this state from now on."""
+
+    time: Nanoseconds
+    sequence: Count
+    state: RequestState
+    n_cached: Count = 0  # tokens of its prompt that it found in the prefix cache
+
+
+class Blocks(_Record):
+    """The paged cache from now on. A block that is not named here is free."""
+
+    time: Nanoseconds
+    n_blocks: Count
+    tables: list[tuple[Count, BlockRuns]]  # by sequence
+    shared: BlockRuns
+    cached: BlockRuns
+
+
 # The recording itself
 
 
@@ -442,6 +477,6 @@ Record = (
     Status | RunInfo | Note | Switched | HostLoop | SourceFile | SourceLines | KernelCode
     | StreamOpened | OpTable | Enqueued | LaunchTimes | Finished | Dependency | Unexplained | Fault
     | ThreadOpened | Calls | Printed | Race | Unchecked
-    | Asked | StepBegan | Pass | Read | Token | Discarded | Stopped
+    | Asked | StepBegan | Pass | Read | Token | Discarded | Stopped | Arrived | Moved | Blocks
     | Held | Resumed | Collected | Horizon | Refused | Failed | CutShort | Ended
 )  # fmt: skip

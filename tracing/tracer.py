@@ -48,6 +48,10 @@ class Tracer:
         """Marks a call on the host. The collector works during a wait, unless it is brief."""
         return nullcontext()
 
+    def open_thread(self, name: str) -> Callable[[str | None], None]:
+        """A lane for a helper of the host. It names what it begins, and gives None when that is done."""
+        return lambda doing: None
+
     def holding(self) -> AbstractContextManager[None]:
         """Stops the run's clock. Nothing may be queued meanwhile."""
         return nullcontext()

@@ -11,14 +11,14 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
 from streamscope.analysis.files import read_recording
-from streamscope.common.switches import SWITCHES, flag
+from streamscope.common.switches import described, flag
 from streamscope.visualizer.background import Background
 from streamscope.visualizer.bundled import bundled_path
 from streamscope.visualizer.drawing.canvas import Canvas
 from streamscope.visualizer.drawing.highlighting import load_lexers
 from streamscope.visualizer.drawing.picture import Picture
 from streamscope.visualizer.input.controls import EngineControls
-from streamscope.visualizer.input.dialogs import Help, Palette, Shelf
+from streamscope.visualizer.input.dialogs import Help, Palette, shelf
 from streamscope.visualizer.input.keys import KEYS
 from streamscope.visualizer.live import Live, LiveScript
 from streamscope.visualizer.pages import screen
@@ -162,7 +162,7 @@ class StreamscopeApp(EngineControls):
         elif failure.exit_code == _BAD_INPUT or scene.is_live_script:
             self.exit()
         else:
-            self.push_screen(Shelf(failure.message), self._play_bundled)
+            self.push_screen(shelf(failure.message), self._play_bundled)
 
     async def run_action(self, *args: Any, **kwargs: Any) -> bool:
         """Every key and click is answered at once, whatever the clock is doing."""
@@ -192,7 +192,7 @@ class StreamscopeApp(EngineControls):
                 press = partial(self.run_action, key.action)
                 yield SystemCommand(key.does.capitalize(), f"Key: {key.shown}", press)
         if isinstance(self.live, Live):
-            for name, switch in SWITCHES.items():
+            for name, switch in described(self.live.switches).items():
                 for value in switch.offered:
                     flip = partial(self.flip, name, value)
                     yield SystemCommand(
@@ -213,7 +213,7 @@ class StreamscopeApp(EngineControls):
         if self.live and not has_failed_to_start:
             self.scene.notice = "That would leave this run. To see the bundled recordings: streamscope replay"
         else:
-            self.push_screen(Shelf(), self._play_bundled)
+            self.push_screen(shelf(), self._play_bundled)
 
     def _play_bundled(self, name: str | None) -> None:
         if name:

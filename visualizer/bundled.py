@@ -13,11 +13,12 @@ FOLDER = Path(__file__).with_name("recordings")
 
 class Bundled(NamedTuple):
     shows: str
-    options: str  # of `streamscope generate`
+    options: str  # of `streamscope generate`; or with `--traffic`, of `streamscope serve`
     prompt: str = DEFAULT_PROMPT
 
 
 _LONG_PROMPT = "Count the words in this list: " + " ".join(["stream queue kernel event"] * 56)
+_TRICKLE = "--traffic trickle --fuse"  # fused, only to keep the files small
 BUNDLED = {
     "default": Bundled("the question itself: enqueue, wait, copy, sample", "--max-tokens 24"),
     "never": Bundled("without the wait, the text goes wrong", "--max-tokens 16 --sync never"),
@@ -26,6 +27,14 @@ BUNDLED = {
     "ahead": Bundled("the next token is queued before this one is read", "--max-tokens 10 --sample ahead"),
     "pipeline": Bundled(
         "a long prompt climbs through two stages", "--max-tokens 4 --stages 2 --ubatch 64", _LONG_PROMPT
+    ),
+    "continuous": Bundled("a server: requests join a batch, and steps overlap", _TRICKLE),
+    "static": Bundled("the same requests wait for a whole batch to end", f"{_TRICKLE} --batching static"),
+    "no-overlap": Bundled("the same, but the host schedules after its wait", f"{_TRICKLE} --no-overlap"),
+    "prefix-hit": Bundled("requests share the blocks of one system prompt", "--traffic shared --fuse"),
+    "preemption": Bundled(
+        "the blocks run out, and a request must step back",
+        "--traffic growing --fuse --cache-tokens 176 --no-prefix-cache",
     ),
 }
 # For the lab in tutorials/instructors.md. These do not say which switches they were made with.

@@ -1,5 +1,6 @@
 """A run that is going on: takes in the engine's records, paces it, and passes on the viewer's commands."""
 
+from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 from typing import Any, Protocol
@@ -7,7 +8,7 @@ from typing import Any, Protocol
 from streamscope.analysis.long_run import LongRun
 from streamscope.analysis.steps import step_number_at, step_numbers
 from streamscope.common.defaults import BURST
-from streamscope.common.switches import Switches
+from streamscope.common.switches import EngineSwitches, Switches
 from streamscope.tracing import records
 from streamscope.tracing.records import Record
 from streamscope.visualizer.playback import REAL_TIME
@@ -42,7 +43,9 @@ class Engine(Process, Protocol):
 
     def allow(self, n_tokens: int | None) -> None: ...
 
-    def switch(self, switches: Switches) -> None: ...
+    def switch(self, switches: Switches | EngineSwitches) -> None: ...
+
+    def send_traffic(self, name: str | None) -> None: ...
 
     def ask(self, question: str, *, afresh: bool) -> None: ...
 
@@ -52,7 +55,7 @@ class Engine(Process, Protocol):
 class Live:
     """Keeps the engine a little ahead of the playhead."""
 
-    def __init__(self, engine: Engine, scene: Scene, switches: Switches) -> None:
+    def __init__(self, engine: Engine, scene: Scene, switches: Switches | EngineSwitches) -> None:
         self.engine, self.switches = engine, switches
         self._scene, self._recording = scene, scene.recording
         self._allowed: int | None = 0
@@ -122,7 +125,7 @@ class Live:
         values: dict[str, Any] = dict(self._recording.switches[-1].switches)
         if self.switches.launch == "auto":
             values["launch"] = "auto"  # the record has eager or graph in its place
-        self.switches = Switches(**values)
+        self.switches = replace(self.switches, **{name: values[name] for name in vars(self.switches)})
 
     def pace(self) -> bool:
         """Whether this starts a burst. At real time the engine is never held."""
@@ -144,9 +147,13 @@ class Live:
             self._allowed, self._last_poll = n_tokens, monotonic()
             self.engine.allow(n_tokens)
 
-    def switch(self, switches: Switches) -> bool:
+    def switch(self, switches: Switches | EngineSwitches) -> bool:
         """Whether it was passed on. If the answer has ended, the engine makes it again."""
-        if (info := self._recording.info) and switches.stages > info.n_layers:
+        if (
+            (info := self._recording.info)
+            and isinstance(switches, Switches)
+            and switches.stages > info.n_layers
+        ):
             reason = f"the model has only {info.n_layers} layers"
             self._scene.notice = f"{switches.stages} stages are too many: {reason}"
             return False
@@ -160,11 +167,40 @@ class Live:
         self.engine.ask(question, afresh=afresh)
         self._await(records.Asked, "Asking")
 
+    def again(self) -> None:
+        self.ask(self._recording.questions[-1].text, afresh=True)
+
     def stop(self) -> None:
         self.engine.stop()
         if self._is_switching:  # there may be no further token to go to
             self._settle("")
         self._scene.playback.seek(self._scene.playback.bounds[1])
+
+
+class LiveServer(Live):
+    """A server is never held, since its clients would wait. In slow motion the playhead just falls behind."""
+
+    def __init__(self, engine: Engine, scene: Scene, switches: EngineSwitches) -> None:
+        super().__init__(engine, scene, switches)
+        self._allowed = None
+
+    @property
+    def is_working(self) -> bool:
+        return super().is_working and not self._recording.is_held
+
+    def pace(self) -> bool:
+        return False
+
+    def ask(self, question: str, *, afresh: bool = False) -> None:
+        self.engine.ask(question, afresh=afresh)
+        self._await(records.Arrived, "Asking")
+
+    def send_traffic(self, name: str | None) -> None:
+        self.engine.send_traffic(name)
+        self._await(records.Arrived, "Sending")
+
+    def again(self) -> None:
+        self.send_traffic(None)
 
 
 class LiveScript:

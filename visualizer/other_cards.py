@@ -21,7 +21,7 @@ def on_card(scene: Scene, card: str | None) -> Scene:
         if not card:
             return base
         recording = predicted(base.recording, card)
-        return Scene(recording, base.is_live, base.is_live_script, base.name, measured=base)
+        return Scene(recording, base.is_live, base.is_live_script, base.address, base.name, measured=base)
 
     result = twin(scene)
     result.other = scene.other and twin(scene.other)

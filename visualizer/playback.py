@@ -22,6 +22,7 @@ _LINGER_S = {"enqueue": 1.4, "wait": 0.4, "copy": 1.2, "sample": 1.2, "work": 0.
 _WORTH_SHOWING = 0.1  # of a token
 _SHARED_S = 2.6
 _ONE_OPERATION_S = 0.6
+_SERVERS_PACE = 8  # there, the story is how the batch changes from step to step
 
 BY_OPERATION, REAL_TIME = 0.0, float("inf")
 _PACES = (BY_OPERATION, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8, 16, 32, REAL_TIME)
@@ -120,7 +121,8 @@ class Playback:
         seconds = (_LINGER_S[phase] if phase in story.shown else 0) + _SHARED_S * time / max(
             1, story.totals.total()
         )
-        return min(1.0, time / 1e9 / seconds * (self.pace or 1))
+        pace = (self.pace or 1) * (_SERVERS_PACE if self.recording.is_server else 1)
+        return min(1.0, time / 1e9 / seconds * pace)
 
     def change_pace(self, by: int) -> None:
         self.pace = _PACES[max(0, min(len(_PACES) - 1, _PACES.index(self.pace) + by))]

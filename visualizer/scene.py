@@ -32,6 +32,7 @@ class Scene:
     recording: Recording
     is_live: bool = False
     is_live_script: bool = False  # which, unlike our engine, takes no commands
+    address: str = ""  # where a live server listens
     name: str = ""  # of the file, in a replay
     other: "Scene | None" = None  # a second file, to compare with
     loading: Iterator[float] | None = None  # reads more of the files, and says what share is done
@@ -67,7 +68,7 @@ class Scene:
     def skip_start_up(self) -> None:
         """A profile can begin with half a minute in which the device does nothing."""
         recording = self.recording
-        if recording.steps and not recording.tokens:
+        if recording.steps and not (recording.tokens or recording.is_server):
             steps = [] if recording.script_files else steady(recording).steps  # a script's every line counts
             since = steps[0].on_device.begin if steps else 0
             starts = (t.starts[i] for t in recording.tracks for i in t.started_between(since, NEVER)[:1])

@@ -13,6 +13,7 @@ from streamscope.tracing.track import NEVER
 from streamscope.visualizer.drawing.lines import Line
 from streamscope.visualizer.playback import Story
 from streamscope.visualizer.scene import HIDDEN, Scene
+from streamscope.visualizer.server_sentences import of_a_server
 
 _STARVED_DEPTH = 3
 _LIVE_OFFERS = "enter to chat on, s to flip a switch"
@@ -42,8 +43,10 @@ def sentence(scene: Scene, moment: Moment) -> Line:
         if recording.unchecked:
             return [("Done. ", "wait bold"), (scene.race_verdict, "plain")]
         return [("Done. ", "good bold"), (_discard(moment) + advice, "plain")]
-    if scene.hides_verdicts:
+    if scene.hides_verdicts and not (scene.address and moment.step.is_partial):
         return [(HIDDEN, "dim")]
+    if recording.is_server:
+        return [(of_a_server(scene, moment), "plain")]
     if recording.passes:
         return [(_of_a_pass(scene, moment), "plain")]
     return [(_of_any_program(moment, scene.playback.stretch), "plain")]

@@ -1,5 +1,6 @@
 """The stretch of time that the timeline shows. It always holds the playhead."""
 
+from streamscope.analysis.steps import step_numbers
 from streamscope.visualizer.playback import REAL_TIME, Playback
 
 _NARROWEST_NS = 1000
@@ -21,6 +22,10 @@ class Viewport:
         if self._width is None:
             step = moment.step
             if playback.pace != REAL_TIME or playback.is_paused or (playback.has_caught_up and step.is_over):
+                if playback.recording.is_server:  # a step's work runs during the next one
+                    numbers = step_numbers(playback.recording)
+                    around = max(numbers[0], step.number - 1), min(numbers[-1], step.number + 1)
+                    return playback.step(around[0]).begin, max(playback.step(around[1]).end, step.begin) + 1
                 return step.begin, max(step.end, step.begin + 1)
             # One token would be gone before it was seen.
             oldest = playback.step(max(playback.recording.first_step, step.number - _STEPS_AT_REAL_TIME))

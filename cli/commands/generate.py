@@ -73,7 +73,7 @@ def _answer(
 ) -> Iterator["Generation"]:
     with ProgressLine() as progress:
         with large_imports():  # slow, so after the file's name has been checked
-            from streamscope.cli.prepare import prepared
+            from streamscope.cli.prepare import new_chat, prepared
 
         def sink(records: list[Record]) -> None:
             if writer:
@@ -82,7 +82,7 @@ def _answer(
                 kept.extend(records)
 
         try:
-            with prepared(options, progress, sink if writer or kept is not None else None) as chat:
+            with prepared(new_chat, options, progress, sink if writer or kept is not None else None) as chat:
                 progress.clear()
                 yield chat.ask(options.prompt)
         except Exception as error:

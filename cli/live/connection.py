@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
@@ -24,6 +25,7 @@ class ScreenConnection:
         self._allowed: int | None = 0  # tokens in all; None for any number
         self._commands: dict[type, EngineCommand] = {}  # of each kind, only the newest counts
         self._changed = threading.Condition()
+        self._on_command: Callable[[EngineCommand], object] | None = None
         threading.Thread(target=self._listen, daemon=True).start()
 
     def send(self, records: list[Record]) -> None:
@@ -48,6 +50,13 @@ class ScreenConnection:
             commands, self._commands = self._commands, {}
         return list(commands.values())
 
+    def pass_commands_to(self, receiver: Callable[[EngineCommand], object]) -> None:
+        """From now on as they come, on the listening thread."""
+        with self._changed:
+            self._on_command = receiver
+            for command in self._commands.values():
+                receiver(command)
+
     def _listen(self) -> None:
         with suppress(EOFError, OSError):
             while line := self._connection.recv_bytes():
@@ -57,6 +66,8 @@ class ScreenConnection:
                             self._allowed = n_tokens
                         case Goodbye():
                             self._terminal = None
+                        case _ if self._on_command:
+                            self._on_command(command)
                         case _:
                             self._commands[type(command)] = command
                     self._changed.notify()

@@ -8,14 +8,17 @@ import json
 import msgspec
 from msgspec import Struct
 
-from streamscope.cli.options import RunOptions
+from streamscope.cli.options import RunOptions, ServeOptions
 from streamscope.cli.terminal import Terminal
-from streamscope.common.switches import Switches
+from streamscope.common.switches import EngineSwitches, Switches
+
+LISTENING = "Listening"  # a server's last `Status` before those that are its log
 
 
 class Startup(Struct):
     options: RunOptions
     terminal: Terminal | None
+    serving: ServeOptions | None = None
 
 
 class Allow(Struct, tag=True):
@@ -45,7 +48,22 @@ class Goodbye(Struct, tag=True):
     """The screen is closing in order, so the engine need not restore the terminal."""
 
 
-EngineCommand = Allow | SetSwitches | Ask | Stop | Goodbye
+# For a server. It also takes `Ask`, and `Stop` for what it has asked itself.
+
+
+class SetEngineSwitches(Struct, tag=True):
+    switches: EngineSwitches
+
+
+class SendTraffic(Struct, tag=True):
+    name: str | None  # None for the same as last time
+
+
+class Close(Struct, tag=True):
+    """End every request, and then the recording."""
+
+
+EngineCommand = Allow | SetSwitches | Ask | Stop | Goodbye | SetEngineSwitches | SendTraffic | Close
 
 
 def encode(message: Startup | EngineCommand) -> bytes:

@@ -1,107 +1,86 @@
-"""The engine's process: answers each question, and holds or switches on the screen's command."""
+"""The engine's process under `serve`: joins the engine, the web, and the screen's commands."""
 
-import os
-import signal
-import sys
-from typing import TYPE_CHECKING
+import socket
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
 
-from streamscope.cli import pipe
-from streamscope.cli.imports import large_imports
+from streamscope.cli.live import protocol
 from streamscope.cli.live.connection import ScreenConnection
-from streamscope.cli.live.protocol import Ask, EngineCommand, SetSwitches, Stop, decode_startup
+from streamscope.cli.options import RunOptions, ServeOptions
+from streamscope.cli.prepare import prepared
+from streamscope.common.traffic import TRAFFIC, Visit
+from streamscope.llama.model import Model
+from streamscope.llama.text.tokenizer import Vocabulary
 from streamscope.runtime.errors import DeviceUnavailableError, OutOfDeviceMemoryError
-from streamscope.tracing.failures import describe
-from streamscope.tracing.records import Refused
+from streamscope.serving.engine import Engine
+from streamscope.serving.service import Service
+from streamscope.serving.web import Web
+from streamscope.tracing.recorder import Sink
+from streamscope.tracing.records import CutShort, Record, Refused, Status, Stopped
+from streamscope.tutorials.checker.substitution import with_learners_kernels
 
-if TYPE_CHECKING:
-    from streamscope.llama.chat import Chat
-    from streamscope.llama.generation import Generation
-
-
-class Conversation:
-    """The engine's main loop."""
-
-    def __init__(self, chat: "Chat", screen: ScreenConnection, prompt: str) -> None:
-        self._chat, self._screen, self._tracer = chat, screen, chat.ctx.device.tracer
-        self._ask: Ask | None = Ask(prompt, afresh=False)  # the question to answer next
-        self._has_switched = False  # since the answer ended
-        self._n_tokens = 0  # of all the answers
-
-    def run(self) -> None:
-        while True:
-            with self._tracer.holding():
-                while self._ask is None and not self._has_switched:
-                    self._execute(self._screen.next_commands(n_tokens=None))
-                self._execute_until_allowed()
-                answer = self._begin_answer()  # tokenizing is no part of any token's time
-            if answer:
-                self._generate(answer)
-
-    def _begin_answer(self) -> "Generation | None":
-        ask, self._ask, self._has_switched = self._ask, None, False
-        try:
-            return self._chat.ask(ask.question, afresh=ask.afresh) if ask else self._chat.repeat()
-        except ValueError as refusal:
-            self._refuse(refusal)
-            return None
-
-    def _generate(self, answer: "Generation") -> None:
-        before = self._n_tokens
-        answer.will_pause_after = lambda n_tokens: self._screen.wants_pause_after(before + n_tokens)
-        self._tracer.is_in_burst = self._screen.is_in_slow_motion
-        for _ in answer:
-            self._n_tokens += 1
-            # Slow motion stretches the playback, never the work: full speed, then a hold between tokens.
-            if not answer.stop and self._screen.wants_pause_after(self._n_tokens):
-                answer.pause()
-                with self._tracer.holding():
-                    if self._execute_until_allowed(may_stop=True):
-                        answer.end("stopped")
-                self._has_switched = False
-            self._tracer.is_in_burst = self._screen.is_in_slow_motion
-
-    def _execute_until_allowed(self, *, may_stop: bool = False) -> bool:
-        """Whether the answer should stop instead."""
-        while commands := self._screen.next_commands(self._n_tokens):
-            self._execute(commands)
-            if may_stop and any(isinstance(command, Stop | Ask) for command in commands):
-                return True
-        return False
-
-    def _execute(self, commands: list[EngineCommand]) -> None:
-        for command in commands:
-            match command:
-                case Ask():
-                    self._ask = command
-                case SetSwitches(switches):
-                    try:
-                        self._chat.ctx.switch(switches)
-                        self._has_switched = True
-                    except (ValueError, OSError, OutOfDeviceMemoryError, DeviceUnavailableError) as refusal:
-                        self._refuse(refusal)
-
-    def _refuse(self, refusal: Exception) -> None:
-        self._tracer.emit(Refused(self._tracer.now(), str(refusal)))
+_MOST_UNSENT_BATCHES = 10_000  # a few minutes of work
 
 
-def main() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    startup = decode_startup(sys.stdin.buffer.read())
-    options = startup.options
-    screen = ScreenConnection(pipe.from_argument(sys.argv[1]), startup.terminal)
+def serve(options: RunOptions, serving: ServeOptions, screen: ScreenConnection) -> None:
+    def new_service(options: RunOptions, model: Model, vocabulary: Vocabulary) -> Service:
+        model = with_learners_kernels(model, options.kernel, serving.switches)
+        return Service(Engine(model, **vars(serving.switches)), vocabulary, options.context)
+
+    def log(line: str) -> None:
+        send([Status(line)])
+
+    with (
+        _never_blocking(screen) as send,
+        prepared(
+            new_service, options, screen.show_progress, send if serving.is_recorded else None
+        ) as service,
+    ):
+        service.engine.model.device.progress = lambda *_: None  # from now on, a status is a line of the log
+        web = Web(service, serving.access, options.model_name, serving.max_waiting, serving.saves_text, log)
+        screen.pass_commands_to(lambda each: service.call_soon(partial(_execute, service, options, each)))
+        log(protocol.LISTENING)
+        with web.serving(socket.socket(fileno=serving.listener)):
+            service.run()
+        service.tracer.emit(Stopped(service.tracer.now(), "stopped"))
+
+
+def _execute(service: Service, options: RunOptions, command: protocol.EngineCommand) -> None:
     try:
-        screen.show_progress("Importing torch and Triton", None)
-        with large_imports():
-            from streamscope.cli.prepare import prepared
+        match command:
+            case protocol.Ask(question):
+                service.ask(Visit(0, question, options.max_tokens), may_cut=False)
+            case protocol.SendTraffic(name):
+                service.send_traffic(TRAFFIC[name].visits if name else None)
+            case protocol.Stop():
+                service.stop_traffic()
+            case protocol.SetEngineSwitches(switches):
+                service.switch(switches)
+            case protocol.Close():
+                service.close()
+    except (ValueError, OutOfDeviceMemoryError, DeviceUnavailableError) as refusal:
+        service.tracer.emit(Refused(service.tracer.now(), str(refusal)))
 
-        with prepared(options, screen.show_progress, screen.send) as chat:
-            Conversation(chat, screen, options.prompt).run()
-    except Exception as error:
-        screen.send([describe(error)])
-    except SystemExit:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        os.killpg(0, signal.SIGTERM)  # at once, and with any compiler that it has started
 
+@contextmanager
+def _never_blocking(screen: ScreenConnection) -> Iterator[Sink]:
+    """A screen that is busy or suspended must not hold up a client. So a thread of its own waits for it."""
+    numbers, n_sent, has_given_up = count(1), 0, False
 
-if __name__ == "__main__":
-    main()
+    def send_now(number: int, batch: list[Record]) -> None:
+        nonlocal n_sent
+        screen.send(batch)
+        n_sent = number
+
+    def send(batch: list[Record]) -> None:
+        nonlocal has_given_up
+        if not has_given_up:
+            has_given_up = (number := next(numbers)) - n_sent > _MOST_UNSENT_BATCHES
+            cut: list[Record] = [CutShort("nothing read the records for too long")]
+            sender.submit(send_now, number, cut if has_given_up else batch)
+
+    with ThreadPoolExecutor(1, "sender") as sender:
+        yield send

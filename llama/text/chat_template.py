@@ -1,13 +1,16 @@
 """Finds a model's chat template, and has `template_sandbox.py` render it."""
 
+import atexit
 import json
 import os
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 from streamscope.llama.errors import CheckpointError
@@ -39,12 +42,8 @@ class ChatTemplate:
         plain = [[_with_reasoning(message) for message in each] for each in conversations]
         arguments = [self._default(), plain, named_tokens]
         request = json.dumps(arguments, default=lambda x: f"<{type(x).__name__}>")
-        result = _run_sandbox(request)
-        if result.returncode == -signal.SIGKILL:
-            raise self._failure(f"it was still running after {template_sandbox.LIMIT_S} seconds")
-        if result.returncode:
-            raise self._failure(result.stderr.strip()[-500:] or f"exit code {result.returncode}")
-        texts: list[str] = json.loads(result.stdout)
+        if isinstance(texts := _sandbox_of(os.getpid()).answer(request), str):
+            raise self._failure(texts)
         if len(texts[0]) > len(request) + _LONGEST_ADDITION:
             raise self._failure(f"it wrote {len(texts[0]):,} characters")
         return texts
@@ -63,13 +62,54 @@ class ChatTemplate:
         return CheckpointError(f"the chat template failed ({self.origin}): {cause}. Use --raw to go without.")
 
 
-@lru_cache(maxsize=1)  # a command checks its prompt before it loads the weights, and then needs it again
-def _run_sandbox(request: str) -> subprocess.CompletedProcess[str]:
-    command = [sys.executable, "-P", "-S", template_sandbox.__file__]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    return subprocess.run(
-        command, input=request, capture_output=True, text=True, errors="replace", env=environment
-    )
+class _Sandbox:
+    """One process renders every prompt, since starting it takes a hundred times as long as rendering."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[str] | None = None
+        self._lock = threading.Lock()
+        atexit.register(self._end)
+
+    def answer(self, request: str) -> list[str] | str:
+        with self._lock:
+            process, line = self._running(), ""
+            assert process.stdin and process.stdout
+            try:
+                with suppress(BrokenPipeError):
+                    print(request, file=process.stdin, flush=True)
+                    line = process.stdout.readline()
+            finally:
+                if not line.endswith("\n"):  # also after ctrl+c, or the next prompt would get this answer
+                    self._end()
+        if process.returncode == -signal.SIGPROF:
+            return f"it was still running after {template_sandbox.LIMIT_S} seconds"
+        return json.loads(line) if line.endswith("\n") else f"exit code {process.returncode}"
+
+    def _running(self) -> subprocess.Popen[str]:
+        if not self._process or self._process.poll() is not None:
+            self._end()
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-S", template_sandbox.__file__],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                text=True,
+            )
+        return self._process
+
+    def _end(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            with suppress(BrokenPipeError), process:
+                process.kill()
+            process.wait()
+
+
+@cache
+def _sandbox_of(process_id: int) -> _Sandbox:
+    """A forked child must not share its parent's."""
+    return _Sandbox()
 
 
 def _with_reasoning(message: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Renders a chat template, as a process of its own: JSON on standard input, and JSON on standard output.
+"""Renders chat templates, as a process of its own. It answers each line of JSON with a line of JSON.
 
 A template is a program from a download. Jinja's sandbox keeps it from files and from Python, but not from
 looping for ever or filling the memory. The limits of a process do. The settings and the helpers here are
@@ -7,13 +7,15 @@ those that templates written for transformers rely on.
 
 import json
 import resource
+import signal
 import sys
 from collections.abc import Callable
 from datetime import datetime
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from jinja2 import TemplateError, nodes
+from jinja2 import Template, TemplateError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -69,7 +71,8 @@ def _to_json(
     return json.dumps(x, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
-def _render(source: str, conversations: list[Any], tokens: dict[str, str]) -> list[str]:
+@lru_cache(maxsize=1)
+def _compiled(source: str) -> Template:
     environment = ImmutableSandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
     )
@@ -80,17 +83,28 @@ def _render(source: str, conversations: list[Any], tokens: dict[str, str]) -> li
         namespace=_namespace,
         dict=_Dict(fromkeys=dict.fromkeys),
     )
-    template, variables = environment.from_string(source), {"tools": None, "documents": None, **tokens}
+    return environment.from_string(source)
+
+
+def _render(source: str, conversations: list[Any], tokens: dict[str, str]) -> list[str]:
+    template, variables = _compiled(source), {"tools": None, "documents": None, **tokens}
     return [template.render(variables, messages=each, add_generation_prompt=True) for each in conversations]
 
 
-if __name__ == "__main__":
-    for kind, limit in [(resource.RLIMIT_CPU, LIMIT_S), (resource.RLIMIT_AS, LIMIT_MIB << 20)]:
-        if not 0 <= resource.getrlimit(kind)[1] < limit:  # unless there is a lower one already
-            resource.setrlimit(kind, (limit, limit))
+def _answer(request: str) -> str:
+    """A list of texts, or one string that says why there are none."""
+    signal.setitimer(signal.ITIMER_PROF, LIMIT_S)  # its signal ends the process
     try:
-        print(json.dumps(_render(*json.load(sys.stdin))))
+        return json.dumps(_render(*json.loads(request)))
     except MemoryError:
-        sys.exit(f"it needs more than {LIMIT_MIB} MiB of memory")
+        return json.dumps(f"it needs more than {LIMIT_MIB} MiB of memory")
     except Exception as error:  # a template is a program, and can fail in any way
-        sys.exit(str(error) or type(error).__name__)
+        return json.dumps(str(error)[-500:] or type(error).__name__)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    if not 0 <= resource.getrlimit(resource.RLIMIT_AS)[1] < LIMIT_MIB << 20:  # unless it is lower already
+        resource.setrlimit(resource.RLIMIT_AS, (LIMIT_MIB << 20, LIMIT_MIB << 20))
+    for line in sys.stdin:
+        print(_answer(line), flush=True)

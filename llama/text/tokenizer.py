@@ -35,6 +35,8 @@ class Vocabulary(Protocol):
         self, prompt: str, *, system: str | None = None, raw: bool = False, earlier: Sequence[Turn] = ()
     ) -> Prompt: ...
 
+    def encode_chat(self, messages: Sequence[Mapping[str, str]]) -> list[int]: ...
+
     def decode(self, ids: Sequence[int]) -> str: ...
 
     def spell(self, token: int) -> str:
@@ -141,6 +143,9 @@ class IdsAsText:
     ) -> Prompt:
         texts = [system or "", *chain(*earlier), prompt]
         return Prompt([token for text in texts for token in self._ids(text)] or [0])
+
+    def encode_chat(self, messages: Sequence[Mapping[str, str]]) -> list[int]:
+        return [token for each in messages for token in self._ids(each["content"])] or [0]
 
     def _ids(self, text: str) -> list[int]:
         if all(word.isdecimal() for word in text.split()):

@@ -39,6 +39,9 @@ class Terminal:
                 self._stream.feed(chunk := os.read(self.fd, 1 << 16))
                 self.output += chunk
 
+    def press(self, keys):
+        os.write(self.fd, keys.encode())
+
     def see(self, text):
         self.wait(lambda: any(text in line for line in self.screen.display))
 

@@ -9,8 +9,8 @@ import pytest
 
 from streamscope.analysis.files import read_recording
 from streamscope.analysis.report import report
-from streamscope.cli.child_process import Spool
 from streamscope.cli.main import main
+from streamscope.cli.spool import Spool
 from streamscope.llama import Context, load
 from streamscope.tracing import file as recording_file
 from streamscope.tracing import records, wire

@@ -1,10 +1,11 @@
 """Puts a learner's kernels into a model."""
 
+from copy import copy
 from dataclasses import replace
 
 import torch
 
-from streamscope.common.switches import Switches
+from streamscope.common.switches import EngineSwitches, Switches
 from streamscope.compiler.compile_errors import readable_compile_errors
 from streamscope.llama.batch import HEADER_SIZE, Inputs
 from streamscope.llama.buffers import Activations, Outputs
@@ -12,10 +13,12 @@ from streamscope.llama.forward import forward
 from streamscope.llama.kv_cache import WARM_UP_TOKENS, ContiguousCache, KVCache
 from streamscope.llama.model import Model
 from streamscope.runtime.launch import Launch
+from streamscope.serving.engine import Engine
+from streamscope.tracing.tracer import Tracer
 from streamscope.tutorials.checker.answers import Answer, read_answers
 
 
-def with_learners_kernels(model: Model, files: list[str], switches: Switches) -> Model:
+def with_learners_kernels(model: Model, files: list[str], switches: Switches | EngineSwitches) -> Model:
     """The same model, in which each function of these files takes the launches that it can do."""
     answers: dict[str, Answer] = {}
     for answer in (answer for file in files for answer in read_answers(file)):
@@ -26,8 +29,11 @@ def with_learners_kernels(model: Model, files: list[str], switches: Switches) ->
     if not answers:
         return model
 
-    sizes = {1, min(WARM_UP_TOKENS, switches.ubatch)}
-    launches = [launch for n_tokens in sizes for launch in one_pass(model, n_tokens, fuse=switches.fuse)]
+    if isinstance(switches, EngineSwitches):
+        launches = _launches_of_an_engine(model, switches)
+    else:
+        sizes = {1, min(WARM_UP_TOKENS, switches.ubatch)}
+        launches = [launch for n_tokens in sizes for launch in one_pass(model, n_tokens, fuse=switches.fuse)]
     for answer in answers.values():
         _try_out(answer, model, launches)
 
@@ -49,6 +55,20 @@ def one_pass(model: Model, n_tokens: int, *, fuse: bool) -> list[Launch]:
     cache, layers = ContiguousCache(kv_cache, inputs, activations.partials), range(config.n_layers)
     outputs = Outputs(inputs.output_rows, rows, logits)
     return list(forward(model, layers, inputs.tokens, activations, cache, outputs, model.tiles, fuse=fuse))
+
+
+def _launches_of_an_engine(model: Model, switches: EngineSwitches) -> list[Launch]:
+    """An engine describes each of its kernels as it warms up."""
+    launches: list[Launch] = []
+
+    def note(launch: Launch) -> Launch:
+        launches.append(launch)
+        return launch
+
+    (untraced := copy(model.device)).trace(Tracer())
+    small = replace(switches, cache_tokens=switches.block_size)
+    Engine(replace(model, device=untraced, substitute=note), **vars(small)).close()
+    return launches
 
 
 def _try_out(answer: Answer, model: Model, launches: list[Launch]) -> None:

@@ -11,11 +11,12 @@ from typing import Any
 from textual.screen import Screen
 
 from streamscope.common.paths import shorten_own_paths
-from streamscope.common.switches import Switches, SwitchValue
+from streamscope.common.switches import EngineSwitches, Switches, SwitchValue
+from streamscope.common.traffic import TRAFFIC
 from streamscope.visualizer.background import Background
-from streamscope.visualizer.input.dialogs import Question, SwitchBoard
+from streamscope.visualizer.input.dialogs import Menu, Question, SwitchBoard
 from streamscope.visualizer.input.navigation import Navigation
-from streamscope.visualizer.live import Live, LiveScript
+from streamscope.visualizer.live import Live, LiveScript, LiveServer
 from streamscope.visualizer.other_cards import card_after, on_card, take_place
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.terminal_app import TerminalApp
@@ -51,8 +52,8 @@ class EngineControls(Navigation, TerminalApp[ValueError | None]):
                     if not (self.live or self._has_pressed_g):
                         self.exit(refusal)
         elif card and not (self._prediction or scene.loading):
-            # Our engine soon holds. A script never does, so g takes it as far as it has come.
-            is_cut = isinstance(self.live, LiveScript) and self._has_pressed_g
+            # Our engine soon holds. A script or a server never does, so g takes it as far as it has come.
+            is_cut = isinstance(self.live, LiveScript | LiveServer) and self._has_pressed_g
             if is_cut or not (self.live and self.live.is_working):
                 self._prediction = scene, card, self.background.start(partial(on_card, scene, card))
         return bool(self._prediction)
@@ -67,12 +68,30 @@ class EngineControls(Navigation, TerminalApp[ValueError | None]):
 
     async def action_ask(self, afresh: bool = False) -> None:
         if self._running_engine():
-            title = "New conversation" if afresh else "Your next message"
+            title = (
+                "Your question"
+                if self.scene.address
+                else "New conversation"
+                if afresh
+                else "Your next message"
+            )
             await self._ask_for(Question(title), partial(self._ask, afresh=afresh))
 
     def action_again(self) -> None:
-        if self._running_engine():
-            self._ask(self.scene.recording.questions[-1].text, afresh=True)
+        if live := self._running_engine():
+            live.again()
+            self._play_on()
+
+    async def action_traffic(self) -> None:
+        if isinstance(live := self._running_engine(), LiveServer):
+            choices = {name: traffic.shows for name, traffic in TRAFFIC.items()}
+            await self._ask_for(Menu("Demo traffic", choices, "send"), partial(self._send_traffic, live))
+        elif live:
+            self.scene.notice = "That key is for a server: streamscope serve"
+
+    def _send_traffic(self, live: LiveServer, name: str) -> None:
+        live.send_traffic(name)
+        self._play_on()
 
     def action_stop(self) -> None:
         if live := self._running_engine():
@@ -117,7 +136,7 @@ class EngineControls(Navigation, TerminalApp[ValueError | None]):
             live.ask(question, afresh=afresh)
             self._play_on()
 
-    def _switch(self, switches: Switches, compares: bool = False) -> None:
+    def _switch(self, switches: Switches | EngineSwitches, compares: bool = False) -> None:
         if not (live := self._running_engine()):
             return
         compares |= self.scene.page == "compare"

@@ -13,7 +13,7 @@ from textual.command import CommandPalette
 from textual.screen import ModalScreen
 from textual.widgets import Input
 
-from streamscope.common.switches import SWITCHES, Switches, SwitchValue, flag
+from streamscope.common.switches import EngineSwitches, Switches, SwitchValue, described, flag
 from streamscope.common.text import printable
 from streamscope.visualizer.bundled import BUNDLED
 from streamscope.visualizer.drawing.canvas import Canvas
@@ -134,7 +134,7 @@ def _spelled(name: str, value: SwitchValue) -> str:
     return flag(name, value).split()[-1]
 
 
-class SwitchBoard(Drawn[tuple[Switches, bool]]):
+class SwitchBoard(Drawn[tuple[Switches | EngineSwitches, bool]]):
     """It gives the switches, and whether to open the comparison."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -142,16 +142,17 @@ class SwitchBoard(Drawn[tuple[Switches, bool]]):
         Binding("right,space", "turn(1)"),
         Binding("4,c", "accept(True)"),
     ]
-    n_rows = len(SWITCHES)
 
-    def __init__(self, current: Switches) -> None:
+    def __init__(self, current: Switches | EngineSwitches) -> None:
         super().__init__()
-        self._current, self._chosen = current, dict(vars(current))
+        self._current, self._chosen, self._switches = current, dict(vars(current)), described(current)
+        self.n_rows = len(self._switches)
         self._values = {
-            name: list(dict.fromkeys([*each.offered, self._chosen[name]])) for name, each in SWITCHES.items()
+            name: list(dict.fromkeys([*each.offered, self._chosen[name]]))
+            for name, each in self._switches.items()
         }
 
-    def _outcome(self) -> Switches | str:
+    def _outcome(self) -> Switches | EngineSwitches | str:
         try:
             return replace(self._current, **self._chosen)
         except ValueError as refusal:
@@ -173,6 +174,8 @@ class SwitchBoard(Drawn[tuple[Switches, bool]]):
             ("esc", "cancel", "close"),
         )
         note = "for the next tokens; an ended answer is made again"
+        if isinstance(self._current, EngineSwitches):
+            note = "the cache starts empty; demo traffic is sent again"
         return boxed([*lines, keys], width, height, "Switches", note, zones=zones + key_zones)
 
     def _buttons(self, y: int, name: str) -> list[Button]:
@@ -187,7 +190,7 @@ class SwitchBoard(Drawn[tuple[Switches, bool]]):
     def _remark(self) -> Line:
         if isinstance(refusal := self._outcome(), str):
             return [("Refused: ", "error bold"), (refusal, "plain")]
-        meaning = list(SWITCHES.values())[self.row].meaning
+        meaning = list(self._switches.values())[self.row].meaning
         return [(f"{meaning[0].upper()}{meaning[1:]}.", "plain")]
 
     def action_choose(self, row: int, index: int) -> None:
@@ -200,44 +203,51 @@ class SwitchBoard(Drawn[tuple[Switches, bool]]):
         self.action_choose(self.row, self._values[name].index(self._chosen[name]) + by)
 
     def action_accept(self, compares: bool = False) -> None:
-        if isinstance(outcome := self._outcome(), Switches):
+        if not isinstance(outcome := self._outcome(), str):
             self.dismiss((outcome, compares))
 
 
-class Shelf(Drawn[str]):
-    """Offers the bundled recordings; with a reason, if that is because nothing can run."""
+class Menu(Drawn[str]):
+    """Names to choose from, each with what it shows. With a reason, it is offered because nothing can run."""
 
-    n_rows = len(BUNDLED)
+    def __init__(self, title: str, choices: dict[str, str], verb: str, reason: str = "") -> None:
+        super().__init__()
+        self._title, self._choices, self._verb, self._reason = title, choices, verb, reason
+        self.n_rows = len(choices)
 
-    def __init__(self, reason: str = "") -> None:
-        super().__init__(classes="with-reason" if reason else "")
-        self._reason = reason
+    def on_mount(self) -> None:
+        self.query_one(Canvas).styles.height = self.n_rows + (10 if self._reason else 4)
 
     def draw(self, width: int, height: int) -> Picture:
         lines: list[Line] = []
         if self._reason:
             lines = wrapped([("Nothing can run here: ", "error bold"), (self._reason, "plain")], width - 4)
             lines = [
-                *lines[: height - len(BUNDLED) - 6],
+                *lines[: max(1, height - self.n_rows - 5)],
                 [],
                 [("These real runs need no model, no compiler and no network:", "strong")],
             ]
-        zones = [Zone(0, len(lines) + i, width - 4, 1, f"pick({i})") for i in range(len(BUNDLED))]
-        for i, (name, bundled) in enumerate(BUNDLED.items()):
+        zones = [Zone(0, len(lines) + i, width - 4, 1, f"pick({i})") for i in range(self.n_rows)]
+        for i, (name, shows) in enumerate(self._choices.items()):
             mark, look = ("▶ ", " raised") if i == self.row else ("  ", "")
-            shows = fit(bundled.shows, width - 20)
-            lines.append([(mark + fit(name, 14), f"brand bold{look}"), (shows, f"plain{look}")])
+            lines.append(
+                [(mark + fit(name, 14), f"brand bold{look}"), (fit(shows, width - 20), f"plain{look}")]
+            )
         lines += [[]] * (height - 3 - len(lines))
         keys, key_zones = _keys(
-            len(lines), ("↑↓", "choose", ""), ("enter", "play", "accept"), ("esc", "close", "close")
+            len(lines), ("↑↓", "choose", ""), ("enter", self._verb, "accept"), ("esc", "close", "close")
         )
-        return boxed([*lines, keys], width, height, "Recordings", zones=zones + key_zones)
+        return boxed([*lines, keys], width, height, self._title, zones=zones + key_zones)
 
     def action_pick(self, row: int) -> None:
-        self.dismiss(list(BUNDLED)[row])
+        self.dismiss(list(self._choices)[row])
 
     def action_accept(self) -> None:
         self.action_pick(self.row)
+
+
+def shelf(reason: str = "") -> Menu:
+    return Menu("Recordings", {name: each.shows for name, each in BUNDLED.items()}, "play", reason)
 
 
 class Help(Drawn[None]):

@@ -43,6 +43,7 @@ GROUPS = {
     "Engine": [
         Key("enter", "enter", "ask", "type a prompt, and chat on", True),
         Key("n", "n", "ask(True)", "start a new conversation", True),
+        Key("d", "d", "traffic", "send demo traffic to a server", True, "new chat; a server's traffic"),
         Key("G", "G", "again", "run the last prompt again", True),
         Key("x", "x", "stop", "stop this answer", True),
         Key("s", "s", "switches", "flip switches", True),

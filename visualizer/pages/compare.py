@@ -13,7 +13,7 @@ from streamscope.visualizer.drawing.picture import Picture, Zone, as_predicted, 
 from streamscope.visualizer.drawing.wrapping import first_lines, wrapped
 from streamscope.visualizer.other_cards import same_step
 from streamscope.visualizer.scene import HIDDEN, Scene
-from streamscope.visualizer.views import figures, timeline
+from streamscope.visualizer.views import figures, timeline, two_servers
 from streamscope.visualizer.views.axis import Axis, cut_at
 from streamscope.visualizer.views.text import token_style
 
@@ -41,21 +41,37 @@ def pair(scene: Scene) -> tuple[Run, Run] | None:
         return loop_at(same_step(first, moment.step)), ours
     if scene.other:
         return (ours, loop_at(theirs.step)) if (theirs := scene.other.playback.moment) else None
-    every = runs(scene.recording)
+    every = [run for run in runs(scene.recording) if not run[0].is_partial]
+    if scene.recording.is_server and len(scene.recording.switches) > 1:
+        return _across_a_switch(every, max(2, scene.recording.switches.count_at(moment.time)))
     if is_of_two_steps(scene):
         numbers = ours.numbers if len(ours.numbers) > 1 else step_numbers(scene.recording)
         # From the set-up, go to the first two steps after the cold one.
         second = min(numbers[-1], numbers.start + 2) if moment.step.is_partial else moment.step.number
         second = max(numbers.start + 1, second)
         return (_only(scene, second - 1), _only(scene, second)) if len(numbers) > 1 else None
+    if len(every) < 2:
+        return None
     i = max(1, every.index(ours))
-    return (every[i - 1], every[i]) if len(every) > 1 else None
+    return every[i - 1], every[i]
+
+
+def _across_a_switch(every: list[Run], n_switches: int) -> tuple[Run, Run] | None:
+    """A server has many runs with one set of switches. On each side, this takes the one with most tokens."""
+
+    def largest(n: int) -> Run | None:
+        its = (run for run in reversed(every) if run.recording.switches.count_at(run[0].begin) == n)
+        return max(its, key=lambda run: len(run.tokens), default=None)
+
+    before, after = largest(n_switches - 1), largest(n_switches)
+    return (before, after) if before and after else None
 
 
 def loop_at(at: Step) -> Run:
-    """Set-up is not worth comparing."""
-    turns = (run for run in runs(at.recording) if not run[0].is_partial)
-    return next(turns, run_of(at)) if at.is_partial else run_of(at)
+    """Set-up is not worth comparing, and neither is a server's rest."""
+    turns = [run for run in runs(at.recording) if not run[0].is_partial]
+    begun = [run for run in turns if run.numbers.start <= at.number]
+    return [*begun[-1:], *turns, run_of(at)][0]
 
 
 def is_of_two_steps(scene: Scene) -> bool:
@@ -87,7 +103,11 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
         )
     if not (both := pair(scene)):
         how = _HOW_LIVE if scene.is_live else _HOW
-        if is_of_two_steps(scene):
+        if scene.address:
+            how = (
+                "Press d to send demo traffic, and then s to flip a switch. This page compares the two runs."
+            )
+        elif is_of_two_steps(scene):
             how = _HOW.replace("one run", "one step")
         return boxed(wrapped([(how, "plain")], width - 4), width, height, "Compare")
     offset = compared_step(scene, both)
@@ -102,7 +122,7 @@ def _extent(run: Run) -> Hashable:
 
 def _judged(run: Run, offset: int) -> Steady:
     """Its steady steps, or its prompt if that is in view."""
-    if (shown := run[offset]).n_prompt_tokens:
+    if (shown := run[offset]).n_prompt_tokens and not run.recording.is_server:
         return only(shown)
     return steady_of([step(run.recording, number) for number in run.numbers])
 
@@ -139,6 +159,10 @@ def _draw(scene: Scene, both: tuple[Run, Run], offset: int, width: int, height: 
         scene.remember(f"compared {letter}", (_extent(run), is_prompt), partial(_judged, run, offset))
         for letter, run in zip("AB", both, strict=True)
     ]
+    if all(run.recording.is_server for run in both):
+        lanes = max(6, min(9, height // 4))
+        timelines = _timelines(scene, both, offset, 0, width, 2 * lanes)
+        return stacked(timelines, two_servers.draw(both, width, height - 2 * lanes))
     is_upright = width < 2 * _NARROWEST_FIGURES and height >= 32  # as on a phone
     lanes = 7 if is_upright else max(6, min(16, (height - 10) // 2 - height // 12))
     timelines, rest = _timelines(scene, both, offset, _deepest(judged), width, 2 * lanes), height - 2 * lanes
@@ -190,7 +214,7 @@ def _setting(run: Run, *, with_switches: bool) -> list[str]:
     """All that could make it differ from another."""
     recording = run.recording
     # A recording that was made before a switch existed ran with its default.
-    switches = vars(Switches()) | run[0].switches if with_switches else {}
+    switches = ({} if recording.is_server else vars(Switches())) | run[0].switches if with_switches else {}
     setting = [flag(name, value) for name, value in switches.items()]
     if (switched := recording.switches.latest(run[0].begin)) and not recording.predicted_for:
         setting.append(switched.device)

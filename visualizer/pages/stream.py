@@ -4,11 +4,13 @@ from streamscope.analysis.moment import Moment
 from streamscope.visualizer.drawing.picture import Picture, beside, stacked
 from streamscope.visualizer.scene import Scene
 from streamscope.visualizer.views import (
+    blocks,
     call_stack,
     findings,
     host,
     meters,
     queue,
+    requests,
     script,
     story,
     text,
@@ -30,6 +32,10 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     if scene.lanes_page:
         lanes = timeline.draw(scene, width, room, page=scene.lanes_page)
         return stacked(lanes, story.draw(scene, moment, width, story_height))
+    if scene.recording.is_server:
+        has_phases = height >= 30 and not moment.step.is_partial
+        told = story.draw(scene, moment, width, story_height - (height < 30), with_phases=has_phases)
+        return stacked(_server(scene, moment, width, height - len(told.lines)), told)
     layout = {"model": _model, "script": _script, "profile": _profile}[scene.recording.kind]
     return stacked(layout(scene, moment, width, room), story.draw(scene, moment, width, story_height))
 
@@ -42,6 +48,22 @@ def _model(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
         _sides(scene, moment, width, height - top - bottom),
         timeline.draw(scene, width, bottom),
     )
+
+
+def _server(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
+    bottom = min(timeline.full_height(scene), max(6, height // 4))
+    rows = max(4, min(17, (height - bottom) * 3 // 7)) if height >= 18 else 0
+    top, right = height - bottom - rows - 1, max(28, min(52, width // 3))
+    left = min(width * 3 // 5, max(_NARROWEST_HOST, min(80, width * 2 // 5)))
+    parts = [
+        beside(requests.draw(scene, moment, width - right, top), blocks.draw(moment, right, top)),
+        requests.draw_batch(moment, width),
+        timeline.draw(scene, width, bottom),
+    ]
+    if rows:
+        source = host.draw_source(scene, moment, left, rows, with_buffer=False)
+        parts.insert(2, beside(source, queue.draw(moment, width - left, rows)))
+    return stacked(*parts)
 
 
 def _profile(scene: Scene, moment: Moment, width: int, height: int) -> Picture:

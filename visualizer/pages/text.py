@@ -3,7 +3,7 @@
 from streamscope.analysis.moment import Moment
 from streamscope.visualizer.drawing.picture import Picture, Zone, boxed
 from streamscope.visualizer.scene import Scene
-from streamscope.visualizer.views import script, text
+from streamscope.visualizer.views import requests, script, text
 
 
 def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
@@ -11,7 +11,11 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
         return boxed([[("A profile holds no text.", "dim")]], width, height, "Text")
     rows, scroll = height - 2, max(0, scene.text_scroll)
     wanted = rows + scroll + 1  # one more, to know whether the start is in sight
-    if is_output := not scene.recording.questions and not scene.recording.tokens:
+    recording = scene.recording
+    is_output = not (recording.questions or recording.tokens or recording.is_server)
+    if recording.is_server:
+        lines = requests.conversations(recording, moment.time, width - 4, wanted)
+    elif is_output:
         lines = script.printed_lines(scene, width - 4, wanted)
     else:
         lines = text.conversation(scene.recording, moment.time, width - 4, wanted, has_whole_questions=True)

@@ -78,6 +78,7 @@ def _wanted(scene: Scene, width: int) -> list[Hint]:
     hints = [
         _hint("space", "play" if scene.playback.is_paused else "pause", "pause"),
         *first,
+        *([_hint("d", "demo", "traffic")] if scene.address else []),
         *(_ENGINE if has_engine else []),
         *race,
         *pages,

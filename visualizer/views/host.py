@@ -17,7 +17,9 @@ def draw_source(scene: Scene, moment: Moment, width: int, height: int, *, with_b
     begun = [span for span in moment.step.spans if span.begin <= moment.time]
     outermost = [span for span in begun if span.parent is None and span.kind != "drain"]
     if source and loop:
-        calls = {span.line: span for span in outermost if span.begin >= loop.time}
+        # A call on no line was made while the loop stood at its last one, the `yield`.
+        last = len(source) - 1 if scene.recording.is_server else None
+        calls = {span.line or last: span for span in outermost if span.begin >= loop.time}
     else:  # the loop had no file, so only its calls are known
         source, calls = ["", *(f"{span.name}()" for span in outermost)], dict(enumerate(outermost, 1))
     lines: list[Line] = []
@@ -26,17 +28,26 @@ def draw_source(scene: Scene, moment: Moment, width: int, height: int, *, with_b
     for number, code in enumerate(_compacted(source, inside, has_signature=has_signature)):
         if number == 0 and not has_signature:
             continue
+        if code.lstrip().startswith("#") and len(source) + 1 > rows:
+            continue
         if not (call := calls.get(number)):
             lines.append([("  " + code, "dim")])
             continue
         if call is max(calls.values(), key=lambda span: span.begin):
             focus = len(lines)
         lines.append(_call(moment, call, code, inside))
-        if waits := [span for span in begun if span.awaited and span.stack[0] is call]:
+        if waits := [
+            span for span in begun if span.awaited and span.stack[0] is call and not _is_bare(span, moment)
+        ]:
             lines.append(_waits(moment, waits, code, inside))
     first = max(0, min(focus - rows // 2, len(lines) - rows))
     footer = _buffer(moment, width - 6, [("buffer ", "dim")]) if with_buffer else None
     return boxed(lines[first:], width, height, "Host", footer=footer)
+
+
+def _is_bare(wait: Span, moment: Moment) -> bool:
+    """A server's line that waits does nothing else, so it needs no second row."""
+    return moment.recording.is_server and not wait.parent
 
 
 def _compacted(source: list[str], width: int, *, has_signature: bool) -> list[str]:

@@ -137,6 +137,8 @@ def _list(moment: Moment, queue: QueueState, width: int, height: int) -> list[Ro
 
 def _copy_row(moment: Moment, width: int) -> Row:
     copy = moment.step.copy
+    if moment.step.is_partial:
+        return [], None
     if copy is None or moment.time < copy.enqueued:
         return [("↓ the copy is not queued yet", "dim")], None
     track = moment.recording.tracks[copy.stream]

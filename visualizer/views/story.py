@@ -23,7 +23,9 @@ def _marked(phase: str) -> str:
     return f"{PHASE_MARKS.get(phase, ' ')} {phase}"
 
 
-def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
+def draw(scene: Scene, moment: Moment, width: int, height: int, *, with_phases: bool = True) -> Picture:
+    if not with_phases:
+        return picture(_sentence(scene, moment, width, height), width, height)
     playback = scene.playback
     story, now = playback.story(moment.step.number), playback.stretch.phase
     chips, begun = [Button([(" ", "plain")])], time_in_phases(story.stretches, moment.time + 1)
@@ -42,12 +44,13 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
         )
         short = f"it took {duration(time)} "
         line = spread(line, [(long if len(long) < width - width_of(line) else short, "dim")], width)
+    return picture([line, *_sentence(scene, moment, width, height - 1)], width, height, zones)
+
+
+def _sentence(scene: Scene, moment: Moment, width: int, height: int) -> list[Line]:
     notice = scene.notice or (scene.awaited and f"{scene.awaited}...")
     text: Line = [(notice, "brand bold")] if notice else sentence(scene, moment)
-    rows: list[Line] = [
-        [(" ", "plain"), *row] for row in first_lines(wrapped(text, width - 2), height - 1, width - 2)
-    ]
-    return picture([line, *rows], width, height, zones)
+    return [[(" ", "plain"), *row] for row in first_lines(wrapped(text, width - 2), height, width - 2)]
 
 
 def draw_times(scene: Scene, moment: Moment, width: int, height: int) -> Picture:

@@ -11,7 +11,7 @@ from streamscope.visualizer.drawing.lines import Line, first_label_that_fits, fi
 from streamscope.visualizer.drawing.picture import Picture, Zone, boxed
 from streamscope.visualizer.playback import REAL_TIME
 from streamscope.visualizer.scene import Scene
-from streamscope.visualizer.views import lanes, stream_lanes
+from streamscope.visualizer.views import lanes, step_lanes, stream_lanes
 from streamscope.visualizer.views.axis import Axis, Cells, Rows, ticks, with_mark
 
 _LABEL_WIDTH, _WIDEST_LABEL = 11, 24
@@ -26,6 +26,8 @@ def n_streams(scene: Scene) -> int:
 
 def full_height(scene: Scene) -> int:
     """Passes also get a row for each family of kernel."""
+    if scene.recording.is_server:
+        return len(lanes.all_lanes(scene.recording)) + 6
     if scene.recording.passes:
         return n_streams(scene) + 13
     return min(30, len(lanes.all_lanes(scene.recording)) + 9)
@@ -44,6 +46,8 @@ def n_pages(scene: Scene, height: int) -> int:
 
 def rows_of(recording: Recording, axis: Axis, height: int, deepest: int | None = None, page: int = 0) -> Rows:
     """The more height, the more detail. The last row is the axis. The same `deepest` gives the same scale."""
+    if recording.is_server and not page:
+        return _rows_of_a_server(recording, axis, height)
     shown = _lanes_shown(recording, axis, height, page)
     streams = streams_between(recording, axis.begin, axis.end)
     n_spare = height - _ROWS_BELOW_THE_LANES - len(shown)
@@ -53,10 +57,25 @@ def rows_of(recording: Recording, axis: Axis, height: int, deepest: int | None =
     return [*(rows + depth)[: height - 1], ("", ticks(recording, axis))]
 
 
+def _rows_of_a_server(recording: Recording, axis: Axis, height: int) -> Rows:
+    """What matters most is which step is queued while which one runs."""
+    shown = _lanes_shown(recording, axis, height, 0)
+    rows = lanes.rows_of(recording, shown, axis, height - 3 - len(shown), with_families=True)
+    n_of_host = next(
+        (i for i, (label, _) in enumerate(rows) if label == recording.tracks[0].title), len(rows)
+    )
+    rows[n_of_host:n_of_host] = step_lanes.rows_of(recording, axis)
+    return [*rows[: height - 1], ("", ticks(recording, axis))]
+
+
 def _lanes_shown(recording: Recording, axis: Axis, height: int, page: int) -> list[lanes.Lane]:
     n_rows = height - _ROWS_BELOW_THE_LANES
     if page:
         return lanes.all_lanes(recording, axis)[(page - 1) * n_rows : page * n_rows]
+    if recording.is_server:  # the host, then the stream, then the host's helpers
+        every = lanes.all_lanes(recording, axis)
+        ranked = [every[0], *sorted(every[1:], key=lambda lane: not isinstance(lane, list))]
+        return [lane for lane in every if lane in ranked[: max(1, height - 3)]]
     if recording.passes:  # our few streams all matter more than the queue's depth
         return lanes.all_lanes(recording, axis)[: height - 1]
     return lanes.main_lanes(recording, axis, n_rows - (n_rows > 4))
@@ -94,7 +113,7 @@ def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True, p
         notes.append(f"device clock ±{duration(recording.clock_error)}")
     if recording.info and recording.info.timing and width >= 140:
         notes.append(recording.info.timing)
-    if scene.is_live and recording.is_held and not scene.is_done and width >= 110:
+    if scene.is_live and recording.is_held and not (scene.is_done or scene.address) and width >= 110:
         notes.append("generation pauses until the playback catches up")
     n_hidden = len(lanes.all_lanes(recording, axis)) - len(_lanes_shown(recording, axis, height - 2, page))
     footer: Line = [(f"l: {counted(n_hidden, 'more lane')}", "dim")] if n_hidden else []
@@ -115,7 +134,7 @@ def _prepare_next_token(scene: Scene, columns: int, height: int, page: int) -> N
     """A new token's rows cost as much as all the rest of a frame, so they are made between two frames."""
     number = step_number_at(scene.recording, scene.playback.time) + 1
     is_turning_pages = scene.viewport.fits_token and scene.playback.pace < REAL_TIME
-    if is_turning_pages and number in step_numbers(scene.recording):
+    if is_turning_pages and not scene.recording.is_server and number in step_numbers(scene.recording):
         step = scene.playback.step(number)
         _remembered_rows(scene, Axis(step.begin, max(step.end, step.begin + 1), columns), height, page)
 

@@ -16,7 +16,7 @@ import triton
 import streamscope.kernels
 from streamscope.analysis.overall import overall
 from streamscope.cli.options import RunOptions
-from streamscope.cli.prepare import prepared
+from streamscope.cli.prepare import new_chat, prepared
 from streamscope.common.defaults import DEFAULT_MODEL
 from streamscope.common.switches import Switches
 from streamscope.kernels import bandwidth
@@ -89,7 +89,7 @@ def test_generates_the_right_tokens(small, launch, replays, traced, monkeypatch)
     recording = Recording()
     with (
         double.cuda_double() as cuda,
-        prepared(options, lambda *_: None, recording.extend if traced else None) as chat,
+        prepared(new_chat, options, lambda *_: None, recording.extend if traced else None) as chat,
     ):
         generation = answered(chat, "Hello")
         assert not cuda.default_stream.queue
