@@ -9,7 +9,7 @@ from typing import NamedTuple
 from streamscope.analysis.steps import Step, token_number
 from streamscope.tracing.host_thread import HostThread, Span, during
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.records import StreamKind
+from streamscope.tracing.records import DRAFT_STREAM, StreamKind
 from streamscope.tracing.track import NEVER, Op
 
 _COPY_SEARCH = 4096  # operations; more than lie between two copies of results, but for a long prompt
@@ -126,12 +126,15 @@ class Moment:
     def _last_download(self) -> Op | None:
         recording, found = self.recording, []
         since = recording.switches.latest(self.time)  # new switches come with a new buffer
-        for queue in self.queues:
-            track = recording.tracks[queue.stream]
+        for stream, track in enumerate(recording.tracks):
+            if track.name == DRAFT_STREAM or not (
+                recording.guesses or any(q.stream == stream for q in self.queues)
+            ):
+                continue
             n_started = bisect_right(track.starts, self.time)
             for i in reversed(range(max(0, n_started - _COPY_SEARCH), n_started)):
                 if recording.table[track.ops[i]].kind == "download":
-                    found.append(recording.op(queue.stream, i))
+                    found.append(recording.op(stream, i))
                     break
         found = [op for op in found if not since or op.enqueued >= since.time]
         return max(found, key=lambda op: op.start, default=None)

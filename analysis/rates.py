@@ -42,6 +42,8 @@ def rates(first: Step, last: Step) -> Rates:
         )
     # Not the steps: a host that does not wait runs ahead of the results.
     n_tokens = first.n_prompt_tokens or n_results
+    if (recording.guesses or recording.is_server) and not first.n_prompt_tokens:
+        n_tokens = len(recording.tokens.between(begin, end))
     return Rates(
         tokens_per_s=n_tokens * 1e9 / duration,
         bandwidth=n_bytes / duration,

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from streamscope.analysis.breakdown import Breakdown, breakdown, by_kernel
 from streamscope.analysis.callers import CallPath, path_of
 from streamscope.analysis.gains import gains_of
+from streamscope.analysis.guesses import speculation
 from streamscope.analysis.loop_waits import loop_waits
 from streamscope.analysis.overall import Figures, overall
 from streamscope.analysis.phases import PHASES
@@ -93,7 +94,7 @@ def report(recording: Recording, *, with_steps: bool = True) -> Figures:
             "from_token": recording.first_step + recording.steps.count_at(switched.time - 1) + 1,
             "device": switched.device,
             "values": switched.switches,
-            "serving": _serving(recording, switched.time, recording.switches[n : n + 1]),
+            **_of_the_requests(recording, switched.time, recording.switches[n : n + 1]),
             **by_switches[n].figures(recording, sentence_at(switched.time)),
         }
         for n, switched in enumerate(recording.switches, 1)
@@ -115,7 +116,7 @@ def report(recording: Recording, *, with_steps: bool = True) -> Figures:
             "no_gains_because": worth.why_none or None,
         },
         "loop": loop_waits(recording) if recording.kind == "script" else None,
-        "serving": _serving(recording, 0, []),
+        **_of_the_requests(recording, 0, []),
         "requests": list(map(_request, recording.requests.values())),
         **whole.figures(recording, sentence),
         "total": figures(total) if total.n_steps else None,
@@ -190,11 +191,12 @@ def figures(b: Breakdown) -> Figures:
     return result
 
 
-def _serving(recording: Recording, begin: int, until: list[Switched]) -> Figures | None:
-    if not (recording.is_server and recording.steps):
-        return None
-    end = until[0].time - 1 if until else recording.horizon
-    return serving_figures(recording, max(begin, recording.steps[0].time), end)._asdict()
+def _of_the_requests(recording: Recording, begin: int, until: list[Switched]) -> Figures:
+    end = until[0].time - 1 if until else NEVER
+    guessed, served = speculation(recording, begin, end), None
+    if recording.is_server and recording.steps:
+        served = serving_figures(recording, max(begin, recording.steps[0].time), end)
+    return {"serving": served and served._asdict(), "speculation": guessed and guessed._asdict()}
 
 
 def _request(log: RequestLog) -> Figures:

@@ -13,10 +13,10 @@ from streamscope.common.text import printable
 from streamscope.common.units import counted, duration
 
 _PLACES_IN_SUMMARY, _PLACES_IN_FULL, _MOST_ROWS, _MOST_STEPS = 3, 20, 12, 40
-_PARTS = {  # each also as a server has it
-    "prompt": ("The prompt", "A step with prompt tokens"),
-    "decode": ("A token after the prompt", "A step of single tokens"),
-    "decode_by_kernel": ("A token that was timed kernel by kernel", "A step that was timed kernel by kernel"),
+_PARTS = {  # for one token a step, for a server, and with guesses
+    "prompt": ("The prompt", "A step with prompt tokens", "The prompt"),
+    "decode": ("A token after the prompt", "A step of single tokens", "A step after the prompt"),
+    "decode_by_kernel": ("A token that was timed kernel by kernel", *["A step that was timed by kernel"] * 2),
 }
 
 
@@ -31,7 +31,8 @@ def summary(report: Figures, *, hides_verdicts: bool = False) -> str:
         lines += serving_lines(last["serving"])
         lines += [] if hides_verdicts else [*wrapped(report["verdict"]), *_gains(report)]
     elif figures := last["decode"] or last["prompt"]:
-        lines += _where_the_time_went(figures, "a token" if last["decode"] else "the prompt")
+        lines += _where_the_time_went(figures, f"a {_step_word(report)}" if last["decode"] else "the prompt")
+        lines += _speculation(last)
         lines += [] if hides_verdicts else [*_what_was_queued(figures, last), *wrapped(report["verdict"])]
         lines += [] if hides_verdicts else _gains(report)
     elif hides_verdicts:
@@ -74,9 +75,10 @@ def full_report(report: Figures, number: int | None = None) -> str:
         if len(report["switches"]) > 1:
             lines += ["", "", _switches(each, report["run"])]
         lines += ["", *serving_lines(each["serving"])] if each["serving"] else []
+        lines += ["", *_speculation(each)] if each["speculation"] else []
         for key in filter(each.get, _PARTS):
             lines += [
-                *details(_PARTS[key][bool(each["serving"])], each[key]),
+                *details(_PARTS[key][0 if word == "token" else 1 if each["serving"] else 2], each[key]),
                 "",
                 *wrapped(each[key]["verdict"]),
             ]
@@ -98,7 +100,15 @@ def _timed(time: int, text: str) -> list[str]:
 
 
 def _step_word(report: Figures) -> str:
-    return "token" if (report["prompt"] or report["decode"]) and not report["serving"] else "step"
+    has_several_tokens = report["serving"] or report["speculation"]
+    return "token" if (report["prompt"] or report["decode"]) and not has_several_tokens else "step"
+
+
+def _speculation(figures: Figures) -> list[str]:
+    if not (of := figures["speculation"]):
+        return []
+    kept = f"Of {counted(of['guessed'], 'guess')}, {of['kept']:,} were kept: {of['acceptance']:.0%}."
+    return [f"A pass of the model gave {of['tokens_per_pass']:.2f} tokens. {kept}"]
 
 
 # What ran
@@ -163,8 +173,8 @@ def _gains(report: Figures) -> list[str]:
 
 def _where_the_time_went(figures: Figures, subject: str) -> Iterator[str]:
     n, total = figures["steps"], figures["duration_ns"]
-    speed = f", or {figures['tok_s']:.1f} tokens/s (mean of {counted(n, 'token')})"
-    yield f"Where {subject}'s time went: {duration(total / n)}{speed if subject == 'a token' else ''}"
+    speed = f", or {figures['tok_s']:.1f} tokens/s (mean of {counted(n, subject[2:])})"
+    yield f"Where {subject}'s time went: {duration(total / n)}{'' if subject == 'the prompt' else speed}"
     for name, time in figures["host"]["phases_ns"].items():
         if time or name != "work":
             yield f"  {name:<8}{duration(time / n):>9}{time / max(1, total):>7.1%}   {PHASES[name]}"
@@ -177,7 +187,7 @@ def _what_was_queued(figures: Figures, of_switches: Figures) -> Iterator[str]:
     depth, n_ops = in_detail["queue"]["depth_when_decode_returned"], figures["queue"]["operations"]
     yield (
         f"When decode() returned, {depth:.0f} operations were still queued; "
-        f"a token has {n_ops / figures['steps']:.0f}."
+        f"a {'step' if of_switches['speculation'] else 'token'} has {n_ops / figures['steps']:.0f}."
     )
     if in_detail is not figures:
         yield f"Of those tokens, {in_detail['steps']:,} were timed kernel by kernel."

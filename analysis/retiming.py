@@ -16,7 +16,9 @@ from streamscope.tracing.records import Call, Place, Record
 
 _UNTIMED = """status failure cut_because is_held first_step table code dependencies sources excerpts ok_places
     _unchecked"""
-_OF_THE_HOST = "steps switches loops questions passes reads tokens discards stops holds printed moves blocks"
+_OF_THE_HOST = (
+    "steps switches loops questions passes reads tokens guesses discards holds printed moves blocks"
+)
 
 
 def retimed(recording: Recording, machine: Machine) -> Recording:
@@ -28,6 +30,9 @@ def retimed(recording: Recording, machine: Machine) -> Recording:
     result.fault = recording.fault and replace(recording.fault, time=time_of(recording.fault.time))
     for race in recording.races:
         result.add(replace(race, first_time=time_of(race.first_time), time=time_of(race.time)))
+    result.extend(
+        replace(each, time=time_of(each.time) + 1) for each in recording.stops
+    )  # after the last token
     for each in recording.arrivals:
         result.add(replace(each, time=time_of(each.time), since=time_of(each.since)))
     for name in _OF_THE_HOST.split():

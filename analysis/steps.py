@@ -11,7 +11,7 @@ from functools import cached_property
 from streamscope.common.switches import SwitchValue
 from streamscope.tracing.host_thread import Span, during
 from streamscope.tracing.recording import Recording
-from streamscope.tracing.records import Read, SequencePart, Token
+from streamscope.tracing.records import Guessed, Read, SequencePart, Token
 from streamscope.tracing.track import NEVER, Op
 
 
@@ -46,7 +46,9 @@ class Step:
     @cached_property
     def runs_ahead(self) -> bool:
         """Whether it enqueues the next token's work before it has its own token."""
-        return not self.recording.is_server and any(op.leads_to > self.position for op in self.ops)
+        return not (self.recording.is_server or self.guessed) and any(
+            op.leads_to > self.position for op in self.ops
+        )
 
     @cached_property
     def copy(self) -> Op | None:
@@ -58,6 +60,8 @@ class Step:
         if not self.position:
             return None
         ops = self.ops
+        if self.guessed:  # a draft's copies come first
+            return next((op for op in reversed(ops) if op.info.kind == "download"), None)
         if self.samples_on_device and not self.n_prompt_tokens:  # the step before may have run ahead
             ops = step(self.recording, max(self.recording.first_step, self.number - 1)).ops + ops
         copies = (op for op in reversed(ops) if op.info.kind == "download" and op.leads_to == self.position)
@@ -74,7 +78,7 @@ class Step:
         """Of the pass that gives its token, which may have been enqueued a step earlier."""
         passes = self.recording.passes
         n = passes.count_at(self.end - 1)
-        if self.recording.is_server:
+        if self.recording.is_server or self.guessed:
             return not n or passes[n - 1].is_timed_by_kernel
         own = (
             each for each in passes[max(0, n - 2) : n][::-1] if each.position + each.n_tokens == self.position
@@ -84,6 +88,10 @@ class Step:
     @property
     def tokens(self) -> list[Token]:
         return self.recording.tokens.between(self.begin, self.end)
+
+    @property
+    def guessed(self) -> Guessed | None:
+        return self.recording.guesses.first_between(self.begin, self.end)
 
     @property
     def batch(self) -> list[SequencePart]:
@@ -171,6 +179,8 @@ def step_number_at(recording: Recording, time: int) -> int:
 def token_number(recording: Recording, position: int, time: int) -> int:
     """The number of the token at this position. It may come before or after the step at this time."""
     i = max(0, recording.steps.count_at(time) - 1)
+    if recording.guesses:  # then steps are what is counted
+        return recording.first_step + i + 1
     for earlier in range(i, max(-1, i - 8), -1):  # only a few batches can be in flight
         if recording.steps[earlier].position <= position:
             return recording.first_step + earlier + 1 + position - recording.steps[earlier].position

@@ -78,7 +78,7 @@ def measure(
     work, race = _workload(model), partial(_race, n_rounds, progress)
     memory, arithmetic = _Ceiling(bandwidth_meter(model.device)), _Ceiling(matmul_meter(model))
     cases, serving, absent = [], [], dict[str, str]()
-    for weights in formats:
+    for weights in formats if {"single", "serving"}.intersection(parts) else ():
         peers = _peers(quantized := model.quantized_as(weights), work, threads, progress, absent)
         if "single" in parts:
             progress("Filling the caches", None)

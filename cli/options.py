@@ -46,6 +46,7 @@ class RunOptions:
     top_p: float = 1.0
     seed: int | None = None
     trace: str | None = None
+    draft_weights: str = "int4"
     switches: Switches = field(default_factory=Switches)
 
     @property
@@ -56,6 +57,8 @@ class RunOptions:
     def from_arguments(cls, arguments: argparse.Namespace) -> "RunOptions":
         values = {name: getattr(arguments, name) for name in vars(cls())}
         values["switches"] = Switches(**{name: getattr(arguments, name) for name in SWITCHES})
+        if arguments.draft_tokens and arguments.draft == "none":
+            raise ValueError("--draft-tokens needs a draft: add --draft lookup, or --draft MODEL")
         try:
             if values["prompt"] == "-":
                 values["prompt"] = _read_standard_input(values["context"])
@@ -117,6 +120,11 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add_engine_options(parser, "tokens that the KV cache holds")
     _add_text_options(parser)
     add_switches(parser, SWITCHES)
+    parser.add_argument(
+        "--draft-weights",
+        choices=SWITCHES["weights"].offered,
+        help="the format of a draft model (default: %(default)s, the fastest)",
+    )
 
 
 def add_engine_options(parser: argparse.ArgumentParser, meaning_of_context: str) -> None:
@@ -162,6 +170,10 @@ def add_switches(parser: argparse.ArgumentParser, switches: dict[str, Switch]) -
             add(flag(name), action=argparse.BooleanOptionalAction, default=True, help=switch.meaning)
         elif switch.type is bool:
             add(flag(name), action="store_true", help=switch.meaning)
+        elif switch.type is str and switch.unit:
+            add(
+                flag(name), metavar=f"{'|'.join(map(str, switch.offered))}|{switch.unit}", help=switch.meaning
+            )
         elif switch.type is str:
             add(flag(name), choices=switch.offered, help=switch.meaning)
         else:

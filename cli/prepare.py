@@ -8,11 +8,14 @@ from typing import TypeVar
 import torch
 
 from streamscope.cli.options import RunOptions
+from streamscope.common.switches import Switches
 from streamscope.kernels.bandwidth import read_bandwidth
 from streamscope.llama.chat import Chat, check_prompt
 from streamscope.llama.config import Config
 from streamscope.llama.context import Context
+from streamscope.llama.drafts import DraftModel
 from streamscope.llama.loading.config import read_config
+from streamscope.llama.loading.files import ModelFiles
 from streamscope.llama.loading.hub import Progress
 from streamscope.llama.loading.loader import check_cheaply, load_checkpoint, locate, parse_dtype, random_model
 from streamscope.llama.loading.memory import require_room
@@ -60,10 +63,7 @@ def load_model(options: RunOptions, device: Device, progress: Progress) -> tuple
     if dtype := parse_dtype(options.dtype):
         device.choose_dtype(dtype, dtype)  # a device may refuse it
 
-    progress(f"Finding {options.model}", None)
-    is_preset = options.random_weights and options.model in PRESETS and options.revision is None
-    files = None if is_preset else locate(options.model, progress, revision=options.revision)
-    config = read_config(files) if files else PRESETS[options.model]
+    files, config = _find(options, progress)
     n_ctx, quantization = config.usable_context(options.context), options.switches.weights
 
     vocabulary: Vocabulary
@@ -71,6 +71,7 @@ def load_model(options: RunOptions, device: Device, progress: Progress) -> tuple
         check_cheaply(files, config, device, dtype, n_ctx, quantization)
         vocabulary = tokenizer = Tokenizer(files)
         _check_prompt(options, vocabulary, config, n_ctx)
+        _check_draft(options, config, vocabulary, progress)
         progress("Loading the weights", None)
         model = load_checkpoint(files, device, dtype, quantization)
         model = replace(model, stop_ids=tokenizer.stop_ids)
@@ -78,9 +79,18 @@ def load_model(options: RunOptions, device: Device, progress: Progress) -> tuple
         require_room(config, device, device.choose_dtype(dtype, torch.bfloat16), n_ctx, quantization)
         vocabulary = IdsAsText(config.vocab_size)
         _check_prompt(options, vocabulary, config, n_ctx)
+        _check_draft(options, config, vocabulary, progress)
         progress("Loading the weights", None)
         model = random_model(config, device, dtype, quantization)
     return model, vocabulary
+
+
+def _find(options: RunOptions, progress: Progress) -> tuple[ModelFiles | None, Config]:
+    progress(f"Finding {options.model}", None)
+    if options.random_weights and options.model in PRESETS and options.revision is None:
+        return None, PRESETS[options.model]
+    files = locate(options.model, progress, revision=options.revision)
+    return files, read_config(files)
 
 
 def _check_prompt(options: RunOptions, vocabulary: Vocabulary, config: Config, n_ctx: int) -> None:
@@ -99,4 +109,34 @@ def new_chat(options: RunOptions, model: Model, vocabulary: Vocabulary) -> Chat:
     sampler = Sampler(options.temperature, options.top_k, options.top_p, options.seed)
     ctx = Context(model, n_ctx=options.context, sampler=sampler, _switches=options.switches)
     stop_ids = frozenset() if options.ignore_eos else model.stop_ids
-    return Chat(ctx, vocabulary, stop_ids, options.max_tokens, options.system, options.raw)
+    device = model.device
+    draft = (
+        DraftModel(load_draft(options, device, device.progress), ctx) if has_draft_model(options) else None
+    )
+    return Chat(ctx, vocabulary, stop_ids, options.max_tokens, options.system, options.raw, draft)
+
+
+def load_draft(options: RunOptions, device: Device, progress: Progress) -> Model:
+    its = RunOptions(
+        "1", options.switches.draft, random_weights=options.random_weights, context=options.context
+    )
+    return load_model(
+        replace(its, raw=True, switches=Switches(weights=options.draft_weights)), device, progress
+    )[0]
+
+
+def has_draft_model(options: RunOptions) -> bool:
+    return options.switches.draft not in ("none", "lookup")
+
+
+def _check_draft(options: RunOptions, config: Config, vocabulary: Vocabulary, progress: Progress) -> None:
+    """A guess is an id, so both models must mean the same by each."""
+    if not has_draft_model(options):
+        return
+    files, theirs = _find(replace(options, model=options.switches.draft, revision=None), progress)
+    problem = f"has {theirs.vocab_size:,} tokens, and the model {config.vocab_size:,}"
+    if theirs.vocab_size == config.vocab_size:
+        if not (files and isinstance(vocabulary, Tokenizer)) or vocabulary.has_the_ids_of(Tokenizer(files)):
+            return
+        problem = "gives other ids to its tokens"
+    raise ValueError(f"the draft has another vocabulary: it {problem}. Use one of the same family, or lookup")

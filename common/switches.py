@@ -43,6 +43,16 @@ def _count(meaning: str, *offered: int) -> Any:
     )
 
 
+def _count_up_to(meaning: str, most: int, *offered: int) -> Any:
+    wanted = f"a whole number from 0 to {most}"
+    return _field(Switch(meaning, offered, int, wanted, lambda n: n in range(most + 1), "K"))
+
+
+def _name(meaning: str, unit: str, *offered: str) -> Any:
+    wanted = f"{', '.join(offered)} or a {unit.lower()}"
+    return _field(Switch(meaning, offered, str, wanted, lambda x: isinstance(x, str) and x != "", unit))
+
+
 def _delay(meaning: str, unit: str, *offered: float) -> Any:
     wanted = f"a number from 0 to {_LONGEST_DELAY}"
     return _field(Switch(meaning, offered, float, wanted, lambda x: 0 <= x <= _LONGEST_DELAY, unit))
@@ -93,9 +103,26 @@ class Switches:
         "int8",
         "int4",
     )
+    draft: str = _name(
+        "who guesses the next tokens, for one pass to check: a look-up in the text, or a smaller model",
+        "MODEL",
+        *("none", "lookup"),
+    )
+    draft_tokens: int = _count_up_to(
+        "the guesses in a round; with 0 they follow how many are kept", 32, 0, 1, 3, 7
+    )
+    draft_sample: str = _choice(
+        "a draft model's greedy guesses are all queued before one wait, or each is read by the host",
+        *("ahead", "host"),
+    )
 
     def __post_init__(self) -> None:
         _check_each(self)
+        if self.draft != "none" and (self.sample != "host" or self.sync == "never"):
+            raise ValueError(
+                "a draft needs sample host, and cannot go with sync never: the host must read the logits of "
+                "every guess before it knows what comes next."
+            )
         if (self.sync, self.launch) == ("every-op", "graph"):
             raise ValueError(
                 "sync every-op cannot go with launch graph: a graph is one launch, so the host cannot "

@@ -1,6 +1,6 @@
 """`quantized_matmul.py` with no floats in the product.
 
-With several tokens, arithmetic sets the speed, and a processor multiplies bytes two to four times as fast as
+With so few bytes to read, a CPU is limited by arithmetic. It multiplies bytes two to four times as fast as
 floats. So a first kernel rounds x too: each group of 32 becomes int8, with a scale. llama.cpp does the same,
 and calls that form Q8_1. `tl.dot` then gives a group's exact sum as an int32, and both scales apply to it.
 """

@@ -38,8 +38,7 @@ class Activations:
         model.device.require_memory(
             n_tokens * width * fp32.itemsize, f"a micro-batch of {n_tokens} tokens", "Use a smaller --ubatch."
         )
-        # Whoever asks for fp32 wants exact results, so there nothing is rounded.
-        rounds = model.quantization != "auto" and model.dtype != fp32 and model.tiles.integer_matmul
+        rounds = model.multiplies_integers
         widest = max(c.hidden_size, c.ffn_size, c.n_heads * c.head_dim)
         factor = fp32 if rounds else model.dtype
         return cls(

@@ -5,7 +5,9 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from streamscope.common.limits import check_prompt_size
+from streamscope.common.switches import Switches
 from streamscope.llama.context import Context
+from streamscope.llama.drafts import Draft, DraftModel, Lookup
 from streamscope.llama.generation import Generation
 from streamscope.llama.text.tokenizer import Prompt, Turn, Vocabulary
 from streamscope.tracing.records import Asked, Stopped
@@ -39,9 +41,23 @@ class Chat:
     max_tokens: int
     system: str | None = None
     raw: bool = False
+    draft_model: DraftModel | None = None
     _exchanges: list[_Exchange] = field(default_factory=list, init=False)
     _newest: Generation | None = field(default=None, init=False)  # whose tokens are in the KV cache
     _n_kept: int = field(default=0, init=False)  # of the last prompt, which the cache had already
+
+    def __post_init__(self) -> None:
+        self._drafts: dict[str, Draft] = {"lookup": Lookup()}
+        if self.draft_model:
+            self._drafts[self.ctx.params.switches.draft] = self.draft_model
+
+    def switch(self, switches: Switches) -> None:
+        """If they are refused, nothing changes."""
+        if switches.draft not in ("none", *self._drafts):
+            raise ValueError(f"the draft {switches.draft} is not loaded. Start again with --draft")
+        self.ctx.switch(switches)
+        if self.draft_model:
+            self.draft_model.follow_switches()
 
     def ask(self, question: str, *, afresh: bool = False) -> Generation:
         """The answer, ready to be iterated. The one before must have ended. A refusal changes nothing."""
@@ -77,5 +93,7 @@ class Chat:
     def _answer(self, question: str, prompt: Prompt) -> Generation:
         self.ctx.lengths[0], tracer = self._n_kept, self.ctx.device.tracer
         tracer.emit(Asked(tracer.now(), question))
-        self._newest = Generation(self.ctx, self.vocabulary, prompt, self.stop_ids, self.max_tokens)
+        self._newest = Generation(
+            self.ctx, self.vocabulary, prompt, self.stop_ids, self.max_tokens, self._drafts
+        )
         return self._newest

@@ -17,12 +17,12 @@ from streamscope.common.switches import Switches
 from streamscope.llama.batch import HEADER_SIZE, Batch, MicroBatch, TokenOnDevice, check_batch
 from streamscope.llama.buffers import Outputs
 from streamscope.llama.kv_cache import KVCache
+from streamscope.llama.loop_trace import LoopTrace
 from streamscope.llama.model import Model
 from streamscope.llama.params import ContextParams
 from streamscope.llama.pipeline import Pipeline
 from streamscope.llama.sampling import DeviceSampler, SampledToken, Sampler
 from streamscope.llama.stage import Stage
-from streamscope.llama.trace import LoopTrace
 from streamscope.llama.transfers import ResultBuffer, Slots
 from streamscope.tracing.records import Switched
 
@@ -222,7 +222,7 @@ class Context:
             del self._stage, self._kv_cache
             if self._trace:
                 atexit.unregister(self._close_at_exit)
-                self._trace.finish()
+                self._trace.finish(self.lengths)
 
     # For the commands and the live view. These two are not part of the public API.
 

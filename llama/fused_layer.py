@@ -11,7 +11,7 @@ from streamscope.kernels.swiglu import swiglu
 from streamscope.kernels.tiles import Tiles
 from streamscope.llama.buffers import Activations
 from streamscope.llama.kv_cache import Cache
-from streamscope.llama.linear import Linear, is_limited_by_arithmetic, linear
+from streamscope.llama.linear import Linear, linear
 from streamscope.llama.weights import Layer
 from streamscope.runtime.launch import Label, Launch
 
@@ -21,7 +21,7 @@ def fused_layer(
 ) -> Iterator[Launch]:
     label = partial(Label, layer=layer)
     # The fused kernels multiply floats. Where integers are faster, only the residuals are folded in.
-    has_integers = bool(a.rounded) and is_limited_by_arithmetic(len(a.x), w.qkv)
+    has_integers = a.rounded is not None
     fuse_norm = len(a.x) == 1 and not has_integers  # kernels/norm_products.py says why
     and_norm = "norm + " if fuse_norm else ""
 

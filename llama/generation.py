@@ -1,18 +1,20 @@
 """Runs a generation loop to its end: decides when to stop, keeps the time, and reports each token."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
 import torch
 
 from streamscope.llama.context import Context
-from streamscope.llama.loops import run_ahead, sample_on_device, sample_on_host
+from streamscope.llama.drafts import Draft
+from streamscope.llama.loops import Rounds, run_ahead, sample_on_device, sample_on_host, speculate
+from streamscope.llama.speculation import Guess, GuessCount, accept_or_reject
 from streamscope.llama.text.text_stream import TextStream
 from streamscope.llama.text.tokenizer import Prompt, Vocabulary
 from streamscope.llama.trace import describe_token
-from streamscope.tracing.records import Discarded, StepBegan, Stopped, StopReason
+from streamscope.tracing.records import Discarded, Guessed, StepBegan, Stopped, StopReason
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Generation:
     prompt: Prompt
     stop_ids: frozenset[int]
     max_tokens: int
+    drafts: Mapping[str, Draft] = field(default_factory=dict)  # by the value of the `draft` switch
     will_pause_after: Callable[[int], bool] = lambda n_tokens: False  # then nothing is queued ahead
 
     tokens: list[int] = field(default_factory=list, init=False)
@@ -34,33 +37,37 @@ class Generation:
         self._device, self._tracer = self.ctx.device, self.ctx.device.tracer
         self._n_prefilled = len(self.prompt.ids) - self.ctx.lengths[0]
         self._text_stream = TextStream(self.vocabulary, self.prompt.ids if self.prompt.is_continued else ())
-        self._loop: Iterator[int] | None = None
-        self._logits: torch.Tensor | None = None
-        self._durations: list[int] = []  # without the caller's time between tokens
+        self._loop: Rounds | None = None
+        self._logits: list[torch.Tensor] = []  # for this step's tokens, if their candidates are wanted
+        self._guesses, self._guessed_at, self._counts = list[Guess](), 0, dict[str, GuessCount]()
+        self._durations: list[int] = []  # of each step, without the caller's time between them
 
     def __iter__(self) -> Iterator[str]:
-        """A piece of text for each token, which may be empty."""
+        """A piece of text for each step, which may be empty."""
         while self.stop is None:
             loop = self._loop or self._start_loop()
             begin, tracer = time.monotonic_ns(), self._tracer
             tracer.emit(StepBegan(tracer.now(), self._position, 0 if self.tokens else self._n_prefilled))
-            self._logits = None
-            token = next(loop)
-            token_time = tracer.now()
-
-            self.tokens.append(token)
-            reason = self._reason_to_stop()
-            piece = "" if reason == "eos" else self._text_stream.push(token)
-            if reason:
-                piece += self._text_stream.finish()
-            self.text += piece
-            tracer.emit(partial(describe_token, self.vocabulary, token_time, token, piece, self._logits))
-            if reason:
-                self.end(reason)
-            elif self.ctx.params.switches.sample == "ahead" and self.ctx.lengths[0] < self._position:
+            self._logits, n_shown = [], len(self.text)
+            for i, token in enumerate(next(loop)):
+                if reason := self._take(token, self._logits[i] if self._logits else None):
+                    self.end(reason)
+                    break
+            if self.ctx.params.switches.sample == "ahead" and self.ctx.lengths[0] < self._position:
                 self._loop = None  # it has not queued the next token, so it must start again
             self._durations.append(time.monotonic_ns() - begin)
-            yield piece
+            yield self.text[n_shown:]
+
+    def _take(self, token: int, logits: torch.Tensor | None) -> StopReason | None:
+        token_time = self._tracer.now()
+        self.tokens.append(token)
+        reason = self._reason_to_stop()
+        piece = "" if reason == "eos" else self._text_stream.push(token)
+        if reason:
+            piece += self._text_stream.finish()
+        self.text += piece
+        self._tracer.emit(partial(describe_token, self.vocabulary, token_time, token, piece, logits))
+        return reason
 
     def pause(self) -> None:
         """Leave nothing queued, and the cache holding every token but the last, which has not been fed."""
@@ -84,15 +91,43 @@ class Generation:
     def decode_tok_s(self) -> float | None:
         """None if the prompt's own pass gave the only token."""
         later = self._durations[1:]
-        return len(later) * 1e9 / sum(later) if later else None
+        return (len(self.tokens) - 1) * 1e9 / sum(later) if later else None
+
+    @property
+    def tokens_per_pass(self) -> float | None:
+        """After the prompt's."""
+        return (len(self.tokens) - 1) / n_passes if (n_passes := len(self._durations) - 1) else None
 
     # What the loops call
 
     def _sample(self, logits: torch.Tensor) -> int:
         # Finding the candidates takes a third of a fast GPU's token, so they go with the detailed tokens.
-        self._logits = logits if self._tracer.times_each_kernel else None
+        self._logits = [logits] if self._tracer.times_each_kernel else []
         with self._device.span("sample", "sample"):
             return self.ctx.sampler(logits)
+
+    def _guess(self, draft: Draft, count: GuessCount, text: list[int]) -> list[int]:
+        """Not with the prompt, whose token should come soon, and never past a limit."""
+        room = min(self.max_tokens - len(self.tokens) - 1, self.ctx.params.n_ctx - len(text))
+        self._guesses = []
+        if self.tokens and (n := min(room, self.ctx.params.switches.draft_tokens or count.choose())) > 0:
+            with self._device.span("guess", "enqueue" if draft.cost else "work"):
+                self._guesses = draft.guess(text, n)
+        self._guessed_at = self._tracer.now()
+        return [each.token for each in self._guesses]
+
+    def _check(self, count: GuessCount, guesses: list[int], logits: torch.Tensor) -> list[int]:
+        self._logits = list(logits) if self._tracer.times_each_kernel else []
+        with self._device.span("check", "sample"):
+            tokens = accept_or_reject(self._guesses, logits, self.ctx.sampler)
+        if guesses:
+            count.note(len(guesses), len(tokens) - 1)
+        n_kept = len(tokens) - 1
+        if stops := [i for i, token in enumerate(tokens) if token in self.stop_ids]:
+            tokens, n_kept = tokens[: stops[0] + 1], min(n_kept, stops[0] + 1)
+        if guesses and self._tracer.is_recording:
+            self._tracer.emit(Guessed(self._guessed_at, [*map(self.vocabulary.spell, guesses)], n_kept))
+        return tokens
 
     def _other_work(self) -> None:
         if milliseconds := self.ctx.params.switches.host_work:
@@ -110,8 +145,17 @@ class Generation:
         """The position of the next token."""
         return len(self.prompt.ids) + len(self.tokens)
 
-    def _start_loop(self) -> Iterator[int]:
+    def _start_loop(self) -> Rounds:
         batch = self.tokens[-1:] or self.prompt.ids[self.ctx.lengths[0] :]  # what the cache does not hold yet
+        if (name := self.ctx.params.switches.draft) != "none":
+            draft = self.drafts[name]
+            count = self._counts.setdefault(name, GuessCount(draft.cost))
+            guess, check = partial(self._guess, draft, count), partial(self._check, count)
+            self._tracer.follow(speculate)
+            self._loop = speculate(
+                self.ctx, self.prompt.ids + self.tokens, batch, guess, check, self._other_work
+            )
+            return self._loop
         loops: dict[str, tuple[Callable[..., Iterator[int]], tuple[object, ...]]] = {
             "host": (sample_on_host, (self._sample, self._other_work)),
             "device": (sample_on_device, (self._other_work,)),
@@ -119,7 +163,7 @@ class Generation:
         }
         loop, callbacks = loops[self.ctx.params.switches.sample]
         self._tracer.follow(loop)
-        self._loop = loop(self.ctx, batch, *callbacks)
+        self._loop = ([token] for token in loop(self.ctx, batch, *callbacks))
         return self._loop
 
     def _reason_to_stop(self) -> StopReason | None:

@@ -36,18 +36,12 @@ def linear(
     """out = x @ weight.T + bias + add. One token is limited by memory, so it has kernels of its own."""
     if not isinstance(w.weight, Quantized):
         yield (matvec if len(x) == 1 else matmul)(label, out, x, w.weight, tiles, w.bias, add)
-    elif rounded and tiles.integer_matmul and is_limited_by_arithmetic(len(x), w):
+    elif rounded and tiles.integer_matmul:
         yield round_to_bytes(label._replace(name="round to 8 bits"), rounded, x)
         yield integer_matmul(label, out, rounded, w.weight, tiles.integer_matmul, w.bias, add)
     else:
-        yield (quantized_matvec if len(x) == 1 else quantized_matmul)(
-            label, out, x, w.weight, tiles, w.bias, add
-        )
-
-
-def is_limited_by_arithmetic(n_tokens: int, w: Linear) -> bool:
-    """If its quantized weights were turned into floats. In 4 bits, even one token is."""
-    return isinstance(w.weight, Quantized) and (n_tokens > 1 or w.weight.bits == 4)
+        product = quantized_matvec if len(x) == 1 else quantized_matmul
+        yield product(label, out, x, w.weight, tiles, w.bias, add)
 
 
 def pick_rows(label: Label, out: torch.Tensor, table: Matrix, rows: torch.Tensor, tiles: Tiles) -> Launch:

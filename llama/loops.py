@@ -1,4 +1,4 @@
-"""The host's side of generation, three ways. The screen shows this source as it runs.
+"""The host's side of generation, four ways. The screen shows this source as it runs.
 
 Each loop uses only the public API, so a copy of it runs in a script of your own.
 """
@@ -10,9 +10,12 @@ import torch
 from streamscope.llama.context import Context
 
 Tokens = Iterator[int]
+Rounds = Iterator[list[int]]  # one pass can give several tokens
 Sample = Callable[[torch.Tensor], int]  # such as a `Sampler`
 Work = Callable[[], None]  # whatever the host can do while the device is busy: `--host-work`
 Question = Callable[[], bool]  # will another token be wanted after the one that is coming?
+Guess = Callable[[list[int]], list[int]]  # from the text so far, the tokens that may come next
+Check = Callable[[list[int], torch.Tensor], list[int]]  # gives the guesses to keep, and one token more
 
 
 def sample_on_host(ctx: Context, batch: list[int], sample: Sample, other_work: Work) -> Tokens:
@@ -42,3 +45,19 @@ def run_ahead(ctx: Context, batch: list[int], wants_another: Question, other_wor
             ctx.decode_sampled_token()
         other_work()
         yield token.wait()
+
+
+def speculate(
+    ctx: Context, text: list[int], batch: list[int], guess: Guess, check: Check, other_work: Work
+) -> Rounds:
+    while True:
+        guesses = guess(text)
+        outputs = [False] * (len(batch) - 1)
+        outputs += [True] * (1 + len(guesses))
+        ctx.decode(batch + guesses, outputs)
+        other_work()
+        logits = ctx.get_logits()
+        tokens = check(guesses, logits)
+        text, batch = text + tokens, tokens[-1:]
+        ctx.rewind(len(text) - 1)
+        yield tokens

@@ -27,6 +27,13 @@ class Model:
     quantization: str = "auto"  # or "int8" or "int4"
     # Loads the same weights again, with another quantization.
     reload: Callable[[str], Weights] | None = None
+    keeps_floats: bool = False  # for a learner's kernel, which multiplies quantized weights with floats
+
+    @property
+    def multiplies_integers(self) -> bool:
+        """That rounds the activations too. Whoever asks for fp32 wants exact results, so not there."""
+        may_round = self.quantization != "auto" and self.dtype != torch.float32 and not self.keeps_floats
+        return may_round and self.tiles.integer_matmul is not None
 
     @property
     def tiles(self) -> Tiles:

@@ -22,6 +22,7 @@ from streamscope.runtime.stream import Event, Stream
 from streamscope.tracing.records import Read
 
 Choose = Callable[[torch.Tensor], int]
+Chances = NDArray[np.float64]
 
 # A sampler belongs to no context. By the memory of the logits, it finds the function that records its choice.
 recorder_of_logits = WeakKeyDictionary[torch.UntypedStorage, Callable[[Choose, torch.Tensor], int]]()
@@ -68,18 +69,42 @@ class Sampler:
         return recorder(self._choose, row) if recorder else self._choose(row)
 
     def _choose(self, logits: torch.Tensor) -> int:
-        values = logits.numpy()
-        best = int(values.argmax())  # the lowest id among ties, and a NaN if there is one
-        if not math.isfinite(values[best]):
-            raise NonFiniteLogitsError
         if self.temperature == 0:
-            return best
+            return best_token(logits)
+        ids, chances = self._candidates(logits)
+        return int(ids[self.draw(chances)])
 
-        needs_order = self.top_k or self.top_p < 1
+    def _candidates(self, logits: torch.Tensor) -> tuple[NDArray[np.intp], Chances]:
+        best_token(logits)  # it refuses logits that are not finite
+        values, needs_order = logits.numpy(), self.top_k or self.top_p < 1
         ids = _likeliest(values, self.top_k or len(values)) if needs_order else np.arange(len(values))
-        cumulative = np.cumsum(_softmax(values[ids], self.temperature))
-        cumulative = cumulative[: np.searchsorted(cumulative, self.top_p) + 1]  # the fewest that reach top_p
-        return int(ids[np.searchsorted(cumulative, self._random.random() * cumulative[-1], side="right")])
+        chances = _softmax(values[ids], self.temperature)
+        n_kept = np.searchsorted(np.cumsum(chances), self.top_p) + 1  # the fewest that reach top_p
+        return ids[:n_kept], chances[:n_kept]
+
+    # For speculation. These are not part of the public API.
+
+    def chances(self, logits: torch.Tensor) -> Chances:
+        """Each token's probability under these settings, with a temperature above 0."""
+        result, (ids, chances) = np.zeros(len(logits)), self._candidates(logits)
+        result[ids] = chances / chances.sum()
+        return result
+
+    def draw(self, chances: Chances) -> int:
+        """An index, by these chances. They need not add up to 1."""
+        cumulative = np.cumsum(chances)
+        return int(np.searchsorted(cumulative, self.uniform() * cumulative[-1], side="right"))
+
+    def uniform(self) -> float:
+        return self._random.random()
+
+
+def best_token(logits: torch.Tensor) -> int:
+    values = logits.numpy()
+    best = int(values.argmax())  # the lowest id among ties, and a NaN if there is one
+    if not math.isfinite(values[best]):
+        raise NonFiniteLogitsError
+    return best
 
 
 class SampledToken:
@@ -95,7 +120,8 @@ class SampledToken:
             self._on_wait(self)
         stream = self._arrived.stream
         with stream.span("token.wait"):
-            self._arrived.synchronize()
+            if stream.n_awaited < self._arrived.place.n_ops:  # a stream runs in order
+                self._arrived.synchronize()
             stream.tracer.emit(Read(stream.tracer.now(), "fresh", self._position))
             token = int(self._cell.tensor)
         if token == NO_TOKEN.value:

@@ -21,7 +21,7 @@ from streamscope.runtime.replayable import Replayable
 from streamscope.runtime.stream import Stream
 
 _ONE_TOKEN = (1, 1)  # (tokens, outputs): the shape of every step after the prompt
-_SHAPES_KEPT = 8
+_SHAPES_KEPT, _LONGEST_GRAPH = 12, 33
 
 
 class _Binding(NamedTuple):
@@ -59,7 +59,7 @@ class Stage:
         self._logits = device.empty((1, config.vocab_size), torch.float32)
         self._mean = device.empty((config.hidden_size,), torch.float32) if params.pooling == "mean" else None
 
-        self._recent: dict[tuple[int, int], _Binding] = {}  # by shape, oldest first
+        self._recent: dict[tuple[int, int], tuple[Replayable, Outputs]] = {}  # by shape, oldest first
         kernels, self._one_tokens_outputs = self._warm_up(n_ubatch)
         self._one_token = Replayable(device, kernels, as_graph=params.switches.launch == "graph")
 
@@ -75,9 +75,10 @@ class Stage:
         if shape == _ONE_TOKEN:
             self._one_token.launch(self.stream)
             return self._one_tokens_outputs
-        if binding := self._recent.get(shape):
-            self.stream.enqueue(*binding.kernels)
-            return binding.outputs
+        if recent := self._recent.get(shape):
+            kernels_again, outputs = recent
+            kernels_again.launch(self.stream)
+            return outputs
 
         # A new shape. Each layer is enqueued as soon as it is bound, so the device can start at once.
         launches, outputs = self._pass(*shape, self._model.tiles)
@@ -88,7 +89,11 @@ class Stage:
             binding.kernels.extend(kernels)
         if len(self._recent) == _SHAPES_KEPT:
             del self._recent[next(iter(self._recent))]
-        self._recent[shape] = binding
+        # A pass that checks guesses comes again and again, as one token's does. A prompt's does not.
+        as_graph = (
+            self._params.switches.launch == "graph" and _LONGEST_GRAPH >= shape[0] == micro_batch.n_outputs
+        )
+        self._recent[shape] = Replayable(self._model.device, binding.kernels, as_graph=as_graph), outputs
         return binding.outputs
 
     def _warm_up(self, n_ubatch: int) -> _Binding:
@@ -112,7 +117,7 @@ class Stage:
         launches = forward(model, self._layers, inputs.tokens, a, cache, outputs, tiles, fuse=fuse)
         launches = map(model.substitute, launches)
         if self._sampler and outputs.logits is not None:
-            launches = chain(launches, self._sampler.launches(outputs.logits, inputs))
+            launches = chain(launches, self._sampler.launches(outputs.logits[:1], inputs))
         return launches, outputs
 
     def _outputs(self, inputs: Inputs) -> Outputs:
@@ -123,6 +128,7 @@ class Stage:
         if self._params.embeddings:
             return Outputs(indices, self._rows[:n_outputs], mean=mean)
         if n_outputs > len(self._logits):  # a row is large, so there are only as many as were ever needed
-            self._logits = self._model.device.empty((n_outputs, self._logits.shape[1]), torch.float32)
+            n_rows = max(n_outputs, 8)  # or each further guess would make us bind every shape again
+            self._logits = self._model.device.empty((n_rows, self._logits.shape[1]), torch.float32)
             self._recent.clear()
         return Outputs(indices, self._rows[:n_outputs], self._logits[:n_outputs])

@@ -1,15 +1,13 @@
-"""What a recording says about a model and its tokens, and how `Context(trace=...)` follows a loop."""
+"""What a recording says about a model and its tokens, and the file that `trace=` asks for."""
 
 import copy
 import os
 import platform
 import sys
-from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -17,16 +15,24 @@ import triton
 
 from streamscope.common.paths import short_path, shorten_own_paths
 from streamscope.kernels.bandwidth import read_bandwidth
-from streamscope.llama.batch import Batch
 from streamscope.llama.errors import CheckpointError, DownloadError
 from streamscope.llama.model import Model
-from streamscope.llama.sampling import Choose, SampledToken, recorder_of_logits, top_candidates
-from streamscope.llama.text.text_stream import TextStream
+from streamscope.llama.sampling import top_candidates
 from streamscope.llama.text.tokenizer import IdsAsText, Tokenizer, Vocabulary
 from streamscope.runtime.device import Device
 from streamscope.tracing.file import RecordingWriter
 from streamscope.tracing.recorder import Recorder
-from streamscope.tracing.records import Asked, RunInfo, StepBegan, Stopped, Token
+from streamscope.tracing.records import (
+    DRAFT_STREAM,
+    Read,
+    Record,
+    RunInfo,
+    Stopped,
+    StreamOpened,
+    Switched,
+    Token,
+)
+from streamscope.tracing.tracer import Deferred, StreamLog, Times, Tracer
 
 _CANDIDATES = 5
 
@@ -101,116 +107,17 @@ class RunFile:
             error.add_note(message)  # the error that ended the caller's loop comes first
 
 
-@dataclass
-class _Step:
-    seq_id: int
-    position: int  # of its token
-    prompt: list[int]  # empty if it goes on with a sequence
-    token: int | SampledToken | None = None
-    logits: torch.Tensor | None = None
-    has_read: bool = False
-    time: int = 0  # the end of its last call
+class DraftTracer(Tracer):
+    """A draft's stream and calls go into the run's recording. Its switches and reads are not the run's."""
 
+    def __init__(self, run: Tracer) -> None:
+        self._run, self.is_recording = run, run.is_recording
+        for name in ("now", "span", "begin_pass", "index_of", "launched", "close_stream"):
+            setattr(self, name, getattr(run, name))
 
-class LoopTrace:
-    """Cuts a loop that we did not write into steps, from the calls that it makes.
+    def emit(self, record: Record | Deferred) -> None:
+        if not isinstance(record, Switched | Read):
+            self._run.emit(record)
 
-    A step begins with a `decode`. Its token is the one that the next `decode` goes on with, or else the one
-    that a sampler chose.
-    """
-
-    def __init__(self, model: Model, path: str | os.PathLike[str], *, has_logits: bool) -> None:
-        self.file = RunFile(model, path)
-        self.model, self._recorder, self._vocabulary = (
-            self.file.model,
-            self.file.recorder,
-            vocabulary_of(model),
-        )
-        self._text, self._has_logits = TextStream(self._vocabulary), has_logits
-        # The present one, and any whose token the device has yet to choose.
-        self._steps: deque[_Step] = deque()
-        self._lengths: dict[int, int] = {}  # of each sequence
-        self._queued: dict[int, SampledToken] = {}  # by position, until its step has ended
-
-    # The loop's calls
-
-    def decode(self, batch: Batch) -> None:
-        step, end = self._steps[-1] if self._steps else None, batch.position + len(batch.tokens)
-        if not (step and batch.is_on_device):
-            goes_on = self._lengths.get(batch.seq_id) == batch.position and len(batch.tokens) == 1
-            if step and goes_on and (step.seq_id, step.position) == (batch.seq_id, batch.position):
-                step.token = batch.tokens[0]
-            self._begin_step(_Step(batch.seq_id, end, [] if goes_on else batch.tokens))
-            self._queued.clear()
-        elif step.has_read or batch.position > step.position:  # else it is running ahead, within this step
-            self._begin_step(_Step(step.seq_id, step.position + 1, []))
-        self._lengths[batch.seq_id] = end
-
-    def read(self, values: torch.Tensor) -> None:
-        self._steps[-1].has_read = True
-        if self._has_logits:
-            recorder_of_logits[values.untyped_storage()] = self.sample
-            if values.numel() == values.shape[-1] and self._recorder.times_each_kernel:
-                # A copy, for the candidates: the caller may change them.
-                self._steps[-1].logits = torch.from_numpy(values.numpy().flatten())
-
-    def sample(self, choose: Choose, logits: torch.Tensor) -> int:
-        if not self._steps:  # the recording has ended
-            return choose(logits)
-        with self.model.device.span("sample", "sample"):
-            self._steps[-1].token = token = choose(logits)
-        return token
-
-    def queued(self, token: SampledToken, position: int) -> None:
-        self._queued[position], token._on_wait = token, self.wait
-
-    def wait(self, token: SampledToken) -> None:
-        if self._steps and token is self._queued.get((step := self._steps[-1]).position + 1):
-            self._begin_step(_Step(step.seq_id, step.position + 1, []))
-        if self._steps and token is self._queued.get(self._steps[-1].position):
-            self._steps[-1].has_read = True
-
-    def finish(self) -> None:
-        self.file.finish(self._end_last_step)
-
-    # The steps
-
-    def _end_last_step(self) -> None:
-        self._end_step()
-        if len(self._steps) > 1 and not self._steps[-1].has_read and self._steps[-1].token is None:
-            self._steps.pop()  # a last `decode` whose results nobody read gave no token
-        self._report_tokens(is_end=True)
-
-    def _begin_step(self, step: _Step) -> None:
-        self._end_step()
-        self._steps.append(step)
-        self._report_tokens(is_end=False)
-        if step.prompt:
-            self._recorder.emit(
-                Asked(self._recorder.now(), self._vocabulary.decode(step.prompt), step.seq_id)
-            )
-        self._recorder.emit(StepBegan(self._recorder.now(), step.position, len(step.prompt)))
-
-    def _end_step(self) -> None:
-        if self._steps:
-            step = self._steps[-1]
-            sampled = self._queued.pop(step.position, None)
-            step.token, step.time = sampled if step.token is None else step.token, self._recorder.last_call
-
-    def _report_tokens(self, *, is_end: bool) -> None:
-        """In order, as far as they are known. The newest stays back, to get any text that is left."""
-        while len(self._steps) > (0 if is_end else 2):
-            step = self._steps[0]
-            token = step.token._if_arrived() if isinstance(step.token, SampledToken) else step.token
-            if token is None and step.token is not None and not is_end:
-                return
-            self._steps.popleft()
-            if step.prompt:
-                self._text = TextStream(self._vocabulary, step.prompt)
-            text = "" if token is None else self._text.push(token)
-            if not self._steps or self._steps[0].prompt:
-                text += self._text.finish()
-            describe = partial(
-                describe_token, self._vocabulary, step.time, token, text, step.logits, step.seq_id
-            )
-            self._recorder.emit(describe)
+    def open_stream(self, opened: StreamOpened, read_times: Callable[[], Times]) -> StreamLog | None:
+        return self._run.open_stream(StreamOpened(DRAFT_STREAM, opened.kind, opened.device), read_times)

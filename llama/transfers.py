@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
-from streamscope.llama.trace import LoopTrace
+from streamscope.llama.loop_trace import LoopTrace
 from streamscope.runtime.device import Device
 from streamscope.runtime.operations import HostBuffer
 from streamscope.runtime.stream import Event, Stream

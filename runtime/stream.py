@@ -46,6 +46,7 @@ class Event:
         with self.stream.span("event.synchronize", "wait", (self.place,)), self.stream._reporting_faults():
             self.stream.backend.synchronize_event(self.handle)
         self.stream._release(self.place.n_ops)
+        self.stream.n_awaited = max(self.stream.n_awaited, self.place.n_ops)
 
 
 class Stream:
@@ -53,6 +54,7 @@ class Stream:
 
     is_blocking = False  # wait after each launch, as CUDA does under CUDA_LAUNCH_BLOCKING=1
     launch_cost_ns = 0  # host time added to each launch
+    n_awaited = 0  # the operations before the latest event that the host has waited for
 
     def __init__(self, backend: Backend, description: StreamOpened, tracer: Tracer, span: Span) -> None:
         self.backend, self.tracer, self.span = backend, tracer, span

@@ -12,21 +12,12 @@ from importlib.util import find_spec
 import torch
 
 from streamscope.benchmarks.engines import Workload
+from streamscope.benchmarks.speculation import QUESTIONS
 from streamscope.common.defaults import DEFAULT_MODEL
 from streamscope.common.host_limits import usable_cores
 from streamscope.llama import Context, Sampler, load, load_tokenizer
 from streamscope.llama.model import Model
 
-_QUESTIONS = (
-    "Why is the sky blue?",
-    "Explain what a queue is, with an example from daily life.",
-    "Write a Python function that finds the median of a list.",
-    "Tell a short story about a lighthouse.",
-    "How do I bake bread at home?",
-    "What were the causes of the French Revolution?",
-    "A train goes 180 km in 2.5 hours. How fast is it? Show the steps.",
-    "Write a polite email that asks for a day off.",
-)
 _ANSWERS_EACH, _LONGEST_ANSWER = 4, 256
 
 
@@ -69,7 +60,7 @@ def main(name: str) -> None:
         if find_spec("llama_cpp"):
             others[f"llama.cpp {form}"] = of_llama_cpp(model, form)
     found: dict[str, list[torch.Tensor]] = {weights: [] for weights in others}
-    for question in _QUESTIONS * _ANSWERS_EACH:
+    for question in QUESTIONS[:8] * _ANSWERS_EACH:
         prompt = tokenizer.encode_chat([{"role": "user", "content": question}])
         tokens = answer(exact, prompt, tokenizer.stop_ids, sample)
         expected = predictions(exact, prompt, tokens)

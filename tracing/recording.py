@@ -54,6 +54,7 @@ class Recording:
         self.passes = Series[records.Pass]()
         self.reads = Series[records.Read]()
         self.tokens = Series[records.Token]()
+        self.guesses = Series[records.Guessed]()
         self.discards = Series[records.Discarded]()
         self.stops = Series[records.Stopped]()
         self.holds = Series[records.Held]()
@@ -72,6 +73,7 @@ class Recording:
             records.Pass: self.passes,
             records.Read: self.reads,
             records.Token: self.tokens,
+            records.Guessed: self.guesses,
             records.Discarded: self.discards,
             records.Stopped: self.stops,
             records.Held: self.holds,
@@ -215,7 +217,7 @@ class Recording:
 
     @property
     def step_word(self) -> str:
-        return "token" if self.kind == "model" and not self.is_server else "step"
+        return "token" if self.kind == "model" and not (self.is_server or self.guesses) else "step"
 
     @property
     def host(self) -> HostThread:

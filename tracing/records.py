@@ -40,6 +40,7 @@ RequestState = Literal["waiting", "prompt", "decoding", "preempted", "length", "
 BlockRuns = list[tuple[Count, Count]]  # each is a first block, and how many
 Freshness = Literal["fresh", "stale", "torn", "empty"]
 
+DRAFT_STREAM = "draft"  # the name of a draft model's stream
 TIMED_AS_ONE = "timed as one"  # in place of a kernel's name, where an operation stands for several
 MODELLED = "CUDA is modelled on this CPU"  # how a script's note on its measured times begins
 NOT_FUSED = "Compiled code ran eagerly"  # and the one on `torch.compile`
@@ -374,6 +375,14 @@ class Token(_Record):
     sequence: Count = 0
 
 
+class Guessed(_Record):
+    """Guesses, which the next pass checks. The step's tokens begin with those that are kept."""
+
+    time: Nanoseconds
+    texts: list[str]
+    n_kept: Count
+
+
 class Discarded(_Record):
     """The pass that was queued ahead, for the token at `position`, was not needed."""
 
@@ -477,6 +486,6 @@ Record = (
     Status | RunInfo | Note | Switched | HostLoop | SourceFile | SourceLines | KernelCode
     | StreamOpened | OpTable | Enqueued | LaunchTimes | Finished | Dependency | Unexplained | Fault
     | ThreadOpened | Calls | Printed | Race | Unchecked
-    | Asked | StepBegan | Pass | Read | Token | Discarded | Stopped | Arrived | Moved | Blocks
+    | Asked | StepBegan | Pass | Read | Token | Guessed | Discarded | Stopped | Arrived | Moved | Blocks
     | Held | Resumed | Collected | Horizon | Refused | Failed | CutShort | Ended
 )  # fmt: skip

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from streamscope.common.defaults import DEFAULT_PROMPT
+from streamscope.common.defaults import DEFAULT_MODEL, DEFAULT_PROMPT
 from streamscope.common.paths import short_path
 
 FOLDER = Path(__file__).with_name("recordings")
@@ -18,6 +18,7 @@ class Bundled(NamedTuple):
 
 
 _LONG_PROMPT = "Count the words in this list: " + " ".join(["stream queue kernel event"] * 56)
+_LARGER_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _TRICKLE = "--traffic trickle --fuse"  # fused, only to keep the files small
 BUNDLED = {
     "default": Bundled("the question itself: enqueue, wait, copy, sample", "--max-tokens 24"),
@@ -27,6 +28,10 @@ BUNDLED = {
     "ahead": Bundled("the next token is queued before this one is read", "--max-tokens 10 --sample ahead"),
     "pipeline": Bundled(
         "a long prompt climbs through two stages", "--max-tokens 4 --stages 2 --ubatch 64", _LONG_PROMPT
+    ),
+    "speculation": Bundled(
+        "a small model guesses, and one pass checks them all",
+        f"--max-tokens 20 --model {_LARGER_MODEL} --draft {DEFAULT_MODEL} --draft-tokens 3 --fuse",
     ),
     "continuous": Bundled("a server: requests join a batch, and steps overlap", _TRICKLE),
     "static": Bundled("the same requests wait for a whole batch to end", f"{_TRICKLE} --batching static"),

@@ -56,7 +56,7 @@ class Live:
     """Keeps the engine a little ahead of the playhead."""
 
     def __init__(self, engine: Engine, scene: Scene, switches: Switches | EngineSwitches) -> None:
-        self.engine, self.switches = engine, switches
+        self.engine, self.switches, self.first_switches = engine, switches, switches
         self._scene, self._recording = scene, scene.recording
         self._allowed: int | None = 0
         self._n_made = 0
@@ -125,6 +125,8 @@ class Live:
         values: dict[str, Any] = dict(self._recording.switches[-1].switches)
         if self.switches.launch == "auto":
             values["launch"] = "auto"  # the record has eager or graph in its place
+        if values.get("draft") not in (None, "none", "lookup"):
+            values["draft"] = vars(self.first_switches)["draft"]  # a record has only the end of its path
         self.switches = replace(self.switches, **{name: values[name] for name in vars(self.switches)})
 
     def pace(self) -> bool:

@@ -9,6 +9,7 @@ from streamscope.analysis.phases import Stretch
 from streamscope.analysis.steps import Step, token_number
 from streamscope.analysis.waits import Wait
 from streamscope.common.units import counted, duration, size
+from streamscope.tracing.records import Guessed
 from streamscope.tracing.track import NEVER
 from streamscope.visualizer.drawing.lines import Line
 from streamscope.visualizer.playback import Story
@@ -125,6 +126,8 @@ def _any_wait(wait: Wait, time: int, is_unexplained: bool) -> str:
 def _of_a_pass(scene: Scene, moment: Moment) -> str:
     if moment.calls and moment.calls[0].kind == "drain":
         return _drain(moment)
+    if moment.step.guessed:
+        return _of_guesses(moment, moment.step.guessed)
     phase, story = scene.playback.stretch.phase, scene.playback.story(moment.step.number)
     if phase == "other":  # between two calls, so tell of the one that is coming
         coming = next((each.phase for each in story.stretches if each.begin > moment.time), "sample")
@@ -132,6 +135,26 @@ def _of_a_pass(scene: Scene, moment: Moment) -> str:
     if phase == "sample":
         return _sample(moment, story)
     return {"enqueue": _enqueue, "work": _work, "wait": _wait, "copy": _copy}[phase](moment)
+
+
+def _of_guesses(moment: Moment, guessed: Guessed) -> str:
+    step, n = moment.step, len(guessed.texts)
+    if moment.time < guessed.time:
+        waits = [each for each in step.waits if each.kind == "wait" and each.begin < guessed.time]
+        if not waits:
+            return "The host finds the last tokens earlier in the text, and guesses what followed them there."
+        if len(waits) < n:
+            how = "Each takes its token on the device, so the host waits only once"
+            return f"The draft's {n} passes are queued back to back. {how}."
+        return (
+            f"The draft guesses {counted(n, 'token')}. The host waits for each one, and then launches again."
+        )
+    if not step.copy or moment.time < step.copy.end:
+        return f"One pass checks {counted(n, 'guess')}. It reads the weights only once, as for one token."
+    return (
+        f"The model agrees with {guessed.n_kept} of {counted(n, 'guess')}, and its own logits give the "
+        f"next token. So this pass gives {counted(len(step.tokens), 'token')}."
+    )
 
 
 def _waits_after_every_launch(step: Step) -> bool:

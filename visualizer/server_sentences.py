@@ -16,11 +16,11 @@ def of_a_server(scene: Scene, moment: Moment) -> str:
 
 
 def _news(now: Step) -> str:
-    """The most surprising thing that the scheduler did in this step."""
+    """The most surprising thing that has happened between the last batch and this one."""
     recording = now.recording
-    moves = [
-        each for each in recording.moves.between(now.begin, now.end) if each.sequence in recording.requests
-    ]
+    passes = recording.passes[max(0, (n := recording.passes.count_at(now.end - 1)) - 2) : n]
+    since, until = [0, *(each.time for each in passes)][-2:] if now.batch else (now.begin, now.end)
+    moves = [each for each in recording.moves.between(since, until) if each.sequence in recording.requests]
 
     def who(*states: str) -> list[RequestLog]:
         return [recording.requests[each.sequence] for each in moves if each.state in states]

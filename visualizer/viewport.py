@@ -25,7 +25,7 @@ class Viewport:
                 if playback.recording.is_server:  # a step's work runs during the next one
                     numbers = step_numbers(playback.recording)
                     around = max(numbers[0], step.number - 1), min(numbers[-1], step.number + 1)
-                    return playback.step(around[0]).begin, max(playback.step(around[1]).end, step.begin) + 1
+                    return playback.step(around[0]).begin, max(playback.step(around[1]).end, moment.time + 1)
                 return step.begin, max(step.end, step.begin + 1)
             # One token would be gone before it was seen.
             oldest = playback.step(max(playback.recording.first_step, step.number - _STEPS_AT_REAL_TIME))

@@ -3,6 +3,7 @@
 import argparse
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from streamscope.cli.options import RunOptions, add_model_options, positive_count
@@ -21,14 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     formats = SWITCHES["weights"].offered
     parser.add_argument("--weights", nargs="+", choices=formats, default=formats, help="(default: all)")
-    parts = ["single", "serving"]
-    parser.add_argument(
-        "--parts",
-        nargs="+",
-        choices=parts,
-        default=parts,
-        help="one request, or many at once (default: both)",
-    )
+    parts = ["single", "serving", "speculation"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts, help="(default: all)")
+    parser.add_argument("--draft", metavar="MODEL", help="for speculation, a draft model beside lookup")
     parser.add_argument("--json", action="store_true", help="print every figure as one object")
 
 
@@ -38,24 +34,32 @@ def run(arguments: argparse.Namespace) -> None:
     if "," in arguments.device:
         raise ValueError("the peers run on one GPU, so several would be no fair comparison. Name one.")
     from streamscope.benchmarks.measure import measure
-    from streamscope.cli.prepare import load_model
+    from streamscope.benchmarks.speculation import speculation_cases
+    from streamscope.cli.prepare import has_draft_model, load_draft, load_model
     from streamscope.common.host_limits import usable_cores
     from streamscope.runtime.devices import open_device
 
     given = {name: value for name, value in vars(arguments).items() if hasattr(RunOptions, name)}
     options = RunOptions(**given, switches=Switches(weights=arguments.weights[0]))
     with ProgressLine() as progress:
-        model, _ = load_model(options, open_device(options.device, threads=options.threads), progress)
+        device, draft = open_device(options.device, threads=options.threads), None
+        options = replace(options, switches=replace(options.switches, draft=arguments.draft or "none"))
+        model, vocabulary = load_model(options, device, progress)
+        if has_draft_model(options):
+            draft = arguments.draft, load_draft(options, device, progress)
         threads = options.threads or usable_cores()
 
         def show(case: dict[str, Any]) -> None:
             if not arguments.json:  # at once, so that a run that is cut off has still said something
                 progress.clear()
-                print(
-                    printable("\n".join((_serving_table if "at_once" in case else _table)(case))),
-                    end="\n\n",
-                    flush=True,
+                table = (
+                    _serving_table
+                    if "at_once" in case
+                    else _speculation_table
+                    if "prompts" in case
+                    else _table
                 )
+                print(printable("\n".join(table(case))), end="\n\n", flush=True)
 
         results = measure(
             options.model_name,
@@ -67,6 +71,11 @@ def run(arguments: argparse.Namespace) -> None:
             progress,
             show,
         )
+        results["speculation"] = []
+        if "speculation" in arguments.parts and not options.random_weights:  # whose tokens nobody can guess
+            for case in speculation_cases(model, vocabulary, draft, progress):
+                results["speculation"].append(case)
+                show(case)
     print(json.dumps(results) if arguments.json else printable("\n".join(_lines(results))))
 
 
@@ -89,6 +98,14 @@ def _serving_table(case: dict[str, Any]) -> Iterator[str]:
             f"  {each['name']:<38}{each['tok_s']:>16,.1f}{each['first_token_ms']:>17,.1f}"
             f"{each['between_tokens_ms']:>13,.1f}{each['our_default_over_this']:>14.2f}"
         )
+
+
+def _speculation_table(case: dict[str, Any]) -> Iterator[str]:
+    title = f"speculation on {case['prompts']}, {case['weights']}".removesuffix(", auto")
+    yield f"{title:<56}{'tokens/s':>9}{'tokens a pass':>15}  this/plain"
+    for each in case["engines"]:
+        ratio = f"{each['over_plain']:.2f} ({each['lowest']:.2f} to {each['highest']:.2f})"
+        yield f"  {each['name']:<54}{each['tok_s']:>9,.1f}{each['tokens_per_pass']:>15.2f}  {ratio}"
 
 
 def _lines(results: dict[str, Any]) -> Iterator[str]:

@@ -53,6 +53,7 @@ def _as_json(answer: "Generation", text: str) -> str:
         "device": answer.ctx.device.kind,
         "prefill_tok_s": answer.prefill_tok_s,
         "decode_tok_s": answer.decode_tok_s,
+        "tokens_per_pass": answer.tokens_per_pass,
     }
     return json.dumps(result)
 

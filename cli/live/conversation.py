@@ -40,7 +40,7 @@ class Conversation:
         answer.will_pause_after = lambda n_tokens: self._screen.wants_pause_after(before + n_tokens)
         self._tracer.is_in_burst = self._screen.is_in_slow_motion
         for _ in answer:
-            self._n_tokens += 1
+            self._n_tokens = before + len(answer.tokens)
             # Slow motion stretches the playback, never the work: full speed, then a hold between tokens.
             if not answer.stop and self._screen.wants_pause_after(self._n_tokens):
                 answer.pause()
@@ -65,7 +65,7 @@ class Conversation:
                     self._ask = command
                 case SetSwitches(switches):
                     try:
-                        self._chat.ctx.switch(switches)
+                        self._chat.switch(switches)
                         self._has_switched = True
                     except (ValueError, OSError, OutOfDeviceMemoryError, DeviceUnavailableError) as refusal:
                         self._refuse(refusal)

@@ -103,6 +103,9 @@ class Tokenizer:
         ids = self.encode("".join([*chain(*earlier), prompt]))
         return Prompt(ids or self._named_id("bos_token"), is_continued=True)  # a model needs one token
 
+    def has_the_ids_of(self, other: "Tokenizer") -> bool:
+        return bool(self._encoder.get_vocab() == other._encoder.get_vocab())
+
     def spell(self, token: int) -> str:
         before = self._encoder.encode("a", add_special_tokens=False).ids  # or a leading space would be lost
         text = str(self._encoder.decode([*before, token], skip_special_tokens=False))

@@ -99,7 +99,9 @@ class EngineControls(Navigation, TerminalApp[ValueError | None]):
 
     async def action_switches(self) -> None:
         if live := self._running_engine():
-            await self._ask_for(SwitchBoard(live.switches), lambda chosen: self._switch(*chosen))
+            await self._ask_for(
+                SwitchBoard(live.switches, live.first_switches), lambda chosen: self._switch(*chosen)
+            )
 
     def flip(self, name: str, value: SwitchValue) -> None:
         if live := self._running_engine():

@@ -128,10 +128,10 @@ def _keys(y: int, *keys: tuple[str, str, str]) -> tuple[Line, list[Zone]]:
     return buttons(row, y=y)
 
 
-def _spelled(name: str, value: SwitchValue) -> str:
+def _spelled(value: SwitchValue) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
-    return flag(name, value).split()[-1]
+    return value.rstrip("/").rpartition("/")[2][-30:] if isinstance(value, str) else f"{value:g}"
 
 
 class SwitchBoard(Drawn[tuple[Switches | EngineSwitches, bool]]):
@@ -143,14 +143,18 @@ class SwitchBoard(Drawn[tuple[Switches | EngineSwitches, bool]]):
         Binding("4,c", "accept(True)"),
     ]
 
-    def __init__(self, current: Switches | EngineSwitches) -> None:
+    def __init__(self, current: Switches | EngineSwitches, first: Switches | EngineSwitches) -> None:
+        """Values that the run began with stay on offer, such as its draft model."""
         super().__init__()
         self._current, self._chosen, self._switches = current, dict(vars(current)), described(current)
         self.n_rows = len(self._switches)
         self._values = {
-            name: list(dict.fromkeys([*each.offered, self._chosen[name]]))
+            name: list(dict.fromkeys([*each.offered, getattr(first, name), self._chosen[name]]))
             for name, each in self._switches.items()
         }
+
+    def on_mount(self) -> None:
+        self.query_one(Canvas).styles.height = self.n_rows + 7
 
     def _outcome(self) -> Switches | EngineSwitches | str:
         try:
@@ -161,8 +165,10 @@ class SwitchBoard(Drawn[tuple[Switches | EngineSwitches, bool]]):
     def draw(self, width: int, height: int) -> Picture:
         lines: list[Line] = []
         zones: list[Zone] = []
-        for y, name in enumerate(self._values):
-            line, row_zones = buttons(self._buttons(y, name), y=y)
+        n_shown = max(1, height - 7)
+        first = max(0, self.row + 1 - n_shown)
+        for y, name in enumerate(list(self._values)[first : first + n_shown]):
+            line, row_zones = buttons(self._buttons(first + y, name), y=y)
             lines.append(line)
             zones += row_zones
         lines += [[], *(wrapped(self._remark(), width - 4) + [[]] * 3)[:3]]
@@ -184,7 +190,7 @@ class SwitchBoard(Drawn[tuple[Switches | EngineSwitches, bool]]):
         for i, value in enumerate(self._values[name]):
             chosen_style = "brand bar bold" if i == 0 else "wait bar bold"  # the first is the default
             style = chosen_style if value == self._chosen[name] else "dim"
-            row.append(Button([(f" {_spelled(name, value)} ", style), (" ", "plain")], f"choose({y}, {i})"))
+            row.append(Button([(f" {_spelled(value)} ", style), (" ", "plain")], f"choose({y}, {i})"))
         return row
 
     def _remark(self) -> Line:

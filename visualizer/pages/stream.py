@@ -128,7 +128,8 @@ def _output(scene: Scene, width: int, height: int) -> Picture:
         )
 
     recording, time = scene.recording, scene.playback.time
-    progress = (recording.first_step, recording.steps.count_at(time), recording.tokens.count_at(time))
+    counts = (each.count_at(time) for each in (recording.steps, recording.tokens, recording.guesses))
+    progress = (recording.first_step, *counts)
     return scene.remember("output", (progress, scene.is_done, width, height), draw_all)
 
 

@@ -94,7 +94,7 @@ def _waits(moment: Moment, waits: list[Span], code: str, width: int) -> Line:
 def _buffer(moment: Moment, width: int, prefix: Line) -> Line:
     state, number = moment.buffer
     what = moment.step.copy.info.name if moment.step.copy else "logits"
-    whose = f"token {number}" + ("" if moment.step.samples_on_device else f"'s {what}")
+    whose = f"{moment.recording.step_word} {number}" + ("" if moment.step.samples_on_device else f"'s {what}")
     mark, style, text = {
         BufferState.EMPTY: ("○", "dim bold", "nothing has arrived"),
         BufferState.STALE: ("○", "wait bold", f"still holds {whose}"),
@@ -107,7 +107,7 @@ def _buffer(moment: Moment, width: int, prefix: Line) -> Line:
         width,
         [*label, (f"  {text}", "plain")],
         [*label, (f" {short}", "plain")],
-        [*label, (f" token {number}", "plain")],
+        [*label, (f" {moment.recording.step_word} {number}", "plain")],
     )
 
 

@@ -30,7 +30,7 @@ def _recent(scene: Scene) -> tuple[Rates, str] | None:
         if last < start or scene.playback.step(start).n_prompt_tokens:
             return None
         first = scene.playback.step(max(last - _TOKENS_AVERAGED + 1, start))
-        return rates(first, final), f"last {counted(last - first.number + 1, 'token')}"
+        return rates(first, final), f"last {counted(last - first.number + 1, scene.recording.step_word)}"
 
     return scene.remember("rates", last, compute)
 

@@ -17,7 +17,7 @@ def rows_of(recording: Recording, axis: Axis) -> Rows:
         works = [(n, work) for n in numbers if (work := step(recording, n).work_on_device)]
         queued.append(next((n for n, (start, _) in works if time < start), None))
         running.append(next((n for n, (start, end) in works if start <= time < end), None))
-    return [("queued", _bars(queued, "depth", " ")), ("running", _bars(running, "brand", "░"))]
+    return [("queued", _bars(queued, "dim", " ")), ("running", _bars(running, "brand", "░"))]
 
 
 def _bars(numbers: list[int | None], style: Style, blank: str) -> Cells:

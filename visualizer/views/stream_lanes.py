@@ -9,7 +9,7 @@ from statistics import mode
 from typing import NamedTuple
 
 from streamscope.analysis.steps import token_number
-from streamscope.common.units import duration
+from streamscope.common.units import counted, duration
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.records import Place
 from streamscope.tracing.track import Op, Track
@@ -103,6 +103,8 @@ def stream_lane(recording: Recording, streams: list[int], columns: list[Column],
 
 
 def _bar_names(recording: Recording, op: Op, density: float) -> list[str]:
+    if density >= _PASSES_FROM and (recording.is_server or recording.guesses):
+        return [counted(op.n_tokens, "token"), str(op.n_tokens)]
     if density >= _PASSES_FROM:
         number = token_number(recording, op.leads_to, op.enqueued)
         span = f"{op.position}-{op.leads_to - 1}"

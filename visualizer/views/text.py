@@ -8,6 +8,7 @@ from streamscope.visualizer.drawing.lines import Line, Style, bar, fit, spread
 from streamscope.visualizer.drawing.picture import Picture, Zone, boxed
 from streamscope.visualizer.drawing.wrapping import wrapped
 from streamscope.visualizer.scene import Scene
+from streamscope.visualizer.views import guesses
 
 _ENDINGS = {
     "eos": "the model ended its answer",
@@ -19,8 +20,8 @@ _ENDINGS = {
 
 def draw_text(scene: Scene, width: int, height: int, footer: Line | None = None) -> Picture:
     recording, time = scene.recording, scene.playback.time
-    progress = (recording.first_step, recording.tokens.count_at(time), recording.questions.count_at(time))
-    key = (progress, width, height)
+    counts = [each.count_at(time) for each in (recording.tokens, recording.questions, recording.guesses)]
+    key = (recording.first_step, *counts, width, height)
     lines = scene.remember("text", key, lambda: conversation(recording, time, width - 4, height - 2))
     stop = recording.stops.latest()
     ending = _ENDINGS[stop.reason] if stop and scene.is_done and stop.time >= time else ""
@@ -38,7 +39,7 @@ def conversation(
     room, made = width * height, recording.tokens.count_at(time)
     questions = recording.questions[: recording.questions.count_at(time)]
     newest, tokens = recording.tokens.latest(time), recording.tokens[max(0, made - room) : made]
-    pieces: Line = [("▌", "dim")]
+    pieces: Line = [*guesses.after_the_text(recording, time)[::-1], ("▌", "dim")]
     for token in [*reversed(tokens), None]:
         while questions and (token is None or questions[-1].time > token.time) and room > 0:
             note = _switches_of(recording, questions[-1].time) if has_whole_questions else ""
@@ -66,12 +67,18 @@ def _switches_of(recording: Recording, asked: int) -> str:
 
 
 def token_style(recording: Recording, token: Token, usual: Style) -> Style:
+    if guesses.was_guessed(recording, token):
+        return "good underline"
     read = recording.reads.latest(token.time)
     return "error underline" if read and read.freshness != "fresh" else usual
 
 
 def draw_candidates(scene: Scene, width: int, height: int) -> Picture:
     recording, time = scene.recording, scene.playback.time
+    if (moment := scene.playback.moment) and (
+        moment.step.guessed or moment.step.switches.get("draft", "none") != "none"
+    ):
+        return guesses.draw(moment, width, height)
     if not (token := recording.tokens.latest(time)):
         return boxed([], width, height, "Candidates")
     lines = []

@@ -75,7 +75,7 @@ def _lanes_shown(recording: Recording, axis: Axis, height: int, page: int) -> li
     if recording.is_server:  # the host, then the stream, then the host's helpers
         every = lanes.all_lanes(recording, axis)
         ranked = [every[0], *sorted(every[1:], key=lambda lane: not isinstance(lane, list))]
-        return [lane for lane in every if lane in ranked[: max(1, height - 3)]]
+        return [lane for lane in every if lane in ranked[: max(2, height - 3)]]
     if recording.passes:  # our few streams all matter more than the queue's depth
         return lanes.all_lanes(recording, axis)[: height - 1]
     return lanes.main_lanes(recording, axis, n_rows - (n_rows > 4))
@@ -116,6 +116,7 @@ def draw(scene: Scene, width: int, height: int, *, with_playhead: bool = True, p
     if scene.is_live and recording.is_held and not (scene.is_done or scene.address) and width >= 110:
         notes.append("generation pauses until the playback catches up")
     n_hidden = len(lanes.all_lanes(recording, axis)) - len(_lanes_shown(recording, axis, height - 2, page))
+    n_hidden += recording.is_server and height <= 6  # the stream's own lane gave way
     footer: Line = [(f"l: {counted(n_hidden, 'more lane')}", "dim")] if n_hidden else []
     actions = {"click": "app.point({x})", "wheel": "app.zoom_at({by}, {x})", "drag": "app.pan({by})"}
     zone = Zone(labels, 0, axis.columns, height - 2, **actions)
