@@ -81,6 +81,23 @@ INLINE void part_bytes(int n_quads, int32_t *even, int32_t *odd, const Quad *qua
     }
 }
 
+// With one row, each quad of b is used once. So it is parted in registers, and never stored.
+INLINE void one_row_of_shorts(int n, int n_quads, int32_t *out, const int32_t *a_shorts, const int32_t *b, const int32_t *acc) {
+    typedef int16_t Shorts __attribute__((vector_size(4 * LANES)));
+    const int columns = shorter(n / LANES, 8);
+    for (int j = 0; j < n; j += columns * LANES) {
+        Ints sums[8];
+        UNROLLED for (int c = 0; c < columns; c++) sums[c] = acc ? ((const Ints *)&acc[j])[c] : (Ints){0};
+        ROLLED for (int p = 0; p < n_quads; p++)
+            UNROLLED for (int c = 0; c < columns; c++) {
+                Shorts quads = ((const Shorts *)&b[p * n + j])[c];
+                sums[c] = add_products(sums[c], (Ints){0} + a_shorts[p], (Ints)(quads << 8 >> 8), SHORTS);
+                sums[c] = add_products(sums[c], (Ints){0} + a_shorts[n_quads + p], (Ints)(quads >> 8), SHORTS);
+            }
+        UNROLLED for (int c = 0; c < columns; c++) ((Ints *)&out[j])[c] = sums[c];
+    }
+}
+
 // VNNI wants one side unsigned. Flipping a byte's top bit adds 128 to it.
 INLINE int32_t as_multiplied(int32_t quad, int are_nibbles) {
 #ifdef VNNI
@@ -105,9 +122,10 @@ INLINE void integer_dot(int m, int n, int k, int32_t *out, const int8_t *a, long
     if (are_nibbles && k <= 32 && HAS_INTEGER_PRODUCTS)
         return integer_patches(m, n, n_quads, out, a, a_stride, b, acc, NULL, NIBBLES);
     int32_t *b_shorts = scratch, *a_shorts = scratch + 2 * n_quads * n;
-    part_bytes(n_quads * n, b_shorts, b_shorts + n_quads * n, b);
     for (int i = 0; i < m; i++)
         part_bytes(n_quads, &a_shorts[2 * i * n_quads], &a_shorts[(2 * i + 1) * n_quads], (const Quad *)&a[i * a_stride]);
+    if (m == 1) return one_row_of_shorts(n, n_quads, out, a_shorts, b, acc);
+    part_bytes(n_quads * n, b_shorts, b_shorts + n_quads * n, b);
     integer_patches(m, n, 2 * n_quads, out, (const int8_t *)a_shorts, 8 * n_quads, b_shorts, acc, NULL, SHORTS);
 #endif
 }
