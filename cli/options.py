@@ -78,6 +78,7 @@ class ServeOptions:
     max_waiting: int
     saves_text: bool
     traffic: str | None
+    scheduler: str | None  # a learner's file
     is_recorded: bool  # for the screen or for a file
 
 

@@ -27,7 +27,9 @@ class Model:
     quantization: str = "auto"  # or "int8" or "int4"
     # Loads the same weights again, with another quantization.
     reload: Callable[[str], Weights] | None = None
-    keeps_floats: bool = False  # for a learner's kernel, which multiplies quantized weights with floats
+    # So that a learner's kernel has a launch to replace.
+    keeps_floats: bool = False  # quantized weights are multiplied with floats
+    splits_attention: bool = True  # in the engine, over the keys
 
     @property
     def multiplies_integers(self) -> bool:

@@ -1,4 +1,4 @@
-"""Records the lessons on streams again, on this machine, for learners who cannot run them."""
+"""Records the lessons on streams and on serving again, on this machine, for learners who cannot run them."""
 
 import os
 import subprocess
@@ -30,7 +30,7 @@ def record(lesson: Lesson, folder: Path) -> None:
 
 
 for each in LESSONS:
-    if not each.is_about_kernels and each.name in (sys.argv[1:] or [each.name]):
+    if each.is_recorded and each.name in (sys.argv[1:] or [each.name]):
         print(each.title, flush=True)
         with tempfile.TemporaryDirectory() as name:
             record(each, Path(name))

@@ -18,7 +18,7 @@ from streamscope.serving.request import Request
 class BlockManager:
     """Each block is in use, or cached, or empty. A cached one is free too, but we take it last."""
 
-    def __init__(self, n_blocks: int, block_size: int, *, prefix_cache: bool = True) -> None:
+    def __init__(self, n_blocks: int, block_size: int, prefix_cache: bool = True) -> None:
         self.block_size, self._has_prefix_cache = block_size, prefix_cache
         self.ref_counts = [0] * n_blocks  # how many block tables name each block
         self.empty = list(reversed(range(n_blocks)))

@@ -2,7 +2,7 @@
 
 import atexit
 import os
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -15,11 +15,10 @@ from streamscope.llama.errors import NonFiniteLogitsError
 from streamscope.llama.kv_cache import KVCache
 from streamscope.llama.model import Model
 from streamscope.llama.sampling import Sampler
-from streamscope.serving import loops
-from streamscope.serving.blocks import BlockManager
+from streamscope.serving.loops import overlapping, plain
 from streamscope.serving.request import FinishReason, Request, Sampling
 from streamscope.serving.runner import Runner
-from streamscope.serving.scheduler import Scheduler
+from streamscope.serving.scheduler import Scheduler, make_scheduler
 from streamscope.serving.trace import EngineTrace
 
 
@@ -29,7 +28,15 @@ class Engine:
     The keywords are the fields of `EngineSwitches`. With `trace`, the run is recorded into that file.
     """
 
-    def __init__(self, model: Model, *, trace: str | os.PathLike[str] | None = None, **switches: Any) -> None:
+    def __init__(
+        self,
+        model: Model,
+        *,
+        trace: str | os.PathLike[str] | None = None,
+        _make_scheduler: Callable[[EngineSwitches], Scheduler] = make_scheduler,
+        **switches: Any,
+    ) -> None:
+        self._make_scheduler = _make_scheduler
         chosen = EngineSwitches.of(switches)
         if len(model.device.members) > 1:
             raise ValueError("the engine has one stream, so it cannot spread a model over several GPUs")
@@ -186,13 +193,13 @@ class Engine:
     def _start_afresh(self, runner: Runner) -> None:
         """With an empty cache. Requests that were under way are computed again, as after a preemption."""
         s = self.switches
-        self.scheduler = Scheduler(s, BlockManager(s.n_blocks, s.block_size, prefix_cache=s.prefix_cache))
+        self.scheduler = self._make_scheduler(s)
         self._unfinished = {each: None for each in self._unfinished if not each.finish_reason}
         for request in self._unfinished:
             request.n_preemptions += bool(request.n_computed)
             request.n_computed, request.n_on_device, request.block_table = 0, 0, []
             self.scheduler.add(request)
-        loop = loops.overlapping if s.overlap else loops.plain
+        loop = overlapping if s.overlap else plain
         self._steps = loop(*self.trace.following(loop, self.scheduler, runner.launch))
 
     def _open_runner(self) -> Runner:

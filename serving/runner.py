@@ -133,8 +133,9 @@ class Runner:
     def _body(self, shape: _Body, tiles: Tiles) -> Iterator[Launch]:
         model, n_tokens = self._model, shape.n_tokens
         inputs, a = Inputs.of(self._packed, self._n_requests, n_tokens), self._activations.first(n_tokens)
-        partials = self._partials.first(n_tokens * model.config.n_heads) if shape.is_decoding else None
-        n_sequences = min(n_tokens, self._n_requests)
+        is_split = shape.is_decoding and model.splits_attention
+        partials = self._partials.first(n_tokens * model.config.n_heads) if is_split else None
+        n_sequences = n_tokens if shape.is_decoding else min(n_tokens - 1, self._n_requests)
         cache = PagedCache(self._cache, self._switches.block_size, inputs.paging, n_sequences, partials)
         yield last_tokens(Label("last tokens"), inputs.tokens, self._sampler.tokens)
         layers, outputs = range(model.config.n_layers), Outputs(inputs.output_rows)

@@ -8,6 +8,7 @@ The oldest request always comes first, for tokens and for blocks. So it always g
 """
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -43,6 +44,35 @@ class Scheduler:
         self.running: list[Request] = []
         self.queued = deque[Batch]()  # scheduled, and not yet known to have run
 
+    # The policy: who gets in, who gets tokens, and who must leave
+
+    def admit(self) -> None:
+        is_static = self.switches.batching == "static"
+        if is_static and self.running:
+            return  # the old way: nobody joins until the whole batch is done
+        while self.waiting and len(self.running) < self.switches.max_requests:
+            request = self.waiting[0]
+            if not is_static and self.blocks.is_prefix_coming(request, self.running):
+                return  # in a step or two it can share that
+            # Without a spare block for each running request, we would soon have to preempt this one.
+            if not self.start(request, n_spare=len(self.running)):
+                return
+
+    def share_out(self, ready: list[Request]) -> Iterator[tuple[Request, int]]:
+        """How many tokens each gets in this step."""
+        budget = self.switches.step_tokens
+        for request in ready:
+            n_tokens = request.n_tokens - request.n_computed
+            if budget > 0:  # a whole long prompt would keep the others from their next token
+                yield request, min(n_tokens, budget) if self.switches.chunking else n_tokens
+            budget -= n_tokens
+
+    def victim(self) -> Request:
+        """When the blocks have run out. The newest has done least work that would be lost."""
+        return self.running[-1]
+
+    # The bookkeeping
+
     @property
     def has_work(self) -> bool:
         return bool(self.waiting or self.running or self.queued)
@@ -50,18 +80,30 @@ class Scheduler:
     def add(self, request: Request) -> None:
         self.waiting.append(request)
 
+    def start(self, request: Request, n_spare: int = 0) -> bool:
+        """Give a waiting request its blocks, if that leaves `n_spare` free."""
+        if not self.blocks.allocate(request, n_spare):
+            return False
+        if not request.n_preemptions:
+            request.n_cached = request.n_computed
+        self.waiting.remove(request)
+        self.running.append(request)
+        return True
+
+    def preempt(self, request: Request) -> None:
+        """It gives up its blocks, and waits again. Its keys will be computed once more."""
+        self._stop_running(request)
+        request.n_computed, request.n_preemptions = 0, request.n_preemptions + 1
+        self.waiting.appendleft(request)
+
     def schedule(self) -> Batch | None:
         """None if no request can go on until a queued step has run."""
-        self._admit()
-        batch, budget = Batch(), self.switches.step_tokens
-        for request in list(self.running):
-            if budget <= 0 or not self._find_room(request):
-                continue
-            start, end = request.n_computed, request.n_tokens
-            if self.switches.chunking:  # a whole long prompt would keep the others from their next token
-                end = min(end, start + budget)
+        self.admit()
+        with_room = list(filter(self._find_room, list(self.running)))
+        batch = Batch()
+        for request, n_tokens in self.share_out([each for each in with_room if each.block_table]):
+            start, end = request.n_computed, request.n_computed + n_tokens
             batch.chunks.append(Chunk(request, start, end, request.block_table, end == request.n_tokens))
-            budget -= end - start
         if not batch.chunks:
             return None
 
@@ -103,30 +145,13 @@ class Scheduler:
         elif request in self.waiting:
             self.waiting.remove(request)
 
-    def _admit(self) -> None:
-        is_static = self.switches.batching == "static"
-        if is_static and self.running:
-            return  # the old way: nobody joins until the whole batch is done
-        while self.waiting and len(self.running) < self.switches.max_requests:
-            request = self.waiting[0]
-            if not is_static and self.blocks.is_prefix_coming(request, self.running):
-                return  # in a step or two it can share that
-            # Without a spare block for each running request, we would soon have to preempt this one.
-            if not self.blocks.allocate(request, n_spare=len(self.running)):
-                return
-            if not request.n_preemptions:
-                request.n_cached = request.n_computed
-            self.running.append(self.waiting.popleft())
-
     def _find_room(self, request: Request) -> bool:
-        """If the blocks have run out, preempt the newest request. Its keys will be computed again later."""
+        """For its newest token."""
         while request.block_table and not self.blocks.grow(request):
             if any(batch.to_free for batch in self.queued):
                 return False  # blocks are about to come back
-            self._stop_running(newest := self.running[-1])
-            newest.n_computed, newest.n_preemptions = 0, newest.n_preemptions + 1
-            self.waiting.appendleft(newest)
-        return bool(request.block_table)  # it may have been the newest itself
+            self.preempt(self.victim())
+        return bool(request.block_table)  # it may have been the victim itself
 
     def _stop_running(self, request: Request) -> None:
         self.running.remove(request)
@@ -135,3 +160,8 @@ class Scheduler:
             self.queued[-1].to_free.append(block_table)
         else:
             self.blocks.free(block_table)
+
+
+def make_scheduler(switches: EngineSwitches) -> Scheduler:
+    """The course's project puts a function of your own in the place of this one."""
+    return Scheduler(switches, BlockManager(switches.n_blocks, switches.block_size, switches.prefix_cache))

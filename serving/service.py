@@ -90,6 +90,13 @@ class Service:
                     self.engine.cancel(request)
                 self._pass_on(requests)
 
+    def run_traffic(self, visits: list[Visit]) -> None:
+        """With no clients, until all of it is answered."""
+        with self.engine:
+            self.send_traffic(visits)
+            while self._visits or self.engine.has_work:
+                self._turn()
+
     def _turn(self) -> None:
         if not (self.engine.has_work or self._visits):
             self._wait_for_a_command()()

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections import Counter
 
 import pytest
 import torch
@@ -41,8 +42,9 @@ def test_the_readmes_example_reads_the_logits_that_transformers_gives(
     assert relative_error(ours, expected) < 0.02  # the example runs in bf16
 
 
-def test_the_course_has_ten_lessons_on_streams_and_ten_on_kernels():
-    assert (len(LESSONS), sum(lesson.is_about_kernels for lesson in LESSONS)) == (20, 10)
+def test_the_course_has_the_lessons_that_the_readme_counts():
+    counts = Counter(lesson.folder for lesson in LESSONS)
+    assert counts == {"streams": 10, "writing_kernels": 10, "serving": 5, "projects": 2}
 
 
 def help_of(capsys, *words):

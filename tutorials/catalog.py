@@ -35,6 +35,13 @@ _COURSE = [
     ("writing_kernels", "quantized_weights", "int8_matrix_vector"),
     ("writing_kernels", "from_scratch", "swiglu_from_scratch"),
     ("streams", "reading_a_profile", "train_epoch"),
+    ("serving", "continuous_batching", "schedule_step"),
+    ("serving", "block_tables", "BlockTables"),
+    ("serving", "paged_attention", "paged_attention"),
+    ("serving", "overlap_loop", "overlap_loop"),
+    ("serving", "speculative_decoding", "accept_guesses"),
+    ("projects", "your_scheduler", "make_scheduler"),
+    ("projects", "slow_training", "train_quickly"),
 ]
 FIRST_PAGE, GLOSSARY = ROOT / "what_is_a_gpu.md", ROOT / "glossary.md"  # these have no number
 
@@ -52,7 +59,12 @@ class Lesson:
 
     @property
     def is_about_kernels(self) -> bool:
-        return self.folder == "writing_kernels"
+        return self.folder == "writing_kernels" or self.name == "paged_attention"
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether its script saves two runs. Those come with it, for systems that cannot run it."""
+        return self.folder in ("streams", "serving")
 
     @property
     def module(self) -> str:
@@ -60,7 +72,7 @@ class Lesson:
 
     @property
     def recorded(self) -> Path:
-        """Of a lesson on streams: an archive of its two runs, and of what it printed."""
+        """An archive of its two runs, and of what it printed."""
         return ROOT / "recordings" / f"{self.name}.zip"
 
     @property

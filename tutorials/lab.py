@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from streamscope.analysis.breakdown import Breakdown, breakdown
+from streamscope.analysis.requests import ServingFigures, serving_figures
 from streamscope.analysis.runs import runs
 from streamscope.analysis.steps import step
-from streamscope.common.defaults import DEFAULT_MODEL, DEFAULT_PROMPT
+from streamscope.common.defaults import DEFAULT_CONTEXT, DEFAULT_MODEL, DEFAULT_PROMPT
 from streamscope.common.switches import Switches
+from streamscope.common.traffic import TRAFFIC
 from streamscope.common.units import duration
 from streamscope.kernels.bandwidth import read_bandwidth
 from streamscope.llama.chat import Chat
@@ -22,6 +24,8 @@ from streamscope.llama.model import Model
 from streamscope.llama.text.tokenizer import Tokenizer
 from streamscope.llama.trace import describe_run
 from streamscope.runtime.devices import open_device
+from streamscope.serving.engine import Engine
+from streamscope.serving.service import Service
 from streamscope.tracing import records
 from streamscope.tracing.file import RecordingWriter
 from streamscope.tracing.recorder import Recorder
@@ -42,7 +46,7 @@ class Result:
     @cached_property
     def typical(self) -> Breakdown:
         """The token with the median time, which one disturbance cannot move as it would a mean."""
-        run = runs(self.recording)[0].after_prompt
+        run = next(each for each in runs(self.recording) if not each[0].is_partial).after_prompt
         steps = sorted(
             (step(self.recording, number) for number in run.numbers), key=lambda s: s.end - s.begin
         )
@@ -55,6 +59,14 @@ class Result:
     @property
     def idle_time(self) -> int:
         return self.typical.duration - self.typical.busy
+
+    @cached_property
+    def served(self) -> ServingFigures:
+        return serving_figures(self.recording, self.recording.steps[0].time, self.recording.horizon)
+
+    @property
+    def answers(self) -> list[str]:
+        return [log.text_at(self.recording.horizon) for log in self.recording.requests.values()]
 
     def time_in(self, call: str) -> int:
         """With the calls inside it."""
@@ -91,6 +103,14 @@ class Lab:
         with self.recording() as result:
             ctx = Context(self.model, _switches=Switches(**switches))
             list(Chat(ctx, self.tokenizer, frozenset(), n_tokens).ask(prompt))
+        return result
+
+    def serve(self, traffic: str, model: Model | None = None, **switches: Any) -> Result:
+        """What `streamscope serve --traffic` does with these switches."""
+        with self.recording() as result:
+            engine = Engine(model or self.model, **switches)
+            Service(engine, self.tokenizer, DEFAULT_CONTEXT).run_traffic(TRAFFIC[traffic].visits)
+            self.device.tracer.emit(records.Stopped(self.device.tracer.now(), "stopped"))
         return result
 
     @contextmanager

@@ -47,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     mode.add_argument("--json", action="store_true", help="print a list with a verdict for each file")
     add("--program", type=int, metavar="N", help="the program that a kernel's picture follows")
     add("--exercise", metavar="FILE", help="an instructor's exercise, in place of the lessons'")
+    add("--seeds", nargs="+", type=int, metavar="N", help="for a project's workloads (default: 1 2 3)")
     add("--timeout", type=seconds, metavar="S", help=f"for each file (default: {_TIMEOUT_S})")
 
 
@@ -74,6 +75,7 @@ def _grader(arguments: argparse.Namespace) -> Grader:
         program=arguments.program,
         shows_details=not is_class,
     )
+    common = common._replace(seeds=arguments.seeds or common.seeds)
     if arguments.exercise:
         from streamscope.tutorials.checker.homework import Homework
 
@@ -104,9 +106,8 @@ def _grade_a_class(files: list[str], verdicts_of: Grader, *, as_json: bool) -> F
     rows = []
     for file in files:
         for each in verdicts_of(file):
-            rows.append(
-                {"file": file, "exercise": each.exercise, "passed": each.passed, "message": each.message}
-            )
+            row = {"file": file, "exercise": each.exercise, "passed": each.passed, "message": each.message}
+            rows.append(row if each.score is None else row | {"score": round(each.score, 1)})
             if not as_json:
                 _print_row(file, each, "" if each.passed else each.message)
     if as_json:
@@ -116,6 +117,7 @@ def _grade_a_class(files: list[str], verdicts_of: Grader, *, as_json: bool) -> F
 
 def _print_row(file: str, verdict: Verdict, why: str = "") -> None:
     row = f"{'passed' if verdict.passed else 'FAILED'}  {short_path(file)}  {verdict.exercise or ''}"
+    row += "" if verdict.score is None else f"  score {verdict.score:.1f}"
     print(printable("\n        ".join([row, *why.splitlines()])), flush=True)
 
 
@@ -131,7 +133,10 @@ def _tell(file: str, verdicts: list[Verdict], arguments: argparse.Namespace) -> 
         if not verdict.passed:
             offer = f"\nFor a hint: streamscope learn {lesson.name} --hint 1" if lesson else ""
             mistakes.setdefault(verdict.message, verdict.message + ("" if arguments.watch else offer))
-        elif lesson:
+            continue
+        if verdict.score is not None:
+            print(printable(verdict.message))
+        if lesson:
             lesson.mark_solved()
     if mistakes:
         return Failed("\n\n".join(mistakes.values()), max(each.exit_code for each in verdicts))

@@ -27,7 +27,7 @@ from streamscope.tutorials.catalog import (
     title_of,
 )
 
-SUMMARY = "lessons on asynchronous execution, and on writing kernels"
+SUMMARY = "lessons on asynchronous execution, on writing kernels, and on serving"
 _PYTHON = (sys.executable, "-P", "-m")
 _SWITCHES = {"fusion": ["--fuse"], "quantized_weights": ["--weights", "int8"]}  # or that kernel is not used
 
@@ -131,10 +131,13 @@ def _act(action: str, lesson: Lesson, arguments: argparse.Namespace) -> bool:
         except (ValueError, OSError) as refusal:
             print(refusal)
         return False
+    if lesson.folder == "projects":
+        print("A project has no script. Press s for its starter.")
+        return False
     if not (IS_LINUX and all(map(find_spec, ("torch", "triton")))):
         return _show_what_was_recorded(action, lesson, arguments)
     if action == "run":
-        options = [] if lesson.is_about_kernels else ["--model", arguments.model]
+        options = ["--model", arguments.model] if lesson.is_recorded else []
         subprocess.run([*_PYTHON, lesson.module, *options])
         return False
     with tempfile.TemporaryDirectory() as folder:
@@ -147,7 +150,7 @@ def _act(action: str, lesson: Lesson, arguments: argparse.Namespace) -> bool:
 
 def _show_what_was_recorded(action: str, lesson: Lesson, arguments: argparse.Namespace) -> bool:
     """For a system that cannot run the experiments. It can still check the puzzles."""
-    if lesson.is_about_kernels:
+    if not lesson.is_recorded:
         print(f"This cannot run here. {NEEDS_LINUX}")
         return False
     with ZipFile(lesson.recorded) as archive, tempfile.TemporaryDirectory() as folder:
@@ -160,7 +163,7 @@ def _show_what_was_recorded(action: str, lesson: Lesson, arguments: argparse.Nam
 
 def experiment(lesson: Lesson, model: str, files: list[str]) -> list[list[str]]:
     """The commands that record a lesson's two runs: for a kernel, with its solution and without."""
-    if not lesson.is_about_kernels:
+    if lesson.is_recorded:
         return [[*_PYTHON, lesson.module, "--model", model, "--trace", *files]]
     generate = [*_PYTHON, "streamscope.cli", "generate", DEFAULT_PROMPT, "--model", model]
     generate += ["--max-tokens", "12"]

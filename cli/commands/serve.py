@@ -49,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--save-text", action="store_true", help="keep the clients' prompts and answers in a recording")
     add("--traffic", choices=list(TRAFFIC), help="begin with this built-in traffic")
+    add("--scheduler", metavar="FILE", help="run your own scheduler and block manager in place of ours")
     add_switches(parser, described(EngineSwitches) | {"weights": SWITCHES["weights"]})
     add_look_options(parser)
 
@@ -67,7 +68,7 @@ def run(arguments: argparse.Namespace) -> Failed | None:
     listener, access = listen(arguments.host, arguments.port, key)
     listener.set_inheritable(True)
     terminal = Terminal.current() if claim_terminal() else None
-    limits = arguments.max_waiting, arguments.save_text, arguments.traffic
+    limits = arguments.max_waiting, arguments.save_text, arguments.traffic, arguments.scheduler
     serving = ServeOptions(switches, access, listener.fileno(), *limits, bool(terminal or options.trace))
     with (
         listener,

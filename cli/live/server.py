@@ -16,19 +16,24 @@ from streamscope.llama.model import Model
 from streamscope.llama.text.tokenizer import Vocabulary
 from streamscope.runtime.errors import DeviceUnavailableError, OutOfDeviceMemoryError
 from streamscope.serving.engine import Engine
+from streamscope.serving.scheduler import make_scheduler
 from streamscope.serving.service import Service
 from streamscope.serving.web import Web
 from streamscope.tracing.recorder import Sink
 from streamscope.tracing.records import CutShort, Record, Refused, Status, Stopped
+from streamscope.tutorials.checker.own_scheduler import learners_scheduler
 from streamscope.tutorials.checker.substitution import with_learners_kernels
 
 _MOST_UNSENT_BATCHES = 10_000  # a few minutes of work
 
 
 def serve(options: RunOptions, serving: ServeOptions, screen: ScreenConnection) -> None:
+    scheduler = learners_scheduler(serving.scheduler) if serving.scheduler else make_scheduler
+
     def new_service(options: RunOptions, model: Model, vocabulary: Vocabulary) -> Service:
         model = with_learners_kernels(model, options.kernel, serving.switches)
-        return Service(Engine(model, **vars(serving.switches)), vocabulary, options.context)
+        engine = Engine(model, _make_scheduler=scheduler, **vars(serving.switches))
+        return Service(engine, vocabulary, options.context)
 
     def log(line: str) -> None:
         send([Status(line)])

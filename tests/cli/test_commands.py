@@ -55,6 +55,7 @@ def test_json_has_the_tokens_that_transformers_gives(generate, small, device, la
         "text": tokenizer.decode(tokens),
         "stop": "length",
         "device": device,
+        "tokens_per_pass": 1,
     }
 
 

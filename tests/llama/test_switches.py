@@ -76,7 +76,8 @@ def deep(tmp_path_factory):
 
 
 def test_every_switch_is_tried():
-    assert [*VALUES, "weights"] == list(SWITCHES)  # that one changes the results, and has a test of its own
+    with_own_tests = ["weights", "draft", "draft_tokens", "draft_sample"]
+    assert [*VALUES, *with_own_tests] == list(SWITCHES)
 
 
 def test_just_three_kinds_of_combination_are_refused():

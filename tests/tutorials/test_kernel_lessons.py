@@ -12,7 +12,7 @@ from streamscope.tutorials import timing, writing_kernels
 from streamscope.tutorials.checker.exercises import EXERCISES
 
 FOLDER = Path(writing_kernels.__file__).resolve().parent
-LESSONS = [exercise.lesson for exercise in EXERCISES]
+LESSONS = [exercise.lesson for exercise in EXERCISES if exercise.lesson != "paged_attention"]
 
 
 def blocks(lesson, language):

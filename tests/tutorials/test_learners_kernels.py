@@ -27,7 +27,7 @@ from support.devices import GPU, on
 
 FOLDER = Path(writing_kernels.__file__).parent
 LESSONS = [exercise.lesson for exercise in EXERCISES]
-UNFUSED = [lesson for lesson in LESSONS if lesson not in ("fusion", "quantized_weights")]
+UNFUSED = [lesson for lesson in LESSONS if lesson not in ("fusion", "quantized_weights", "paged_attention")]
 
 
 @pytest.fixture
@@ -67,6 +67,7 @@ def test_every_solution_passes_and_is_timed(check, lesson, where):
     code, out, err = check(solution(lesson), where)
     assert (code, err) == (0, "")
     assert re.search(r"yours +[\d.]+ µs.*\n  ours +[\d.]+ µs.*\nPassed", out)
+    assert "loads from" not in out  # the picture is for mistakes
 
 
 @pytest.mark.parametrize(
@@ -82,10 +83,11 @@ def test_every_solution_passes_and_is_timed(check, lesson, where):
         ("fusion", "No program loads `norm`"),
         ("quantized_weights", "No program loads `scales`"),
         ("from_scratch", "must launch one kernel"),
+        ("paged_attention", "No program loads `table_starts`"),
     ],
 )
 def test_every_starter_fails_and_is_told_why(check, lesson, phrase):
-    code, _, err = check(FOLDER / f"{lesson}_starter.py")
+    code, _, err = check(solution(lesson).replace("_solution", "_starter"))
     assert (code, phrase in err) == (2 if lesson == "from_scratch" else 1, True), err
 
 

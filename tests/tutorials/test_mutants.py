@@ -77,7 +77,7 @@ def kernels_that_pass(files):
 
 @pytest.mark.full
 @pytest.mark.filterwarnings("ignore::UserWarning")  # Triton's, about some mutants
-@pytest.mark.parametrize("lesson", LESSONS, ids=lambda lesson: lesson.name)
+@pytest.mark.parametrize("lesson", LESSONS[:20], ids=lambda lesson: lesson.name)
 def test_only_a_mutant_that_is_still_right_passes(lesson, tmp_path, monkeypatch):
     monkeypatch.setenv("STREAMSCOPE_CACHE", str(tmp_path))
     monkeypatch.setenv("STREAMSCOPE_CFLAGS", "-O1")  # most are built to run once

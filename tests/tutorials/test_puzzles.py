@@ -1,20 +1,16 @@
 """The puzzles: any right answer passes, and a wrong one is told why. One process grades them all."""
 
 import ast
-import json
-import os
 import re
-import subprocess
-import sys
 
 import pytest
 
 from streamscope.tutorials.catalog import LESSONS, find_lesson
-from support.answers import write_changed
+from support.answers import graded, write_changed
 from support.commands import NOT_LINUX, streamscope
 from support.devices import full
 
-PUZZLES = [lesson.name for lesson in LESSONS if not lesson.is_about_kernels]
+PUZZLES = [lesson.name for lesson in LESSONS if lesson.folder == "streams"]
 DECODE, TIMING, EARLY, COPY, HIDDEN, GRAPH, AHEAD, OVERLAP, LATE, PROFILE = PUZZLES
 PASSED, STARTER = "^passed$", "the starter"
 SYNC = "torch.cuda.synchronize()"
@@ -281,23 +277,6 @@ CASES = {
 }
 CASES |= {f"{name}: solution": ([name], PASSED) for name in PUZZLES}
 
-GRADER = """
-import json, os, sys
-from pathlib import Path
-from streamscope.tutorials.checker.learners_file import import_file, lessons_named_in
-from streamscope.tutorials.checker.puzzles.grading import grade_puzzle
-from streamscope.tutorials.checker.puzzles.observer import Observer
-seen, said = Observer(Path(sys.argv[1])), []
-for file in sys.argv[1:]:
-    try:
-        grade_puzzle(*lessons_named_in(file), import_file(file), seen)
-        said.append("passed")
-    except Exception as error:
-        said.append(str(error))
-print(json.dumps(said), flush=True)
-os._exit(0)  # as the checker does: a thread that is still in torch would abort an orderly exit
-"""
-
 
 class WaitAfterEveryLine(ast.NodeTransformer):
     def visit(self, node):
@@ -323,8 +302,7 @@ def test_each_answer_gets_its_verdict(tmp_path, system):
             ast.unparse(WaitAfterEveryLine().visit(tree))
         )
         expected[file] = f"{lesson}: a wait after every line", "synchronize waits, because the program asked"
-    command = [sys.executable, "-c", GRADER, *expected]
-    said = json.loads(subprocess.check_output(command, env=os.environ | system, timeout=280))
+    said = graded(expected, system)
     results = zip(expected.values(), said, strict=True)
     unexpected = [f"{name}: {text}" for (name, verdict), text in results if not re.search(verdict, text)]
     assert not unexpected, "\n".join(unexpected)

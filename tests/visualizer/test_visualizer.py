@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from rich.cells import cell_len
 
 from streamscope.analysis.report import report
+from streamscope.common.switches import flags
+from streamscope.common.traffic import TRAFFIC
 from support import FORMATS
 from support.recordings import damaged
 
@@ -85,7 +87,7 @@ def test_every_page_fills_any_size_at_any_instant(path):
         text = assert_whole(scene, width, height)
         if width >= 80 and height >= 24:
             assert all(word in text.partition("\n")[0] for word in ("REPLAY", "cpu, ", ", 1"))
-            assert scene.page != "stream" or "copy" in text
+            assert scene.page != "stream" or ("batch" if scene.recording.is_server else "copy") in text
 
 
 def test_every_page_can_be_drawn_after_every_record():
@@ -137,7 +139,9 @@ def test_slow_motion_does_not_linger_between_the_calls():
     assert 0 < seconds <= 0.2
 
 
-@pytest.mark.parametrize("name", BUNDLED | UNLABELLED)
+@pytest.mark.parametrize(
+    "name", [n for n, each in (BUNDLED | UNLABELLED).items() if "--traffic" not in each.options]
+)
 def test_the_screen_and_the_report_give_the_same_phases(name):
     scene = paused(bundled_path(name))
     for token in report(scene.recording)["tokens"]:
@@ -405,12 +409,14 @@ def test_a_damaged_recording_that_opens_can_be_drawn(tmp_path):
 
 @pytest.mark.parametrize("name", BUNDLED)
 def test_each_bundled_recording_was_made_with_its_options(name):
-    recording, words = opened(bundled_path(name)), BUNDLED[name].options.split()
-    options = dict(zip(words[::2], words[1::2], strict=True))
-    assert len(recording.tokens) == int(options.pop("--max-tokens"))
-    switches = {
-        "--" + key.replace("_", "-"): str(value).removesuffix(".0")
-        for key, value in recording.switches[0].switches.items()
-    }
-    assert options.items() <= switches.items()
+    recording, options = opened(bundled_path(name)), BUNDLED[name].options
+    size = re.match(r"--max-tokens (\d+)|--traffic (\w+)", options)
+    if size[1]:
+        assert len(recording.tokens) == int(size[1])
+    else:
+        assert [each.text for each in recording.arrivals] == [
+            each.question for each in TRAFFIC[size[2]].visits
+        ]
+    switches = re.sub(r"--model \S+", "", options[size.end() :])
+    assert sorted(flags(recording.switches[0].switches, "cpu").split()) == sorted(switches.split())
     assert recording.info.machine

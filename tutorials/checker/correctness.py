@@ -86,9 +86,8 @@ def _check_sizes(answer: Answer, device: Device, request: Request) -> None:
     for trial in trials_of(answer, device):
         mistake, accesses = find_mistake(trial) if is_cpu else (_wrong_result(trial), None)
         _say(request, f"  {'WRONG' if mistake else 'ok':<7}{trial}")
-        if mistake or accesses:
-            drawn = accesses
         if mistake:
+            drawn = accesses
             break
     if drawn and request.shows_details:
         _draw(drawn, request.program)

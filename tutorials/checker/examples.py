@@ -1,5 +1,8 @@
 """Launches of our own kernels on made-up data, of any size. The checker gives a learner's the same data."""
 
+from dataclasses import replace
+from itertools import accumulate
+
 import torch
 from torch.nn.functional import pad
 
@@ -10,11 +13,13 @@ from streamscope.kernels.fused import NormProduct, fused_swiglu
 from streamscope.kernels.kv_cache import LayerCache
 from streamscope.kernels.matmul import matmul
 from streamscope.kernels.matvec import matvec
+from streamscope.kernels.paged_attention import paged_chunk_attention
+from streamscope.kernels.paged_cache import PagedLayer, Paging
 from streamscope.kernels.quantized_matvec import quantized_matvec
 from streamscope.kernels.rmsnorm import rmsnorm
 from streamscope.kernels.rope import rope
 from streamscope.kernels.swiglu import swiglu
-from streamscope.kernels.tiles import tiles_for
+from streamscope.kernels.tiles import cdiv, tiles_for
 from streamscope.llama.quantization import quantize
 from streamscope.runtime.device import Device
 from streamscope.runtime.launch import Label, Launch
@@ -75,6 +80,27 @@ class Examples:
                 q[0] = -4000 * both[0, :, first_cell].repeat_interleave(heads // kv_heads, dim=0)
         cache = self._cache(both, first_cell, position)
         return flash_attention(_OURS, self._blank(tokens, heads * head_dim), self._up(q), cache, self._tiles)
+
+    def paged_attention(
+        self, sequences: int, longest: int, heads: int, kv_heads: int, head_dim: int, block_size: int
+    ) -> Launch:
+        lengths = [max(1, longest * (sequences - i) // sequences - 3 * i) for i in range(sequences)]
+        starts = [0, *accumulate(cdiv(length, block_size) for length in lengths)]
+        tables = torch.randperm(starts[-1] + 2, generator=self._generator)[: starts[-1]]
+        both = torch.full((2, kv_heads, (starts[-1] + 2) * block_size, head_dim), torch.nan)
+        for start, positions in zip(starts, map(torch.arange, lengths), strict=False):
+            cells = tables[start + positions // block_size] * block_size + positions % block_size
+            both[:, :, cells] = self._random(2, kv_heads, len(cells), head_dim)
+        q = self._random(sequences, heads, head_dim) * (60 if self._is_extreme else 1)
+        numbers = [[0], [0], [*range(sequences + 1)], lengths, starts[:-1], tables]
+        paging = Paging(*(self._up(torch.as_tensor(each), torch.int32) for each in numbers))
+        cache = PagedLayer(self._up(both[0]), self._up(both[1]), block_size, paging)
+        out = self._blank(sequences, heads * head_dim)
+        launch = paged_chunk_attention(_OURS, out, self._up(q), cache, sequences, self._tiles)
+        n_keys = sum(lengths)
+        return replace(
+            launch, bytes=n_keys * launch.bytes_per_position, flops=n_keys * launch.flops_per_position
+        )
 
     def merge_attention(self, heads: int, splits: int, empty_splits: int, head_dim: int) -> Launch:
         acc, total = self._random(heads, splits, head_dim), self._random(heads, splits).abs() + 1

@@ -13,6 +13,7 @@ from streamscope.kernels.flash_attention import flash_attention_kernel
 from streamscope.kernels.fused import fused_swiglu_kernel
 from streamscope.kernels.matmul import matmul_kernel
 from streamscope.kernels.matvec import matvec_kernel
+from streamscope.kernels.paged_attention import paged_chunk_attention_kernel
 from streamscope.kernels.quantized_matvec import quantized_matvec_kernel
 from streamscope.kernels.rmsnorm import rmsnorm_kernel
 from streamscope.kernels.rope import rope_kernel
@@ -39,7 +40,7 @@ class Exercise:
     when: str  # completes "it is launched ..."
     large_sizes: tuple[Sizes, ...] = ()  # too large for a block or a grid of a fixed size
     shapes: Callable[[Arguments], Shapes] = lambda ours: {}  # where the learner's differ from ours
-    is_for_one_token: bool = False
+    can_do: Callable[[Launch], bool] = lambda launch: True
     is_in_place: bool = False
 
     @property
@@ -54,8 +55,9 @@ class Exercise:
         extras = {"bias", "residual", "scales", "head_norm"} - {*self.parameters}
         if any(ours.get(extra) is not None for extra in extras) or ours.get("BITS") == 4:
             return None
-        if self.is_for_one_token and len(ours["x"]) > 1:
+        if not self.can_do(launch):
             return None
+        ours["block_size"] = ours.get("BLOCK_SIZE")
         ours |= {name: ours[name].view(shape) for name, shape in self.shapes(ours).items()}
         return {name: ours[name] for name in self.parameters}
 
@@ -197,7 +199,7 @@ EXERCISES = (
         timed_sizes=(1536, 576, 1e-5),
         when="only with --fuse, and for 16- or 32-bit matrices with no bias",
         shapes=_vectors,
-        is_for_one_token=True,
+        can_do=lambda launch: launch.arguments["n_rows"] == 1,
     ),
     Exercise(
         "quantized_weights",
@@ -221,5 +223,23 @@ EXERCISES = (
         large_sizes=((4099, 37), (2, 33_001)),
         timed_sizes=(512, 1536),
         when="only without --fuse",
+    ),
+    Exercise(
+        "paged_attention",
+        "paged_attention",
+        references.paged_attention,
+        paged_chunk_attention_kernel,
+        Examples.paged_attention,
+        awkward_sizes=(
+            (1, 32, 2, 2, 64, 16),
+            (3, 37, 9, 3, 64, 16),
+            (5, 150, 6, 2, 12, 32),
+            (2, 70, 4, 1, 80, 16),
+        ),
+        large_sizes=((131, 20, 4, 2, 8, 16), (2, 4099, 2, 1, 8, 64)),
+        timed_sizes=(16, 512, 9, 3, 64, 16),
+        when="only by `streamscope serve`",
+        shapes=lambda ours: {"out": ours["q"].shape},
+        can_do=lambda launch: launch.grid[1] == len(launch.arguments["q_ptr"]),  # a token for each sequence
     ),
 )

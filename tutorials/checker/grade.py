@@ -19,9 +19,9 @@ from streamscope.tracing.failures import FAILURE, describe
 from streamscope.tracing.records import Failed
 from streamscope.tutorials.catalog import LESSONS, find_lesson
 from streamscope.tutorials.checker.learners_file import import_file
-from streamscope.tutorials.checker.verdict import Request, Verdict, WrongAnswerError
+from streamscope.tutorials.checker.verdict import Request, Score, Verdict, WrongAnswerError
 
-Checks = dict[str, Callable[[], None]]  # by exercise
+Checks = dict[str, Callable[[], Score | None]]  # by exercise
 
 
 def grade(request: Request) -> Iterator[Verdict]:
@@ -33,11 +33,11 @@ def grade(request: Request) -> Iterator[Verdict]:
         return
     for name, check in checks.items():
         try:
-            check()
+            score = check()
         except Exception as error:
             yield Verdict(name, *_message_and_code(error))
         else:
-            yield Verdict(name, "Passed.", 0)
+            yield Verdict(name, score.explanation, 0, score.value) if score else Verdict(name, "Passed.", 0)
 
 
 def _message_and_code(error: Exception) -> tuple[str, int]:
@@ -56,7 +56,7 @@ def _checks(request: Request) -> Checks:
         seen = Observer(Path(request.file).absolute())  # before the file can take anything from torch.cuda
         module = import_file(request.file)
         (name,) = request.exercise_names
-        return {name: partial(grade_puzzle, homework or find_lesson(name), module, seen)}
+        return {name: partial(grade_puzzle, homework or find_lesson(name), module, seen, request.seeds)}
     if not (request.exercise_names or find_spec("triton")):
         import_file(request.file)  # a kernel's file says that it needs Triton
         names = ", ".join(each.function for each in LESSONS if not each.is_about_kernels)

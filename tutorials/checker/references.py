@@ -72,3 +72,20 @@ def int8_matrix_vector(out: Tensor, x: Tensor, words: Tensor, scales: Tensor) ->
 def swiglu(out: Tensor, gate_up: Tensor) -> None:
     gate, up = gate_up.chunk(2, dim=1)
     out[:] = gate * torch.sigmoid(gate) * up
+
+
+def paged_attention(
+    out: Tensor,
+    q: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    lengths: Tensor,
+    table_starts: Tensor,
+    block_tables: Tensor,
+    block_size: int,
+) -> None:
+    for i, length in enumerate(lengths.tolist()):
+        positions = torch.arange(length)
+        cells = block_tables[table_starts[i] + positions // block_size] * block_size + positions % block_size
+        in_order = keys[:, cells], values[:, cells]
+        flash_attention(out[i : i + 1], q[i : i + 1], *in_order, torch.tensor(0), positions[-1])

@@ -108,6 +108,29 @@ def _int8(given: Arguments, reference: Reference) -> Slips:
         yield reference(words=other.view(torch.int32)[..., 0]), sentence
 
 
+def _paged(given: Arguments, reference: Reference) -> Slips:
+    tables, starts, lengths = given["block_tables"], given["table_starts"], given["lengths"]
+    first_block = lengths.clamp(max=given["block_size"])
+    yield reference(lengths=first_block), "Only a sequence's first block counts. Loop over its whole table."
+    yield (
+        reference(q=given["q"] * given["q"].shape[-1] ** 0.5),
+        "The scores lack their scale, 1 / sqrt(head_dim).",
+    )
+    yield (
+        reference(lengths=(lengths - 1).clamp(min=1)),
+        "The last key is left out. A length counts the query's own.",
+    )
+    in_order = torch.arange(len(tables))
+    for changed, sentence in [
+        ({"table_starts": 0 * starts}, "Each sequence uses the first one's table. Add its `table_starts`."),
+        (
+            {"block_tables": in_order, "table_starts": 0 * starts},
+            "The keys are read as if they lay in order. Look each block up in `block_tables`.",
+        ),
+    ]:
+        yield reference(**changed), sentence
+
+
 _SLIPS: dict[str, Callable[[Arguments, Reference], Slips]] = {
     "residual_add": _add,
     "rope_and_cache": _rope,
@@ -115,4 +138,5 @@ _SLIPS: dict[str, Callable[[Arguments, Reference], Slips]] = {
     "fusion": _fused,
     "quantized_weights": _int8,
     "from_scratch": _swiglu,
+    "paged_attention": _paged,
 }

@@ -28,7 +28,9 @@ def with_learners_kernels(model: Model, files: list[str], switches: Switches | E
         answers[name] = answer
     if not answers:
         return model
-    model = replace(model, keeps_floats="int8_matrix_vector" in answers)
+    model = replace(
+        model, keeps_floats="int8_matrix_vector" in answers, splits_attention="paged_attention" not in answers
+    )
 
     if isinstance(switches, EngineSwitches):
         launches = _launches_of_an_engine(model, switches)

@@ -8,6 +8,18 @@ class WrongAnswerError(Exception):
     """The learner's code is valid, and does the wrong thing."""
 
 
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise WrongAnswerError(message)
+
+
+class Score(NamedTuple):
+    """Ours is 100, and more is better."""
+
+    value: float
+    explanation: str
+
+
 class Request(NamedTuple):
     file: str
     device: str
@@ -16,6 +28,7 @@ class Request(NamedTuple):
     exercise_names: Sequence[str] = ()  # as far as they are known before the file has run
     program: int | None = None  # the one that a picture follows
     shows_details: bool = True  # each size, the picture and the speed
+    seeds: Sequence[int] = (1, 2, 3)  # of a project's workloads
 
     def all_failed(self, message: str, exit_code: int) -> "list[Verdict]":
         names: Sequence[str | None] = self.exercise_names or [None]
@@ -26,6 +39,7 @@ class Verdict(NamedTuple):
     exercise: str | None  # None if the file does not say which it answers
     message: str
     exit_code: int
+    score: float | None = None  # of a project that has passed
 
     @property
     def passed(self) -> bool:

@@ -1,7 +1,7 @@
 """Runs a judge on a learner's answer, and words what the answer raises."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -12,22 +12,31 @@ import torch
 from streamscope.tutorials.catalog import Lesson
 from streamscope.tutorials.checker.homework import Homework
 from streamscope.tutorials.checker.learners_file import blaming, line_of
-from streamscope.tutorials.checker.puzzles import judges
+from streamscope.tutorials.checker.puzzles import judges, serving_judges
 from streamscope.tutorials.checker.puzzles.observer import Observer
-from streamscope.tutorials.checker.verdict import WrongAnswerError
+from streamscope.tutorials.checker.puzzles.scheduler_project import grade_scheduler
+from streamscope.tutorials.checker.puzzles.training_project import grade_training
+from streamscope.tutorials.checker.verdict import Score, WrongAnswerError
 
 
-def grade_puzzle(puzzle: Lesson | Homework, module: ModuleType, seen: Observer) -> None:
+def grade_puzzle(
+    puzzle: Lesson | Homework, module: ModuleType, seen: Observer, seeds: Sequence[int]
+) -> Score | None:
     """Raises WrongAnswerError at the first mistake."""
     path, answer = Path(str(module.__file__)), getattr(module, puzzle.function, None)
     if not callable(answer):
         raise ValueError(f"{path.name} answers no exercise: it must define {puzzle.function}")
-    judge = partial(_homework, puzzle) if isinstance(puzzle, Homework) else getattr(judges, puzzle.name)
+    if isinstance(puzzle, Homework):
+        judge: Callable[..., Score | None] = partial(_homework, puzzle)
+    elif puzzle.folder == "projects":
+        judge = partial(grade_scheduler if puzzle.name == "your_scheduler" else grade_training, seeds)
+    else:
+        judge = getattr(serving_judges if puzzle.folder == "serving" else judges, puzzle.name)
     torch.manual_seed(0)
     seen.start()
     try:
         with blaming(path), _faults_as_on_a_gpu(path), _first_error_of_a_capture(path):
-            judge(answer, seen)
+            return judge(answer, seen)
     except (WrongAnswerError, ValueError) as error:
         raise type(error)(f"{error}\nThat was with {seen.case}." if seen.case else str(error)) from error
 

@@ -13,7 +13,8 @@ from torch.nn import functional
 
 from streamscope.emulator.queues import Mark
 from streamscope.emulator.races import Clock
-from streamscope.tutorials.checker.puzzles.observer import Given, Observer, Queued, require
+from streamscope.tutorials.checker.puzzles.observer import Given, Observer, Queued
+from streamscope.tutorials.checker.verdict import require
 
 _WIDTH = 32
 _NEVER_WAIT = "This function must never make the host wait."

@@ -15,10 +15,10 @@ from streamscope.emulator.gpu import gpu
 from streamscope.emulator.install import install
 from streamscope.emulator.queues import Mark, Work
 from streamscope.emulator.races import TO_FIX, Clock, joined
-from streamscope.tracing.records import CallKind, Place, Race
+from streamscope.tracing.records import CallKind, Place, Race, Record
 from streamscope.tracing.script_lines import ScriptLines
 from streamscope.tracing.script_recorder import ScriptRecorder
-from streamscope.tutorials.checker.verdict import WrongAnswerError
+from streamscope.tutorials.checker.verdict import WrongAnswerError, require
 
 _OUTSIDE = "the caller's line"  # in place of a line of the learner's
 _QUERIES_THAT_SAY_NO = 1000  # so a loop that gives up sooner reads too early
@@ -82,11 +82,6 @@ class Given:
         return [each for each in self._observer.queued if each.work in self._works]
 
 
-def require(condition: object, message: str) -> None:
-    if not condition:
-        raise WrongAnswerError(message)
-
-
 class _LearnersLines(ScriptLines):
     def locate(self) -> tuple[str, str]:
         return super().locate()[0] or _OUTSIDE, ""
@@ -104,7 +99,8 @@ class Observer:
         self._races: list[Race] = []
         self._attempts: list[Attempt] = []
         self._n_queries = Counter[Place]()
-        recorder = ScriptRecorder(lambda records: None, file).__enter__()
+        self.records: list[Record] = []
+        recorder = ScriptRecorder(self.records.extend, file).__enter__()
         recorder.lines = _LearnersLines(file, lambda name, lines: None)
         install(recorder, listener=self)
         vars(time).update(sleep=lambda _: None)  # it orders nothing, and a loop around query may call it

@@ -1,0 +1,1 @@
+"""Two larger exercises. They need only torch."""

@@ -1,0 +1,36 @@
+"""Exercise: a server's loop that keeps the device busy.
+
+Schedule and launch step n + 1 before you wait for step n, and then wait for step n alone.
+At most two steps may be queued. The loop ends when `schedule` gives nothing and no step is queued.
+
+`streamscope check` on this file grades it. It may have any name.
+"""
+
+from collections.abc import Callable
+
+import torch
+
+
+def overlap_loop(
+    schedule: Callable[[], list[int]],  # the next batch. If it is empty, there may be one after an `update`
+    forward: Callable[[torch.Tensor], torch.Tensor],  # queues a pass over an int64 batch on the device
+    update: Callable[[list[int]], None],  # takes a pass's result on the host: one token for each of the batch
+    most_tokens: int,  # in a batch
+) -> None:
+    inputs = torch.zeros(most_tokens, dtype=torch.int64, pin_memory=True)
+    outputs = torch.zeros(most_tokens, dtype=torch.int64, pin_memory=True)
+    while batch := schedule():
+        source, result = inputs[: len(batch)], outputs[: len(batch)]
+        source[:] = torch.tensor(batch)
+        result.copy_(forward(source.to("cuda", non_blocking=True)), non_blocking=True)
+        torch.cuda.synchronize()  # TODO: the device is idle from here until the next launch
+        update(result.tolist())
+
+
+if __name__ == "__main__":
+    weights, batches = torch.ones(1024, 1024, device="cuda"), [[n] * (1 + n % 3) for n in range(8)]
+
+    def add_one(tokens: torch.Tensor) -> torch.Tensor:
+        return tokens + (weights @ weights).sign()[0, :1].long()
+
+    overlap_loop(lambda: batches.pop(0) if batches else [], add_one, print, most_tokens=3)
