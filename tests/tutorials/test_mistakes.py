@@ -302,9 +302,10 @@ def test_the_picture_is_of_the_learners_own_run(check):
 
 
 def test_the_picture_follows_one_program_where_several_load_the_same(check):
-    out = check("rms_norm", options=["--program", "2"])[1]
+    mistake = MISTAKES["no eps"][0]
+    out = check(*mistake, options=["--program", "2"])[1]
     assert rows_under("loads from weight", out)[0] == "2" * 36
-    assert "There is no program 99" in check("rms_norm", options=["--program", "99"])[1]
+    assert "There is no program 99" in check(*mistake, options=["--program", "99"])[1]
 
 
 def test_the_model_still_runs_a_kernel_that_only_a_gpu_would_punish(small, tmp_path, capsys):

@@ -128,7 +128,8 @@ def make_scheduler(s):
 CHEAPEST_FIRST = """def admit(self):
         cost = lambda r: r.n_tokens - 16 * len(self.blocks._cached_prefix(r))
         for r in sorted(self.waiting, key=cost):
-            if len(self.running) < self.switches.max_requests and not self.blocks.is_prefix_coming(r, self.running):
+            has_seat = len(self.running) < self.switches.max_requests
+            if has_seat and not self.blocks.is_prefix_coming(r, self.running):
                 self.start(r, len(self.running))"""
 SMALL_CHUNKS = """def share_out(self, ready):
         left = lambda r: r.n_tokens - r.n_computed

@@ -147,7 +147,8 @@ def test_the_first_twenty_lessons_keep_their_names_and_numbers():
     released = (
         "why_synchronize_looks_slow timing_a_kernel reading_too_early copies_that_block hidden_waits "
         "launch_bound running_ahead two_streams late_errors residual_add rms_norm matrix_vector tiled_matmul "
-        "rope_and_cache flash_attention decode_attention fusion quantized_weights from_scratch reading_a_profile"
+        "rope_and_cache flash_attention decode_attention fusion quantized_weights from_scratch "
+        "reading_a_profile"
     )
     assert " ".join(find_lesson(str(number)).name for number in range(1, 21)) == released
 

@@ -169,9 +169,8 @@ class _Cache:
                 raise WrongAnswerError(
                     f"{table} shares block {block}, which holds other keys than those of {prefix}. {why}"
                 )
-        require(
-            len({*table}) == len(table), f"{table} has one block twice. Keys depend on all earlier tokens."
-        )
+        why = f"Keys depend on all the tokens before them too. {_STALE}"
+        require(len({*table}) == len(table), f"{table} has one block twice. {why}")
         self.live.append(_Sequence(prompt, table, len(prompt)))
 
     def append(self, sequence: _Sequence) -> None:

@@ -27,8 +27,8 @@ def grade_training(seeds: Sequence[int], yours: Callable[..., Any], seen: Observ
     _, fewer, more = (Counter(_train(yours, seen, n, seeds[0] + i)) for i, n in enumerate([2, _FEW, _MORE]))
     for n_steps in (_FEW, _MORE):
         _train(slow_training_solution.train_quickly, seen, n_steps, seeds[0])
-    seen.case, times = "", _predicted_times(seen)
-    step_time, ours = ((times[i + 1] - times[i]) / (_MORE - _FEW) for i in (1, 3))
+    *_, yours_few, yours_more, ours_few, ours_more = _predicted_times(seen)
+    step_time, ours = (yours_more - yours_few) / (_MORE - _FEW), (ours_more - ours_few) / (_MORE - _FEW)
     waits = more - fewer
     lines = [
         "The results are the same, and there is no race.",
