@@ -87,6 +87,7 @@ lesson-recordings: $(VENV)/.has-app
 
 capture: $(VENV)/.has-test
 	$(VENV)/bin/streamscope export default -o docs/two-tokens.gif --token 5-6
+	$(VENV)/bin/streamscope export continuous -o docs/serving.gif --step 9-12
 
 # These two install and download nothing. They use the environment of `make test` if there is one, or else
 # $(PYTHON). ARGS='--device cpu' rehearses them without a GPU.

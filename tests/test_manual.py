@@ -1,7 +1,11 @@
 """The README's example runs, and the manual names what is there."""
 
 import inspect
+import json
 import re
+import shlex
+import shutil
+import subprocess
 from collections import Counter
 
 import pytest
@@ -14,6 +18,7 @@ from streamscope.tutorials.catalog import LESSONS
 from support import ROOT
 from support.checkpoints import reference_logits, relative_error
 from support.generation import ENGINE_ONLY
+from support.server import server
 
 
 def test_the_readmes_example_reads_the_logits_that_transformers_gives(
@@ -40,6 +45,15 @@ def test_the_readmes_example_reads_the_logits_that_transformers_gives(
     assert len(read_recording(tmp_path / "mine.jsonl").tracks[0].ops) > 300 * len(logits_at)
     ours, expected = torch.stack([*logits_at.values()]), reference_logits(real_model, tokens)[[*logits_at]]
     assert relative_error(ours, expected) < 0.02  # the example runs in bf16
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_readmes_curl_line_gets_an_answer(small):
+    (line,) = re.findall(r"^curl .*", (ROOT / "README.md").read_text(), re.MULTILINE)
+    with server(small) as started:
+        words = shlex.split(line.replace(":8000", f":{started.port}"))
+        answer = json.loads(subprocess.check_output([*words, "--silent", "--noproxy", "*"]))
+    assert answer["choices"][0]["message"]["content"] and answer["usage"]["completion_tokens"] <= 32
 
 
 def test_the_course_has_the_lessons_that_the_readme_counts():

@@ -1,4 +1,4 @@
-// A stand-in for CUDA 13's runtime (cuda*) and driver (cu*), for the real torch and Triton. See docs/mock-cuda.md.
+// A stand-in for CUDA 13's runtime (cuda*) and driver (cu*), for the real torch and Triton. See README.md.
 //
 // Device memory is host memory, and a stream is a queue with a thread of its own. One lock guards all state.
 // The two APIs share their error numbers, so each rule is written once and returns an int.
