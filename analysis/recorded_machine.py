@@ -1,7 +1,7 @@
 """The machine that made a recording, for `simulation.py`: its own durations, and its usual latencies."""
 
 from bisect import bisect_left
-from statistics import fmean
+from statistics import fmean, median
 
 from streamscope.analysis.simulation import GPU, Latencies, Machine
 from streamscope.analysis.waits import Wait
@@ -9,8 +9,9 @@ from streamscope.tracing.host_thread import during
 from streamscope.tracing.recording import Recording
 from streamscope.tracing.track import NEVER, Track
 
-_MOST_SAMPLES = 4000
+_FEWEST_FOR_A_RULE, _MOST_SAMPLES = 4, 4000
 _LONGEST_LATENCY = 1_000_000  # a longer gap has some other cause, which the simulation does not know
+_TIME_SLICE = 10_000_000
 
 
 def as_recorded(recording: Recording, begin: int = 0, end: int = NEVER) -> Machine:
@@ -53,4 +54,7 @@ def _latencies(recording: Recording, begin: int, end: int) -> Latencies:
 
 
 def _usual(samples: list[int]) -> int:
-    return max(0, round(fmean(min(each, _LONGEST_LATENCY) for each in samples)))
+    """On `cpu`, the rule can be that a worker thread has to wait for a core, for up to a time slice."""
+    is_rule = len(samples) >= _FEWEST_FOR_A_RULE and median(samples) < _TIME_SLICE
+    longest = max(_LONGEST_LATENCY, 2 * median(samples) if is_rule else 0)
+    return max(0, round(fmean(min(each, longest) for each in samples)))

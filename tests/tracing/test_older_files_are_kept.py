@@ -109,7 +109,7 @@ def test_a_context_whose_recording_is_not_whole_raises(small, old, tmp_path, mon
     with pytest.raises(ValueError, match="empty"), Context(model, trace=old) as ctx:
         ctx.decode([])
     assert names_in(tmp_path) == ["run.jsonl"]
-    with pytest.raises(OSError, match="cut short"), Context(model, trace=old) as ctx:
+    with pytest.raises(OSError, match="its limit of 0 B"), Context(model, trace=old) as ctx:
         monkeypatch.setattr(recording_file, "LARGEST_FILE", 0)
         ctx.decode([5])
     assert old.read_bytes() == OLD

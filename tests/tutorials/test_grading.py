@@ -161,5 +161,5 @@ def test_watch_checks_again_after_each_save(tmp_path):
             process.kill()
     assert (
         "waits, because" in first
-        and "Passed.\nSolved: 1 of 20. Next: streamscope learn launch_bound" in second
+        and "Passed.\nSolved: 1 of 27. Next: streamscope learn launch_bound" in second
     )

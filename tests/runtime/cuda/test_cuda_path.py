@@ -26,6 +26,7 @@ from streamscope.llama.loading.loader import random_model
 from streamscope.llama.loading.presets import PRESETS
 from streamscope.llama.sampling import Sampler
 from streamscope.runtime.devices import open_device
+from streamscope.serving import Engine
 from streamscope.tracing.recording import Recording
 from support import cuda_double as double
 from support.checkpoints import reference_greedy
@@ -38,6 +39,7 @@ def every_kernel():
     return {
         name
         for each in modules
+        if not each.name.endswith("integer_matmul")  # that is for CPUs
         for name in vars(importlib.import_module(each.name))
         if name.endswith("_kernel")
     }
@@ -61,6 +63,8 @@ def test_every_kernel_compiles_up_front_at_the_real_models_shapes(capability, is
         if is_quantized_qwen:
             qwen = random_model(replace(config, head_norm=True), model.device, quantization="int4")
             contexts.append(Context(qwen, n_ctx=64, fuse=True))
+        engine = Engine(model, max_requests=2, step_tokens=32, cache_tokens=128)
+        engine.bind_every_shape()
         with monkeypatch.context() as patch:
             patch.setitem(bandwidth._ROWS_AND_PASSES, "cuda", (8, 1))
             assert bandwidth.read_bandwidth(model.device) > 0
@@ -72,6 +76,8 @@ def test_every_kernel_compiles_up_front_at_the_real_models_shapes(capability, is
             for length in (16, 1, 5):
                 ctx.decode([1] * length)
             ctx.synchronize()
+        with engine:
+            engine.generate([[1] * 40, [1] * 5], [2, 4])
     assert model.dtype == torch.bfloat16
     expected = {name for name in every_kernel() if is_quantized_qwen or not only_for_other_models(name)}
     assert {kernel.name for kernel in cuda.compiled.values()} == expected | {"read_memory_kernel"}

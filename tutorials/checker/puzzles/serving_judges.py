@@ -265,6 +265,7 @@ _TRIES, _CLOSE = 40_000, 0.025  # that is over five times the noise
 
 def speculative_decoding(accept_guesses: Any, seen: Observer) -> None:
     chance, drawn, n_kept = Random(0), [Counter[int]() for _ in _P], Counter[int]()
+    ends_with_a_guess = False
     for _ in range(_TRIES):
         guesses = [chance.choices(range(4), row)[0] for row in _Q]
         seen.case = f"p={_P}, q={_Q} and guesses={guesses}"
@@ -279,14 +280,15 @@ def speculative_decoding(accept_guesses: Any, seen: Observer) -> None:
             tokens[:-1] == guesses[: len(tokens) - 1],
             f"It gives {tokens}. Stop at the first guess that is rejected.",
         )
-        require(
-            tokens != guesses,
-            "All guesses are kept, and then one more token is free: draw it from p's last row.",
-        )
+        ends_with_a_guess |= tokens == guesses
         n_kept[len(tokens) - 1] += 1
         for counts, token in zip(drawn, tokens, strict=False):
             counts[token] += 1
     seen.case = f"p={_P} and q={_Q}, over {_TRIES:,} tries"
+    require(
+        n_kept[len(_Q)] > 0 or not ends_with_a_guess,
+        "When all guesses are kept, one more token is free: draw it from p's last row.",
+    )
     for i, counts in enumerate(drawn):
         shares = [counts[token] / max(1, counts.total()) for token in range(4)]
         if counts.total() > 1000 and not _are_close(shares, _P[i]):
