@@ -7,7 +7,7 @@ typedef int32_t Quad __attribute__((aligned(1), may_alias));
 // x86 has three such instructions. C cannot name them without a header that is slow to compile.
 enum Method {
     BYTES,    // unsigned bytes times signed ones, added in 32 bits. Only newer processors have it, as VNNI
-    NIBBLES,  // the same, added in 16 bits. So it is exact only for 32 numbers from 0 to 15
+    NIBBLES,  // the same, added in 16 bits. So it is exact only for 32 numbers, with one side of 4 bits
     SHORTS,   // two signed numbers of 16 bits in each lane, so it takes twice as many steps
 };
 #if LANES == 16 ? defined(__AVX512BW__) : defined(__AVX2__)
@@ -73,59 +73,61 @@ INLINE void integer_patches(int m, int n, int k, int32_t *out, const int8_t *a, 
 }
 
 // The even bytes of some quads as shorts, and the odd ones.
-INLINE void part_bytes(int n_quads, int32_t *even, int32_t *odd, const Quad *quads) {
+INLINE void part_bytes(int n_quads, int32_t *even, int32_t *odd, const Quad *quads, int are_signed) {
     typedef int16_t Half __attribute__((aligned(1), may_alias));
     for (int i = 0; i < 2 * n_quads; i++) {
         int16_t two = ((const Half *)quads)[i];
-        ((Half *)even)[i] = (int16_t)(two << 8) >> 8, ((Half *)odd)[i] = two >> 8;
+        ((Half *)even)[i] = are_signed ? (int16_t)(two << 8) >> 8 : two & 255;
+        ((Half *)odd)[i] = are_signed ? two >> 8 : (uint16_t)two >> 8;
     }
 }
 
-// With one row, each quad of b is used once. So it is parted in registers, and never stored.
-INLINE void one_row_of_shorts(int n, int n_quads, int32_t *out, const int32_t *a_shorts, const int32_t *b, const int32_t *acc) {
-    typedef int16_t Shorts __attribute__((vector_size(4 * LANES)));
-    const int columns = shorter(n / LANES, 8);
+// For one row it is cheaper to part a than b. So a = 16 * high + low, with both from -8 to 8.
+INLINE void one_row_in_nibbles(int n, int n_quads, int32_t *out, const int8_t *a, const int32_t *b, const int32_t *acc, int32_t extra) {
+    int8_t low[32], high[32];
+    for (int p = 0; p < 4 * n_quads; p++) low[p] = ((a[p] + 8) & 15) - 8, high[p] = (a[p] + 8) >> 4;
+    LOAD_AGAIN;
+    const int columns = shorter(n / LANES, 4);
     for (int j = 0; j < n; j += columns * LANES) {
-        Ints sums[8];
-        UNROLLED for (int c = 0; c < columns; c++) sums[c] = acc ? ((const Ints *)&acc[j])[c] : (Ints){0};
-        ROLLED for (int p = 0; p < n_quads; p++)
+        Ints lows[4] = {0}, highs[4] = {0};
+        UNROLLED for (int p = 0; p < n_quads; p++)
             UNROLLED for (int c = 0; c < columns; c++) {
-                Shorts quads = ((const Shorts *)&b[p * n + j])[c];
-                sums[c] = add_products(sums[c], (Ints){0} + a_shorts[p], (Ints)(quads << 8 >> 8), SHORTS);
-                sums[c] = add_products(sums[c], (Ints){0} + a_shorts[n_quads + p], (Ints)(quads >> 8), SHORTS);
+                Ints quads = ((const Ints *)&b[p * n + j])[c];
+                lows[c] = add_products(lows[c], (Ints){0} + ((const Quad *)low)[p], quads, NIBBLES);
+                highs[c] = add_products(highs[c], (Ints){0} + ((const Quad *)high)[p], quads, NIBBLES);
             }
-        UNROLLED for (int c = 0; c < columns; c++) ((Ints *)&out[j])[c] = sums[c];
+        UNROLLED for (int c = 0; c < columns; c++) {
+            Ints sum = multiply_shorts(lows[c], (Ints){0} + 0x10001) + multiply_shorts(highs[c], (Ints){0} + 0x100010);
+            ((Ints *)&out[j])[c] = sum + extra + (acc ? ((const Ints *)&acc[j])[c] : (Ints){0});
+        }
     }
 }
 
-// VNNI wants one side unsigned. Flipping a byte's top bit adds 128 to it.
-INLINE int32_t as_multiplied(int32_t quad, int are_nibbles) {
-#ifdef VNNI
-    if (!are_nibbles) return quad ^ 0x80808080;
-#endif
-    return quad;
-}
+// The instructions want b unsigned. Flipping a byte's top bit adds 128 to it.
+INLINE int32_t as_multiplied(int32_t quad, int are_nibbles) { return are_nibbles ? quad : quad ^ 0x80808080; }
 
 // out[m, n] = acc[m, n] + a[m, k] @ b[k, n]. b is [k / 4, n] of quads, each `as_multiplied`. n is whole vectors.
-// `scratch` has room for (m + n) * k / 2 lanes.
+// `scratch` has room for (m + n) * k / 2 lanes, and `extra` for m.
 INLINE void integer_dot(int m, int n, int k, int32_t *out, const int8_t *a, long a_stride, const int32_t *b, const int32_t *acc,
-                        int are_nibbles, int32_t *scratch) {
+                        int are_nibbles, int32_t *scratch, int32_t *extra) {
     const int n_quads = k / 4;
-#ifdef VNNI
-    for (int i = 0; i < m && !are_nibbles; i++) {  // what those 128 add to a row is the same in each column
+    if (are_nibbles) extra = NULL;
+    for (int i = 0; i < m && extra; i++) {  // what those 128 add to a row is the same in each column
         uint32_t sum = 0;
         for (int p = 0; p < k; p++) sum += (uint8_t)(a[i * a_stride + p] ^ 0x80);
-        scratch[i] = -128 * (sum - 128 * k);
+        extra[i] = -128 * (sum - 128 * k);
     }
-    integer_patches(m, n, n_quads, out, a, a_stride, b, acc, are_nibbles ? NULL : scratch, BYTES);
+#ifdef VNNI
+    integer_patches(m, n, n_quads, out, a, a_stride, b, acc, extra, BYTES);
 #else
-    if (are_nibbles && k <= 32 && HAS_INTEGER_PRODUCTS)
-        return integer_patches(m, n, n_quads, out, a, a_stride, b, acc, NULL, NIBBLES);
+    if (k <= 32 && HAS_INTEGER_PRODUCTS) {
+        if (are_nibbles) return integer_patches(m, n, n_quads, out, a, a_stride, b, acc, NULL, NIBBLES);
+        if (m == 1) return one_row_in_nibbles(n, n_quads, out, a, b, acc, *extra);
+    }
     int32_t *b_shorts = scratch, *a_shorts = scratch + 2 * n_quads * n;
     for (int i = 0; i < m; i++)
-        part_bytes(n_quads, &a_shorts[2 * i * n_quads], &a_shorts[(2 * i + 1) * n_quads], (const Quad *)&a[i * a_stride]);
-    if (m == 1) return one_row_of_shorts(n, n_quads, out, a_shorts, b, acc);
-    part_bytes(n_quads * n, b_shorts, b_shorts + n_quads * n, b);
-    integer_patches(m, n, 2 * n_quads, out, (const int8_t *)a_shorts, 8 * n_quads, b_shorts, acc, NULL, SHORTS);
+        part_bytes(n_quads, &a_shorts[2 * i * n_quads], &a_shorts[(2 * i + 1) * n_quads], (const Quad *)&a[i * a_stride], 1);
+    part_bytes(n_quads * n, b_shorts, b_shorts + n_quads * n, b, 0);
+    integer_patches(m, n, 2 * n_quads, out, (const int8_t *)a_shorts, 8 * n_quads, b_shorts, acc, extra, SHORTS);
 #endif
 }

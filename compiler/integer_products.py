@@ -30,8 +30,9 @@ def dot_of_bytes(scope: Scope, op: Op) -> Value:
     start = "NULL" if acc.constant == 0 else f"*{c.as_tile('acc', acc).tile}"
     result = scope.declare(op.results[0], acc.type)
     scratch, sizes = c.declare("scratch", Type("i32", (m + n, k // 2))), f"{result.used_rows or m}, {n}, {k}"
+    extra = c.declare("extra", Type("i32", (m,)))
     operands = f"*{result.tile}, {left}, *{quads.tile}, {start}"
-    c.line(f"integer_dot({sizes}, {operands}, {are_nibbles}, *{scratch.tile});")
+    c.line(f"integer_dot({sizes}, {operands}, {are_nibbles}, *{scratch.tile}, {extra.tile});")
     return result
 
 

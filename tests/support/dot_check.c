@@ -22,12 +22,13 @@ static Matrix stored(const float *values, int rows, int columns, int format) {
 static int multiplies_integers(int m, int n, int k, int are_nibbles) {
     int8_t *a = malloc(m * k), *b = malloc(k * n), *quads = (int8_t *)tile(k * n / 4);
     int32_t *acc = (int32_t *)tile(m * n), *out = (int32_t *)tile(m * n), used = 1 + rand() % m;
-    for (int i = 0; i < m * k; i++) a[i] = i < k ? -128 : rand();  // the first row has the largest sums
+    int extreme = n == 16 ? -128 : 120;  // 120 is 16 * 8 - 8
+    for (int i = 0; i < m * k; i++) a[i] = i < k && n <= 32 ? extreme : rand();  // the first row has the largest sums
     for (int p = 0; p < k; p++)
         for (int j = 0; j < n; j++)
-            quads[(p / 4 * n + j) * 4 + p % 4] = b[p * n + j] = are_nibbles ? (j ? rand() % 16 : 15) : j ? rand() : -128;
+            quads[(p / 4 * n + j) * 4 + p % 4] = b[p * n + j] = are_nibbles ? (j ? rand() % 16 : 15) : j > 1 ? rand() : j ? 127 : -128;
     for (int i = 0; i < k * n / 4; i++) ((int32_t *)quads)[i] = as_multiplied(((int32_t *)quads)[i], are_nibbles);
-    integer_dot(used, n, k, out, a, k, (int32_t *)quads, acc, are_nibbles, (int32_t *)tile((m + n) * k / 2));
+    integer_dot(used, n, k, out, a, k, (int32_t *)quads, acc, are_nibbles, (int32_t *)tile((m + n) * k / 2), (int32_t *)tile(m));
     for (int i = 0; i < used * n; i++) {
         for (int p = 0; p < k; p++) out[i] -= a[i / n * k + p] * b[p * n + i % n];
         if (out[i] != acc[i]) return 0;
