@@ -43,7 +43,7 @@ _KINDS = {
     "ordinary questions": QUESTIONS,
     "answers that repeat": [f"{a}\n\n{b}" for a in _TASKS for b in _PASSAGES],
 }
-_MAX_TOKENS = 64
+_MAX_TOKENS, _CONTEXT = 64, 512
 
 
 def speculation_cases(
@@ -53,15 +53,17 @@ def speculation_cases(
     plain = Switches(weights=model.quantization)
     ways = [plain, replace(plain, draft="lookup")]
     ways += [replace(plain, draft=draft[0], draft_sample=each) for each in ("ahead", "host")] if draft else []
-    ctx = Context(model, _switches=ways[-1])
-    chat = Chat(ctx, vocabulary, model.stop_ids, _MAX_TOKENS, draft_model=draft and DraftModel(draft[1], ctx))
+    chats = {}
+    for way in ways:  # each keeps its bound kernels from one answer to the next, as in a conversation
+        ctx = Context(model, n_ctx=_CONTEXT, _switches=way)
+        drafter = DraftModel(draft[1], ctx) if draft and way.draft == draft[0] else None
+        chats[way] = Chat(ctx, vocabulary, model.stop_ids, _MAX_TOKENS, draft_model=drafter)
     for kind, prompts in _KINDS.items():
         turns = {way: list[tuple[float, float]]() for way in ways}
         for i, prompt in enumerate(prompts):
             progress(f"Timing {kind}", i / len(prompts))
             for way in random.sample(ways, len(ways)):
-                chat.switch(way)
-                list(answer := chat.ask(prompt, afresh=True))
+                list(answer := chats[way].ask(prompt, afresh=True))
                 turns[way].append((answer.decode_tok_s or answer.prefill_tok_s, answer.tokens_per_pass or 1))
         engines = [
             {
