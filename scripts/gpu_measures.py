@@ -45,7 +45,7 @@ FLAGS = [""] + [
     for value in (switch.offered[1:] if switch.type is str else switch.offered[1:2])
 ]
 FLAGS += ["--stages 2 --ubatch 4", "--launch-cost 150"]
-_MAY_CHANGE_THE_TOKENS = ("never", "--fuse", "--ubatch", "--weights")  # stale reads, or other rounding
+_MAY_CHANGE_THE_TOKENS = ("never", "--fuse", "--ubatch", "--weights", "--draft")  # stale reads, or rounding
 _N_RECORDED = 12
 _N_SAMPLES = 16
 _SAMPLERS = {
@@ -109,6 +109,8 @@ def switch(setting: Setting, options: str) -> Iterator[Finding]:
     path = setting.recordings / f"{'-'.join(re.findall(r'[a-z0-9.]+', options)) or 'default'}.jsonl"
     command = ["generate", DEFAULT_PROMPT, "--model", setting.models[0], "--random-weights", "--json"]
     command += ["--device", setting.device, "--max-tokens", str(_N_RECORDED), "--trace", str(path)]
+    if options.startswith("--draft-"):  # the model is its own draft
+        command += ["--draft", setting.models[0]]
     with redirect_stdout(io.StringIO()) as printed:
         exit_code = main([*command, *options.split()])
     if exit_code:
