@@ -23,7 +23,7 @@ class Remedy(StrEnum):
     INDEX = "use a slice, or make the index once, as a tensor on the device"
     FILL = "write x[i].fill_(number), which needs no copy"
     NUMBER_ON_DEVICE = "make the number once, as a tensor on the device"
-    PIN = "call .pin_memory() before each copy, and add non_blocking=True"
+    PIN = "copy a constant only once, or use .pin_memory() and non_blocking=True"
     LOADER = "give the DataLoader pin_memory=True, and copy with non_blocking=True"
     NON_BLOCKING = "add non_blocking=True. The memory is already pinned"
     REUSED = "if the host refills this memory, pin a new tensor each time. Only then add non_blocking=True"

@@ -169,7 +169,7 @@ class EngineSwitches:
     fuse: bool = _toggle("fold the small kernels into the matrix products")
     max_requests: int = _count("the most requests in a batch", 16, 1, 4, 64)
     step_tokens: int = _count("a step's budget of tokens", 512, 32, 128)
-    cache_tokens: int = _count("the size of the KV cache, which all requests share", 16384, 512, 2048)
+    cache_tokens: int = _count("the size of the KV cache, which all requests share", 16384, 144, 512, 2048)
     block_size: int = _count("the tokens in a block of the cache", 16, 32, 64)
 
     @classmethod

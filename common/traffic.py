@@ -59,7 +59,7 @@ TRAFFIC = {
         [*_ONE_BY_ONE[0:4:3], Visit(4, f"{_DIARY} What is this text about?", 12)],
     ),
     "growing": Traffic(
-        "long answers, which outgrow --cache-tokens 176",
+        "long answers, which outgrow --cache-tokens 144",
         [Visit(2, f"Write an essay on {each}.", 28) for each in _TOPICS[:3]],
     ),
 }

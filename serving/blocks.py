@@ -35,7 +35,7 @@ class BlockManager:
 
     def allocate(self, request: Request, n_spare: int = 0) -> bool:
         """Give a new request blocks for all its tokens, if that leaves `n_spare` free."""
-        shared = self._cached_prefix(request)
+        shared = self.cached_prefix(request)
         n_new = self.n_blocks_for(request.n_tokens) - len(shared)
         if n_new + sum(block in self.cached for block in shared) + n_spare > self.n_free:
             return False
@@ -86,12 +86,12 @@ class BlockManager:
 
     def is_prefix_coming(self, request: Request, running: list[Request]) -> bool:
         """Whether another is about to compute the first block that a new request would have to."""
-        i = len(self._cached_prefix(request))
+        i = len(self.cached_prefix(request))
         wanted, end = request.block_hashes[i : i + 1], (i + 1) * self.block_size
         behind = (each for each in running if each.n_computed < end < request.n_tokens)
         return bool(wanted) and any(each.block_hashes[i : i + 1] == wanted for each in behind)
 
-    def _cached_prefix(self, request: Request) -> list[int]:
+    def cached_prefix(self, request: Request) -> list[int]:
         """The last token is always computed again, for its logits. So a shared block is never written."""
         blocks = []
         for each in self._hashes(request)[: (request.n_tokens - 1) // self.block_size]:

@@ -43,6 +43,10 @@ class Request:
     block_table: list[int] = field(default_factory=list)  # position p is in block_table[p // block_size]
     block_hashes: list[bytes] = field(default_factory=list)  # see `blocks.py`
 
+    def __repr__(self) -> str:
+        state = self.finish_reason or "unfinished"
+        return f"<request {self.number}: {len(self.prompt)} + {len(self.answer)} tokens, {state}>"
+
     @property
     def n_known(self) -> int:
         return len(self.prompt) + len(self.answer)

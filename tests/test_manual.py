@@ -47,6 +47,13 @@ def test_the_readmes_example_reads_the_logits_that_transformers_gives(
     assert relative_error(ours, expected) < 0.02  # the example runs in bf16
 
 
+@pytest.mark.full
+def test_the_example_of_the_engine_answers(real_model, capsys):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/serving.md").read_text(), re.DOTALL)
+    exec(example, {})
+    assert capsys.readouterr().out.startswith("The capital of France is Paris.\n")
+
+
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_the_readmes_curl_line_gets_an_answer(small):
     (line,) = re.findall(r"^curl .*", (ROOT / "README.md").read_text(), re.MULTILINE)

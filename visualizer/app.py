@@ -206,7 +206,7 @@ class StreamscopeApp(EngineControls):
         self.canvas.refresh()
 
     def action_help(self) -> None:
-        self.push_screen(Help())
+        self.push_screen(Help(is_server=self.scene.recording.is_server))
 
     def action_open(self) -> None:
         has_failed_to_start = self.scene.recording.failure and not self.scene.recording.steps

@@ -149,7 +149,7 @@ def _of_guesses(moment: Moment, guessed: Guessed) -> str:
         return (
             f"The draft guesses {counted(n, 'token')}. The host waits for each one, and then launches again."
         )
-    if not step.copy or moment.time < step.copy.end:
+    if not step.tokens or moment.time < step.tokens[0].time:
         return f"One pass checks {counted(n, 'guess')}. It reads the weights only once, as for one token."
     return (
         f"The model agrees with {guessed.n_kept} of {counted(n, 'guess')}, and its own logits give the "

@@ -142,7 +142,7 @@ def _act(action: str, lesson: Lesson, arguments: argparse.Namespace) -> bool:
         return False
     with tempfile.TemporaryDirectory() as folder:
         files = [str(Path(folder, name)) for name in lesson.run_names]
-        print("Recording two runs...\n")
+        print("Recording two runs. That can take a minute...\n")
         if any(subprocess.run(each).returncode for each in experiment(lesson, arguments.model, files)):
             return False
         return replay(files, arguments) is None

@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from streamscope.analysis.details_text import serving_lines
@@ -92,7 +93,8 @@ def _show(
     from streamscope.visualizer.live import LiveServer
     from streamscope.visualizer.scene import Scene
 
-    scene = Scene(recording := Recording(), is_live=True, address=address)
+    yours = ", ".join(Path(each).name for each in [look.scheduler, *look.kernel] if each)  # for the header
+    scene = Scene(recording := Recording(), is_live=True, address=address, name=yours)
     failure = show_screen(scene, LiveServer(engine, scene, switches), look)
     recording.extend(engine.close_server())
     if recording.tokens:  # the screen is gone; leave its figures

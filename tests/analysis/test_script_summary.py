@@ -138,7 +138,7 @@ No race was found.
 script.py has up to 3 waits in a step (20 steady steps).
 script.py:6  x = torch.ones(3, 4).to("cuda")                         once a step
     why: a copy without non_blocking=True blocks until it has run
-    fix: call .pin_memory() before each copy, and add non_blocking=True
+    fix: copy a constant only once, or use .pin_memory() and non_blocking=True
 script.py:9  scaler.step(optimizer)
   Tensor.item in torch/amp/grad_scaler.py once a step
     why: GradScaler asks the device whether a gradient overflowed

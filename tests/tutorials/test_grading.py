@@ -6,6 +6,7 @@ import subprocess
 import sys
 from itertools import takewhile
 
+import psutil
 import pytest
 
 from streamscope.cli.main import main
@@ -163,3 +164,13 @@ def test_watch_checks_again_after_each_save(tmp_path):
         "waits, because" in first
         and "Passed.\nSolved: 1 of 27. Next: streamscope learn launch_bound" in second
     )
+
+
+def test_an_endless_answer_ends_when_check_is_killed(tmp_path):
+    source = "import os\nprint(os.getpid(), flush=True)\nwhile True: pass\ndef accept_guesses(): pass\n"
+    (tmp_path / "mine.py").write_text(source)
+    command = [sys.executable, "-m", "streamscope.cli", "check", tmp_path / "mine.py"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        grader = psutil.Process(int(process.stderr.readline()))
+        process.kill()
+    assert psutil.wait_procs([grader], timeout=100)[1] == []

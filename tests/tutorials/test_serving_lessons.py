@@ -55,6 +55,7 @@ CASES = [
     ([GUESS, "[*guesses, draw(p[-1], chance)]", "guesses"], "one more token is free"),
     ([GUESS, "draw(p[-1], chance)", "draw(p[0], chance)"], "last row"),
     ([TRAIN, STARTER], r"Waits in a step: 7.*\n.*\n.*\n.*\n.*\n.*item waits"),
+    ([TRAIN, "torch.stack(losses).tolist()", "losses"], "Python's numbers"),
     ([TRAIN, "loss.detach()", "loss.detach().cpu()"], "Waits in a step: 1"),
     ([TRAIN, "ignore_index=IGNORED", "ignore_index=IGNORED, reduction='sum'"], "Train as the starter does"),
     (
@@ -126,7 +127,7 @@ def make_scheduler(s):
     return Mine(s, Blocks(s.n_blocks, s.block_size))
 """
 CHEAPEST_FIRST = """def admit(self):
-        cost = lambda r: r.n_tokens - 16 * len(self.blocks._cached_prefix(r))
+        cost = lambda r: r.n_tokens - 16 * len(self.blocks.cached_prefix(r))
         for r in sorted(self.waiting, key=cost):
             has_seat = len(self.running) < self.switches.max_requests
             if has_seat and not self.blocks.is_prefix_coming(r, self.running):

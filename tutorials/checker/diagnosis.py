@@ -198,9 +198,11 @@ class Diagnosis:
             while len(missed) > 1:
                 half = missed[: len(missed) // 2]
                 missed = half if self._needs(name, half) else missed[len(half) :]
+            is_paged = "block_tables" in self.trial.before
             return (
                 f"The result needs {element(name, values.shape, int(missed[0]))}, and no program loads it. "
                 "Check that load's offsets and mask, and how far its loop goes."
+                + (" Mask a key by its position in the sequence, and not by its cell." if is_paged else "")
             )
         return None
 

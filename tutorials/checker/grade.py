@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -81,7 +82,7 @@ def grade_apart(request: Request, timeout_s: float) -> list[Verdict]:
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "verdicts.json")
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "streamscope.tutorials.checker.grade", json.dumps(request), answer],
+            [sys.executable, "-P", "-m", __name__, json.dumps(request), answer, str(os.getpid())],
             env=os.environ | ({"CUDA_VISIBLE_DEVICES": ""} if request.is_puzzle else {}),
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -111,12 +112,19 @@ def _kill_with_all_it_started(pid: int) -> None:
         if hasattr(os, "killpg"):
             os.killpg(pid, signal.SIGKILL)
         else:  # Windows
-            for each in [process := psutil.Process(pid), *process.children(recursive=True)]:
+            for each in [*(process := psutil.Process(pid)).children(recursive=True), process]:
                 with suppress(psutil.Error):
                     each.kill()
 
 
+def _end_with(parent: psutil.Process) -> None:
+    """If `check` is killed, nobody else would stop an endless loop."""
+    parent.wait()
+    _kill_with_all_it_started(os.getpid())
+
+
 if __name__ == "__main__":  # the process that `grade_apart` starts
+    threading.Thread(target=_end_with, args=[psutil.Process(int(sys.argv[3]))], daemon=True).start()
     _request, _answer = Request(*json.loads(sys.argv[1])), Path(sys.argv[2])
     _answer.write_text(json.dumps(list(grade(_request))))
     sys.stdout.flush()

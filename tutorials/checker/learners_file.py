@@ -23,6 +23,7 @@ _HINTS = {
     ),
     "'function' object is not subscriptable": "If that is your kernel, put @triton.jit above its `def`.",
     "No module named 'triton'": NEEDS_LINUX,
+    "is not in deque": "A scheduler's `start` takes the request out of `waiting` itself.",
     "outside of the scope of a kernel": "A launch needs its grid in square brackets: kernel[grid](...).",
 }
 

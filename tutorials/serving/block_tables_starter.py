@@ -22,7 +22,7 @@ class BlockTables:
         return [self.free_blocks.pop() for _ in range(n_needed)]  # TODO: share what can be shared
 
     def append(self, table: list[int], length: int) -> bool:
-        """Make room for one more token, after `length`. Give False if it needs a block, and none is free."""
+        """Make room in `table` for a token after `length`. False if that needs a block, and none is free."""
         return True  # TODO: a full last block has no room
 
     def free(self, table: list[int]) -> None:

@@ -31,9 +31,10 @@ def overlap_loop(
 
 
 if __name__ == "__main__":
-    weights, batches = torch.ones(1024, 1024, device="cuda"), [[n] * (1 + n % 3) for n in range(8)]
+    batches = [[n] * (1 + n % 3) for n in range(12)]
 
     def add_one(tokens: torch.Tensor) -> torch.Tensor:
-        return tokens + (weights @ weights).sign()[0, :1].long()
+        torch.cuda._sleep(3_000_000)  # a kernel of so many cycles, in place of the model's
+        return tokens + 1
 
     overlap_loop(lambda: batches.pop(0) if batches else [], add_one, print, most_tokens=3)

@@ -32,6 +32,11 @@ _HELP_NOTES = (
     "» decode   ╷ a launch   ▒ a wait   ↓ a copy   * sample  ┄ waits for a stream",
     "‖ generation paused  ✗ bad read, race   ! a fault   ? not in the file",
 )
+_HELP_NOTES_OF_A_SERVER = (
+    "A lane has a cell a step: · waiting  █ prompt  ━ decoding  × preempted",
+    "D×20 is 20 tokens of request D. A prompt includes the chat template.",
+    "A block holds attention's keys and values for some tokens, 16 by default.",
+)
 
 
 class _ClosesOnce(ModalScreen[T]):
@@ -259,6 +264,10 @@ def shelf(reason: str = "") -> Menu:
 class Help(Drawn[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark,f1", "close")]
 
+    def __init__(self, *, is_server: bool) -> None:
+        super().__init__()
+        self._notes = _HELP_NOTES_OF_A_SERVER if is_server else _HELP_NOTES
+
     def draw(self, width: int, height: int) -> Picture:
         columns: list[list[Line]] = [[], []]
         half = (width - 4) // 2
@@ -275,6 +284,6 @@ class Help(Drawn[None]):
                 [(f"{shown:>6} ", "brand bold"), (fit(does, half - 7), "plain")] for shown, does in rows
             ]
         lines = [left + right for left, right in zip(*columns, strict=True)]
-        lines += [[(text, "dim")] for text in _HELP_NOTES]
+        lines += [[(text, "dim")] for text in self._notes]
         note = "ctrl+p lists every command · esc closes"
         return boxed(lines, width, height, "Help", note, zones=[Zone(0, 0, width, height, "close")])

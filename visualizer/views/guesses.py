@@ -45,5 +45,5 @@ def draw(moment: Moment, width: int, height: int) -> Picture:
     so_far, footer = speculation(recording, since, time), Line()
     if so_far and so_far.guessed:
         footer = [(f"{so_far.tokens_per_pass:.1f}", "strong"), (" tokens a pass", "dim")]
-        footer += [(f", {so_far.acceptance:.0%} kept", "dim")] if width >= 32 else []
+        footer += [(f", {so_far.acceptance:.0%} kept", "dim")] if width >= 34 else []
     return boxed(wrapped(line, width - 4), width, height, "Guesses", footer=footer)

@@ -47,7 +47,7 @@ def draw(scene: Scene, moment: Moment, width: int, height: int) -> Picture:
     title = f"Requests: {n_running} running" + (f", {n_waiting} waiting" if n_waiting else "")
     n_behind = step_numbers(recording).stop - 1 - moment.step.number
     is_behind = scene.is_live and n_behind > _STEPS_WORTH_SAYING
-    notes = [f"{len(logs) - len(lines)} more"] if len(logs) > len(lines) else []
+    notes = [f"{len(logs) - len(lines)} not shown"] if len(logs) > len(lines) else []
     notes += [f"{n_behind:,} steps behind: press end"] if is_behind and width > 90 else []
     footer = scene.remember(
         "served", (recording.tokens.count_at(time), width), lambda: _figures(moment, width - 6)

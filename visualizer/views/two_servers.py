@@ -45,9 +45,10 @@ def _column(served: ServingFigures) -> dict[str, str]:
 
 
 def _lanes(letter: str, run: Run, span: int, width: int, height: int) -> Picture:
-    begin, end, n_cells = run[0].begin, run[-1].end, max(1, width - 6)
+    begin, end, n_cells = run[0].begin, run[-1].end, max(1, width - 7)
     times = [time for i in range(n_cells) if (time := begin + (2 * i + 1) * span // (2 * n_cells)) < end]
     logs = run.recording.requests.between(begin, end - 1)
-    lines = [[(f"{log.letter} ", "dim"), *cells_of(log, times)] for log in logs[: height - 2]]
+    # By number, so that the same request has the same name in both runs.
+    lines = [[(f"{n:<3}", "dim"), *cells_of(log, times)] for n, log in enumerate(logs[: height - 2], 1)]
     drawn = boxed(lines, width, height, f"Run {letter}", duration(run.duration))
     return as_predicted(drawn) if run.recording.predicted_for else drawn

@@ -105,6 +105,10 @@ class _Sequence:
     table: list[int]
     length: int
 
+    def __str__(self) -> str:
+        n_more = self.length - len(self.prompt)
+        return f"{self.prompt}{f' and {n_more} more' if n_more else ''} in {self.table}"
+
 
 class _Cache:
     """Knows what each block holds: a full block of a prompt is named by all the tokens up to its end."""
@@ -119,7 +123,7 @@ class _Cache:
         self.live: list[_Sequence] = []
 
     def _begin(self, call: str) -> tuple[dict[int, list[int] | None], int]:
-        holders = ", ".join(f"{each.prompt} in {each.table}" for each in self.live) or "none"
+        holders = "; ".join(map(str, self.live)) or "none"
         self._seen.case = f"{call}, with {self._n_blocks} blocks of {self._size}. Sequences: {holders:.200}"
         held = {
             block: self._prefix(each.prompt, i) for each in self.live for i, block in enumerate(each.table)
@@ -178,12 +182,13 @@ class _Cache:
         before, needs_one = [*sequence.table], sequence.length % self._size == 0
         has_room, should = self._theirs.append(sequence.table, sequence.length), bool(n_free or not needs_one)
         facts = f"The token needs {'a' if needs_one else 'no'} new block, and {n_free} are free."
-        require(has_room is should, f"`append` gives {has_room!r}, and should give {should}. {facts}")
+        lost = " Was a block lost, because its count never came back to 0?" if should and needs_one else ""
+        require(has_room is should, f"`append` gives {has_room!r}, and should give {should}. {facts}{lost}")
         is_right = (
             sequence.table[: len(before)] == before
             and len(sequence.table) == len(before) + needs_one * should
         )
-        require(is_right, f"The table is now {sequence.table}. {facts}")
+        require(is_right, f"The table is now {sequence.table}. {facts} Change the list that you are given.")
         for block in sequence.table[len(before) :]:
             self._require_block(block)
             require(block not in held, f"`append` takes block {block}, which is in use. {_STALE}")
@@ -236,7 +241,10 @@ def _serve(loop: Any, seen: Observer, sizes: list[int]) -> None:
 
     seen.start(f"batches of the sizes {sizes}, where 0 is an empty one")
     loop(schedule, forward, update, 8)
-    fix = "give each queued step its own pinned buffers and its own event, and wait for the older one."
+    fix = (
+        "give each queued step its own pinned buffers and its own event, and call the older event's "
+        "synchronize(). An event's wait() holds up only a stream, and not the host."
+    )
     for number, (tokens, inputs) in enumerate(zip(results, scheduled, strict=False), 1):
         advice = "Each step has its own length: use only that part of a buffer."
         seen.verify(f"The tokens of step {number}", tokens, torch.tensor(inputs) * 3 + 1, advice, fix)
@@ -322,9 +330,11 @@ def _why(shares: list[float], i: int) -> str:
     p, q = _P[i], _Q[i]
     kept = list(map(min, p, q))
     if _are_close(shares, q):
-        return "Those are the draft's own: every guess is kept."
+        return (
+            "Those are the draft's own, as if every guess is kept. Keep it with the chance p / q, not q / p."
+        )
     if _are_close(shares, [k + (1 - sum(kept)) * each for k, each in zip(kept, p, strict=True)]):
-        return "After a rejection it draws from p. Draw from what is missing, which is max(p - q, 0)."
+        return "After a rejection it seems to draw from p. Draw from what is missing: max(p - q, 0)."
     if max(shares) > 0.95:
         return "It always takes one token, as greedy decoding does. Here the model draws at random."
     return "Keep a guess with the chance p / q, in that guess's row. Otherwise draw from max(p - q, 0)."

@@ -52,7 +52,8 @@ def _train(train: Callable[..., Any], seen: Observer, n_steps: int, seed: int) -
     losses, waits = train(*on_device, table, batches), [wait.text for wait in seen.waits]
     gpu.recorder.emit(StepBegan(gpu.recorder.now()))
     wanted, advice = _on_the_host(experts, head, table, batches), "Train as the starter does."
-    require(isinstance(losses, list), "`train_quickly` must return a list of Python's numbers.")
+    are_numbers = isinstance(losses, list) and all(isinstance(each, float) for each in losses)
+    require(are_numbers, "`train_quickly` must return a list of Python's numbers.")
     seen.verify("losses", losses, torch.tensor(wanted), advice)
     for name, got, right in zip(["experts", "head"], on_device, [experts, head], strict=True):
         seen.verify(name, got.detach(), right.detach(), advice)
