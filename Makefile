@@ -21,6 +21,8 @@ MOCK_TORCH := 2.14.1
 .PHONY: demo test test-full test-oldest test-mock-cuda lint check-wheel gpu-check tune recordings lesson-recordings capture
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
+# Some containers set this. Each of the tests' many processes would then compile our source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 demo: $(VENV)/.has-app
 	@$(VENV)/bin/streamscope watch $(ARGS)

@@ -128,7 +128,7 @@ class Program:
         }
 
 
-@pytest.mark.parametrize("seeds", [range(300), full(range(300, 3000))], ids=["300", "2700 more"])
+@pytest.mark.parametrize("seeds", [range(150), full(range(150, 3000))], ids=["150", "2850 more"])
 def test_random_programs(tmp_path, seeds):
     lines = PRELUDE.splitlines()
     programs = [Program(seed, lines) for seed in seeds]

@@ -52,7 +52,7 @@ def test_many_switches_at_once_give_the_greedy_tokens(device, qwen):
     assert tokens == reference_greedy(qwen, prompt, 8)
 
 
-@pytest.mark.parametrize("fuse", [False, True])
+@pytest.mark.parametrize("fuse", [full(False), True])
 def test_quantized(device, qwen, fuse):
     ctx, tokens = Context(load_on(device, qwen, weights="int8"), fuse=fuse), some_tokens(9)
     ctx.decode(tokens[:8])

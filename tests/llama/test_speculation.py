@@ -19,7 +19,7 @@ from streamscope.llama.loops import speculate
 from streamscope.llama.speculation import Guess, GuessCount, accept_or_reject
 from support.checkpoints import load_on, reference_logits, write_checkpoint, write_tokenizer
 from support.commands import assert_refused, streamscope
-from support.devices import GPU, on, seeded_doubles
+from support.devices import GPU, full, on, seeded_doubles
 from support.generation import answered
 from support.recordings import opened, recorded
 
@@ -40,7 +40,7 @@ def turns(of, questions=QUESTIONS):
     return [(each.tokens, each.text, each.stop) for each in answers], of.ctx.lengths
 
 
-@on("cpu-checked", *seeded_doubles(0, 4), GPU)
+@on("cpu", full("cpu-checked"), *seeded_doubles(0, 4), GPU)
 def test_a_chat_of_several_turns_is_the_plain_loops(device, small):
     expected = turns(chat(device, small))
     for switches in [{"draft": "lookup"}, {"draft": "model"}, {"draft": "model", "draft_sample": "host"}]:

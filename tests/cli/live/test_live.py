@@ -152,7 +152,7 @@ def is_running(pid):
         return False
 
 
-@pytest.mark.parametrize("ending", [full(b"q"), b"\x03", signal.SIGTERM, signal.SIGKILL], ids=repr)
+@pytest.mark.parametrize("ending", [full(b"q"), b"\x03", full(signal.SIGTERM), signal.SIGKILL], ids=repr)
 def test_in_a_real_terminal_any_ending_leaves_no_process_and_restores_it(small, tmp_path, ending):
     with terminal("--model", small, "--device", "cpu", "--ignore-eos", "--trace", tmp_path / "run") as t:
         t.see("copy logits to host")
