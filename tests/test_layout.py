@@ -80,6 +80,7 @@ def test_the_screens_process_loads_neither_torch_nor_triton():
     assert python(f"{code}; print(sorted({{'torch', 'triton'}} & set(sys.modules)))") == "[]"
 
 
+@pytest.mark.full
 def test_transformers_imports_from_the_repositorys_root():
     assert not (ROOT / "kernels" / "__init__.py").exists()
     assert python("from transformers import LlamaForCausalLM as M; print(M.__name__)") == "LlamaForCausalLM"

@@ -9,6 +9,7 @@ from streamscope.analysis.files import read_recording
 from streamscope.analysis.steps import all_steps
 from support import FORMATS
 from support.commands import streamscope
+from support.devices import full
 from support.profiles import Profile
 
 LAYER = ["norm", "gemv", "rope", "flash_attention", "gemv", "add", "norm", "gemv", "silu", "gemv", "add"]
@@ -190,7 +191,7 @@ EACH_EPOCH = "print(float(loss.detach()))"
     ("loop", "waits", "counts"),
     [
         ("train", True, {"if waits and loss.isnan():": 11, "total = loss.item()": 11, EACH_EPOCH: 2}),
-        ("train", False, {EACH_EPOCH: 2}),
+        full("train", False, {EACH_EPOCH: 2}),
         ("decode", True, {"print(h.mean().item())": 3}),
         ("marked", True, {"torch.cuda.synchronize()": 11}),
     ],

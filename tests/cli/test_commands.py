@@ -59,6 +59,7 @@ def test_json_has_the_tokens_that_transformers_gives(generate, small, device, la
     }
 
 
+@pytest.mark.full
 def test_the_real_model_answers_as_in_transformers(generate, real_model):
     result = generate("What is the capital of France?", "--dtype", "float32", model=real_model)
     assert ("Paris" in result["text"], result["stop"]) == (True, "eos")

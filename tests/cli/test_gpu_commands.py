@@ -104,6 +104,7 @@ def test_doctor_says_what_works(command):
     assert ("cuda", "does not work") in verdicts(out).items() or torch.cuda.is_available()
 
 
+@pytest.mark.full
 def test_doctor_goes_on_after_a_device_that_fails(command, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     out = command("doctor")[1]

@@ -20,10 +20,13 @@ SCRIPTS = [
 # These ask no `query`.
 OF_VALUES = {"both_sides", "reads", "resizing", "settings", "tensors", "torchscript", "training"}
 OF_VALUES |= {"fused", "mixed_precision", "older_and_rarer", "recurrent"}
+RARER = {"launch_blocking", "older_and_rarer", "recurrent", "torchscript"}
 EXAMPLES = sorted((ROOT / "tutorials/examples").glob("[a-z]*.py"))
 
 
-@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "script", [full(each) if each.stem in RARER else each for each in SCRIPTS], ids=lambda path: path.stem
+)
 def test_a_script_passes_with_no_race_and_no_warning(script):
     if script.stem == "resizing" and not hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
         pytest.skip("needs torch 2.12")
@@ -63,6 +66,7 @@ def test_a_long_queue_takes_little_memory(tmp_path):
     assert results < 50 and staged < 300 and pinned < 300  # MiB, of 1,600 and 800 that were queued
 
 
+@pytest.mark.full
 def test_indices_graphs_and_side_streams_take_bounded_memory(tmp_path):
     source = """
         import resource, torch

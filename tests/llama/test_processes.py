@@ -8,6 +8,7 @@ import time
 import pytest
 
 from streamscope.analysis.files import read_recording
+from support.devices import full
 from support.recordings import opened
 
 PATIENCE_S = 200  # only so that a failure ends
@@ -34,7 +35,11 @@ main()
 
 @pytest.mark.parametrize(
     "wait",
-    ["ctx.decode([1]); ctx.get_logits()", "while True: ctx.decode([1])", "ctx.decode([1]); ctx.close()"],
+    [
+        "ctx.decode([1]); ctx.get_logits()",
+        full("while True: ctx.decode([1])"),
+        full("ctx.decode([1]); ctx.close()"),
+    ],
 )
 def test_ctrl_c_ends_any_wait_and_the_recording_is_whole(small, tmp_path, wait):
     command = [sys.executable, "-c", ENDLESS, small, tmp_path / "run", wait]

@@ -93,7 +93,8 @@ def test_rounding_the_activations_costs_about_what_8_bit_weights_do(device, smal
     )
 
 
-@pytest.mark.parametrize("weights", [full("int8"), "int4"])  # int4 keeps the head in 8 bits, so it has both
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+@pytest.mark.full
 def test_the_real_model(real_model, tmp_path, weights):
     model = load(real_model, "cpu", "float32", weights=weights)
     assert worst_error(model, restored_copy(real_model, weights, tmp_path), some_tokens(20)) <= FP32_TOLERANCE

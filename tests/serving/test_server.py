@@ -223,7 +223,7 @@ def test_the_screen_while_a_client_asks(small, tmp_path):
         screen.press(" ")  # a paused screen holds nobody up
         screen.see("paused")
         with openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none") as client:
-            client.completions.create(model="", prompt="[b]\x1b[2Jhi", max_tokens=40, **GREEDY)
+            client.completions.create(model="", prompt="[b]\x1b[2Jhi", max_tokens=4, **GREEDY)
         screen.press("d")
         screen.see("trickle")
         screen.press("\r")

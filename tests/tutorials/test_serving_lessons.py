@@ -146,6 +146,7 @@ def policy(path, *, blocks="pass", scheduler="pass"):
     return path
 
 
+@pytest.mark.full
 def test_a_class_of_schedulers(tmp_path):
     answers = {
         "ours": {},
