@@ -290,6 +290,7 @@ def test_a_profile_gets_the_same_remedies(tmp_path, copy, stack, remedy):
     assert {wait["remedy"] for wait in profile.report(tmp_path)["overall"]["waits"]} == {remedy}
 
 
+@pytest.mark.full
 def test_an_optimizer_that_cannot_be_fused_gets_no_such_advice(tmp_path):
     source = f"IS_FIXED = False{SET_UP}optimizer = torch.optim.RMSprop([weight])\n"
     run = run_source(tmp_path, source + f"for _ in range(20): {SCALED.partition('; return')[0]}")

@@ -178,6 +178,7 @@ def test_a_prompt_from_standard_input(generate, monkeypatch, encoding):
     )
 
 
+@pytest.mark.full
 def test_random_weights_need_only_a_config(generate, small, tmp_path):
     config = shutil.copy(small / "config.json", tmp_path)
     result = generate("7 8", "--random-weights", "--max-tokens", 3, model=config)

@@ -144,6 +144,7 @@ def test_a_generation_loop_in_a_module_fails_the_gate_at_its_packages_line(proje
     assert not re.search(f"SECRET|{project}", (project / "run").read_text())
 
 
+@pytest.mark.full
 def test_steps_ends_a_script_behind_the_screen_though_a_thread_goes_on(project):
     source = """
         import threading, torch
@@ -221,6 +222,7 @@ def test_xdist_is_refused_with_the_way_out(project):
     assert run.returncode == 1 and "Add -n 0" in run.stderr
 
 
+@pytest.mark.full
 def test_under_unittest_a_warning_and_a_race_on_a_librarys_own_thread(project):
     source = """
         import threading, unittest, torch

@@ -40,6 +40,7 @@ def test_a_script_runs_and_is_checked(tmp_path):
     assert re.search("Code that we cannot see into .*used `host`", said)
 
 
+@pytest.mark.full
 def test_puzzles_are_graded_and_a_kernel_says_what_it_needs(tmp_path):
     write_changed(
         early := tmp_path / "early.py", "why_synchronize_looks_slow", "self.stream.synchronize()", "0"

@@ -68,6 +68,7 @@ def test_one_files_crash_or_hang_spoils_no_other(tmp_path):
     assert not (tmp_path / "state").exists()  # grading a class ticks nothing
 
 
+@pytest.mark.full
 def test_each_exercise_of_a_file_gets_its_own_verdict(tmp_path, capsys):
     """The first puzzle breaks the device, and the first kernel's function cannot be called."""
     parts = [("late_errors", "starter"), ("reading_a_profile", "solution"), ("rms_norm", "solution")]

@@ -308,6 +308,7 @@ def test_each_answer_gets_its_verdict(tmp_path, system):
     assert not unexpected, "\n".join(unexpected)
 
 
+@pytest.mark.full
 def test_a_late_error_is_told_as_a_gpu_would_until_launches_block(tmp_path):
     line = write_changed(file := tmp_path / "mine.py", LATE, "labels.clamp(min=0)", "labels")
     late, blocking = streamscope("check", file), streamscope("check", file, CUDA_LAUNCH_BLOCKING="1")

@@ -22,6 +22,7 @@ from streamscope.visualizer.bundled import UNLABELLED, bundled_path
 from streamscope.visualizer.terminal_app import to_ascii
 from support.answers import bundled_runs
 from support.commands import streamscope
+from support.devices import full
 from support.recordings import opened
 
 STREAMS = [lesson for lesson in LESSONS if lesson.folder == "streams"]
@@ -29,6 +30,7 @@ TIME = r"[\d.]+ [nµm]?s"
 
 # The conclusions that follow from order alone, so that they hold on a busy machine. The test model has 30
 # operations a token. Those about times are tested on the bundled runs.
+SLOWEST = {"late_errors", "reading_a_profile"}
 PRINTS = {
     "why_synchronize_looks_slow": [r"context.py:\d+\(synchronize\)"],
     "timing_a_kernel": [rf"bare clock +{TIME}", rf"own stamps +{TIME}"],
@@ -54,7 +56,11 @@ def n_differences(first, second):
     return sum(value != other[name] for name, value in one.items())
 
 
-@pytest.mark.parametrize("lesson", STREAMS, ids=lambda lesson: lesson.name)
+@pytest.mark.parametrize(
+    "lesson",
+    [full(each) if each.name in SLOWEST else each for each in STREAMS],
+    ids=lambda lesson: lesson.name,
+)
 def test_a_lesson_runs_and_its_two_runs_can_be_watched(lesson, small, tmp_path, monkeypatch, capfd):
     files = [tmp_path / "a", tmp_path / "b"]
     monkeypatch.setattr(

@@ -98,6 +98,7 @@ def test_it_plays_pauses_and_steps(visit):
     assert page.inner_text("#place") == "token 1: copy"
 
 
+@pytest.mark.full
 def test_each_frame_is_the_screens_own_picture(visit, recording):
     page, still = visit(), visit()
     film = Film(scene_of([read_recording(recording)], [NAME]), Framing(tokens=(1, 2)), may_move=True)

@@ -390,6 +390,7 @@ def test_a_notebook_gets_a_timeline():
     assert all(each in text for each in ("stage 1", "stage 2", "64-127", "synchronize"))
 
 
+@pytest.mark.full
 def test_a_damaged_recording_that_opens_can_be_drawn(tmp_path):
     lines, path, n_opened = SAMPLE.read_text().splitlines(), tmp_path / "damaged", 0
     for seed in range(150):
