@@ -145,7 +145,7 @@ def sampling(setting: Setting, name: str) -> Iterator[Finding]:
     """Each sampler's kernels alone, many times over in one graph."""
     device = setting.open()
     model = quick_model(replace(setting.config(name), n_layers=1), device)
-    logits = device.upload(3 * torch.randn(model.config.vocab_size))
+    logits = device.upload(3 * torch.randn(1, model.config.vocab_size))
     inputs = Inputs.unpack(device.upload(torch.zeros(HEADER_SIZE + 2, dtype=torch.int32)), 1, 1)
     stream = device.stream()
     for title, sampler in _SAMPLERS.items():
@@ -154,7 +154,7 @@ def sampling(setting: Setting, name: str) -> Iterator[Finding]:
         replay = partial(stream.replay, device.capture(kernels * _N_SAMPLES))
         each = min(seconds(replay, stream.synchronize) for _ in range(3)) / _N_SAMPLES
         yield Finding(
-            f"{len(logits):,} logits, {title}: {duration(each * 1e9)} in {counted(len(kernels), 'kernel')}"
+            f"{logits.numel():,} logits, {title}: {duration(each * 1e9)} in {counted(len(kernels), 'kernel')}"
         )
 
 

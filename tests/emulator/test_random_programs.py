@@ -128,7 +128,9 @@ class Program:
         }
 
 
-@pytest.mark.parametrize("seeds", [range(150), full(range(150, 3000))], ids=["150", "2850 more"])
+@pytest.mark.parametrize(
+    "seeds", [range(150), *(full(range(start, start + 950)) for start in (150, 1100, 2050))], ids=str
+)
 def test_random_programs(tmp_path, seeds):
     lines = PRELUDE.splitlines()
     programs = [Program(seed, lines) for seed in seeds]
