@@ -128,9 +128,11 @@ def _n_streams(recording: Recording) -> int:
 
 def _may_need_order(recording: Recording) -> bool:
     """Only a second stream can race, or a copy of pinned memory that does not wait for itself."""
+    if _n_streams(recording) > 1:
+        return True
     n_pinned = sum(recording.table[i].memory == "pinned" for track in recording.tracks for i in track.ops)
     waits = (span for thread in recording.threads for span in thread.waits if causes.operators_of(span))
     n_blocking = sum(
         bool(op and op.memory == "pinned") for op in (_last_awaited(recording, w) for w in waits)
     )
-    return _n_streams(recording) > 1 or n_pinned > n_blocking
+    return n_pinned > n_blocking
