@@ -3,7 +3,6 @@
 import copy
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from itertools import takewhile
 from typing import Protocol
 
@@ -50,7 +49,7 @@ class DraftModel:
         model = replace(model, device=device)
         self._ctx = Context(model, n_ctx=target.params.n_ctx, _switches=self._switches(model))
 
-    @cached_property
+    @property
     def cost(self) -> float:
         ours, theirs = (
             sum(weight_bytes(each.config, each.dtype, each.quantization).values())

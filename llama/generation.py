@@ -111,7 +111,7 @@ class Generation:
         room = min(self.max_tokens - len(self.tokens) - 1, self.ctx.params.n_ctx - len(text))
         self._guesses = []
         if self.tokens and (n := min(room, self.ctx.params.switches.draft_tokens or count.choose())) > 0:
-            with self._device.span("guess", "enqueue" if draft.cost else "work"):
+            with self._device.span("guess", "enqueue" if count.cost else "work"):
                 self._guesses = draft.guess(text, n)
         self._guessed_at = self._tracer.now()
         return [each.token for each in self._guesses]

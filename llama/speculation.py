@@ -52,7 +52,7 @@ class GuessCount:
     """
 
     def __init__(self, cost_of_a_guess: float) -> None:
-        self._cost = cost_of_a_guess  # in passes of the model
+        self.cost = cost_of_a_guess  # in passes of the model
         self._n_kept, self._n_judged = 3.0, 4.0  # a hopeful start, which a few rounds outweigh
         self._rest, self._n_rested = 2, 0
 
@@ -62,7 +62,7 @@ class GuessCount:
         def speed(n: int) -> float:
             """A guess counts only if all before it were kept."""
             rows = _COST_OF_FOUR_ROWS + n // 4 * _COST_OF_FOUR_MORE if n else 0
-            return sum(rate**i for i in range(n + 1)) / (1 + n * self._cost + rows)
+            return sum(rate**i for i in range(n + 1)) / (1 + n * self.cost + rows)
 
         if best := max(range(_MOST_GUESSES + 1), key=speed):
             return best

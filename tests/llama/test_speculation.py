@@ -208,3 +208,10 @@ def test_the_command(small, tmp_path):
     vocabulary["a"], vocabulary["b"] = vocabulary["b"], vocabulary["a"]
     path.write_text(json.dumps(content))
     assert_refused(generate("--draft", other), 2, "another vocabulary")
+
+
+def test_a_guess_costs_more_once_the_model_is_switched_to_smaller_weights(device, small):
+    talk = chat(device, small, draft="model")
+    before = talk.draft_model.cost
+    talk.switch(Switches(draft="model", weights="int4"))
+    assert talk.draft_model.cost > before
