@@ -16,7 +16,7 @@ from streamscope.tracing import records, script_lines
 from streamscope.tracing.recording import Recording
 from support import ROOT
 from support.commands import streamscope
-from support.devices import first
+from support.devices import full_after
 from support.recordings import opened
 from support.terminal import terminal
 
@@ -109,7 +109,7 @@ LOOPS = {
 }
 
 
-@pytest.mark.parametrize("loop", first(2, LOOPS))
+@pytest.mark.parametrize("loop", full_after(2, LOOPS))
 def test_the_gate_is_about_the_loop_that_matters(project, loop):
     (project / "train.py").write_text(TRAINING + textwrap.dedent(LOOPS[loop]))
     run = streamscope("run", "--steps", "6", "--max-waits", "0", "train.py")

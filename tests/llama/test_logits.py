@@ -23,7 +23,7 @@ from support.checkpoints import (
     some_tokens,
     write_checkpoint,
 )
-from support.devices import ALL, GPU, full, on
+from support.devices import ALL, GPU, full_after, on
 
 FP32_TOLERANCE = 1e-4
 BATCHINGS = ["one batch", "micro-batches", "token by token"]
@@ -204,13 +204,13 @@ def real_case(real_model):
     return tokens, exact, relative_error(reference_logits(real_model, tokens, torch.bfloat16), exact)
 
 
-@pytest.mark.parametrize("batching", [BATCHINGS[0], *map(full, BATCHINGS[1:])])
+@pytest.mark.parametrize("batching", full_after(1, BATCHINGS))
 def test_real_model_in_fp32(real_model, real_case, batching):
     tokens, exact, _ = real_case
     assert worst_row(all_logits(load(real_model, dtype="float32"), tokens, batching), exact) <= FP32_TOLERANCE
 
 
-@pytest.mark.parametrize("batching", [BATCHINGS[0], *map(full, BATCHINGS[1:])])
+@pytest.mark.parametrize("batching", full_after(1, BATCHINGS))
 def test_real_model_in_its_default_dtype(real_model, real_case, batching):
     tokens, exact, transformers_bf16_error = real_case
     error = relative_error(all_logits(load(real_model), tokens, batching), exact)

@@ -223,7 +223,8 @@ def test_the_screen_while_a_client_asks(small, tmp_path):
         screen.press(" ")  # a paused screen holds nobody up
         screen.see("paused")
         with openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none") as client:
-            client.completions.create(model="", prompt="[b]\x1b[2Jhi", max_tokens=4, **GREEDY)
+            client.completions.create(model="", prompt="[b]\x1b[2Jhi", max_tokens=40, **GREEDY)
+        time.sleep(0.5)  # only to save time: with its records still on the way, `d` would play it first
         screen.press("d")
         screen.see("trickle")
         screen.press("\r")

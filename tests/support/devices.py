@@ -32,14 +32,14 @@ def full(*values):
     return pytest.param(*values, marks=pytest.mark.full)
 
 
-def first(n_quick, cases):
+def full_after(n_quick, cases):
     """These cases. Only `make test-full` runs more than the first few."""
     return [case if index < n_quick else full(case) for index, case in enumerate(cases)]
 
 
 def seeded_doubles(n_quick, n_in_all):
     """The double, under that many schedules."""
-    return first(n_quick, [f"cuda-double-seed-{seed}" for seed in range(n_in_all)])
+    return full_after(n_quick, [f"cuda-double-seed-{seed}" for seed in range(n_in_all)])
 
 
 def streams_made(monkeypatch):

@@ -17,7 +17,7 @@ from streamscope.tutorials.lab import Result
 from support.answers import bundled_runs, graded, solution, write_changed
 from support.checkpoints import load_on, some_tokens
 from support.commands import NOT_LINUX, streamscope
-from support.devices import full, on
+from support.devices import full_after, on
 from support.recordings import opened
 from support.server import server
 
@@ -97,12 +97,14 @@ def test_a_page_quotes_real_code_and_its_bundled_runs_show_what_it_says(lesson, 
     assert "   yes " in printed and "   NO " not in printed
 
 
-@pytest.mark.parametrize("lesson", [SERVING[0], *map(full, SERVING[1:])], ids=lambda lesson: lesson.name)
-def test_a_script_saves_its_two_runs(lesson, small, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("lesson", full_after(1, SERVING), ids=lambda lesson: lesson.name)
+def test_a_script_saves_its_two_runs(lesson, request, tmp_path, monkeypatch, capsys):
+    # The small model's kernels end before the host has launched the next, so there is nothing to overlap.
+    model = request.getfixturevalue("real_model" if lesson.name == "overlap_loop" else "small")
     files = [str(tmp_path / name) for name in "ab"]
-    monkeypatch.setattr(sys, "argv", ["lesson", "--model", str(small), "--device", "cpu", "--trace", *files])
+    monkeypatch.setattr(sys, "argv", ["lesson", "--model", str(model), "--device", "cpu", "--trace", *files])
     importlib.import_module(lesson.module).main()
-    assert re.search("   (yes|NO) ", capsys.readouterr().out)  # which one depends on the clock
+    assert "   yes " in capsys.readouterr().out
     assert not any(opened(tmp_path / name).cut_because for name in "ab")
 
 

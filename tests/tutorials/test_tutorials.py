@@ -26,11 +26,11 @@ from support.devices import full
 from support.recordings import opened
 
 STREAMS = [lesson for lesson in LESSONS if lesson.folder == "streams"]
+SLOWEST = {"late_errors", "reading_a_profile"}
 TIME = r"[\d.]+ [nµm]?s"
 
 # The conclusions that follow from order alone, so that they hold on a busy machine. The test model has 30
 # operations a token. Those about times are tested on the bundled runs.
-SLOWEST = {"late_errors", "reading_a_profile"}
 PRINTS = {
     "why_synchronize_looks_slow": [r"context.py:\d+\(synchronize\)"],
     "timing_a_kernel": [rf"bare clock +{TIME}", rf"own stamps +{TIME}"],

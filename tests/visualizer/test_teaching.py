@@ -15,7 +15,7 @@ from streamscope.visualizer.pages import screen
 from streamscope.visualizer.scene import PAGES
 from streamscope.visualizer.views import timeline
 from streamscope.visualizer.views.axis import Axis, cut_at
-from support.devices import first
+from support.devices import full_after
 from support.recordings import opened
 from support.screens import after_keys, text_of
 
@@ -32,7 +32,7 @@ def drawn(scene, size):
     return "\n".join(text_of(screen.draw(scene, *size)))
 
 
-@pytest.mark.parametrize("size", first(1, SIZES))
+@pytest.mark.parametrize("size", full_after(1, SIZES))
 @pytest.mark.parametrize("mystery", UNLABELLED)
 def test_every_page_names_its_recording_and_claims_no_switches_for_a_mystery(mystery, size):
     scene = replay_of("default", mystery)

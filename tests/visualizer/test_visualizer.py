@@ -15,7 +15,7 @@ from streamscope.analysis.report import report
 from streamscope.common.switches import flags
 from streamscope.common.traffic import TRAFFIC
 from support import FORMATS
-from support.devices import first
+from support.devices import full_after
 from support.recordings import damaged
 
 pytest.importorskip("textual")
@@ -74,7 +74,9 @@ def assert_whole(scene, width, height):
     return "\n".join(lines)
 
 
-@pytest.mark.parametrize("path", first(4, [SAMPLE, *map(bundled_path, BUNDLED)]), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", full_after(4, [SAMPLE, *map(bundled_path, BUNDLED)]), ids=lambda path: path.stem
+)
 def test_every_page_fills_any_size_at_any_instant(path):
     scene, chance = paused(opened(path)), random.Random(0)
     scene.other = paused() if path != SAMPLE else None

@@ -12,7 +12,7 @@ import pytest
 pytest.importorskip("textual")
 pytest.importorskip("pyte")
 
-from support.devices import full
+from support.devices import full_after
 from support.recordings import opened
 from support.terminal import PATIENCE_S, terminal
 
@@ -55,7 +55,7 @@ def pause(t, seconds):
     assert t.process.poll() is None, last_words(t)
 
 
-@pytest.mark.parametrize("seed", [0, *map(full, range(1, 12))])
+@pytest.mark.parametrize("seed", full_after(1, range(12)))
 def test_bursts_of_keys_and_bytes_end_nothing(small, tmp_path, monkeypatch, seed):
     monkeypatch.chdir(tmp_path)  # some bursts save the recording
     chance = random.Random(seed)
